@@ -1,0 +1,46 @@
+"""The statistics of driftrounds: arrays in, findings out. No input or output, and usable alone in a notebook."""
+
+from detectors.concept.cases import Cases, Change, flag_cases, risk_cases
+from detectors.concept.sequential import SequentialTest
+from detectors.concept.stream import StreamDetector
+from detectors.data.categorical import CategoricalDrift
+from detectors.data.multivariate import CorrelationDrift
+from detectors.data.numeric import NumericDrift
+from detectors.data.rate import RateDrift
+from detectors.data.text import TextDrift
+from detectors.finding import Check, Finding, holm, judge
+from detectors.paired.difference import delong
+from detectors.paired.mcnemar import mcnemar
+from detectors.performance.calibration import Curve, Spline
+from detectors.performance.expected import expected_metrics
+from detectors.performance.harm import HarmLimits, flag_harms, risk_harms
+from detectors.performance.metrics import binary_metrics
+from detectors.performance.outcomes import Outcomes
+
+__all__ = [
+    "Cases",
+    "CategoricalDrift",
+    "Change",
+    "Check",
+    "CorrelationDrift",
+    "Curve",
+    "Finding",
+    "HarmLimits",
+    "NumericDrift",
+    "Outcomes",
+    "RateDrift",
+    "SequentialTest",
+    "Spline",
+    "StreamDetector",
+    "TextDrift",
+    "binary_metrics",
+    "delong",
+    "expected_metrics",
+    "flag_cases",
+    "flag_harms",
+    "holm",
+    "judge",
+    "mcnemar",
+    "risk_cases",
+    "risk_harms",
+]

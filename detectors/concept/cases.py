@@ -1,0 +1,84 @@
+"""A stream of independent cases, as a small logistic model that should hold for as long as the concept does."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from detectors.arrays import Floats, Ints
+from detectors.logistic import Fit, Gaussian, fit_logistic
+from detectors.patients import MIN_PATIENTS
+from detectors.performance.calibration import Spline
+from detectors.performance.outcomes import Outcomes
+
+# The changes looked for are about twice the size that counts as harm, which is near the best for anything larger.
+RISK_STEPS = (float(np.log(1.5)), 0.35)
+FLAG_STEPS = (0.6, 0.6)
+_PRIOR_SD = np.array([3.0, 1.5, 1.5, 1.5])
+# Blocks keep single patients out of the state, and the work for a year bounded.
+_MIN_BLOCK = 16
+_BLOCKS_A_YEAR = 800
+
+
+@dataclass(frozen=True)
+class Cases:
+    """logit P(response) = offset + design @ coefficients. Detectors watch the first two coefficients."""
+
+    response: Floats
+    design: Floats
+    offset: Floats
+    steps: tuple[float, float]
+    meanings: tuple[str, str, str, str]
+    """What a rise and a fall of the first coefficient mean, then of the second."""
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    def fit(self) -> Fit:
+        size = self.design.shape[1]
+        prior = Gaussian(np.zeros(size), np.diag(_PRIOR_SD[:size] ** 2))
+        return fit_logistic(self.design, self.response, self.offset, prior=prior)
+
+    def block_edges(self, years: float) -> Ints:
+        blocks = min(len(self) // _MIN_BLOCK, int(np.ceil(_BLOCKS_A_YEAR * years)))
+        return np.linspace(0, len(self), max(blocks, int(len(self) >= MIN_PATIENTS)) + 1).astype(np.intp)
+
+
+def risk_cases(outcomes: Outcomes, spline: Spline) -> Cases:
+    """The outcome given the predicted risk, which a change of case mix leaves alone."""
+    meanings = (
+        "more events for the same predicted risk",
+        "fewer events for the same predicted risk",
+        "a stronger link between score and outcome",
+        "a weaker link between score and outcome",
+    )
+    return Cases(outcomes.labels, spline.design(outcomes.logits), outcomes.logits, RISK_STEPS, meanings)
+
+
+def flag_cases(outcomes: Outcomes) -> Cases:
+    """The flag given the outcome, which a change of event rate leaves alone."""
+    flags, weights = outcomes.flags, outcomes.weights
+    # Sampling flagged cases more often shifts these log-odds by a known amount, as in a case-control study.
+    oversampling = np.log(weights[~flags].mean() / weights[flags].mean()) if 0 < flags.sum() < len(flags) else 0.0
+    design = np.stack([outcomes.labels, 1 - outcomes.labels]).T
+    meanings = ("higher recall", "lower recall", "lower specificity", "higher specificity")
+    return Cases(flags.astype(float), design, np.full(len(flags), oversampling), FLAG_STEPS, meanings)
+
+
+@dataclass(frozen=True)
+class Change:
+    onset: float
+    """The position at which the change most likely began."""
+    detected: float
+    meaning: str
+
+
+class ConceptDetector(Protocol):
+    """Built as `Detector(reference_cases, ...)`."""
+
+    def update(self, cases: Cases, positions: Floats, years: float) -> list[Change]:
+        """Take the next cases, which span `years`. Positions are their times or numbers, in any rising unit."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...

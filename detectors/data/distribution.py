@@ -1,0 +1,91 @@
+"""A sorted, weighted sample of numbers, and the summaries of two of them that are safe to publish."""
+
+from typing import Any
+
+import numpy as np
+
+from detectors.arrays import Floats
+from detectors.patients import MIN_PATIENTS, Patients
+
+_HISTOGRAM_BINS = 10
+# Empty bins would make PSI infinite; this floor is the usual convention.
+_SHARE_FLOOR = 1e-4
+
+
+class Distribution:
+    """The finite values of a column. `cumulative[i]` is the weight of the i smallest, out of 1."""
+
+    def __init__(self, values: Any, patients: Any = None) -> None:
+        numbers = np.asarray(values, float)
+        people = Patients.of(patients, len(numbers))
+        if people.codes is None:
+            ordered = np.sort(numbers)
+            self.values = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+            self.patients = Patients(len(self.values))
+            self.cumulative: Floats = np.arange(len(self.values) + 1) / max(len(self.values), 1)
+        else:
+            order = np.argsort(numbers)
+            order = order[np.isfinite(numbers[order])]
+            self.values, self.patients = numbers[order], people[order]
+            running = np.concatenate([[0.0], np.cumsum(self.patients.weights)])
+            self.cumulative = running / (running[-1] or 1.0)
+
+    def below(self, points: Any) -> Floats:
+        return np.asarray(self.cumulative[self.values.searchsorted(points, "left")])
+
+    def up_to(self, points: Any) -> Floats:
+        return np.asarray(self.cumulative[self.values.searchsorted(points, "right")])
+
+    def quantiles(self, levels: Any) -> Floats:
+        # The tolerance keeps rounding in the running sum from choosing a neighbour.
+        positions = self.cumulative[1:].searchsorted(np.asarray(levels) - 1e-9)
+        return np.asarray(self.values[np.minimum(positions, len(self.values) - 1)])
+
+    def patients_in_bins(self, edges: Floats) -> Floats:
+        cuts = np.concatenate([[0], self.values.searchsorted(edges), [len(self.values)]])
+        counts = np.diff(cuts)
+        if self.patients.codes is not None:
+            counts = self.patients.count_by(np.repeat(np.arange(len(counts)), counts), len(counts))
+        return counts.astype(float)
+
+    def shares_in_bins(self, edges: Floats) -> Floats:
+        return np.diff(np.concatenate([[0.0], self.below(edges), [1.0]]))
+
+
+def rounded(value: float) -> float:
+    """Three significant figures: a summary, not any one patient's measurement."""
+    return float(f"{value:.3g}")
+
+
+def decile_edges(reference: Distribution) -> Floats:
+    if not len(reference.values):
+        return np.empty(0)
+    deciles = reference.quantiles(np.arange(1, _HISTOGRAM_BINS) / _HISTOGRAM_BINS)
+    low, high = reference.values[[0, -1]]
+    # Round to a hundredth of the spread, so that pH keeps its decimals and age loses them.
+    digits = int(2 - np.floor(np.log10((deciles[-1] - deciles[0]) or (high - low) or 1.0)))
+    edges = np.unique(np.round(deciles, digits))
+    return np.asarray(edges[edges > low])
+
+
+def paired_histogram(reference: Distribution, window: Distribution, edges: Floats) -> dict[str, Any]:
+    """Shares in open-ended bins, merged until no bin describes fewer than 11 patients."""
+    while len(edges):
+        counts = np.stack([reference.patients_in_bins(edges), window.patients_in_bins(edges)])
+        small = np.flatnonzero(((counts > 0) & (counts < MIN_PATIENTS)).any(axis=0))
+        if not len(small):
+            break
+        edges = np.delete(edges, min(small[0], len(edges) - 1))
+    return {
+        "edges": edges.tolist(),
+        "reference": reference.shares_in_bins(edges).round(4).tolist(),
+        "window": window.shares_in_bins(edges).round(4).tolist(),
+    }
+
+
+def familiar_distances(before: Any, after: Any) -> dict[str, float]:
+    """PSI and Jensen-Shannon distance (base 2) of two sets of shares. They are shown, and decide nothing."""
+    p, q = np.maximum(before, _SHARE_FLOOR), np.maximum(after, _SHARE_FLOOR)
+    middle = (p + q) / 2
+    divergence = (p @ np.log2(p / middle) + q @ np.log2(q / middle)) / 2
+    return {"psi": round(float((q - p) @ np.log(q / p)), 4), "jensen_shannon": round(max(divergence, 0) ** 0.5, 4)}

@@ -1,0 +1,155 @@
+"""Signs that a column's feed broke, as opposed to its patients changing. Each check names the likely cause.
+
+Every rule asks for a gross change, and returns None when the window does not look like its fault.
+"""
+
+import numpy as np
+from scipy.special import bdtr, bdtrc
+
+from detectors.data.categorical import Levels
+from detectors.data.distribution import Distribution
+from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
+from detectors.data.shares import MARGIN_H, Share, p_beyond, percent
+from detectors.finding import Check
+from detectors.patients import MIN_PATIENTS, paired_size
+
+# Practice changes what is measured by degrees; half of all patients at once is a lost join or interface.
+_EMPTIED_RISE = 0.5
+# A column is stuck if one value is all there is, where the reference had it at most this often.
+_STUCK_BELOW = 0.8
+_RECODED_SHARE = 0.9
+_PLACEHOLDERS = (-9999.0, -999.0, -99.0, -9.0, -1.0, 0.0, 99.0, 999.0, 9999.0, 99999.0)
+# A placeholder must be this common now, and ten times rarer before.
+_PLACEHOLDER_SHARE = 0.02
+_OUT_OF_RANGE_SHARE = 0.10
+# Sicker patients can double a skewed lab value, so a small factor must be a known conversion and a large shift.
+_CONVERSIONS = {2.2046: "kg and lb", 2.54: "inches and cm", 2.8: "urea and urea nitrogen", 4.0: "calcium units"}
+_CONVERSION_TOLERANCE = 0.1
+_CONVERSION_KS = 0.4
+_ANY_FACTOR = 5.0
+
+
+def _fault(subject: str, cause: str, message: str, p: float) -> Check:
+    return Check("quality", subject, message, p=p, material=True, details={"cause": cause})
+
+
+def p_of_rise(before: Share, after: Share) -> float:
+    h, size = after.change_from(before)
+    return p_beyond(max(h, 0.0), MARGIN_H, size)
+
+
+def emptied(subject: str, before: Share, after: Share) -> Check | None:
+    """The shares are those of missing values."""
+    if after.value - before.value < _EMPTIED_RISE and not (after.value == 1 and before.value < 0.9):
+        return None
+    message = (
+        f"{subject} is empty for {after}, against {before} in the reference. "
+        "Likely cause: a renamed field, a failed join or a stopped interface."
+    )
+    return _fault(subject, "empty", message, p_of_rise(before, after))
+
+
+def _stuck(subject: str, share_before: float, n: float, m: float) -> Check | None:
+    if share_before > _STUCK_BELOW:
+        return None
+    message = f"{subject} has one value for every patient. Likely cause: a default written in place of real values."
+    return _fault(subject, "constant", message, p_of_rise(Share(share_before, n, False), Share(1.0, m, False)))
+
+
+def level_fault(subject: str, before: Levels, after: Levels, *, may_be_constant: bool = False) -> Check | None:
+    n, m = before.patients.effective, after.patients.effective
+    if min(before.patients.count, after.patients.count) < MIN_PATIENTS:
+        return None
+    if len(after.shares) == 1 and len(before.shares) > 1:
+        return None if may_be_constant else _stuck(subject, before.shares.get(next(iter(after.shares)), 0.0), n, m)
+    unseen = min(1.0, sum(share for name, share in after.shares.items() if name not in before.shares))
+    if unseen < _RECODED_SHARE:
+        return None
+    # Good and Turing: the share of levels seen once estimates how often a healthy feed brings a new one.
+    expected = min(1.0, sum(before.shares[name] for name, count in before.counts.items() if count == 1))
+    if expected > 0.5:
+        return None
+    message = f"Nearly all values of {subject} were never seen in the reference. Likely cause: a new coding."
+    return _fault(subject, "recoded", message, p_of_rise(Share(expected, n, False), Share(unseen, m, False)))
+
+
+def numeric_fault(detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False) -> Check | None:
+    subject, before = detector.subject, detector.reference
+    if min(before.patients.count, after.patients.count) < MIN_PATIENTS:
+        return None
+    if after.values[0] == after.values[-1]:
+        if may_be_constant or before.values[0] == before.values[-1]:
+            return None
+        share = float(before.up_to(after.values[0]) - before.below(after.values[0]))
+        return _stuck(subject, share, before.patients.effective, after.patients.effective)
+    return (
+        _placeholder(subject, before, after) or _changed_unit(detector, after) or _out_of_range(subject, before, after)
+    )
+
+
+def _placeholder(subject: str, before: Distribution, after: Distribution) -> Check | None:
+    values = np.array([*_PLACEHOLDERS, after.values[0], after.values[-1]])
+    now = after.up_to(values) - after.below(values)
+    for value, share in zip(values[now >= _PLACEHOLDER_SHARE], now[now >= _PLACEHOLDER_SHARE], strict=True):
+        low, high = before.quantiles([0.002, 0.998])
+        earlier = float(before.up_to(value) - before.below(value))
+        if low < value < high or earlier > share / 10 or after.patients[after.values == value].count < MIN_PATIENTS:
+            continue
+        # Among patients with this value, the part that falls in the window is binomial if nothing changed.
+        n, m = before.patients.effective, after.patients.effective
+        in_window, in_reference = round(share * m), round(earlier * n)
+        p = float(bdtrc(in_window - 1, in_window + in_reference, m / (n + m)))
+        # A cap or a floor that the whole distribution drifted into is no placeholder: one stands apart.
+        others = after.values[after.values != value]
+        if value not in _PLACEHOLDERS and np.abs(others - value).min() < (high - low) / 2:
+            continue
+        message = (
+            f"{subject} is exactly {value:g} for {percent(share)} of patients, which the reference hardly had. "
+            "Likely cause: a placeholder for missing values."
+        )
+        return _fault(subject, "placeholder", message, min(1.0, p * len(values)))
+    return None
+
+
+def _changed_unit(detector: NumericDrift, after: Distribution) -> Check | None:
+    before = detector.reference
+    old, new = (side.quantiles([0.25, 0.5, 0.75]) for side in (before, after))
+    if old[1] <= 0 or new[1] <= 0:
+        return None
+    factor = float(new[1] / old[1])
+    size = max(factor, 1 / factor)
+    known = [name for ratio, name in _CONVERSIONS.items() if abs(np.log(size / ratio)) < _CONVERSION_TOLERANCE]
+    if not known and size < _ANY_FACTOR:
+        return None
+    distance = detector.distance(after)
+    if distance < _CONVERSION_KS or before.below(0.0) > 0.01 or detector.distance(after, factor) > distance / 2:
+        return None
+    message = (
+        f"{detector.subject} keeps its shape but is {size:.3g} times {'larger' if factor > 1 else 'smaller'}. "
+        f"Likely cause: a change of unit{f' ({known[0]})' if known else ''}."
+    )
+    effective = paired_size(before.patients.effective, after.patients.effective)
+    return _fault(detector.subject, "unit", message, ks_p(distance, MARGIN_KS, effective))
+
+
+def _out_of_range(subject: str, before: Distribution, after: Distribution) -> Check | None:
+    """Catches a unit with an offset, such as Fahrenheit, and one that changed during the window."""
+    low, high = before.quantiles([0.005, 0.995])
+    floor, ceiling = low - (high - low), high + (high - low)
+    if low > 0:
+        floor = max(floor, low / max(high / low, 2.0))
+    outside = float(after.below(floor) + 1 - after.up_to(ceiling))
+    if outside < _OUT_OF_RANGE_SHARE or low == high:
+        return None
+    share = Share.of((after.values < floor) | (after.values > ceiling), after.patients)
+    message = (
+        f"{subject} lies far outside the reference's range for {share}. "
+        "Likely cause: a change of unit or of instrument, or a column swapped for another."
+    )
+    earlier = Share.of((before.values < floor) | (before.values > ceiling), before.patients)
+    return _fault(subject, "range", message, p_of_rise(earlier, share))
+
+
+def p_of_fewer(seen: int, exposure: float, seen_before: float, exposure_before: float) -> float:
+    """The exact conditional test that one Poisson rate is below another."""
+    return float(bdtr(seen, seen + round(seen_before), exposure / (exposure + exposure_before)))

@@ -1,0 +1,46 @@
+"""A change in how often something happens: a missing value, a flag, an event.
+
+>>> import numpy as np
+>>> from detectors import judge
+>>> detector = RateDrift(np.arange(2000) < 20, subject="lactate", kind="missingness", noun="Missing values")
+>>> finding, = judge([detector.check(np.arange(2000) < 160)])
+>>> finding.status, finding.message
+('alert', 'Missing values: 8.0%, against 1.0% in the reference.')
+"""
+
+from typing import Any
+
+import numpy as np
+
+from detectors.data.base import too_few
+from detectors.data.shares import MARGIN_H, MATERIAL_H, Share, p_beyond
+from detectors.finding import Check, Kind
+from detectors.patients import Patients
+
+
+class RateDrift:
+    def __init__(
+        self, reference: Any, patients: Any = None, *, subject: str = "rate", kind: Kind = "feature", noun: str = "Rate"
+    ) -> None:
+        self.subject, self.kind, self.noun = subject, kind, noun
+        self.patients = Patients.of(patients, len(reference))
+        self.share = Share.of(np.asarray(reference, bool), self.patients)
+
+    def check(self, window: Any, patients: Any = None) -> Check:
+        people = Patients.of(patients, len(window))
+        if refusal := too_few(self.kind, self.subject, self.patients, people):
+            return refusal
+        share = Share.of(np.asarray(window, bool), people)
+        h, size = share.change_from(self.share)
+        return Check(
+            self.kind,
+            self.subject,
+            f"{self.noun}: {share}, against {self.share} in the reference.",
+            p=p_beyond(h, MARGIN_H, size),
+            p_change=p_beyond(h, 0, size),
+            material=abs(h) >= MATERIAL_H,
+            effect=abs(h),
+            threshold=MATERIAL_H,
+            details={"reference_share": self.share.published, "window_share": share.published},
+            withheld=share.withheld or self.share.withheld,
+        )

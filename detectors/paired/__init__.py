@@ -1,0 +1,1 @@
+"""Two models, or two reviewers, on the same cases."""

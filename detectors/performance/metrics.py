@@ -1,0 +1,107 @@
+"""The metrics of a binary model, each with an interval that allows for repeated rows and sampling weights.
+
+>>> outcomes = Outcomes.of([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8], threshold=0.9)
+>>> metrics = binary_metrics(outcomes)
+>>> metrics["auroc"].value, metrics["precision"].reason
+(0.75, 'the model flagged nobody')
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from detectors.arrays import Bools, Floats, Ints
+from detectors.performance import calibration
+from detectors.performance.discrimination import auroc, average_precision
+from detectors.performance.estimate import (
+    Estimate,
+    Metric,
+    Undefined,
+    clopper_pearson,
+    from_influence,
+    mean,
+    proportion,
+    share_and_size,
+)
+from detectors.performance.outcomes import Outcomes
+
+ScoreType = Literal["probability", "points", "flag"]
+RANKING_METRICS = ("auroc", "auprc")
+FLAG_METRICS = ("precision", "recall", "specificity", "f1")
+RISK_METRICS = ("brier", "log_loss", "oe_ratio", "calibration_intercept", "calibration_slope", "ici")
+BINARY_METRICS = (*RANKING_METRICS, *FLAG_METRICS, *RISK_METRICS, "event_rate", "flag_rate")
+
+
+def log_losses(labels: Floats, risks: Floats, floor: float = float(np.finfo(float).eps)) -> Floats:
+    """Each row's log loss. The default floor is scikit-learn's."""
+    return np.asarray(-np.log(np.clip(np.where(labels == 1, risks, 1 - risks), floor, 1 - floor)))
+
+
+def _share(outcomes: Outcomes, holds: Bools, among: Bools, otherwise: str) -> Metric:
+    if not among.any():
+        return Undefined(otherwise)
+    return proportion(holds[among], outcomes.weights[among], outcomes.patients[among])
+
+
+def f1(outcomes: Outcomes) -> Metric:
+    """F1 is 2J / (1 + J), with J the share of true positives among cases flagged or positive, so it is exact too."""
+    involved = outcomes.events | outcomes.flags
+    if not involved.any():
+        return Undefined("there were no events and the model flagged nobody")
+    hits = (outcomes.events & outcomes.flags)[involved]
+    overlap = clopper_pearson(*share_and_size(hits, outcomes.weights[involved], outcomes.patients[involved]))
+
+    def bounds(tail: float) -> tuple[float, float]:
+        low, high = overlap.bounds(tail)
+        return 2 * low / (1 + low), 2 * high / (1 + high)
+
+    return Estimate(2 * overlap.value / (1 + overlap.value), bounds)
+
+
+def _area(outcomes: Outcomes, area: Callable[[Floats, Ints, Floats], tuple[float, Floats]]) -> Estimate:
+    value, influence = area(outcomes.labels, outcomes.ranks, outcomes.weights)
+    if np.abs(influence).max() < 1e-12:  # A perfect ranking has no variance to build on.
+        return clopper_pearson(value, outcomes.rarer_class)
+    return from_influence(value, influence, outcomes.patients, "logit")
+
+
+def _oe_ratio(outcomes: Outcomes) -> Metric:
+    expected = float(outcomes.weights @ outcomes.scores)
+    if expected == 0:
+        return Undefined("the model expected no events")
+    ratio = float(outcomes.weights @ outcomes.labels) / expected
+    influence = outcomes.weights * (outcomes.labels - ratio * outcomes.scores) / expected
+    return from_influence(ratio, influence, outcomes.patients, "log")
+
+
+def binary_metrics(outcomes: Outcomes, score_type: ScoreType = "probability") -> dict[str, Metric]:
+    if not len(outcomes):
+        return dict.fromkeys(BINARY_METRICS, Undefined("there are no labelled rows"))
+    events, flags, weights, patients = outcomes.events, outcomes.flags, outcomes.weights, outcomes.patients
+    metrics: dict[str, Metric] = dict.fromkeys(BINARY_METRICS, Undefined("all labelled cases have the same outcome"))
+    metrics |= {
+        "precision": _share(outcomes, events, flags, "the model flagged nobody"),
+        "recall": _share(outcomes, flags, events, "there were no events"),
+        "specificity": _share(outcomes, ~flags, ~events, "every case had the event"),
+        "f1": f1(outcomes),
+        "event_rate": proportion(events, weights, patients),
+        "flag_rate": proportion(flags, weights, patients),
+    }
+    both_classes = outcomes.rarer_class > 0
+    if score_type == "flag":
+        metrics |= dict.fromkeys(RANKING_METRICS, Undefined("the model gives yes or no, not a score"))
+    elif both_classes:
+        metrics |= {"auroc": _area(outcomes, auroc), "auprc": _area(outcomes, average_precision)}
+    if score_type != "probability":
+        return metrics | dict.fromkeys(RISK_METRICS, Undefined("the model gives no probabilities"))
+    metrics["brier"] = mean((outcomes.labels - outcomes.scores) ** 2, weights, patients, "log")
+    metrics["log_loss"] = mean(log_losses(outcomes.labels, outcomes.scores), weights, patients, "log")
+    if both_classes:
+        metrics |= {
+            "oe_ratio": _oe_ratio(outcomes),
+            "calibration_intercept": calibration.intercept(outcomes),
+            "calibration_slope": calibration.slope(outcomes),
+            "ici": calibration.ici(outcomes),
+        }
+    return metrics

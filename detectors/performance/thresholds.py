@@ -1,0 +1,63 @@
+"""Choosing a threshold."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from detectors.arrays import Bools
+from detectors.performance.outcomes import Outcomes
+
+_PLATEAU = 0.01
+
+
+class Sweep:
+    """The metrics at every threshold that makes a difference, lowest first."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
+        scores = np.unique(outcomes.scores)
+        # Midway between neighbours, so that a threshold is no one patient's score.
+        self.thresholds = np.concatenate([scores[:1], (scores[1:] + scores[:-1]) / 2])
+        self.flagged, hits = (
+            np.cumsum(np.bincount(outcomes.ranks, mass)[::-1])[::-1]
+            for mass in (outcomes.weights, outcomes.weights * outcomes.labels)
+        )
+        total, events = self.flagged[0], hits[0]
+        self.metrics = {
+            "recall": hits / max(events, 1e-12),
+            "specificity": 1 - (self.flagged - hits) / max(total - events, 1e-12),
+            "precision": hits / self.flagged,
+            "f1": 2 * hits / (self.flagged + events),
+            "flag_rate": self.flagged / total,
+        }
+
+    def flagging(self, weight: float) -> float:
+        """The threshold that comes closest to flagging this much."""
+        return float(self.thresholds[np.abs(self.flagged - weight).argmin()]) if weight else np.inf
+
+    def best_f1(self, rival: Outcomes | None = None) -> float:
+        """If some thresholds are about as good as the rival on both recall and specificity, the best of those."""
+        allowed: Bools = np.ones(len(self.thresholds), bool)
+        if rival is not None and rival.rarer_class:
+            right = rival.flags == rival.events
+            for name, among in (("recall", rival.events), ("specificity", ~rival.events)):
+                # One more mistake than the rival is forgiven.
+                floor = np.average(right[among], weights=rival.weights[among]) - 1.01 / among.sum()
+                allowed &= self.metrics[name] >= floor
+        f1 = np.where(allowed | ~allowed.any(), self.metrics["f1"], -1)
+        # The exact peak is luck, and may lie at the edge of a cliff; the middle of the plateau carries over better.
+        plateau = self.thresholds[f1 >= f1.max() - _PLATEAU]
+        return float(plateau[0] + plateau[-1]) / 2
+
+    def nearest_within(self, limits: Mapping[str, tuple[float | None, float | None]]) -> float | None:
+        """The least move that meets the limits with a standard error to spare or, failing that, at all."""
+        for spare in (1.0, 0.0):
+            allowed = np.ones(len(self.thresholds), bool)
+            for name, (low, high) in limits.items():
+                values = self.metrics[name]
+                margin = spare * np.sqrt(np.abs(values * (1 - values)) / max(self.outcomes.rarer_class, 1))
+                allowed &= (values - margin >= (low or 0)) & (values + margin <= (1 if high is None else high))
+            if allowed.any():
+                options = self.thresholds[allowed]
+                return float(options[np.abs(options - self.outcomes.threshold).argmin()])
+        return None

@@ -1,0 +1,1 @@
+"""Windows, maturity, running the checks, and the advice."""

@@ -1,0 +1,46 @@
+"""What one window hands to the next. It holds no patient, and an audit can resume from any window's checkpoint."""
+
+from datetime import date
+from typing import Any
+
+from pydantic import BaseModel
+
+from monitor.periods import Span
+from monitor.record import Comparison, Study
+
+
+class Pooled(BaseModel):
+    """A window whose labels can be trusted, and so can be read again as evidence."""
+
+    span: Span
+    support: int
+    labelled: int
+
+
+class KnownChange(BaseModel):
+    onset: date
+    detected: date
+    meaning: str
+
+
+class StandingStudy(BaseModel):
+    study: Study
+    comparisons: list[Comparison]
+    harms: list[str]
+    onset: date | None
+    labelled_since: int = 0
+
+
+class Checkpoint(BaseModel):
+    detectors: dict[str, dict[str, Any]] = {}
+    changes: dict[str, KnownChange] = {}
+    """The latest that each detector found."""
+    pooled: list[Pooled] = []
+    harmed_since: date | None = None
+    harm_onset: date | None = None
+    """The first of the changes behind the standing harm."""
+    harmed_groups: list[str] = []
+    study: StandingStudy | None = None
+
+    def snapshot(self) -> "Checkpoint":
+        return Checkpoint.model_validate_json(self.model_dump_json())

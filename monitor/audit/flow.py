@@ -1,0 +1,112 @@
+"""Faults in the flow of rows and labels: too few, duplicated, or no longer labelled."""
+
+from itertools import groupby
+
+import numpy as np
+
+from detectors.data.feed import p_of_fewer, p_of_rise
+from detectors.data.shares import Share
+from detectors.finding import Check
+from detectors.patients import MIN_PATIENTS
+from monitor.audit.budget import alpha
+from monitor.audit.history import Slice
+from monitor.config.schema import ModelSpec
+from monitor.periods import Span, period_index, period_of
+from monitor.rows import Rows
+from monitor.tasks import Task
+
+LABELS = "labels"
+# Of the quietest period in the reference. Seasons and strikes can halve a service; they rarely take two thirds.
+_COLLAPSED = 1 / 3
+_DUPLICATES_EXTRA = 0.05
+_LABELS_DRIED = 0.6
+# Where a blank means no event, a dead label feed shows only as events vanishing.
+_EVENTS_VANISHED = 0.1
+
+
+def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) -> Check:
+    return Check("quality", subject, message, p=p if broken else 1.0, material=broken, details={"cause": cause})
+
+
+class Volume:
+    """How many rows to expect, going by the reference's own periods."""
+
+    def __init__(self, spec: ModelSpec, reference: Rows) -> None:
+        self.length = spec.window
+        spans = spec.reference_periods
+        counts = np.bincount(period_index(reference.time, spans), minlength=len(spans))
+        days = np.array([span.days for span in spans])
+        whole = np.array([span == period_of(span.start, spec.window) for span in spans])
+        self.longest_gap = max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0)
+        busy = np.flatnonzero(whole & (counts > 0))
+        quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
+        self.quiet_rows, self.quiet_days = int(counts[quietest].sum()), int(days[quietest].sum())
+        self.rows_a_patient = len(reference) / reference.patients.count
+        self.daily_rows = len(reference) / days[counts > 0].sum()
+
+    def _p_of_so_few(self, size: int, days: int) -> float:
+        return p_of_fewer(
+            round(size / self.rows_a_patient), days, self.quiet_rows / self.rows_a_patient, self.quiet_days
+        )
+
+    def has_stopped(self, silent: list[Span]) -> bool:
+        """Whether these windows without a row are more than the reference's own gaps, or chance, explain."""
+        days = sum(span.days for span in silent)
+        return len(silent) > self.longest_gap and self._p_of_so_few(0, days) <= alpha("feed", self.length)
+
+    def check(self, size: int, days: int) -> Check:
+        if not size and self.longest_gap:
+            return Check("quality", "volume", "The window has no data. The reference had such gaps too.")
+        if days < 7 and self.length != "day":
+            return Check("quality", "volume", "The window is too short to judge its volume.")
+        usual = self.quiet_rows * days / self.quiet_days
+        broken = size < _COLLAPSED * usual
+        message = f"{size:,} rows, where the quietest part of the reference would give {usual:,.0f}."
+        if broken:
+            message += " Likely cause: a stopped or filtered export."
+        return _check("volume", "volume", message, self._p_of_so_few(size, days), broken=broken)
+
+
+class FlowWatch:
+    def __init__(self, spec: ModelSpec, task: Task, reference: Slice) -> None:
+        self.spec, self.task, rows = spec, task, reference.rows.without_features()
+        self.volume = Volume(spec, rows)
+        self.duplicates = Share.of(reference.duplicate, rows.patients)
+        self.unlabelled = Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature])
+        labelled = rows.labelled()
+        self.support, self.labelled_patients = task.support(labelled), labelled.patients.count
+
+    def checks(self, window: Slice) -> list[Check]:
+        return [self.volume.check(len(window.rows), window.span.days), self._duplicates(window), self._labels(window)]
+
+    def _duplicates(self, window: Slice) -> Check:
+        if window.rows.patients.count < MIN_PATIENTS:
+            return Check("quality", "duplicates", f"The window has fewer than {MIN_PATIENTS} patients.")
+        share = Share.of(window.duplicate, window.rows.patients)
+        # With coarse columns, rows coincide by chance, and more often as volume grows.
+        growth = max(1.0, len(window.rows) / window.span.days / self.volume.daily_rows)
+        by_chance = 1 - (1 - self.duplicates.value) ** (1.5 * growth)
+        broken = share.value > by_chance + _DUPLICATES_EXTRA
+        message = f"Rows equal to another in every column: {share}, against {self.duplicates} in the reference."
+        if broken:
+            message += " Likely cause: an export loaded twice, or a join that multiplies rows."
+        p = p_of_rise(Share(by_chance, self.duplicates.effective, withheld=False), share)
+        return _check("duplicates", "duplicates", message, p, broken=broken)
+
+    def _labels(self, window: Slice) -> Check:
+        mature = window.rows.without_features()[window.mature]
+        if self.spec.reviews:
+            return Check("quality", LABELS, "Labels come from reviewed samples, so most rows are expected to lack one.")
+        if mature.patients.count < MIN_PATIENTS:
+            return Check("quality", LABELS, f"Fewer than {MIN_PATIENTS} patients have mature rows.")
+        share = Share.of(~mature.has_label, mature.patients)
+        message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
+        p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
+        if not broken and self.spec.blank_label == "negative" and len(labelled := mature.labelled()):
+            seen, patients = self.task.support(labelled), labelled.patients.count
+            if broken := seen / patients < _EVENTS_VANISHED * self.support / self.labelled_patients:
+                message = "Events have all but vanished, and a blank label counts as no event."
+                p = p_of_fewer(seen, patients, self.support, self.labelled_patients)
+        if broken:
+            message += " Likely cause: outcomes no longer reach the export, or label_delay is too short."
+        return _check(LABELS, LABELS, message, p, broken=broken)

@@ -1,0 +1,100 @@
+"""Decide whether the model, or its use in one subgroup, is doing harm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from detectors.finding import Check, Finding, judge
+from detectors.patients import MIN_PATIENTS
+from detectors.performance.harm import Harm, limit_harm
+from monitor.audit import budget
+from monitor.audit.evidence import Pool
+from monitor.audit.groups import groups_of
+from monitor.audit.summary import ReferenceSummary, WindowSummary
+from monitor.periods import Span
+
+
+@dataclass(frozen=True)
+class Look:
+    """One test of harm on one pool of rows."""
+
+    harm: Harm
+    span: Span
+
+
+@dataclass(frozen=True)
+class Assessment:
+    findings: list[Finding]
+    harmed: list[Look]
+
+
+def _strongest(looks: Sequence[Look]) -> Look:
+    """The most significant of those that are material, or else the first."""
+    return min((look for look in looks if look.harm.material), key=lambda look: look.harm.p, default=looks[0])
+
+
+def _check(looks: Sequence[Look], window: Span) -> Check:
+    look = _strongest(looks)
+    p = min(1.0, look.harm.p * len(looks))
+    pooled = "" if look.span == window else f" Based on rows from {look.span}."
+    check = look.harm.check()
+    return replace(
+        check,
+        message=check.message + pooled,
+        p=p,
+        p_change=p,
+        notable=look.harm.material and p <= budget.EARLY_SIGN_ALPHA,
+        details={**check.details, "metric": look.harm.metric, "since": str(look.span.start)},
+    )
+
+
+def assess_whole(reference: ReferenceSummary, pools: Sequence[Pool], window: Span, *, follow_up: bool) -> Assessment:
+    task, spec = reference.task, reference.spec
+    looks: dict[str, list[Look]] = {}
+    for pool in pools:
+        if pool.rows.patients.count < MIN_PATIENTS:
+            continue
+        metrics = task.metrics(pool.rows) if spec.limits else {}
+        limits = [limit_harm(name, metrics[name], limit.min, limit.max) for name, limit in spec.limits.items()]
+        for harm in filter(None, [*task.harms(pool.rows), *limits]):
+            looks.setdefault(harm.metric, []).append(Look(harm, pool.span))
+    alpha = budget.FOLLOW_UP_ALPHA if follow_up else budget.alpha("performance", spec.window)
+    findings = judge([_check(group, window) for group in looks.values()], alpha, budget.watch_alpha(spec.window))
+    harmed = [_strongest(looks[finding.subject]) for finding in findings if finding.status == "alert"]
+    untested = [name for name in dict.fromkeys([*task.harm_metrics, *spec.limits]) if name not in looks]
+    reason = "It cannot be estimated from these rows."
+    return Assessment(
+        [*findings, *(Finding("performance", name, "not_evaluable", reason) for name in untested)], harmed
+    )
+
+
+def assess_subgroups(
+    reference: ReferenceSummary, pools: Sequence[Pool], window: WindowSummary, standing: Sequence[str]
+) -> list[Finding]:
+    spec = reference.spec
+    present = [f"{group.column}={group.level}" for group in window.subgroups if group.column in spec.subgroups]
+    looks: dict[str, list[Look]] = {}
+    for pool in pools:
+        for group in groups_of(pool.rows, spec.subgroups):
+            rows = pool.rows[group.rows]
+            if group.subject in present and reference.task.support(rows) >= MIN_PATIENTS:
+                task = reference.subgroups.get(group.subject) or reference.task.within(reference.labelled[:0])
+                looks.setdefault(group.subject, []).extend(Look(harm, pool.span) for harm in task.harms(rows))
+    checks = [
+        replace(_check(group, window.span), kind="subgroup", subject=subject)
+        for subject, group in looks.items()
+        if group
+    ]
+    judged = judge(checks, budget.alpha("subgroup", spec.window), budget.watch_alpha(spec.window))
+    findings = [
+        judge([check], budget.FOLLOW_UP_ALPHA)[0] if check.subject in standing else finding
+        for check, finding in zip(checks, judged, strict=True)
+    ]
+    for subject in dict.fromkeys([*present, *reference.subgroups, *standing]):
+        if not looks.get(subject):
+            lacking = reference.task.support_noun if subject in present else "labelled patients in this window"
+            findings.append(Finding("subgroup", subject, "not_evaluable", f"It has too few {lacking} to judge."))
+    for column in spec.subgroups:
+        if not any(group.column == column for group in window.subgroups):
+            reason = f"Every subgroup is too small to show: none has {MIN_PATIENTS} labelled patients."
+            findings.append(Finding("subgroup", column, "not_evaluable", reason))
+    return findings

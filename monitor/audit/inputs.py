@@ -1,0 +1,89 @@
+"""Drift and broken feeds in a model's inputs, column by column and together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.arrays import Bools, Ints
+from detectors.data import feed
+from detectors.data.categorical import CategoricalDrift, Levels
+from detectors.data.distribution import Distribution
+from detectors.data.multivariate import CorrelationDrift
+from detectors.data.numeric import NumericDrift
+from detectors.data.rate import RateDrift
+from detectors.data.shares import Share
+from detectors.data.text import TextDrift
+from detectors.finding import Check
+from detectors.patients import MIN_PATIENTS, Patients
+from monitor.config.schema import ModelSpec
+from monitor.rows import Rows
+
+
+@dataclass(frozen=True)
+class InputChecks:
+    drift: list[Check]
+    faults: list[Check]
+
+
+def _gaps(column: Any) -> Bools:
+    return np.asarray(column == "" if isinstance(column, np.ndarray) and column.dtype == object else pd.isna(column))
+
+
+def _constant_in_some_period(column: Any, period: Ints) -> bool:
+    """One surgeon a day, say: then a constant window is no sign of a fault."""
+    values = np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, pd.Categorical) else column
+    starts = np.flatnonzero(np.diff(period, prepend=-1))
+    constant = np.fmin.reduceat(values, starts) == np.fmax.reduceat(values, starts)
+    return bool((constant & (np.diff(starts, append=len(values)) >= MIN_PATIENTS)).any())
+
+
+class InputWatch:
+    def __init__(self, spec: ModelSpec, reference: Rows, patients: Patients, period: Ints) -> None:
+        columns = reference.features
+        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.numeric}
+        self.categorical = {name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.categorical}
+        self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.text}
+        self.tabular = [*spec.numeric, *spec.categorical]
+        self.may_be_constant = {name for name in self.tabular if _constant_in_some_period(columns[name], period)}
+        self.score_name = spec.score if isinstance(spec.score, str) else "score"
+        self.missing = {
+            name: RateDrift(gaps, patients, subject=name, kind="missingness", noun="Missing")
+            for name, gaps in self._all_gaps(reference).items()
+        }
+        self.together = CorrelationDrift(self._table(reference), patients) if len(self.tabular) > 1 else None
+        # The score is a feed too: a vendor's model may come with nothing else.
+        single = reference.scores.ndim == 1 and self.score_name not in self.numeric
+        self.score = NumericDrift(reference.scores, patients, subject=self.score_name) if single else None
+
+    def _all_gaps(self, rows: Rows) -> dict[str, Bools]:
+        return {self.score_name: ~rows.has_score} | {name: _gaps(column) for name, column in rows.features.items()}
+
+    def _table(self, rows: Rows) -> dict[str, Any]:
+        return {name: rows.features[name] for name in self.tabular}
+
+    def checks(self, rows: Rows) -> InputChecks:
+        patients, drift = rows.patients, []
+        faults: dict[str, Check | None] = {}
+        for name, numeric in self.numeric.items():
+            distribution = Distribution(rows.features[name], patients)
+            drift.append(numeric.check(distribution))
+            faults[name] = feed.numeric_fault(numeric, distribution, may_be_constant=name in self.may_be_constant)
+        for name, categorical in self.categorical.items():
+            levels = Levels.of(rows.features[name], patients)
+            drift.append(categorical.check(levels))
+            constant = name in self.may_be_constant
+            faults[name] = feed.level_fault(name, categorical.reference, levels, may_be_constant=constant)
+        if self.score and len(np.unique(rows.scores[rows.has_score])) == 1:
+            faults[self.score_name] = feed.numeric_fault(self.score, Distribution(rows.scores, patients))
+        drift += [text.check(rows.features[name], patients) for name, text in self.text.items()]
+        for name, gaps in self._all_gaps(rows).items():
+            drift.append(self.missing[name].check(gaps, patients))
+            if patients.count >= MIN_PATIENTS and gaps.any():
+                faults[name] = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients)) or faults.get(
+                    name
+                )
+        if self.together:
+            drift.append(self.together.check(self._table(rows), patients))
+        return InputChecks(drift, [fault for fault in faults.values() if fault])

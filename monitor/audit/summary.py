@@ -1,0 +1,142 @@
+"""The summary seam: the reference is summarised once, and each window is judged from its own rows and that summary."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.finding import Finding, judge
+from detectors.patients import MIN_PATIENTS, Patients
+from monitor.audit import budget
+from monitor.audit.flow import LABELS, FlowWatch
+from monitor.audit.groups import groups_of
+from monitor.audit.history import History, Slice
+from monitor.audit.inputs import InputWatch
+from monitor.errors import InputError, suggestion
+from monitor.periods import Span, period_index
+from monitor.record import Comparison, Curves, Metric, Metrics, Reference, Split, Subgroup, recorded
+from monitor.rows import Rows
+from monitor.tasks import Task, task_kind
+from monitor.updates.comparing import compare_shadows
+
+# Enough rows to rank features by.
+FEATURE_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class WindowSummary:
+    span: Span
+    rows: int
+    mature: int
+    left_out: dict[str, int]
+    digest: str
+    findings: list[Finding]
+    metrics: Metrics
+    expected: dict[str, float]
+    split: dict[str, Split]
+    subgroups: list[Subgroup]
+    shadows: list[Comparison]
+    curves: Curves
+    labelled: Rows
+    """Without features. It stays in memory, for the checks that cross windows."""
+
+    @property
+    def faults(self) -> list[Finding]:
+        """Broken inputs."""
+        return [
+            f for f in self.findings if f.kind == "quality" and f.status == "alert" and f.details["cause"] != LABELS
+        ]
+
+    @property
+    def label_fault(self) -> Finding | None:
+        return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
+
+
+def read_reference(history: History) -> Slice:
+    reference = history.read(history.spec.reference)
+    rows, spec = reference.rows, history.spec
+    for count, problem in (
+        (len(rows), "has no rows. Check its dates against the time column"),
+        (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
+        (rows.has_score.sum(), "has no scores"),
+        (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients"),
+    ):
+        if not count:
+            raise InputError(f"The reference ({spec.reference}) {problem}.")
+    return reference
+
+
+class ReferenceSummary:
+    def __init__(self, history: History) -> None:
+        self.spec = spec = history.spec
+        reference = read_reference(history)
+        rows, labelled = reference.rows, reference.rows.labelled()
+        self.task: Task = task_kind(spec).learn(spec, labelled, history.scorer.score_type)
+        for name in set(spec.limits) - set(self.task.metric_names):
+            raise InputError(f"limits.{name} is not a metric.{suggestion(name, self.task.metric_names)}")
+        period = period_index(rows.time, spec.reference_periods)
+        patients = Patients.of(rows.patient, len(rows), periods=period)
+        self.inputs = InputWatch(spec, rows, patients, period)
+        self.outputs = self.task.watch_outputs(rows, patients)
+        self.flow = FlowWatch(spec, self.task, reference)
+        self.digest = reference.digest
+        self.sample = labelled.sample(FEATURE_SAMPLE)
+        self.labelled = labelled.without_features()
+        self.subgroups = {
+            group.subject: self.task.within(self.labelled[group.rows])
+            for group in groups_of(self.labelled, spec.subgroups)
+        }
+        self.record = Reference(
+            period=spec.reference,
+            rows=len(rows),
+            labelled=len(labelled),
+            metrics=recorded(self.task.metrics(self.labelled)),
+        )
+
+    def summarise(self, window: Slice) -> WindowSummary:
+        spec, task, rows = self.spec, self.task, window.rows
+        inputs, light = self.inputs.checks(rows), rows.without_features()
+        drift = [*inputs.drift, *self.outputs.checks(light)]
+        findings = [
+            *judge([*inputs.faults, *self.flow.checks(window)], budget.alpha("feed", spec.window)),
+            *judge(drift, budget.alpha("data", spec.window), budget.watch_alpha(spec.window)),
+        ]
+        scored, labelled = light[light.has_score], light.labelled()
+        shown = labelled.patients.count >= MIN_PATIENTS
+        reason = f"fewer than {MIN_PATIENTS} patients have a mature label" if len(rows) else "the window has no data"
+        withheld = dict.fromkeys(task.metric_names, Metric(value=None, reason=reason))
+        metrics = recorded(task.metrics(labelled)) if shown else withheld
+        expected = task.expected(scored.unweighted()) if scored.patients.count >= MIN_PATIENTS else {}
+        # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
+        of_labelled = expected if labelled is scored else task.expected(labelled) if shown else {}
+        left_out = {"scored_after_event": window.after_event, "no_score": int(np.sum(~rows.has_score))}
+        return WindowSummary(
+            span=window.span,
+            rows=len(rows),
+            mature=int(window.mature.sum()),
+            left_out={cause: count for cause, count in left_out.items() if count},
+            digest=window.digest,
+            findings=findings,
+            metrics=metrics,
+            expected=expected,
+            split=self._split(metrics, of_labelled),
+            subgroups=[
+                Subgroup(
+                    column=group.column,
+                    level=group.level,
+                    labelled=len(group.rows),
+                    metrics=recorded(task.metrics(labelled[group.rows])),
+                    note=group.note,
+                )
+                for group in groups_of(labelled, spec.groupings)
+            ],
+            shadows=compare_shadows(spec, task, labelled),
+            curves=task.curves(labelled) if shown else Curves(),
+            labelled=labelled,
+        )
+
+    def _split(self, metrics: Metrics, expected: dict[str, float]) -> dict[str, Split]:
+        return {
+            name: Split(case_mix=value - before, relationship=after - value)
+            for name, value in expected.items()
+            if (before := self.record.metrics[name].value) is not None and (after := metrics[name].value) is not None
+        }

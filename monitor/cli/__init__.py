@@ -1,0 +1,30 @@
+"""The driftrounds command. Each command imports what it needs when it runs, so that --help is quick."""
+
+import os
+import sys
+import warnings
+
+from monitor.errors import InputError, describe
+
+FAILED, BAD_INPUT, ALERTED = 1, 2, 3
+
+
+def exit_status(error: Exception) -> int:
+    return BAD_INPUT if isinstance(error, InputError) else FAILED
+
+
+def main() -> None:
+    # Our matrices are small: threads inside them only cost time, and would make sums depend on the machine.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")  # A library's warning may quote data.
+    from monitor.cli.commands import app
+
+    try:
+        app(prog_name="driftrounds")
+    except Exception as error:
+        if os.environ.get("DRIFTROUNDS_DEBUG"):
+            raise
+        print(f"Error: {describe(error)}", file=sys.stderr)
+        sys.exit(exit_status(error))

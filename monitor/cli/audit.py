@@ -1,0 +1,114 @@
+"""driftrounds audit."""
+
+import json
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from monitor.audit.run import Result, audit_model, moment_of
+from monitor.cli import ALERTED, exit_status
+from monitor.cli.terminal import plain, print_table, progress, say, warn
+from monitor.config import Config, Model, load_config
+from monitor.errors import InputError, describe
+from monitor.periods import window_name
+from monitor.record import Audit
+from monitor.service.delivery import all_destinations, deliver, pending
+from monitor.service.job import run_and_store
+from monitor.store import Store
+from monitor.words import ACTIONS, interval, metric_name, sentence_case
+
+_COLOURS = {"keep": "green", "insufficient_evidence": "dim"}
+_MAX_DESCRIBED = 5
+
+
+def audit_all(
+    config: Config, models: Sequence[Model], as_of: datetime | None
+) -> tuple[list[Result], dict[str, Exception]]:
+    """One model's failure does not stop the others."""
+    store = None if as_of else Store(config.store_url, config.folder)
+    results, failures = [], {}
+    for model in models:
+        try:
+            with progress(model.name) as step:
+                result = (
+                    run_and_store(store, model, step)
+                    if store
+                    else audit_model(model, moment_of(model, as_of), None, step)
+                )
+        except Exception as error:
+            if os.environ.get("DRIFTROUNDS_DEBUG"):
+                raise
+            warn(f"Error in {model.name}: {describe(error)}")
+            failures[model.name] = error
+            continue
+        assert result
+        results.append(result)
+        for note in result.state.notes:
+            warn(f"Note on {model.name}: {note}")
+    if store:
+        try:
+            deliver(config, store)
+            if all_destinations(config) and (waiting := pending(store)):
+                warn(f"{waiting} alert message(s) could not be delivered yet, and will be tried again.")
+        except InputError as error:
+            warn(f"Alerts were not sent: {error}")
+        store.close()
+    return results, failures
+
+
+def _row(audit: Audit, metrics: Sequence[str]) -> list[object]:
+    action = audit.recommendation.action
+    second = audit.metrics[metrics[1]].value
+    return [
+        window_name(audit.window) + (f" v{audit.version}" if audit.version > 1 else ""),
+        f"{audit.rows:,}" if audit.rows else "no data",
+        f"{audit.labelled:,}",
+        interval(audit.metrics[metrics[0]]),
+        "\u2013" if second is None else f"{second:.2f}",
+        len(audit.alerts) or "",
+        plain(ACTIONS[action][0].lower(), _COLOURS.get(action, "bold red")),
+    ]
+
+
+def show(result: Result) -> None:
+    state = result.state
+    say(f"\n{state.model}", "bold underline")
+    if result.audits:
+        metrics = result.audits[-1].key_metrics
+        names = ["O/E" if key == "oe_ratio" else sentence_case(metric_name(key)) for key in metrics[:2]]
+        headings = ["Window", "Rows", "Labelled", f"{names[0]} (95% CI)", names[1], "Alerts", "Advice"]
+        print_table(headings, (_row(audit, metrics) for audit in result.audits), right=["Rows", "Labelled", "Alerts"])
+    say()
+    if advice := state.recommendation:
+        say(f"{ACTIONS[advice.action][0]}. {advice.reason}", "bold")
+    else:
+        say(f"No window of version {state.version} has closed with rows in it yet.", "bold")
+    findings = [alert.finding for alert in state.alerts]
+    for kind in dict.fromkeys(finding.kind for finding in findings):
+        same = [finding for finding in findings if finding.kind == kind]
+        # The reason has already described the harm.
+        if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
+            say(f"  ! {kind}: {', '.join(finding.subject for finding in same)}")
+        else:
+            say("\n".join(f"  ! {kind} {finding.subject}: {finding.message}" for finding in same))
+    if state.source_stopped:
+        say(f"  ! The source has stopped: its last row is from {state.last_row}.")
+
+
+def run_audit(path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool) -> int:
+    config = load_config(path)
+    results, failures = audit_all(config, [config.model(name)] if name else list(config.models.values()), as_of)
+    if as_json:
+        document = {
+            "audits": [audit.model_dump(mode="json") for result in results for audit in result.audits],
+            "models": [result.state.model_dump(mode="json") for result in results],
+            "errors": [{"model": model, "error": describe(error)} for model, error in failures.items()],
+        }
+        print(json.dumps(document, allow_nan=False))
+    else:
+        for result in results:
+            show(result)
+    if failures:
+        return max(map(exit_status, failures.values()))
+    return ALERTED if fail_on_alert and any(result.state.pages for result in results) else 0

@@ -1,0 +1,169 @@
+"""Read the TOML file, and turn each mistake into its key and the likely fix."""
+
+import hashlib
+import re
+import tomllib
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, Field, ValidationError
+
+from monitor import __version__
+from monitor.config.schema import ModelSpec, Section, ServiceSettings, StoreSettings
+from monitor.errors import InputError, suggestion
+from monitor.secrets import optional_secret
+from monitor.sources.decoding import read_text
+
+_INTERNAL = {"folder", "since", "number"}
+_SAME_IN_EVERY_VERSION = {"task", "window", "timezone", "schedule", "owner", "alert_urls_env"}
+# A version that names its model anew drops what belonged to the old one.
+_OF_THE_MODEL = {"score", "score_type", "artifact", "artifact_sha256", "recalibration"}
+_EXAMPLES = {
+    "source": 'source = "exports/*.csv"',
+    "time": 'time = "admitted_at"',
+    "label": 'label = "outcome"',
+    "reference": "reference = { start = 2022-01-01, end = 2022-12-31 }",
+    "window": 'window = "quarter"',
+    "label_delay": 'label_delay = "30d", the time until every outcome is known, or "0d"',
+}
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+
+class _File(Section):
+    store: StoreSettings = StoreSettings()
+    service: ServiceSettings = ServiceSettings()
+    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    versions: tuple[ModelSpec, ...]
+
+    @property
+    def digest(self) -> str:
+        """Of every setting, to notice any edit."""
+        settings = [spec.model_dump_json(exclude={"folder"}) for spec in self.versions]
+        return hashlib.sha256(repr([__version__, settings]).encode()).hexdigest()
+
+    def version_on(self, day: date) -> ModelSpec:
+        return next(spec for spec in reversed(self.versions) if spec.since is None or spec.since <= day)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    store_url: str
+    service: ServiceSettings
+    models: dict[str, Model]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def served_at(self, address: str) -> "Config":
+        """Links in alerts point here, unless the user has named a public URL."""
+        if "public_url" in self.service.model_fields_set:
+            return self
+        return replace(self, service=self.service.model_copy(update={"public_url": address}))
+
+    def model(self, name: str) -> Model:
+        if name not in self.models:
+            known = ", ".join(self.models)
+            raise InputError(f"There is no model '{name}'.{suggestion(name, self.models)} The models are: {known}.")
+        return self.models[name]
+
+
+def _keys_at(schema: type[BaseModel], location: tuple[int | str, ...]) -> set[str]:
+    """The keys that the table at this location may hold."""
+
+    def tables(annotation: Any) -> list[type[BaseModel]]:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            return [annotation]
+        return [table for argument in get_args(annotation) for table in tables(argument)]
+
+    for part in location:
+        if part in schema.model_fields and (inner := tables(schema.model_fields[str(part)].annotation)):
+            schema = inner[0]
+    return set(schema.model_fields) - _INTERNAL
+
+
+def _explain(schema: type[BaseModel], prefix: str, error: ValidationError) -> str:
+    problems: dict[str, str] = {}
+    for problem in error.errors(include_url=False):
+        location = problem["loc"]
+        # pydantic names each branch of a union, and reports on all of them.
+        parts = [part for part in location if not re.fullmatch(r"str|Query|Table|.*\[.*\]", str(part))]
+        if len(parts) < len(location) and problem["type"] == "string_type" and isinstance(problem["input"], dict):
+            continue
+        key = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
+        if problem["type"] == "extra_forbidden":
+            text = f"is not a known key.{suggestion(str(location[-1]), _keys_at(schema, location[:-1]))}"
+        elif problem["type"] == "missing":
+            text = "is missing." + (
+                f" Add, for example, {_EXAMPLES[str(parts[-1])]}." if parts[-1] in _EXAMPLES else ""
+            )
+        elif problem["type"] == "list_type":
+            text = 'must be a list, such as ["a", "b"].'
+        elif problem["type"] == "model_type":
+            text = f"must be a table with the keys {', '.join(sorted(_keys_at(schema, location)))}."
+        else:
+            text = re.sub(r"^Value error, ", "", problem["msg"]).replace("Input should", "must")
+            text += "" if text.endswith(("?", ".")) else "."
+        problems.setdefault(key.lstrip("."), text)
+    return "\n".join(f"{key} {text}" for key, text in problems.items())
+
+
+def _validate(schema: type[Parsed], values: dict[str, Any], prefix: str) -> Parsed:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(schema, prefix, error)) from None
+
+
+def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
+    prefix = f"models.{name}"
+    if not re.fullmatch(r"\w[\w .-]{0,79}", name):
+        raise InputError(f"{prefix}: a model's name takes up to 80 letters, digits, spaces, '.', '_' and '-'.")
+    settings = {key: value for key, value in table.items() if key != "versions"}
+    if internal := _INTERNAL & set(settings):
+        raise InputError(f"{prefix}.{internal.pop()} is not a known key.")
+    versions = [_validate(ModelSpec, settings | {"folder": folder}, prefix)]
+    later = table.get("versions", [])
+    if not isinstance(later, list) or not all(isinstance(changes, dict) for changes in later):
+        raise InputError(f"{prefix}.versions must be written as [[{prefix}.versions]], with double brackets.")
+    for index, changes in enumerate(later):
+        where = f"{prefix}.versions[{index}]"
+        if fixed := (_SAME_IN_EVERY_VERSION | _INTERNAL - {"since"}) & set(changes):
+            raise InputError(f"{where}.{fixed.pop()} cannot change between versions; set it under [{prefix}].")
+        if absent := {"since", "reference"} - set(changes):
+            raise InputError(
+                f"{where}.{min(absent)} is missing. Each version needs its first day and its own reference."
+            )
+        if {"score", "artifact"} & set(changes):
+            settings = {key: value for key, value in settings.items() if key not in _OF_THE_MODEL}
+        settings |= changes
+        version = _validate(ModelSpec, settings | {"folder": folder, "number": index + 2}, where)
+        earliest = versions[-1].since or versions[-1].reference.end
+        if (version.since or earliest) <= earliest:
+            raise InputError(f"{where}.since must be after {earliest}: list versions in the order of their use.")
+        versions.append(version)
+    return Model(name, tuple(versions))
+
+
+def load_config(path: Path) -> Config:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path.name} is not valid TOML: {error}. Text needs straight quotes, dates look like 2024-01-31, "
+            "and a Windows path needs / or 'single quotes'."
+        ) from None
+    file = _validate(_File, document, "")
+    if not file.models:
+        raise InputError(f"{path.name} describes no model. Add a table such as [models.sepsis].")
+    folder = path.absolute().parent
+    models = {name: parse_model(name, table, folder) for name, table in file.models.items()}
+    return Config(path.absolute(), optional_secret("DRIFTROUNDS_STORE_URL") or file.store.url, file.service, models)

@@ -1,0 +1,36 @@
+"""Audit a DataFrame, with no file and no store."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from monitor.audit.history import History
+from monitor.audit.run import Result, audit_model, moment_of
+from monitor.config import ModelSpec, parse_model
+from monitor.sources.frames import read_frame
+from monitor.sources.source import WholeTable
+from monitor.sources.typed import request_for
+
+
+def audit_frame(
+    frame: pd.DataFrame, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
+) -> Result:
+    """`settings` are a model's keys from the configuration file, except `source`.
+
+    `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
+    """
+    in_memory = {"source": "DataFrame"} | ({} if estimator is None else {"artifact": "estimator"})
+    model = parse_model(name, settings | in_memory, Path.cwd())
+
+    def open_history(spec: ModelSpec, now: datetime) -> History:
+        source = WholeTable(spec, read_frame(frame, request_for(spec)))
+        if estimator is None:
+            return History(spec, now, source)
+        from monitor.scoring.sklearn_model import SklearnScorer
+
+        return History(spec, now, source, SklearnScorer(spec, estimator))
+
+    day = None if as_of is None else datetime.fromisoformat(str(as_of))
+    return audit_model(model, moment_of(model, day), open_history=open_history)

@@ -1,0 +1,1 @@
+"""The scheduler, the Prometheus collector, alert delivery and the API."""

@@ -1,0 +1,115 @@
+"""The JSON API, version 1."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request
+from pydantic import BaseModel
+
+from monitor.record import Audit, Audits
+from monitor.service.overview import ModelStatus, Overview
+from monitor.store import incidents, reading, writing
+from monitor.store.incidents import Incident
+from monitor.store.reading import Revision
+
+Found = TypeVar("Found")
+# The store's integers have 32 bits.
+Number = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+class Models(BaseModel):
+    models: list[ModelStatus]
+
+
+class Revisions(BaseModel):
+    revisions: list[Revision]
+
+
+class Incidents(BaseModel):
+    incidents: list[Incident]
+
+
+class Acknowledgement(BaseModel):
+    note: str
+    user: str = ""
+    """Used only when the service runs without credentials."""
+
+
+def found(value: Found | None, what: str) -> Found:
+    if value is None:
+        raise HTTPException(404, f"There is no such {what}.")
+    return value
+
+
+def known_model(overview: Overview, name: str) -> str:
+    return found(overview.config.models.get(name), "model").name
+
+
+def acknowledge_as(request: Request, overview: Overview, number: int, body: Acknowledgement) -> Incident:
+    user = request.state.user.name or body.user
+    return found(incidents.acknowledge(overview.store, number, user, body.note, datetime.now(UTC)), "incident")
+
+
+def request_audit(overview: Overview, name: str) -> None:
+    with overview.store.transaction() as connection:
+        writing.request_audit(connection, known_model(overview, name), datetime.now(UTC))
+
+
+def api_router(overview: Overview) -> APIRouter:
+    router, store = APIRouter(prefix="/api/v1"), overview.store
+
+    @router.get("/models")
+    def list_models() -> Models:
+        """Each model's current state and schedule."""
+        return Models(models=overview.all())
+
+    @router.get("/models/{model}")
+    def get_model(model: str) -> ModelStatus:
+        return overview.one(known_model(overview, model))
+
+    @router.get("/audits")
+    def list_audits(model: str | None = None, latest: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Audits:
+        """The current audit of every window, by model and then by time; or only each model's `latest` few."""
+        names = overview.config.models if model is None else [known_model(overview, model)]
+        return Audits(audits=[audit for name in names for audit in reading.current_audits(store, name, latest)])
+
+    @router.get("/models/{model}/audits")
+    def list_model_audits(model: str) -> Audits:
+        return list_audits(model)
+
+    @router.post("/models/{model}/audits", status_code=202)
+    def audit_now(model: str) -> ModelStatus:
+        """Make an audit due now. It has run once `runs.last_success` is later than `runs.requested_at`."""
+        request_audit(overview, model)
+        return overview.one(model)
+
+    @router.get("/models/{model}/audits/{start}")
+    def get_audit(model: str, start: date) -> Audit:
+        """The newest revision of the window that starts on this day."""
+        return found(reading.audit(store, known_model(overview, model), start), "audit")
+
+    @router.get("/models/{model}/audits/{start}/revisions")
+    def list_revisions(model: str, start: date) -> Revisions:
+        return Revisions(
+            revisions=found(reading.revisions(store, known_model(overview, model), start) or None, "audit")
+        )
+
+    @router.get("/models/{model}/audits/{start}/revisions/{revision}")
+    def get_revision(model: str, start: date, revision: Number) -> Audit:
+        return found(reading.audit(store, known_model(overview, model), start, revision), "revision")
+
+    @router.get("/incidents")
+    def list_incidents(model: str | None = None, open: bool = False) -> Incidents:
+        """Newest first."""
+        name = None if model is None else known_model(overview, model)
+        return Incidents(incidents=incidents.list_incidents(store, model=name, open_only=open))
+
+    @router.get("/incidents/{number}")
+    def get_incident(number: Number) -> Incident:
+        return found(next(iter(incidents.list_incidents(store, number=number)), None), "incident")
+
+    @router.post("/incidents/{number}/acknowledge")
+    def acknowledge(number: Number, body: Acknowledgement, request: Request) -> Incident:
+        return acknowledge_as(request, overview, number, body)
+
+    return router

@@ -1,0 +1,107 @@
+"""The web application, and the process that serves it."""
+
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from monitor import __version__
+from monitor.config import Config
+from monitor.errors import InputError, StoreError
+from monitor.service.access import Access
+from monitor.service.api import api_router
+from monitor.service.delivery import check_destinations
+from monitor.service.gauges import Gauges
+from monitor.service.logs import log, log_as_json
+from monitor.service.overview import Overview
+from monitor.service.scheduler import Scheduler
+from monitor.store import Store
+
+_HEADERS = {
+    # The pages run no script at all.
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
+        "frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_STOP_SECONDS = 5
+
+
+def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = lambda: True) -> FastAPI:
+    # FastAPI's own /docs page loads from a CDN.
+    app = FastAPI(
+        title="driftrounds", version=__version__, docs_url=None, redoc_url=None, openapi_url="/api/v1/openapi.json"
+    )
+    gauges = Gauges(overview)
+    gauges.scrape()
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        try:
+            if request.scope["path"] != "/healthz":
+                request.state.user = access.admit(request.method, request.headers)
+            response = await proceed(request)
+        except HTTPException as refusal:
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(InputError)
+    def bad_input(request: Request, error: InputError) -> Response:
+        return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(StoreError)
+    def store_down(request: Request, error: StoreError) -> Response:
+        return JSONResponse({"detail": "The store cannot be used just now."}, 503)
+
+    @app.get("/metrics", include_in_schema=False)
+    def metrics() -> Response:
+        return Response(gauges.scrape(), media_type=_PROMETHEUS_TEXT)
+
+    @app.get("/healthz", include_in_schema=False)
+    async def health() -> Response:
+        """About this process alone: restarting it would not mend a store that is down."""
+        return JSONResponse({"status": "ok"}) if alive() else JSONResponse({"status": "the scheduler has stalled"}, 503)
+
+    app.include_router(api_router(overview))
+    return app
+
+
+def serve(config: Config, host: str, port: int) -> None:
+    access = Access(config.service, host)
+    check_destinations(config)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    config = config.served_at(address)
+    log_as_json()
+    overview = Overview(config, Store(config.store_url, config.folder))
+    scheduler = Scheduler(overview)
+    app = create_app(overview, access, lambda: scheduler.alive)
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_STOP_SECONDS)
+    )
+    # uvicorn raises the signal again once it has stopped, which by default would end the process before we have.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, server.handle_exit)
+    scheduler.start()
+    log("serving", url=address, models=len(config.models))
+    try:
+        server.run([listener])
+    finally:
+        scheduler.stop()
+        overview.store.close()
+        log("stopped")

@@ -1,0 +1,44 @@
+"""When a model's next audit is due. It follows from the store, so time spent down is never lost."""
+
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
+
+from monitor.config import Config, Model
+from monitor.periods import DAY, period_of
+from monitor.schedule import next_fire
+from monitor.service.failures import back_off
+from monitor.store.reading import Runs
+
+
+def _next_milestone(model: Model, after: datetime, last_row: date | None) -> datetime:
+    """The next time that a window closes or matures."""
+    now = model.versions[0].local(after)
+    length, today = model.versions[0].window, now.date()
+    moments = [period_of(today, length).closes]
+    for spec in model.versions:
+        moments.append(period_of((now - spec.label_delay).date(), length).closes + spec.label_delay)
+        if spec.since:
+            moments += [
+                datetime.combine(spec.since, datetime.min.time()) + wait for wait in (0 * DAY, spec.label_delay)
+            ]
+    # Exports land late. Look again on the next day, and on every day while the last window's rows are incomplete.
+    closed = period_of(today, length).opens
+    matured = period_of((now - model.version_on(today).label_delay).date(), length).opens
+    just_passed = now - closed < DAY or now - model.version_on(today).label_delay - matured < DAY
+    if just_passed or last_row is None or last_row < closed.date():
+        moments.append(now + DAY)
+    soonest = min(moment for moment in moments if moment > now)
+    return soonest.replace(tzinfo=ZoneInfo(model.versions[0].timezone), fold=1).astimezone(UTC)
+
+
+def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) -> datetime | None:
+    """None means now: the model has never been audited with these settings."""
+    last_run = max(filter(None, [runs.last_success, runs.last_failure]), default=None)
+    if last_run is None or runs.settings != model.digest:
+        return None
+    if runs.requested_at and runs.requested_at > last_run:
+        return runs.requested_at
+    if runs.failures_in_a_row:
+        return last_run + back_off(config.service.retry_after, runs.failures_in_a_row)
+    spec, since = model.versions[0], runs.last_success or last_run
+    return next_fire(spec.schedule, spec.timezone, since) if spec.schedule else _next_milestone(model, since, last_row)

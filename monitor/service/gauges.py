@@ -1,0 +1,179 @@
+"""The Prometheus series. They are the current state, read from the store; what is unknown is left out."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, date, datetime
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+
+from monitor import __version__
+from monitor.audit.state import ModelState
+from monitor.errors import StoreError
+from monitor.record import ACTIONS, Audit
+from monitor.service.delivery import all_destinations, pending
+from monitor.service.overview import ModelStatus, Overview
+from monitor.store import incidents, reading
+
+SERIES = {
+    "build_info": "The version of driftrounds.",
+    "store_up": "1 if the store could be read for this scrape.",
+    "recommendation": "1 for the model's current advice, 0 for the others.",
+    "model_version": "The version of the model that is in use, from 1.",
+    "performance": "A metric in the latest window that has metrics.",
+    "performance_lower": "The lower bound of the metric's 95% interval.",
+    "performance_upper": "The upper bound of the metric's 95% interval.",
+    "reference_performance": "A metric in the reference.",
+    "expected_performance": "A metric as expected from the latest scores alone; blind to concept drift.",
+    "subgroup_performance": "A metric within a subgroup.",
+    "finding_status": "A check's status: 0 ok, 1 watch, 2 alert. Absent if it could not be evaluated.",
+    "drift": "The size of a change in the latest window: KS distance, Cohen's h, change of correlation, or AUROC.",
+    "open_alerts": "Alerts that stand, by kind.",
+    "mcnemar_p_value": "McNemar's p for a candidate against the deployed model.",
+    "window_rows": "Rows in the latest window.",
+    "label_coverage_ratio": "The share of the latest window's mature rows that have a label.",
+    "window_end_timestamp_seconds": "The last day of the latest window.",
+    "last_row_timestamp_seconds": "The day of the newest row at the last audit.",
+    "source_stopped": "1 if the source has stopped giving rows.",
+    "last_success_timestamp_seconds": "When the last successful audit began.",
+    "next_audit_timestamp_seconds": "When the next audit is due.",
+    "audit_failures": "Audits that have failed.",
+    "audit_failures_in_a_row": "Audits that have failed since the last success.",
+    "open_incidents": "Incidents that are not resolved.",
+    "undelivered_messages": "Messages that have not reached every destination.",
+}
+_COUNTERS = {"audit_failures"}
+_STATUS = {"ok": 0, "watch": 1, "alert": 2}
+_DRIFT_KINDS = {"feature", "missingness", "text", "multivariate", "score", "label"}
+# These bound a model's series however many columns and levels it has. The worst findings are kept.
+MAX_FINDINGS, MAX_SUBGROUPS, _MAX_LABEL = 300, 40, 120
+Sample = tuple[str, dict[str, str], float]
+
+
+def _seconds(day: date) -> float:
+    return datetime.combine(day, datetime.min.time(), UTC).timestamp()
+
+
+def _performance(audit: Audit) -> Iterator[Sample]:
+    for name, metric in audit.metrics.items():
+        for series, value in (("", metric.value), ("_lower", metric.low), ("_upper", metric.high)):
+            if value is not None:
+                yield f"performance{series}", {"metric": name}, value
+    for group in sorted(audit.subgroups, key=lambda group: -group.labelled)[:MAX_SUBGROUPS]:
+        for name, metric in group.metrics.items():
+            if metric.value is not None and name in audit.key_metrics:
+                yield (
+                    "subgroup_performance",
+                    {"column": group.column, "level": group.level, "metric": name},
+                    metric.value,
+                )
+    for comparison in audit.comparisons:
+        for name, test in comparison.tests.items():
+            for adjustment, p in (("none", test.p), ("holm", test.p_adjusted)):
+                yield (
+                    "mcnemar_p_value",
+                    {"candidate": comparison.candidate, "metric": name, "adjustment": adjustment},
+                    p,
+                )
+
+
+def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
+    yield "window_rows", {}, audit.rows
+    yield "window_end_timestamp_seconds", {}, _seconds(audit.window.end)
+    if audit.mature:
+        yield "label_coverage_ratio", {}, audit.labelled / audit.mature
+    for name, metric in audit.reference.metrics.items():
+        if metric.value is not None:
+            yield "reference_performance", {"metric": name}, metric.value
+    for name, value in audit.expected.items():
+        yield "expected_performance", {"metric": name}, value
+    standing = [alert.finding for alert in state.alerts]
+    findings = {(f.kind, f.subject): f for f in [*audit.findings, *standing] if f.status in _STATUS}
+    for finding in sorted(findings.values(), key=lambda finding: -_STATUS[finding.status])[:MAX_FINDINGS]:
+        labels = {"kind": finding.kind, "subject": finding.subject}
+        yield "finding_status", labels, _STATUS[finding.status]
+        if finding.kind in _DRIFT_KINDS and finding.effect is not None:
+            yield "drift", labels, finding.effect
+
+
+def _state(state: ModelState) -> Iterator[Sample]:
+    yield "model_version", {}, state.version
+    yield "source_stopped", {}, state.source_stopped
+    if state.last_row:
+        yield "last_row_timestamp_seconds", {}, _seconds(state.last_row)
+    for action in ACTIONS if state.action else ():
+        yield "recommendation", {"action": action}, action == state.action
+    for kind in sorted({alert.finding.kind for alert in state.alerts}):
+        yield "open_alerts", {"kind": kind}, sum(alert.finding.kind == kind for alert in state.alerts)
+
+
+class _Samples:
+    def __init__(self, samples: Iterable[Sample], common: dict[str, str]) -> None:
+        # Cut labels can coincide, and one repeated series would fail the whole scrape.
+        self._unique = {
+            (name, tuple((key, text[:_MAX_LABEL]) for key, text in (common | labels).items())): value
+            for name, labels, value in samples
+        }
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for (name, labels), value in self._unique.items():
+            if name not in families:
+                families[name] = Metric(
+                    f"driftrounds_{name}", SERIES[name], "counter" if name in _COUNTERS else "gauge"
+                )
+            families[name].add_sample(f"driftrounds_{name}{'_total' * (name in _COUNTERS)}", dict(labels), float(value))
+        return families.values()
+
+
+def _render(samples: Iterable[Sample], **common: str) -> dict[bytes, bytes]:
+    """Each family's two header lines, and its samples."""
+    registry = CollectorRegistry()
+    registry.register(_Samples(samples, common))
+    families = (block.split(b"\n", 2) for block in (b"\n" + generate_latest(registry)).split(b"\n# HELP ")[1:])
+    return {b"# HELP %s\n%s\n" % (about, kind): lines.rstrip(b"\n") + b"\n" for about, kind, lines in families}
+
+
+class Gauges:
+    """Formatting is most of a scrape's cost, so each model's text is kept until its row in the store changes."""
+
+    def __init__(self, overview: Overview) -> None:
+        self.overview, self.store = overview, overview.store
+        self._delivering = bool(all_destinations(overview.config))
+        self._rendered: dict[str, tuple[ModelStatus, dict[bytes, bytes]]] = {}
+
+    def _model(self, status: ModelStatus) -> Iterator[Sample]:
+        yield "next_audit_timestamp_seconds", {}, status.next_audit.timestamp()
+        yield "audit_failures", {}, status.runs.failures
+        yield "audit_failures_in_a_row", {}, status.runs.failures_in_a_row
+        if status.runs.last_success:
+            yield "last_success_timestamp_seconds", {}, status.runs.last_success.timestamp()
+        if state := status.state:
+            yield from _state(state)
+            if state.latest and (audit := reading.audit(self.store, status.name, state.latest.start)):
+                yield from _latest(audit, state)
+            if state.measured and (audit := reading.audit(self.store, status.name, state.measured.start)):
+                yield from _performance(audit)
+
+    def _from_store(self) -> list[dict[bytes, bytes]]:
+        for status in self.overview.all():
+            if status.name not in self._rendered or self._rendered[status.name][0] is not status:
+                self._rendered[status.name] = status, _render(self._model(status), model=status.name)
+        shared: list[Sample] = [("store_up", {}, 1)]
+        for (model, acknowledged), count in incidents.count_open(self.store).items():
+            if model in self.overview.config.models:
+                shared.append(("open_incidents", {"model": model, "acknowledged": str(acknowledged).lower()}, count))
+        if self._delivering:
+            shared.append(("undelivered_messages", {}, pending(self.store)))
+        return [_render(shared)]
+
+    def scrape(self) -> bytes:
+        """If the store is down, the last known state is served, so that no standing alert seems to resolve."""
+        try:
+            shared = self._from_store()
+        except StoreError:
+            shared = [_render([("store_up", {}, 0)])]
+        families: dict[bytes, list[bytes]] = {}
+        parts = [_render([("build_info", {"version": __version__}, 1)]), *shared]
+        for part in [*parts, *(text for _, text in list(self._rendered.values()))]:
+            for header, lines in part.items():
+                families.setdefault(header, [header]).append(lines)
+        return b"".join(b"".join(family) for family in families.values())

@@ -1,0 +1,121 @@
+"""Tick often, and ask the store what is due. APScheduler alone would lose a job that fell due while we were down."""
+
+import logging
+import multiprocessing
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from multiprocessing.process import BaseProcess
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from monitor.errors import StoreError, describe
+from monitor.service import worker
+from monitor.service.delivery import deliver
+from monitor.service.failures import report_failure
+from monitor.service.logs import log
+from monitor.service.overview import Overview
+
+_TICK_SECONDS = 1
+# An audit that runs this long gives up its place in the queue, so that hung ones cannot block the rest.
+_SLOW = timedelta(minutes=2)
+# Memory still bounds how many may run at once.
+_MAX_OVERRUN = 4
+_STALLED = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class _Job:
+    process: BaseProcess
+    started: datetime
+
+
+class Scheduler:
+    def __init__(self, overview: Overview) -> None:
+        self.overview, self.config, self.store = overview, overview.config, overview.store
+        self._jobs: dict[str, _Job] = {}
+        self._not_before: dict[str, datetime] = {}
+        self._errors: dict[str, str] = {}
+        self._last_tick = datetime.now(UTC)
+        self._timer = BackgroundScheduler(timezone=UTC)
+        self._stopping = False
+
+    @property
+    def alive(self) -> bool:
+        return datetime.now(UTC) - self._last_tick < _STALLED
+
+    def start(self) -> None:
+        tasks: dict[str, Callable[[], object]] = {
+            "scheduling": self._tick,
+            "delivery": lambda: deliver(self.config, self.store, stopping=lambda: self._stopping),
+        }
+        for name, task in tasks.items():
+            self._timer.add_job(
+                self._guarded,
+                "interval",
+                [name, task],
+                seconds=_TICK_SECONDS,
+                next_run_time=datetime.now(UTC),
+                misfire_grace_time=None,
+                coalesce=True,
+            )
+        self._timer.start()
+
+    def stop(self) -> None:
+        """An audit is one transaction, so one that is cut short leaves nothing behind and is still due."""
+        self._stopping = True
+        self._timer.shutdown()
+        for job in self._jobs.values():
+            job.process.kill()
+            job.process.join()
+
+    def _guarded(self, name: str, task: Callable[[], object]) -> None:
+        """A lasting fault is logged once, not on every tick."""
+        try:
+            task()
+            if self._errors.pop(name, None):
+                log(f"{name} works again")
+        except Exception as error:
+            if self._errors.get(name) != describe(error):
+                self._errors[name] = describe(error)
+                log(f"{name} failed", logging.ERROR, error=self._errors[name])
+
+    def _tick(self) -> None:
+        self._last_tick = now = datetime.now(UTC)
+        for name in list(self._jobs):
+            self._collect(name, now)
+        workers = self.config.service.workers
+        for status in sorted(self.overview.all(), key=lambda status: status.next_audit):
+            busy = sum(now - job.started < _SLOW for job in self._jobs.values())
+            if status.next_audit > now or busy >= workers or len(self._jobs) >= _MAX_OVERRUN * workers:
+                break
+            if status.name not in self._jobs and self._not_before.get(status.name, now) <= now:
+                process = multiprocessing.get_context("spawn").Process(
+                    target=worker.work, args=(self.config, status.name)
+                )
+                process.start()
+                self._jobs[status.name] = _Job(process, now)
+                log("audit started", model=status.name)
+
+    def _collect(self, name: str, now: datetime) -> None:
+        job, limit = self._jobs[name], self.config.service.audit_timeout
+        status, error = job.process.exitcode, None
+        if status is None:
+            if now - job.started < limit:
+                return
+            job.process.kill()
+            error = f"The audit was stopped after {limit} (service.audit_timeout). Is its source answering?"
+        elif status not in (worker.DONE, worker.FAILED, worker.GAVE_WAY, worker.STORE_DOWN):
+            error = f"The audit's process ended with status {status}. It may have run out of memory."
+        job.process.join()
+        job.process.close()
+        del self._jobs[name]
+        if status not in (worker.DONE, worker.FAILED):
+            # The store may hold no trace of this attempt, and so no back-off.
+            self._not_before[name] = now + self.config.service.retry_after
+        if error:
+            log("audit failed", logging.ERROR, model=name, error=error)
+            try:
+                report_failure(self.store, self.config.models[name], error, now)
+            except StoreError as second:
+                log("failure not recorded", logging.ERROR, model=name, error=str(second))

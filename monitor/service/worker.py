@@ -1,0 +1,50 @@
+"""One audit in a process of its own, which can be killed if it hangs and gives its memory back when it ends."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from datetime import UTC, datetime
+
+from monitor.config import Config
+from monitor.errors import StoreError, describe
+from monitor.service.logs import log, log_as_json
+from monitor.service.overview import Overview
+from monitor.store import Store
+from monitor.store.store import Busy
+
+DONE, FAILED, GAVE_WAY, STORE_DOWN = 0, 10, 11, 12
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(GAVE_WAY)
+
+
+def work(config: Config, name: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The service decides when its workers stop.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if hasattr(os, "nice"):
+        os.nice(10)  # Scrapes and pages come first.
+    warnings.simplefilter("ignore")  # A library's warning may quote data.
+    log_as_json()
+    from monitor.service.job import run_and_store
+
+    try:
+        store = Store(config.store_url, config.folder)
+        overview = Overview(config, store)
+        result = run_and_store(
+            store, config.models[name], still_due=lambda: overview.one(name).next_audit <= datetime.now(UTC)
+        )
+    except Busy:
+        sys.exit(GAVE_WAY)
+    except Exception as error:
+        log("audit failed", logging.ERROR, model=name, error=describe(error))
+        sys.exit(STORE_DOWN if isinstance(error, StoreError) else FAILED)
+    if result:
+        log("audit finished", model=name, windows=len(result.audits), advice=result.state.action)

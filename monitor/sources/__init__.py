@@ -1,0 +1,1 @@
+"""From files, queries and data frames to one validated table."""

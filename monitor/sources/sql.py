@@ -1,0 +1,50 @@
+"""A SQL query, run in a read-only transaction that is never committed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from monitor.config.schema import Query
+from monitor.database import open_engine, safe_message
+from monitor.errors import InputError
+from monitor.secrets import secret
+from monitor.sources.frames import to_arrow
+from monitor.sources.table import RawTable, Request, join_tables, match_columns
+
+ORIGIN = "The query"
+
+
+@contextmanager
+def read_only(source: Query, folder: Path) -> Iterator[sa.Connection]:
+    engine = open_engine(secret(source.url_env), folder, source.url_env)
+    try:
+        if engine.dialect.name == "sqlite" and not Path(engine.url.database or "").is_file():
+            raise InputError(f"The SQLite file that {source.url_env} names does not exist.")
+        with engine.connect().execution_options(postgresql_readonly=True) as connection:
+            if engine.dialect.name == "sqlite":
+                connection.exec_driver_sql("PRAGMA query_only = ON")
+            yield connection
+    except sa.exc.SQLAlchemyError as error:
+        raise InputError(f"The query on {source.url_env} failed: {safe_message(error, engine.url)}") from None
+    finally:
+        engine.dispose()
+
+
+def statement(source: Query) -> sa.TextClause:
+    """The user's text, with no colon taken for a parameter."""
+    return sa.text(source.query.strip().rstrip(";").replace(":", r"\:") + "\n")
+
+
+def to_table(result: sa.CursorResult[tuple[object, ...]], request: Request) -> RawTable:
+    header, records = list(result.keys()), result.all()
+    found = match_columns(header, request, ORIGIN)
+    data = pa.table({name: to_arrow([record[index] for record in records]) for name, index in found.items()})
+    return join_tables([RawTable.of(data, ORIGIN, header)], request)
+
+
+def read_query(source: Query, folder: Path, request: Request) -> RawTable:
+    with read_only(source, folder) as connection:
+        return to_table(connection.execute(statement(source)), request)

@@ -1,0 +1,145 @@
+"""A source's columns as they were stored, with the place that each row came from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from detectors.arrays import Ints
+from detectors.patients import MIN_PATIENTS
+from monitor.errors import InputError, suggestion
+
+MAX_COLUMNS = 10_000
+# "NA" and "None" can be real levels, so they are missing only where a number, a time or a label belongs.
+BLANKS = frozenset({"", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n"})
+NOT_A_VALUE = BLANKS | {"na", "none", "nat", "-", "--", ".", "?", "\u2013", "\u2014"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read. Without columns, all of them."""
+
+    columns: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    sheet: str | None = None
+
+
+def header_key(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def match_columns(header: Sequence[str], request: Request, origin: str) -> dict[str, int]:
+    """The position of each wanted column that the header has, whatever its case and spacing."""
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{origin} has more than {MAX_COLUMNS:,} columns. Export only those that the model uses.")
+    positions: dict[str, list[int]] = {}
+    for index, name in enumerate(header):
+        positions.setdefault(header_key(name), []).append(index)
+    found = {}
+    for wanted in request.columns or [name.strip() for name in header if name.strip()]:
+        matches = positions.get(header_key(wanted), [])
+        matches = [index for index in matches if header[index].strip() == wanted] or matches
+        if len(matches) > 1:
+            raise InputError(f"{origin} has {len(matches)} columns named '{wanted}'. Rename all but one.")
+        if matches:
+            found[wanted] = matches[0]
+    return found
+
+
+@dataclass(frozen=True)
+class RawTable:
+    data: pa.Table
+    origins: list[str]
+    origin: Ints
+    row: Ints
+    """As a spreadsheet would number it."""
+    header: list[str]
+    notes: set[str] = field(default_factory=set)
+    """What was read in a way that the user should know of."""
+
+    @classmethod
+    def of(cls, data: pa.Table, origin: str, header: Sequence[str], first_row: int = 1) -> "RawTable":
+        size = data.num_rows
+        return cls(data, [origin], np.zeros(size, np.int32), np.arange(size) + first_row, list(header))
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def where(self, keep: pa.ChunkedArray) -> "RawTable":
+        mask = keep.to_numpy(zero_copy_only=False)
+        return RawTable(
+            self.data.filter(keep), self.origins, self.origin[mask], self.row[mask], self.header, self.notes
+        )
+
+    def error(self, column: str, index: int, problem: str) -> InputError:
+        return InputError(f"{self.origins[self.origin[index]]}, row {self.row[index]}, column '{column}': {problem}")
+
+    def distinct(self, column: str) -> tuple[Ints, list[str]]:
+        """Each row's position in a list of the column's distinct values, as trimmed text. Null is ""."""
+        values = self.data[column]
+        if pa.types.is_dictionary(values.type):
+            encoded = values.unify_dictionaries().combine_chunks()
+        else:
+            encoded = pc.dictionary_encode(values.cast(pa.string()) if pa.types.is_null(values.type) else values)
+            encoded = encoded.combine_chunks()
+        try:
+            texts = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.large_string())).fill_null("").to_pylist()
+        except pa.ArrowException:
+            raise self.error(column, 0, f"holds {values.type}, not single values.") from None
+        return encoded.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy(), [*texts, ""]
+
+    def error_at(self, column: str, codes: Ints, code: int, text: str, problem: str) -> InputError:
+        """A value is quoted only if many rows share it; otherwise it may identify someone, and its shape is given."""
+        rows = np.flatnonzero(codes == code)
+        if len(rows) >= MIN_PATIENTS and re.fullmatch(r"[^\W\d_]{1,12}", text):
+            shown = f"'{text}'"
+        else:
+            shape = re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text[:20]))
+            shown = f"a value shaped like '{shape}'"
+        return self.error(column, int(rows[0]), f"{shown} {problem}")
+
+
+def join_tables(parts: list[RawTable], request: Request) -> RawTable:
+    """Stack files. A column that only some of them have is empty in the others, where an audit will report it."""
+    notes: set[str] = set()
+    names = request.columns or list(dict.fromkeys(name for part in parts for name in part.data.column_names))
+    columns = {}
+    for name in names:
+        lacking = [part for part in parts if name not in part.data.column_names]
+        if len(lacking) == len(parts) and name not in request.optional:
+            hint = suggestion(name, [known.strip() for known in parts[0].header])
+            raise InputError(f"{parts[0].origins[0]} has no column '{name}'.{hint}")
+        if lacking and name not in request.optional:
+            notes.add(
+                f"'{name}' is absent from {len(lacking)} file(s), such as {lacking[0].origins[0]}: read as empty."
+            )
+        pieces = [part.data[name] for part in parts if name in part.data.column_names]
+        types = {piece.type for piece in pieces if not pa.types.is_null(piece.type)}
+        common = next(iter(types)) if len(types) == 1 else pa.large_string()
+        chunks = [
+            chunk.cast(common)
+            for part in parts
+            for chunk in (part.data[name].chunks if name in part.data.column_names else [pa.nulls(len(part))])
+        ]
+        columns[name] = pa.chunked_array(chunks, common)
+    return RawTable(
+        pa.table(columns),
+        [part.origins[0] for part in parts],
+        np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts]),
+        np.concatenate([part.row for part in parts]),
+        parts[0].header,
+        notes,
+    )
+
+
+def without_empty_rows(table: RawTable) -> RawTable:
+    """For tables of text."""
+    filled = pa.chunked_array([np.zeros(len(table), bool)])
+    for column in table.data.columns:
+        filled = pc.or_(filled, pc.not_equal(pc.utf8_trim_whitespace(column), ""))
+        if pc.all(filled).as_py():
+            return table
+    return table.where(filled) if table.data.num_columns else table

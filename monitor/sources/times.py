@@ -1,0 +1,125 @@
+"""Dates and times, as wall-clock times in the model's zone. A column has one order of day and month."""
+
+import calendar
+import re
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from detectors.arrays import Array, Ints
+from monitor.sources.table import NOT_A_VALUE, RawTable
+
+_ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| ?[-+]\d\d(?::?\d\d)?)?)?)?"
+_OFFSET = r":\d\d(?:\.\d+)?(?:Z| ?[-+]\d\d(?::?\d\d)?)$"
+_CLOCK = re.compile(
+    r"(?:T|[\s,:]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?P<second>:\d\d(?:[.,]\d+)?)?\s*(?P<half>[AP])?(?:\.?M\.?)?"
+    r"\s*(?P<zone>Z|UTC|GMT)?(?P<offset>[-+]\d\d(?::?\d\d)?)?$"
+)
+_MONTHS = {
+    name.upper(): n for names in (calendar.month_name, calendar.month_abbr) for n, name in enumerate(names) if name
+}
+_MONTHS["SEPT"] = 9
+_WEEKDAYS = {name.upper() for name in (*calendar.day_name, *calendar.day_abbr)}
+_EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix")}
+# POSIX's rule for two-digit years.
+_CENTURY_PIVOT = 69
+Readings = dict[str, str]
+
+
+def _day(year: str, month: int | str, day: str) -> str | None:
+    full = int(year) if len(year) == 4 else int(year) + (1900 if int(year) >= _CENTURY_PIVOT else 2000)
+    try:
+        return date(full, int(month), int(day)).isoformat() if len(year) in (2, 4) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _readings(text: str) -> Readings:
+    """The value in ISO form under each order of day and month that makes sense of it."""
+    text, clock = text.upper(), ""
+    # SAS writes 01JAN2024:10:30; the search must not start inside the year.
+    if match := _CLOCK.search(re.sub(r"(?<=[A-Z]\d{4}):", " ", text)):
+        hour = int(match["hour"]) % 12 + 12 * (match["half"] == "P") if match["half"] else int(match["hour"])
+        zone = match["offset"] or ("Z" if match["zone"] else "")
+        clock = f"T{hour:02}:{match['minute']}{(match['second'] or '').replace(',', '.')}{zone}"
+        text = text[: match.start()]
+    parts = [part for part in re.findall(r"[0-9]+|[^\W\d]+", text) if part not in {*_WEEKDAYS, "ST", "ND", "RD", "TH"}]
+    numbers, months = [part for part in parts if part.isdecimal()], [_MONTHS[p] for p in parts if p in _MONTHS]
+    if len(parts) == 1 and len(numbers) == 1 and len(parts[0]) == 8:
+        parts = numbers = [text[:4], text[4:6], text[6:]]
+    days: list[str | None] = [None, None]
+    if len(parts) == 3 and len(months) == 1 and len(numbers) == 2:
+        day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
+        days = [_day(year, months[0], day)] * 2
+    elif len(parts) == len(numbers) == 3 and len(parts[0]) == 4:
+        days = [_day(parts[0], parts[1], parts[2])] * 2
+    elif len(parts) == len(numbers) == 3:
+        days = [_day(parts[2], parts[1], parts[0]), _day(parts[2], parts[0], parts[1])]
+    return {order: day + clock for order, day in zip(("day-first", "month-first"), days, strict=True) if day}
+
+
+def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: str | None) -> dict[int, str]:
+    readings = {code: _readings(text) for code, text in texts.items()}
+    ruled_out: dict[str, int] = {}
+    for code, options in readings.items():
+        if not options or (order and order not in options):
+            hint = 'Set time_format, such as "%d.%m.%Y %H:%M".'
+            if re.fullmatch(r"[\d.]+", texts[code]):
+                hint = 'For Excel\'s day numbers set time_format = "excel", and for seconds since 1970 "unix".'
+            raise table.error_at(
+                column, codes, code, texts[code], f"is not a {order + ' ' if order else ''}date. {hint}"
+            )
+        for other in {"day-first", "month-first"} - set(options):
+            ruled_out.setdefault(other, code)
+    if len(ruled_out) == 2:
+        first, second = sorted(int((codes == code).argmax()) for code in ruled_out.values())
+        place = f"{table.origins[table.origin[first]]}, row {table.row[first]}"
+        raise table.error(column, second, f"day and month are in the other order than in {place}. Use one format.")
+    doubtful = [code for code, options in readings.items() if len(set(options.values())) > 1]
+    if doubtful and not order and not ruled_out:
+        problem = 'may have the day or the month first. Set time_format = "day-first" or time_format = "month-first".'
+        raise table.error_at(column, codes, doubtful[0], texts[doubtful[0]], problem)
+    order = order or ("month-first" if "day-first" in ruled_out else "day-first")
+    return {code: options[order] for code, options in readings.items()}
+
+
+def _local(moments: pd.Series, zone: str) -> Array:
+    return np.asarray(moments.dt.tz_convert(zone).dt.tz_localize(None), "datetime64[us]")
+
+
+def read_times(table: RawTable, column: str, zone: str, form: str | None) -> Array:
+    """NaT where the cell is empty. Times without an offset are taken to be in the zone already."""
+    values = table.data[column]
+    if pa.types.is_timestamp(values.type) and values.type.tz:
+        return _local(values.to_pandas(), zone)
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return np.asarray(values.to_numpy(zero_copy_only=False), "datetime64[us]")
+    codes, distinct = table.distinct(column)
+    texts = pd.Series(distinct, dtype="str")
+    filled = ~texts.str.lower().isin(NOT_A_VALUE).to_numpy()
+    times = np.full(len(texts), np.datetime64("NaT", "us"))
+    written = filled & ~texts.str.fullmatch(_ISO).to_numpy()
+    if form in _EPOCHS:
+        unit, origin = _EPOCHS[form]
+        counts = pd.to_numeric(texts[written].str.replace(",", "."), errors="coerce")
+        moments = pd.to_datetime(counts, unit=unit, origin=origin, utc=True, errors="coerce").dt.round("s")
+        times[written] = _local(moments, zone if form == "unix" else "UTC")
+    elif form and "%" in form:
+        try:
+            moments = pd.to_datetime(texts[filled], format=form, utc=True, errors="coerce")
+        except ValueError:
+            raise table.error(column, 0, f"time_format {form!r} is not a strftime format.") from None
+        times[filled] = _local(moments, zone if "%z" in form else "UTC")
+    elif written.any():
+        iso = _to_iso(table, column, codes, texts[written], form)
+        texts[list(iso)] = list(iso.values())
+    pending = filled & np.isnat(times) & texts.str.fullmatch(_ISO).to_numpy()
+    with_offset = texts.str.contains(_OFFSET).to_numpy()
+    for rows, target in ((pending & with_offset, zone), (pending & ~with_offset, "UTC")):
+        times[rows] = _local(pd.to_datetime(texts[rows], format="ISO8601", utc=True, errors="coerce"), target)
+    if len(unread := np.flatnonzero(filled & np.isnat(times))):
+        problem = f"does not fit time_format {form!r}." if form else "is not a real date."
+        raise table.error_at(column, codes, int(unread[0]), distinct[unread[0]], problem)
+    return times[codes]

@@ -1,0 +1,64 @@
+"""Queries for the API, the gauges and the pages."""
+
+from datetime import date, datetime
+
+import sqlalchemy as sa
+
+from monitor.audit.state import ModelState
+from monitor.record import Audit, Record
+from monitor.store.store import Store
+from monitor.store.tables import audits, models, windows
+
+
+class Runs(Record):
+    """How a model's audits have been going."""
+
+    settings: str | None = None
+    last_success: datetime | None = None
+    last_failure: datetime | None = None
+    last_error: str | None = None
+    failures_in_a_row: int = 0
+    failures: int = 0
+    requested_at: datetime | None = None
+
+
+class Revision(Record):
+    revision: int
+    created_at: datetime
+
+
+def runs(store: Store) -> dict[str, Runs]:
+    with store.connect() as connection:
+        rows = connection.execute(sa.select(models.c.name, *(models.c[name] for name in Runs.model_fields)))
+        return {row.name: Runs(**row._asdict()) for row in rows}
+
+
+def state(store: Store, model: str) -> ModelState | None:
+    with store.connect() as connection:
+        stored = connection.scalar(sa.select(models.c.state).where(models.c.name == model))
+    return ModelState.model_validate_json(stored) if stored else None
+
+
+def current_audits(store: Store, model: str, latest: int | None = None) -> list[Audit]:
+    """In order of time."""
+    current = sa.and_(*(audits.c[key] == windows.c[key] for key in ("model", "start", "revision")))
+    query = sa.select(audits.c.record).join(windows, current).where(audits.c.model == model)
+    with store.connect() as connection:
+        records = connection.scalars(query.order_by(audits.c.start.desc()).limit(latest)).all()
+    return [Audit.model_validate_json(record) for record in reversed(records)]
+
+
+def audit(store: Store, model: str, start: date, revision: int | None = None) -> Audit | None:
+    """By default, the newest revision."""
+    query = sa.select(audits.c.record).where(audits.c.model == model, audits.c.start == start)
+    if revision is not None:
+        query = query.where(audits.c.revision == revision)
+    with store.connect() as connection:
+        record = connection.scalar(query.order_by(audits.c.revision.desc()).limit(1))
+    return Audit.model_validate_json(record) if record else None
+
+
+def revisions(store: Store, model: str, start: date) -> list[Revision]:
+    query = sa.select(audits.c.revision, audits.c.created_at).where(audits.c.model == model, audits.c.start == start)
+    with store.connect() as connection:
+        return [Revision(**row._asdict()) for row in connection.execute(query.order_by(audits.c.revision))]

@@ -1,0 +1,232 @@
+"""Binary outcomes. A model gives probabilities (`RiskTask`), or only points or a yes or no (`FlagTask`)."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detectors.arrays import Floats, Ints
+from detectors.concept.cases import Cases, flag_cases, risk_cases
+from detectors.data.numeric import NumericDrift
+from detectors.data.rate import RateDrift
+from detectors.finding import Check
+from detectors.patients import Patients
+from detectors.performance.attribution import Driver, rank_drivers
+from detectors.performance.calibration import Curve, Spline
+from detectors.performance.curves import calibration_points, threshold_points
+from detectors.performance.estimate import Metric
+from detectors.performance.expected import expected_metrics
+from detectors.performance.harm import Harm, flag_harms, risk_harms
+from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
+from detectors.performance.outcomes import Outcomes
+from monitor.config.schema import ModelSpec
+from monitor.errors import InputError
+from monitor.record import Curves
+from monitor.rows import Rows
+from monitor.sources.numbers import NumberStyle, is_text, read_numbers
+from monitor.sources.table import RawTable
+from monitor.sources.words import is_yes_or_no, level_key, read_yes_no
+from monitor.tasks.base import OutputWatch, Task
+
+if TYPE_CHECKING:
+    from monitor.updates.ladder import Ladder
+
+# What scikit-learn's predict does.
+DEFAULT_THRESHOLDS: dict[ScoreType, float] = {"probability": 0.5, "points": 0.0, "flag": 0.5}
+
+
+def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> Outcomes:
+    return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
+
+
+def read_probabilities(table: RawTable, column: str, style: NumberStyle, score_type: str | None) -> Floats:
+    scores: Floats
+    if score_type == "percent":
+        scores = read_numbers(table, column, replace(style, percent="number")) / 100
+    else:
+        scores = read_numbers(table, column, style)
+    if (outside := (scores < 0) | (scores > 1)).any():
+        problem = (
+            'the score is not a probability. For 0 to 100 set score_type = "percent"; for any other scale set '
+            'score_type = "points" and a threshold; and list a code for no score under missing.'
+        )
+        raise table.error(column, int(outside.argmax()), problem)
+    return scores
+
+
+def read_binary_scores(
+    table: RawTable, column: str, style: NumberStyle, score_type: str | None, positive: list[str], negative: list[str]
+) -> Floats:
+    if score_type == "points":
+        return read_numbers(table, column, style)
+    if is_text(table.data[column]):
+        words = table.distinct(column)[1]
+        if is_yes_or_no(words):
+            return read_yes_no(table, column, missing=style.missing)
+        if len(words) < 10 and {level_key(word) for word in positive} & {
+            level_key(word) for word in words if word.isalpha()
+        }:
+            return read_yes_no(table, column, positive, negative, style.missing)
+    return read_probabilities(table, column, style, score_type)
+
+
+def _event_position(spec: ModelSpec, classes: Any) -> int:
+    keys = [level_key(str(name)) for name in classes]
+    for wanted in ({level_key(name) for name in spec.positive}, {"1", "yes", "y"}):
+        if len(keys) == 2 and (matches := [index for index, key in enumerate(keys) if key in wanted]):
+            return matches[0]
+    raise InputError(f"The model's classes are {keys[:5]}. It must have two; name the event's: positive = \"...\".")
+
+
+class _BinaryOutputs(OutputWatch):
+    def __init__(self, task: "BinaryTask", reference: Rows, patients: Patients) -> None:
+        scored, labelled = reference.has_score, reference.has_label
+        score_name, label_name = task.spec.score or "score", task.spec.label
+        self.scores: NumericDrift | RateDrift
+        if task.score_type == "flag":
+            flags = reference.scores[scored] >= task.threshold
+            self.scores = RateDrift(flags, patients[scored], subject=score_name, kind="score", noun="Flagged")
+        else:
+            self.scores = NumericDrift(reference.scores[scored], patients[scored], subject=score_name, kind="score")
+        people = patients[labelled].reweighted(reference.weights[labelled])
+        self.labels = RateDrift(
+            reference.labels[labelled], people, subject=str(label_name), kind="label", noun="Events"
+        )
+
+    def checks(self, rows: Rows) -> list[Check]:
+        scored, labelled = rows.has_score, rows.has_label
+        return [
+            self.scores.check(rows.scores[scored], rows.patients[scored]),
+            self.labels.check(rows.labels[labelled], rows.patients[labelled].reweighted(rows.weights[labelled])),
+        ]
+
+
+class BinaryTask(Task):
+    metric_names = BINARY_METRICS
+    support_noun = "events or non-events"
+    threshold: float
+
+    def __init__(self, spec: ModelSpec, score_type: ScoreType) -> None:
+        self.spec, self.score_type = spec, score_type
+        given = spec.threshold if score_type != "flag" else None
+        self.threshold = DEFAULT_THRESHOLDS[score_type] if given is None else given
+
+    @staticmethod
+    def read_labels(spec: ModelSpec, table: RawTable) -> Floats:
+        blank = 0.0 if spec.blank_label == "negative" else np.nan
+        return read_yes_no(table, str(spec.label), spec.positive, spec.negative, spec.missing, blank)
+
+    @staticmethod
+    def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
+        if column is None:
+            return np.full(len(table), np.nan)
+        return read_binary_scores(table, column, style, spec.score_type, spec.positive, spec.negative)
+
+    @staticmethod
+    def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+        event = _event_position(spec, getattr(estimator, "classes_", [0, 1]))
+        if spec.score_type != "flag":
+            if hasattr(estimator, "predict_proba"):
+                return estimator.predict_proba(inputs)[:, event], "probability"
+            if hasattr(estimator, "decision_function"):
+                return estimator.decision_function(inputs) * (1 if event else -1), "points"
+        return np.asarray(estimator.predict(inputs) == estimator.classes_[event], float), "flag"
+
+    @classmethod
+    def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> Task:
+        if len(np.unique(reference.labels)) < 2:
+            raise InputError(
+                f"Every label in the reference is {'an event' if reference.labels[0] else 'a non-event'}. Check "
+                'positive, and set blank_label = "negative" if an empty cell means no event.'
+            )
+        if score_type is None and spec.score_type == "points" and spec.threshold is None:
+            raise InputError("Scores in points need a threshold: the lowest score that flags a patient.")
+        declared = None if spec.score_type == "percent" else spec.score_type
+        kind = score_type or declared or ("flag" if np.isin(reference.scores, [0, 1]).all() else "probability")
+        if kind != "probability":
+            return FlagTask(spec, kind, reference)
+        if spec.threshold is not None and not 0 < spec.threshold < 1:
+            raise InputError("threshold must be a probability between 0 and 1, such as 0.2.")
+        return RiskTask(spec, reference)
+
+    @staticmethod
+    def strata(spec: ModelSpec, rows: Rows) -> Ints:
+        """Flagged; not flagged; and, of those, far below a probability threshold."""
+        kind: ScoreType = "points" if spec.score_type == "points" else "probability"
+        threshold = DEFAULT_THRESHOLDS[kind] if spec.threshold is None else spec.threshold
+        return np.digitize(rows.scores, [threshold / 4, threshold] if kind == "probability" else [threshold])
+
+    def outcomes(self, rows: Rows) -> Outcomes:
+        return outcomes_of(rows, self.threshold)
+
+    def metrics(self, rows: Rows) -> dict[str, Metric]:
+        return binary_metrics(self.outcomes(rows), self.score_type)
+
+    def support(self, rows: Rows) -> int:
+        return self.outcomes(rows).rarer_class
+
+    def watch_outputs(self, reference: Rows, patients: Patients) -> OutputWatch:
+        return _BinaryOutputs(self, reference, patients)
+
+
+class RiskTask(BinaryTask):
+    key_metrics = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
+    harm_metrics = ("calibration_intercept", "calibration_slope", "auroc")
+
+    def __init__(self, spec: ModelSpec, reference: Rows, spline: Spline | None = None) -> None:
+        super().__init__(spec, "probability")
+        self.curve = Curve.fit(self.outcomes(reference), spline)
+
+    def within(self, reference: Rows) -> Task:
+        return RiskTask(self.spec, reference, self.curve.spline)
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        return {"": risk_cases(self.outcomes(rows), self.curve.spline)}
+
+    def harms(self, rows: Rows) -> list[Harm]:
+        return risk_harms(self.curve, self.outcomes(rows), self.spec.harm.limits())
+
+    def expected(self, rows: Rows) -> dict[str, float]:
+        return expected_metrics(self.curve, self.outcomes(rows))
+
+    def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:
+        names = [*self.spec.numeric, *self.spec.categorical]
+        before, after = ({name: side.features[name] for name in names} for side in (reference, rows))
+        return rank_drivers(self.curve, self.outcomes(reference), before, self.outcomes(rows), after)
+
+    def curves(self, rows: Rows) -> Curves:
+        outcomes = self.outcomes(rows)
+        return Curves(calibration=calibration_points(outcomes), thresholds=threshold_points(outcomes, risks=True))
+
+    def ladder(self) -> "Ladder":
+        from monitor.updates.binary import RiskLadder
+
+        return RiskLadder(self)
+
+
+class FlagTask(BinaryTask):
+    key_metrics = ("recall", "specificity", "precision", "f1")
+    harm_metrics = ("recall", "specificity")
+
+    def __init__(self, spec: ModelSpec, score_type: ScoreType, reference: Rows) -> None:
+        super().__init__(spec, score_type)
+        self.reference = self.outcomes(reference)
+
+    def within(self, reference: Rows) -> Task:
+        return FlagTask(self.spec, self.score_type, reference)
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        return {"": flag_cases(self.outcomes(rows))}
+
+    def harms(self, rows: Rows) -> list[Harm]:
+        return flag_harms(self.reference, self.outcomes(rows), self.spec.harm.limits())
+
+    def curves(self, rows: Rows) -> Curves:
+        return Curves(
+            thresholds=threshold_points(self.outcomes(rows), risks=False) if self.score_type == "points" else []
+        )
+
+    def ladder(self) -> "Ladder":
+        from monitor.updates.binary import FlagLadder
+
+        return FlagLadder(self)

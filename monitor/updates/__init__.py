@@ -1,0 +1,1 @@
+"""Candidate updates, their evaluation, and the one to advise."""

@@ -1,0 +1,235 @@
+"""Updates for binary models: chosen by log loss with probabilities, and by F1 without."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from detectors.arrays import Floats
+from detectors.logistic import RISK_FLOOR, logit
+from detectors.paired.difference import Difference, delong, net_benefits, paired_mean
+from detectors.paired.mcnemar import McNemar, mcnemar
+from detectors.performance.calibration import fit_intercept, fit_slope
+from detectors.performance.estimate import Estimate, Metric
+from detectors.performance.harm import Harm
+from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
+from detectors.performance.outcomes import Outcomes
+from detectors.performance.thresholds import Sweep
+from monitor.rows import Rows
+from monitor.tasks.binary import BinaryTask, outcomes_of
+from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung
+
+SIGNIFICANT = 0.05
+THRESHOLD = "threshold"
+_SET_BY_THRESHOLD = (*FLAG_METRICS, "flag_rate")
+# A rung must gain this much F1 over the one below it, and about two events' worth against luck.
+_F1_PER_RUNG = 0.005
+_POWER = 0.8
+
+
+def _outcomes(rows: Rows, prediction: Prediction) -> Outcomes:
+    return outcomes_of(rows, prediction.threshold or 0.0, prediction.scores)
+
+
+def binary_discordance(baseline: Outcomes, candidate: Outcomes) -> dict[str, McNemar]:
+    first, second = baseline.flags == baseline.events, candidate.flags == candidate.events
+    return {
+        name: mcnemar(first[among], second[among], baseline.patients[among], baseline.weights[among])
+        for name, among in (("recall", baseline.events), ("specificity", ~baseline.events))
+    }
+
+
+def risk_losses(outcomes: Outcomes) -> Floats:
+    return log_losses(outcomes.labels, outcomes.scores, RISK_FLOOR)
+
+
+class BinaryLadder(Ladder):
+    def __init__(self, task: BinaryTask) -> None:
+        self.task = task
+
+    def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
+        if scores is not None and np.isin(scores, [0, 1]).all():
+            return Prediction(scores, 0.5, "flag")
+        if scores is not None and self.task.score_type == "flag":
+            return Prediction(scores, self.task.spec.threshold or 0.5, "probability")
+        return Prediction(rows.scores if scores is None else scores, self.task.threshold, self.task.score_type)
+
+    def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]:
+        return binary_discordance(_outcomes(rows, baseline), _outcomes(rows, candidate))
+
+    def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]:
+        first, second = _outcomes(rows, baseline), _outcomes(rows, candidate)
+        kinds, differences = {baseline.score_type, candidate.score_type}, {}
+        for name, among in (("recall", first.events), ("specificity", ~first.events)):
+            if among.any():
+                right = ((side.flags == side.events)[among].astype(float) for side in (first, second))
+                differences[name] = paired_mean(*right, rows.weights[among], rows.patients[among])  # type: ignore[call-arg]
+        if "flag" not in kinds and first.rarer_class > 1:
+            differences["auroc"] = delong(first, second)
+        per_row: dict[str, list[Floats]] = {}
+        if kinds == {"probability"}:
+            per_row["log_loss"] = [risk_losses(side) for side in (first, second)]
+            per_row["brier"] = [(side.labels - side.scores) ** 2 for side in (first, second)]
+        if baseline.score_type == "probability":
+            per_row["net_benefit"] = [
+                net_benefits(side.labels, side.flags, first.threshold) for side in (first, second)
+            ]
+        for name, (before, after) in per_row.items():
+            differences[name] = paired_mean(before, after, rows.weights, rows.patients)
+        return differences
+
+    def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
+        metrics = binary_metrics(_outcomes(rows, prediction), "flag" if prediction.score_type == "flag" else "points")
+        return {name: metrics[name] for name in ("auroc", *_SET_BY_THRESHOLD)}
+
+    def targets(self, rows: Rows) -> Any:
+        return rows.labels.astype(int)
+
+    def _threshold_limits(self) -> dict[str, tuple[float | None, float | None]]:
+        limits = self.task.spec.limits
+        return {name: (limit.min, limit.max) for name, limit in limits.items() if name in _SET_BY_THRESHOLD}
+
+    def _new_threshold(self) -> Candidate:
+        return Candidate(THRESHOLD, Rung.INTERCEPT, "A new threshold", lambda _: Fitted(lambda rows: rows.scores))
+
+    def _threshold_within_limits(self, rows: Rows, scores: Floats) -> Prediction:
+        threshold = Sweep(outcomes_of(rows, self.task.threshold, scores)).nearest_within(self._threshold_limits())
+        if threshold is None:
+            raise Declined("no threshold meets all of the limits")
+        return Prediction(scores, threshold, self.task.score_type)
+
+    def _meets_limits(self, rows: Rows, prediction: Prediction) -> Gate:
+        metrics = self.metrics(rows, prediction)
+        for name, (low, high) in self._threshold_limits().items():
+            estimate = metrics[name]
+            if not isinstance(estimate, Estimate):
+                return Gate(False, f"its {name} cannot be estimated on the latest rows")
+            lower, upper = estimate.interval
+            if upper < (low or 0) or lower > (1 if high is None else high):
+                return Gate(False, f"its {name} still breaks the limit on the latest rows")
+        return Gate(True)
+
+    def preferred(self, harms: Sequence[Harm]) -> str | None:
+        only_limits = all(harm.expected is None and harm.metric in _SET_BY_THRESHOLD for harm in harms)
+        return THRESHOLD if harms and only_limits else None
+
+
+def recalibrated(intercept: float, slope: float) -> Fitted:
+    parameters = {"intercept": round(intercept, 6), "slope": round(slope, 6)}
+    return Fitted(lambda rows: expit(parameters["intercept"] + parameters["slope"] * logit(rows.scores)), parameters)
+
+
+def fit_recalibration(labels: Floats, scores: Floats, weights: Floats, rung: Rung) -> tuple[float, float]:
+    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(scores), labels, weights)
+    slope = 1 + float(fit.mean[1]) if rung == Rung.SLOPE else 1.0
+    if not fit.converged or slope <= 0:
+        raise Declined("the scores no longer rise with the risk" if fit.converged else "the fit did not converge")
+    return float(fit.mean[0]), slope
+
+
+def risk_gate(rows: Rows, rung: Rung, before: Floats, after: Floats) -> Gate:
+    """From each row's loss under the deployed model and under the candidate."""
+    loss = paired_mean(before, after, rows.weights, rows.patients)
+    # A recalibration is cheap and reversible, and has been chosen on more rows than these: it need only not fail.
+    allowance = (loss.high - loss.low) / 4 if rung < Rung.REFIT else 0.0
+    return Gate(True) if loss.value < allowance else Gate(False, "it did no better on the latest rows")
+
+
+class RiskLadder(BinaryLadder):
+    criterion = "log loss"
+
+    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
+        def fit(rung: Rung) -> Any:
+            return lambda rows: recalibrated(*fit_recalibration(rows.labels, rows.scores, rows.weights, rung))
+
+        return [
+            Candidate("recalibrate_intercept", Rung.INTERCEPT, "Correcting the intercept", fit(Rung.INTERCEPT)),
+            Candidate("recalibrate_slope", Rung.SLOPE, "Correcting the intercept and slope", fit(Rung.SLOPE)),
+            *([self._new_threshold()] if self.preferred(harms) else []),
+        ]
+
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
+        if candidate.name == THRESHOLD:
+            return self._threshold_within_limits(rows, scores)
+        return Prediction(scores, self.task.threshold, "probability")
+
+    def loss(self, rows: Rows, prediction: Prediction) -> float:
+        return float(np.average(risk_losses(_outcomes(rows, prediction)), weights=rows.weights))
+
+    def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        if candidate.name == THRESHOLD:
+            return self._meets_limits(rows, prediction)
+        deployed, proposed = self.task.outcomes(rows), _outcomes(rows, prediction)
+        gate = risk_gate(rows, candidate.rung, risk_losses(deployed), risk_losses(proposed))
+        if not gate.passed or candidate.rung < Rung.REFIT:
+            return gate
+        # Recall alone rewards flagging everyone, so the candidate may flag only as many as the deployed model.
+        matched = replace(proposed, threshold=Sweep(proposed).flagging(float(rows.weights @ deployed.flags)))
+        recall = binary_discordance(deployed, matched)["recall"]
+        if recall.gain < 0 and recall.p < SIGNIFICANT:
+            return Gate(False, f"it finds fewer events for the same number of flags (McNemar p = {recall.p:.2g})")
+        return gate
+
+    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
+        from monitor.updates.learners import classifiers
+
+        return classifiers(sparse=sparse, width=width, probabilities=True)
+
+    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
+        if not hasattr(estimator, "predict_proba"):
+            raise Declined("it gives no probabilities")
+        return self.task.predict(self.task.spec, estimator, inputs)[0]
+
+
+class FlagLadder(BinaryLadder):
+    criterion = "1 - F1"
+
+    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
+        return [self._new_threshold()] if self.task.score_type == "points" else []
+
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
+        if candidate.name == THRESHOLD and self.preferred(harms):
+            return self._threshold_within_limits(rows, scores)
+        rival = None if candidate.name == THRESHOLD else self.task.outcomes(rows)
+        return Prediction(scores, Sweep(outcomes_of(rows, 0.0, scores)).best_f1(rival), "points")
+
+    def loss(self, rows: Rows, prediction: Prediction) -> float:
+        outcomes = _outcomes(rows, prediction)
+        hits, weights = outcomes.labels * outcomes.flags, outcomes.weights
+        return 1 - 2 * float(weights @ hits) / max(float(weights @ (outcomes.labels + outcomes.flags)), 1e-12)
+
+    def penalty(self, rung: Rung, rows: Rows) -> float:
+        return rung * (_F1_PER_RUNG + 1 / max(self.task.support(rows), 1))
+
+    def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        better = self.loss(rows, prediction) < self.loss(rows, self.deployed(rows))
+        if candidate.name == THRESHOLD:
+            if self._threshold_limits():
+                return self._meets_limits(rows, prediction)
+            return Gate(better, "its F1 was no higher on the latest rows")
+        tests = self.discordance(rows, self.deployed(rows), prediction)
+        for name, test in tests.items():
+            if test.gain < 0 and test.p < SIGNIFICANT:
+                return Gate(False, f"its {name} is significantly lower (McNemar p = {test.p:.2g})")
+        gains = {name: test for name, test in tests.items() if test.candidate_only > test.baseline_only}
+        if any(test.gain > 0 and test.p < SIGNIFICANT for test in tests.values()):
+            return Gate(True)
+        if not gains or not better:
+            return Gate(False, "it did no better on the latest rows")
+        name = min(gains, key=lambda name: gains[name].p)
+        wins, losses = gains[name].candidate_only, gains[name].baseline_only
+        growth = float(ndtri(1 - SIGNIFICANT / 2) + ndtri(_POWER)) ** 2 * (wins + losses) / (wins - losses) ** 2
+        needed = max(math.ceil(len(rows) * (growth - 1)), len(rows) // 2)
+        why = f"its gain in {name} is not yet significant (McNemar p = {gains[name].p:.2g})"
+        return Gate(False, why, needed)
+
+    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
+        from monitor.updates.learners import classifiers
+
+        return classifiers(sparse=sparse, width=width, probabilities=False)
+
+    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
+        return self.task.predict(self.task.spec.model_copy(update={"score_type": None}), estimator, inputs)[0]

@@ -1,0 +1,87 @@
+"""A study's result in plain words."""
+
+from collections.abc import Mapping, Sequence
+
+from detectors.performance.harm import Harm
+from monitor.record import Comparison, Study, Trial
+from monitor.updates.ladder import Gate
+from monitor.words import metric_name
+
+
+def _what_stays_lost(harms: Sequence[Harm], comparison: Comparison) -> list[str]:
+    """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
+    sentences = []
+    for harm in harms:
+        before, after = (side.get(harm.metric) for side in (comparison.baseline_metrics, comparison.metrics))
+        if before is None or after is None or before.value is None or after.value is None:
+            continue
+        mended = harm.value + after.value - before.value
+        if (mended - harm.limit) * (harm.value - harm.limit) > 0:
+            goal = f"the limit of {harm.limit:g}" if harm.expected is None else f"the {harm.expected:.2f} expected"
+            sentences.append(f"It mends only part: {metric_name(harm.metric)} stays near {mended:.2f}, against {goal}.")
+    return sentences
+
+
+def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:
+    losses = {
+        action: [trial.loss or 0.0 for trial in tried if trial.action == action] for action in ("keep", "recalibrate")
+    }
+    if not losses["recalibrate"]:
+        return ""
+    share = (losses["keep"][0] - min(losses["recalibrate"])) / (losses["keep"][0] - (winner.loss or 0.0))
+    return (
+        f"Recalibrating gives {share:.0%} of the gain to be had. " if share >= 0.01 else "Recalibrating does not help. "
+    )
+
+
+def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapping[str, Gate]) -> list[str]:
+    tried = [trial for trial in study.trials if trial.loss is not None]
+    if "threshold" in winner.parameters and winner.action == "recalibrate":
+        sentences = [f"Moving the threshold to {winner.parameters['threshold']:.3g} helps."]
+    elif winner.action == "recalibrate":
+        rivalled = any(trial.action == "refit" for trial in tried) and len(gates) == 1
+        sentences = [f"{winner.description} helps{', and a refit does no better' if rivalled else ''}."]
+    else:
+        lead = _share_by_recalibrating(tried, winner)
+        shown = next((name for name in comparison.metrics if comparison.baseline_metrics[name].value is not None), None)
+        before, after = (
+            side[shown].value if shown else None for side in (comparison.baseline_metrics, comparison.metrics)
+        )
+        gain = f": {metric_name(shown)} {after:.2f} against {before:.2f}" if shown and after is not None else ""
+        sentences = [f"{lead}{winner.description}, did better on the latest rows{gain}."]
+        if "stand-in" in winner.description:
+            sentences.append(f"The model itself was not available, so its owner must {winner.action} it.")
+    return sentences
+
+
+def conclude(
+    study: Study,
+    comparisons: Sequence[Comparison],
+    gates: Mapping[str, Gate],
+    harms: Sequence[Harm],
+    *,
+    has_features: bool,
+) -> str:
+    if not harms:
+        return "No harm was found, so these comparisons are for information."
+    described = {trial.candidate: trial.description for trial in study.trials if trial.loss is not None}
+    failures = [
+        f"{described[name].rstrip(',')} looked best, but {gate.why_not}.".replace("rows looked", "rows, looked")
+        for name, gate in gates.items()
+        if not gate.passed
+    ]
+    if winner := study.winning_trial:
+        comparison = next(comparison for comparison in comparisons if comparison.candidate == winner.candidate)
+        sentences = [*_for_winner(study, winner, comparison, gates), *_what_stays_lost(harms, comparison), *failures]
+    else:
+        untried = not described and study.labels_needed
+        sentences = failures or [
+            "There are too few events since the change to try an update." if untried else "No update helps."
+        ]
+        if study.labels_needed:
+            sentences.append(f"About {study.labels_needed:,} more labelled rows are needed.")
+        if not has_features:
+            sentences.append("Only its scores are available here, so take this evidence to the model's maker.")
+    if study.available > study.rows:
+        sentences.append(f"Updates were tried on a sample of {study.rows:,} of {study.available:,} rows.")
+    return " ".join(sentences)

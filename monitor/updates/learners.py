@@ -1,0 +1,75 @@
+"""The models that the search tries. Each is plain scikit-learn, so that an exported one runs without driftrounds."""
+
+from typing import Any
+
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.svm import LinearSVC
+
+from monitor.config.schema import ModelSpec
+
+_MAX_TERMS = 20_000
+_MAX_LEVELS = 30
+# Beyond this many columns, all pairs are too many to estimate.
+MAX_WIDTH_FOR_PAIRS = 24
+
+
+def preprocessor(spec: ModelSpec) -> ColumnTransformer:
+    imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=5, max_categories=_MAX_LEVELS)
+    steps: list[tuple[str, Any, Any]] = [
+        ("numeric", make_pipeline(imputer, StandardScaler()), spec.numeric),
+        ("categorical", encoder, spec.categorical),
+    ]
+    for index, column in enumerate(spec.text):
+        words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, max_features=_MAX_TERMS, sublinear_tf=True)
+        steps.append((f"text{index}", words, column))
+    return ColumnTransformer(steps, sparse_threshold=1.0 if spec.text else 0.0)
+
+
+def _logistic(strength: float) -> LogisticRegression:
+    return LogisticRegression(C=strength, max_iter=300)
+
+
+def classifiers(*, sparse: bool, width: int, probabilities: bool) -> dict[str, Any]:
+    """Most promising first, since a small budget cuts from the end."""
+
+    def svm(strength: float) -> Any:
+        machine = LinearSVC(C=strength, random_state=0, tol=1e-3)
+        return CalibratedClassifierCV(machine, cv=3) if probabilities else machine
+
+    def boosting(depth: int, rounds: int) -> Any:
+        return HistGradientBoostingClassifier(
+            max_depth=depth, max_iter=rounds, min_samples_leaf=30, max_bins=32, early_stopping=False, random_state=0
+        )
+
+    if sparse:
+        forest = RandomForestClassifier(50, min_samples_leaf=2, max_samples=0.6, random_state=0)
+        return {
+            "logistic regression": _logistic(1.0),
+            "linear SVM (C = 0.1)": svm(0.1),
+            "random forest": forest,
+            "logistic regression (C = 10)": _logistic(10.0),
+            "linear SVM (C = 1)": svm(1.0),
+        }
+    kernel = Nystroem(gamma=0.3 / width, n_components=80, random_state=0)
+    pairs = PolynomialFeatures(include_bias=False)
+    return {
+        "logistic regression": _logistic(1.0),
+        "gradient boosting (depth 3)": boosting(3, 60),
+        "SVM with a radial kernel": make_pipeline(kernel, svm(1.0)),
+        "random forest": RandomForestClassifier(50, min_samples_leaf=15, max_samples=0.5, random_state=0),
+        **(
+            {"logistic regression with interactions": make_pipeline(pairs, _logistic(0.05))}
+            if width <= MAX_WIDTH_FOR_PAIRS
+            else {}
+        ),
+        "gradient boosting (depth 5)": boosting(5, 50),
+    }

@@ -1,0 +1,42 @@
+"""Divide rows forward in time, with no patient on both sides."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.rows import Rows, scramble
+
+# The latest quarter chooses nothing, and confirms the winner.
+CHOOSING_SHARE = 0.75
+# Within the rest, each fold is fitted on all rows before one cut and scored on those up to the next.
+_CUTS = (0.34, 0.56, 0.78, 1.0)
+
+
+@dataclass(frozen=True)
+class Fold:
+    earlier: Rows
+    later: Rows
+
+
+def forward_split(rows: Rows, cut: float, end: float = 1.0, salt: int = 0) -> Fold:
+    earlier, later = rows[: round(cut * len(rows))], rows[round(cut * len(rows)) : round(end * len(rows))]
+    if earlier.patient is None or later.patient is None:
+        return Fold(earlier, later)
+    # A patient who spans the cut goes to one side by lot; always dropping the same side would empty it of regulars.
+    shared = np.intersect1d(earlier.patient, later.patient)
+    stays_earlier = scramble(shared + np.uint64(salt + 1)) < np.uint64(int(2**64 * min(cut / end, 0.7)))
+    return Fold(
+        earlier[~np.isin(earlier.patient, shared[~stays_earlier])],
+        later[~np.isin(later.patient, shared[stays_earlier])],
+    )
+
+
+def forward_folds(rows: Rows) -> list[Fold]:
+    return [forward_split(rows, _CUTS[index], _CUTS[index + 1], salt=index + 1) for index in range(len(_CUTS) - 1)]
+
+
+def augmented(training: Rows, fold: Fold) -> Rows:
+    """Old plus recent rows, without the patients who will judge the fit."""
+    if training.patient is not None and fold.later.patient is not None:
+        training = training[~np.isin(training.patient, fold.later.patient)]
+    return Rows.concat([training, fold.earlier])

@@ -1,0 +1,236 @@
+"""Try the ladder of updates on rows from after the change, and confirm the winner on rows that chose nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from detectors.arrays import Floats
+from detectors.patients import MIN_PATIENTS
+from detectors.performance.harm import Harm
+from monitor.config.schema import ModelSpec
+from monitor.periods import Span
+from monitor.record import Comparison, Study, Trial
+from monitor.rows import Rows
+from monitor.scoring.base import Scorer
+from monitor.tasks import Task
+from monitor.updates.comparing import Rival, compare
+from monitor.updates.conclusion import conclude
+from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Prediction, Rung
+from monitor.updates.splits import CHOOSING_SHARE, Fold, augmented, forward_folds, forward_split
+
+if TYPE_CHECKING:
+    from monitor.updates.fitting import Learners
+
+# Events among the rows that choose. Below these, a fit is mostly noise.
+MIN_TO_RECALIBRATE = 20
+MIN_TO_LEARN = 50
+_MIN_TO_CONFIRM = 5
+# Every searched model is scored on the last fold, and this many go on to the others.
+_FINALISTS = 2
+
+
+@dataclass
+class Entry:
+    """A candidate that has been scored on every fold."""
+
+    candidate: Candidate
+    held_out: Prediction
+    loss: float
+    penalised: float
+
+
+class Tournament:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        task: Task,
+        rows: Rows,
+        harms: Sequence[Harm] = (),
+        scorer: Scorer | None = None,
+        training: Rows | None = None,
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """Without a scorer, only recalibrations are tried."""
+        self.spec, self.task, self.ladder, self.harms = spec, task, task.ladder(), harms
+        self.scorer, self.training, self.progress = scorer, training, progress
+        self.size = len(rows)
+        self.final = forward_split(rows, CHOOSING_SHARE)
+        self.folds = forward_folds(self.final.earlier)
+        self.held_out = Rows.concat([fold.later.without_features() for fold in self.folds])
+        self.support = task.support(self.final.earlier) if len(self.final.earlier) else 0
+        self.entries: dict[str, Entry] = {}
+        self.declined: list[Trial] = []
+        self.fitted: dict[str, Fitted] = {}
+        self._scores: dict[tuple[str, int], Floats] = {}
+
+    @cached_property
+    def _augmented(self) -> dict[int, Rows]:
+        return {id(fold): augmented(self.training, fold) for fold in [*self.folds, self.final] if self.training}
+
+    def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
+        if not len(fold.earlier) or not len(fold.later) or not self.task.support(fold.earlier):
+            raise Declined("too few events")
+        return candidate.fit(self._augmented[id(fold)] if candidate.augmented else fold.earlier)
+
+    def _score(self, candidate: Candidate, fold: Fold) -> Floats:
+        key = candidate.description, id(fold)
+        if key not in self._scores:
+            self._scores[key] = self.fit(candidate, fold).score(fold.later)
+        return self._scores[key]
+
+    def _decline(self, candidate: Candidate, reason: object) -> None:
+        self.declined.append(
+            Trial(
+                candidate=candidate.name,
+                description=candidate.description,
+                action=candidate.rung.action,
+                declined=str(reason),
+            )
+        )
+
+    def _enter(self, candidate: Candidate) -> None:
+        """Of candidates with one name, the best stays."""
+        try:
+            if self.support < (MIN_TO_RECALIBRATE if candidate.rung < Rung.REFIT else MIN_TO_LEARN):
+                raise Declined("too few events")
+            scores = np.concatenate([self._score(candidate, fold) for fold in self.folds])
+            prediction = self.ladder.operate(self.held_out, candidate, scores, self.harms)
+        except Declined as reason:
+            return self._decline(candidate, reason)
+        loss = self.ladder.loss(self.held_out, prediction)
+        if candidate.name not in self.entries or loss < self.entries[candidate.name].loss:
+            penalty = self.ladder.penalty(candidate.rung, self.held_out)
+            self.entries[candidate.name] = Entry(candidate, prediction, loss, loss + penalty)
+        return None
+
+    def _on(self, candidate: Candidate, *, old_rows: bool) -> Candidate:
+        data, words = ("augmented", "old and recent") if old_rows else ("recent", "recent")
+        description = f"{candidate.description}, on {words} rows"
+        return replace(candidate, name=f"{candidate.name}_{data}", description=description, augmented=old_rows)
+
+    def _learn(self, learners: "Learners") -> None:
+        last = self.folds[-1]
+        choices = [False, True] if self.training else [False]
+        try:
+            if self.support < MIN_TO_LEARN:
+                raise Declined("too few events")
+            refit, models = learners.refit(last.earlier), learners.new_models(last.earlier)
+        except Declined as reason:
+            for rung in (Rung.REFIT, Rung.RETRAIN):
+                self.declined.append(
+                    Trial(
+                        candidate=rung.action, description=f"A {rung.action}", action=rung.action, declined=str(reason)
+                    )
+                )
+            return
+        for old_rows in choices:
+            self.progress(f"trying a refit on {'old and recent' if old_rows else 'recent'} rows")
+            self._enter(self._on(refit, old_rows=old_rows))
+        # Whether old rows help is learnt from the refit, so that the search need not run twice.
+        refits = [entry for entry in self.entries.values() if entry.candidate.rung == Rung.REFIT]
+        old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
+        reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * (len(choices) - 1)
+        heats = []
+        for model in models[: max(1, self.spec.updates.max_fits - reserved)]:
+            candidate = self._on(model, old_rows=old_helps)
+            self.progress(f"trying {model.description[0].lower()}{model.description[1:]}")
+            try:
+                prediction = self.ladder.operate(last.later, candidate, self._score(candidate, last), self.harms)
+                heats.append((self.ladder.loss(last.later, prediction), model))
+            except Declined as reason:
+                self._decline(candidate, reason)
+        finalists = [model for _, model in sorted(heats, key=lambda heat: heat[0])[:_FINALISTS]]
+        for model in finalists:
+            self._enter(self._on(model, old_rows=old_helps))
+        if finalists and self.training:
+            self._enter(self._on(finalists[0], old_rows=not old_helps))
+
+    def play(self) -> None:
+        for candidate in self.ladder.recalibrations(self.harms):
+            self._enter(candidate)
+        if self.scorer and self.spec.features:
+            from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and only harm needs it.
+
+            # On more threads, sums come out in another order, and small fits are slower.
+            with threadpool_limits(1):
+                self._learn(Learners(self.spec, self.ladder, self.scorer))
+
+    def confirm(self) -> dict[str, Rival]:
+        """Fit each entry on all of the choosing rows, and score the latest rows with it."""
+        latest, rivals = self.final.later, {}
+        enough = latest.patients.count >= MIN_PATIENTS and self.task.support(latest) >= _MIN_TO_CONFIRM
+        for name, entry in list(self.entries.items()):
+            try:
+                if not enough:
+                    raise Declined("too few events")
+                self.fitted[name] = self.fit(entry.candidate, self.final)
+                prediction = replace(entry.held_out, scores=self.fitted[name].score(latest))
+                rivals[name] = Rival(latest, prediction, entry.candidate.description)
+            except Declined as reason:
+                self._decline(self.entries.pop(name).candidate, reason)
+        return rivals
+
+    def contenders(self, deployed_loss: float) -> list[Entry]:
+        """Those to put to the gate, in turn: the best of all, then the best recalibration."""
+        helpful = sorted((e for e in self.entries.values() if e.penalised < deployed_loss), key=lambda e: e.penalised)
+        first = [entry for name, entry in self.entries.items() if name == self.ladder.preferred(self.harms)]
+        fallback = [entry for entry in helpful[1:] if entry.candidate.rung < Rung.REFIT <= helpful[0].candidate.rung]
+        return [*first, *helpful[:1], *fallback[:1]]
+
+    def trials(self) -> list[Trial]:
+        threshold = self.ladder.deployed(self.held_out).threshold
+        return [
+            Trial(
+                candidate=name,
+                description=entry.candidate.description,
+                action=entry.candidate.rung.action,
+                loss=entry.loss,
+                penalised=entry.penalised,
+                parameters=self.fitted[name].parameters
+                | ({} if entry.held_out.threshold == threshold else {"threshold": entry.held_out.threshold}),
+            )
+            for name, entry in self.entries.items()
+        ]
+
+
+def run_study(tournament: Tournament, period: Span, available: int) -> tuple[Study, list[Comparison]]:
+    ladder, latest, harms = tournament.ladder, tournament.final.later, tournament.harms
+    rows = tournament.size
+    tournament.play()
+    rivals = tournament.confirm()
+    comparisons = compare(ladder, rivals, tournament.spec.subgroups if harms else ())
+    trials, gates, winner = [*tournament.trials(), *tournament.declined], dict[str, Gate](), None
+    if rivals:
+        loss = ladder.loss(tournament.held_out, ladder.deployed(tournament.held_out))
+        trials.insert(
+            0, Trial(candidate="deployed", description="The deployed model", action="keep", loss=loss, penalised=loss)
+        )
+        # Without harm the answer is keep, however well a candidate scores.
+        for entry in tournament.contenders(loss) if harms else ():
+            name = entry.candidate.name
+            gates[name] = ladder.gate(latest, entry.candidate, rivals[name].prediction)
+            if gates[name].passed:
+                winner = name
+                break
+    needed = next((math.ceil(g.labels_needed / (1 - CHOOSING_SHARE)) for g in gates.values() if g.labels_needed), None)
+    floor = MIN_TO_LEARN if tournament.spec.features else MIN_TO_RECALIBRATE
+    if harms and not winner and tournament.support < floor:
+        needed = math.ceil(max(rows, MIN_PATIENTS) * (floor / max(tournament.support, 1) - 1))
+    study = Study(
+        period=period,
+        confirmed_from=latest.time[0].item().date() if len(latest) else period.end,
+        rows=rows,
+        available=available,
+        criterion=ladder.criterion,
+        trials=trials,
+        winner=winner,
+        conclusion="",
+        labels_needed=None if winner else needed,
+    )
+    conclusion = conclude(study, comparisons, gates, harms, has_features=bool(tournament.spec.features))
+    return study.model_copy(update={"conclusion": conclusion}), comparisons

@@ -4,11 +4,13 @@ from detectors.concept.cases import Cases, Change, flag_cases, risk_cases
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
 from detectors.data.categorical import CategoricalDrift
+from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.data.text import TextDrift
 from detectors.finding import Check, Finding, holm, judge
+from detectors.paired.agreement import kappa
 from detectors.paired.difference import delong
 from detectors.paired.mcnemar import mcnemar
 from detectors.performance.calibration import Curve, Spline
@@ -24,6 +26,7 @@ __all__ = [
     "Check",
     "CorrelationDrift",
     "Curve",
+    "EmbeddingDrift",
     "Finding",
     "HarmLimits",
     "NumericDrift",
@@ -40,6 +43,7 @@ __all__ = [
     "flag_harms",
     "holm",
     "judge",
+    "kappa",
     "mcnemar",
     "risk_cases",
     "risk_harms",

@@ -74,6 +74,11 @@ class Patients:
         totals = self.totals(self.weights)
         return float(totals.sum() ** 2 / (totals @ totals))
 
+    def one_row_each(self, limit: int) -> Ints:
+        """The first row of each patient; of more than `limit` patients, an even spread."""
+        rows = np.arange(self.size) if self.codes is None else np.sort(np.unique(self.codes, return_index=True)[1])
+        return rows[np.linspace(0, len(rows) - 1, min(len(rows), limit)).astype(np.intp)]
+
     def totals(self, values: Floats) -> Floats:
         """Sum the rows of each patient. Patients without rows may appear as zeros."""
         return values if self.codes is None else np.asarray(np.bincount(self.codes, values), float)

@@ -14,6 +14,10 @@ class StoreError(Exception):
     """The store cannot be reached or written. The message holds no secret."""
 
 
+class EngineError(Exception):
+    """Spark failed. The message quotes no data."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.6)
     return f" Did you mean '{close[0]}'?" if close else ""
@@ -21,7 +25,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """Another library's message may quote a patient's data, so only its type and place are given."""
-    if isinstance(error, InputError | StoreError):
+    if isinstance(error, InputError | StoreError | EngineError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))

@@ -10,14 +10,14 @@ from monitor.audit.history import History
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.config import ModelSpec, parse_model
 from monitor.sources.frames import read_frame
-from monitor.sources.source import WholeTable
+from monitor.sources.source import Source, WholeTable
 from monitor.sources.typed import request_for
 
 
 def audit_frame(
-    frame: pd.DataFrame, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
+    frame: Any, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
 ) -> Result:
-    """`settings` are a model's keys from the configuration file, except `source`.
+    """The frame is from pandas or Spark. `settings` are a model's keys from the configuration file, except `source`.
 
     `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
     """
@@ -25,7 +25,13 @@ def audit_frame(
     model = parse_model(name, settings | in_memory, Path.cwd())
 
     def open_history(spec: ModelSpec, now: datetime) -> History:
-        source = WholeTable(spec, read_frame(frame, request_for(spec)))
+        source: Source
+        if isinstance(frame, pd.DataFrame):
+            source = WholeTable(spec, now, read_frame(frame, request_for(spec)))
+        else:
+            from monitor.sources.spark import SparkSource
+
+            source = SparkSource(spec, now, frame)
         if estimator is None:
             return History(spec, now, source)
         from monitor.scoring.sklearn_model import SklearnScorer

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from detectors.arrays import Array, Ints
+from detectors.arrays import Array, Bools, Ints
 
 Length = Literal["year", "quarter", "month", "week", "day"]
 WINDOWS_A_YEAR: dict[Length, int] = {"year": 1, "quarter": 4, "month": 12, "week": 53, "day": 366}
@@ -46,6 +46,12 @@ class Span(BaseModel):
     @property
     def years(self) -> float:
         return self.days / 365.25
+
+    def holds(self, times: Array) -> Bools:
+        return np.asarray((times >= np.datetime64(self.opens)) & (times < np.datetime64(self.closes)))
+
+    def lasting(self, days: int) -> "Span":
+        return Span(start=self.start, end=self.start + (days - 1) * DAY)
 
     def overlaps(self, other: "Span") -> bool:
         return self.start <= other.end and other.start <= self.end

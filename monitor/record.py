@@ -144,6 +144,19 @@ class Curves(Record):
 
     calibration: list[dict[str, float]] = []
     thresholds: list[dict[str, float]] = []
+    of: str | None = None
+    """The outcome that they are about, if the model has several."""
+
+
+class Trend(Record):
+    """The main metric's slope, per year, over this window and those before it."""
+
+    metric: str
+    slope: float
+    low: float
+    high: float
+    p: float
+    windows: int
 
 
 class Provenance(Record):
@@ -173,11 +186,14 @@ class Audit(Record):
     labelled: int
     left_out: dict[str, int]
     sampled: float | None = None
-    """The share of patients audited, if the window was too large to audit whole."""
+    """The share of patients audited, if the window was too large to audit whole. Only `rows` counts them all."""
     threshold: float | None
     key_metrics: list[str]
     """Those to show first."""
     metrics: Metrics
+    by_outcome: dict[str, Metrics] = {}
+    """For each class or label, if there are several."""
+    trend: Trend | None = None
     expected: dict[str, float]
     """From the scores alone: follows the case mix, and is blind to concept drift."""
     split: dict[str, Split]

@@ -14,6 +14,8 @@ from detectors.patients import Patients
 
 _ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "void")
 _TABLES = ("features", "groups", "extras")
+# Keys of `extras`: a hash of the stay, the hours to the event, and a logged score before its recalibration.
+STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Rows:
     void: Bools
     """Scored after the event that it predicts."""
     features: dict[str, Any] = field(default_factory=dict)
-    """Floats, categoricals, or text as objects."""
+    """Floats, categoricals, text as objects, or an embedding's matrix."""
     groups: dict[str, pd.Categorical] = field(default_factory=dict)
     extras: dict[str, Array] = field(default_factory=dict)
     """Shadow scores and row identifiers, by column."""
@@ -66,6 +68,14 @@ class Rows:
     @property
     def has_score(self) -> Bools:
         return np.asarray(np.isfinite(_columns(self.scores)).all(axis=1))
+
+    @property
+    def checksum(self) -> int:
+        """The sum of the rows' hashes, so the parts of a table add up to it in any order."""
+        hashes = mix(self.content + self.void, self.labels)
+        for outcome in (self.weights, *([self.extras[LEAD]] if LEAD in self.extras else [])):
+            hashes = mix(hashes, outcome)
+        return int(scramble(hashes).sum())
 
     def labelled(self) -> "Rows":
         return self[self.has_label & self.has_score]
@@ -109,6 +119,10 @@ def scramble(hashes: Array) -> Array:
     hashes = (hashes ^ (hashes >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     hashes = (hashes ^ (hashes >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(hashes ^ (hashes >> np.uint64(31)))
+
+
+def hash_texts(texts: Array) -> Array:
+    return np.asarray(pd.util.hash_array(texts))
 
 
 def mix(hashes: Array, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """The one name and the one explanation of each term that readers meet."""
 
+from detectors.paired.difference import Difference
 from monitor.record import Action, Metric
 
 # Name, then meaning.
@@ -18,6 +19,20 @@ METRICS = {
     "ici": ("ICI", "The average gap between predicted and true risk: 0 is right."),
     "event_rate": ("event rate", "The share of cases with the event."),
     "flag_rate": ("flag rate", "The share of cases at or above the threshold."),
+    "stay_auroc": ("AUROC per stay", "How well each stay's highest score ranks the stays."),
+    "stay_recall": ("recall per stay", "Of stays with the event, the share flagged within the horizon before it."),
+    "stay_specificity": ("specificity per stay", "Of stays without the event, the share never flagged."),
+    "lead_time_hours": ("lead time in hours", "The median time from the first true flag to the event."),
+    "alerts_per_100_days": ("alerts per 100 patient-days", "A run of flags in one stay counts as one alert."),
+    "macro_auroc": ("macro AUROC", "The mean AUROC over classes or labels: 0.5 is a coin toss, 1 is perfect."),
+    "micro_f1": ("micro F1", "A balance of precision and recall over all classes or labels: 1 is perfect."),
+    "accuracy": ("accuracy", "The share of cases whose most likely class was the true one."),
+    "kappa": ("kappa", "Agreement beyond chance: 0 is none, 1 is perfect. For ordered classes a near miss counts."),
+    "mae": ("MAE", "The mean size of the error: lower is better."),
+    "rmse": ("RMSE", "Like MAE, but large errors count for more."),
+    "bias": ("bias", "The mean of predicted less observed: 0 is right."),
+    "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
+    "mse": ("mean squared error", "The square of RMSE: lower is better."),
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
 }
 ACTIONS: dict[Action, tuple[str, str]] = {
@@ -31,7 +46,9 @@ ACTIONS: dict[Action, tuple[str, str]] = {
 
 
 def metric_name(key: str) -> str:
-    return METRICS[key][0] if key in METRICS else key
+    """A metric of one class or label is written metric:name."""
+    metric, _, outcome = key.partition(":")
+    return (METRICS[metric][0] if metric in METRICS else metric) + (f" for {outcome}" if outcome else "")
 
 
 def sentence_case(text: str) -> str:
@@ -42,6 +59,10 @@ def interval(metric: Metric | None, digits: int = 2) -> str:
     if metric is None or metric.value is None:
         return "\u2013"
     return f"{metric.value:.{digits}f} ({metric.low:.{digits}f} to {metric.high:.{digits}f})"
+
+
+def difference(change: Difference, digits: int = 3) -> str:
+    return f"{change.value:+.{digits}f} ({change.low:+.{digits}f} to {change.high:+.{digits}f})"
 
 
 def p_value(p: float) -> str:

@@ -51,10 +51,7 @@ class _Corpus:
         column = pd.Series(texts, dtype="str")
         lengths = column.str.len().to_numpy(float, na_value=0)
         people = Patients.of(patients, len(column))[lengths > 0]
-        rows = np.flatnonzero(lengths > 0)
-        if people.codes is not None:
-            rows = rows[np.sort(np.unique(people.codes, return_index=True)[1])]
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_DOCUMENTS)).astype(np.intp)]
+        rows = np.flatnonzero(lengths > 0)[people.one_row_each(MAX_DOCUMENTS)]
         return cls(lengths[lengths > 0], people, column.iloc[rows].to_numpy(object))
 
 

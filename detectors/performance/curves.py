@@ -1,43 +1,54 @@
 """Points for calibration, threshold and decision curves. Between any two points lie at least 11 patients."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from detectors.arrays import Floats, Ints
-from detectors.patients import MIN_PATIENTS
-from detectors.performance.estimate import proportion
+from detectors.arrays import Array, Floats, Ints
+from detectors.patients import MIN_PATIENTS, Patients
+from detectors.performance.estimate import Estimate, mean, proportion
 from detectors.performance.outcomes import Outcomes
+from detectors.performance.quantity import Quantities
 
 # Deciles, with the top one split: that is where a threshold usually lies.
 _LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
 
 
-def _bins(outcomes: Outcomes) -> tuple[Floats, Ints]:
-    edges = np.unique([float(f"{edge:.2g}") for edge in np.quantile(outcomes.scores, _LEVELS)])
+def _bins(scores: Floats, patients: Patients) -> tuple[Floats, Ints]:
+    edges = np.unique([float(f"{edge:.2g}") for edge in np.quantile(scores, _LEVELS)])
     while True:
-        bins = edges.searchsorted(outcomes.scores, "right")
-        small = np.flatnonzero(outcomes.patients.count_by(bins, len(edges) + 1) < MIN_PATIENTS)
+        bins = edges.searchsorted(scores, "right")
+        small = np.flatnonzero(patients.count_by(bins, len(edges) + 1) < MIN_PATIENTS)
         if not len(small) or not len(edges):
             return edges, bins
         edges = np.delete(edges, min(small[-1], len(edges) - 1))
 
 
-def calibration_points(outcomes: Outcomes) -> list[dict[str, float]]:
-    edges, bins = _bins(outcomes)
+def _points(
+    observed: Array, scores: Floats, weights: Floats, patients: Patients, average: Callable[..., Estimate]
+) -> list[dict[str, float]]:
+    edges, bins = _bins(scores, patients)
     points = []
-    for index in range(len(edges) + 1):
-        part = outcomes[np.flatnonzero(bins == index)]
-        observed = proportion(part.events, part.weights, part.patients)
-        predicted = float(part.weights @ part.scores / part.weights.sum())
-        values = predicted, observed.value, *observed.interval
+    for rows in (np.flatnonzero(bins == index) for index in range(len(edges) + 1)):
+        seen = average(observed[rows], weights[rows], patients[rows])
+        values = float(np.average(scores[rows], weights=weights[rows])), seen.value, *seen.interval
         points.append(dict(zip(("predicted", "observed", "low", "high"), np.round(values, 4).tolist(), strict=True)))
     return points
+
+
+def calibration_points(outcomes: Outcomes) -> list[dict[str, float]]:
+    return _points(outcomes.events, outcomes.scores, outcomes.weights, outcomes.patients, proportion)
+
+
+def quantity_points(cases: Quantities) -> list[dict[str, float]]:
+    return _points(cases.observed, cases.predicted, cases.weights, cases.patients, mean)
 
 
 def threshold_points(outcomes: Outcomes, *, risks: bool) -> list[dict[str, float]]:
     """With `risks`, also the net benefit of the model and of treating everyone (Vickers and Elkin 2006)."""
     if outcomes.rarer_class == 0:
         return []
-    edges, bins = _bins(outcomes)
+    edges, bins = _bins(outcomes.scores, outcomes.patients)
     shares = outcomes.weights / outcomes.weights.sum()
     hits, false_alarms = (
         np.cumsum(np.bincount(bins, shares * side)[::-1])[::-1] for side in (outcomes.labels, 1 - outcomes.labels)

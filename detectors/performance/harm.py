@@ -27,6 +27,9 @@ class HarmLimits:
     auroc_drop: float = 0.03
     recall_drop: float = 0.05
     specificity_drop: float = 0.05
+    mae_rise: float = 0.1
+    bias: float = 0.25
+    """For a predicted quantity, this and `mae_rise` are shares of the expected mean absolute error."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@
 (0.75, 'the model flagged nobody')
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from detectors.arrays import Bools, Floats, Ints
+from detectors.arrays import Floats, Ints
 from detectors.performance import calibration
 from detectors.performance.discrimination import auroc, average_precision
 from detectors.performance.estimate import (
@@ -31,17 +32,12 @@ RANKING_METRICS = ("auroc", "auprc")
 FLAG_METRICS = ("precision", "recall", "specificity", "f1")
 RISK_METRICS = ("brier", "log_loss", "oe_ratio", "calibration_intercept", "calibration_slope", "ici")
 BINARY_METRICS = (*RANKING_METRICS, *FLAG_METRICS, *RISK_METRICS, "event_rate", "flag_rate")
+_NEED_BOTH_CLASSES = {*RANKING_METRICS, *RISK_METRICS} - {"brier", "log_loss"}
 
 
 def log_losses(labels: Floats, risks: Floats, floor: float = float(np.finfo(float).eps)) -> Floats:
     """Each row's log loss. The default floor is scikit-learn's."""
     return np.asarray(-np.log(np.clip(np.where(labels == 1, risks, 1 - risks), floor, 1 - floor)))
-
-
-def _share(outcomes: Outcomes, holds: Bools, among: Bools, otherwise: str) -> Metric:
-    if not among.any():
-        return Undefined(otherwise)
-    return proportion(holds[among], outcomes.weights[among], outcomes.patients[among])
 
 
 def f1(outcomes: Outcomes) -> Metric:
@@ -75,33 +71,47 @@ def _oe_ratio(outcomes: Outcomes) -> Metric:
     return from_influence(ratio, influence, outcomes.patients, "log")
 
 
-def binary_metrics(outcomes: Outcomes, score_type: ScoreType = "probability") -> dict[str, Metric]:
+def _event_share(name: str, outcomes: Outcomes) -> Metric:
+    events, flags = outcomes.events, outcomes.flags
+    holds, among, otherwise = {
+        "precision": (events, flags, "the model flagged nobody"),
+        "recall": (flags, events, "there were no events"),
+        "specificity": (~flags, ~events, "every case had the event"),
+    }[name]
+    if not among.any():
+        return Undefined(otherwise)
+    return proportion(holds[among], outcomes.weights[among], outcomes.patients[among])
+
+
+_FORMULAS: dict[str, Callable[[Outcomes], Metric]] = {
+    "auroc": lambda o: _area(o, auroc),
+    "auprc": lambda o: _area(o, average_precision),
+    **{name: partial(_event_share, name) for name in ("precision", "recall", "specificity")},
+    "f1": f1,
+    "brier": lambda o: mean((o.labels - o.scores) ** 2, o.weights, o.patients, "log"),
+    "log_loss": lambda o: mean(log_losses(o.labels, o.scores), o.weights, o.patients, "log"),
+    "oe_ratio": _oe_ratio,
+    "calibration_intercept": calibration.intercept,
+    "calibration_slope": calibration.slope,
+    "ici": calibration.ici,
+    "event_rate": lambda o: proportion(o.events, o.weights, o.patients),
+    "flag_rate": lambda o: proportion(o.flags, o.weights, o.patients),
+}
+
+
+def _metric(name: str, outcomes: Outcomes, score_type: ScoreType) -> Metric:
     if not len(outcomes):
-        return dict.fromkeys(BINARY_METRICS, Undefined("there are no labelled rows"))
-    events, flags, weights, patients = outcomes.events, outcomes.flags, outcomes.weights, outcomes.patients
-    metrics: dict[str, Metric] = dict.fromkeys(BINARY_METRICS, Undefined("all labelled cases have the same outcome"))
-    metrics |= {
-        "precision": _share(outcomes, events, flags, "the model flagged nobody"),
-        "recall": _share(outcomes, flags, events, "there were no events"),
-        "specificity": _share(outcomes, ~flags, ~events, "every case had the event"),
-        "f1": f1(outcomes),
-        "event_rate": proportion(events, weights, patients),
-        "flag_rate": proportion(flags, weights, patients),
-    }
-    both_classes = outcomes.rarer_class > 0
-    if score_type == "flag":
-        metrics |= dict.fromkeys(RANKING_METRICS, Undefined("the model gives yes or no, not a score"))
-    elif both_classes:
-        metrics |= {"auroc": _area(outcomes, auroc), "auprc": _area(outcomes, average_precision)}
-    if score_type != "probability":
-        return metrics | dict.fromkeys(RISK_METRICS, Undefined("the model gives no probabilities"))
-    metrics["brier"] = mean((outcomes.labels - outcomes.scores) ** 2, weights, patients, "log")
-    metrics["log_loss"] = mean(log_losses(outcomes.labels, outcomes.scores), weights, patients, "log")
-    if both_classes:
-        metrics |= {
-            "oe_ratio": _oe_ratio(outcomes),
-            "calibration_intercept": calibration.intercept(outcomes),
-            "calibration_slope": calibration.slope(outcomes),
-            "ici": calibration.ici(outcomes),
-        }
-    return metrics
+        return Undefined("there are no labelled rows")
+    if name in RANKING_METRICS and score_type == "flag":
+        return Undefined("the model gives yes or no, not a score")
+    if name in RISK_METRICS and score_type != "probability":
+        return Undefined("the model gives no probabilities")
+    if name in _NEED_BOTH_CLASSES and not outcomes.rarer_class:
+        return Undefined("all labelled cases have the same outcome")
+    return _FORMULAS[name](outcomes)
+
+
+def binary_metrics(
+    outcomes: Outcomes, score_type: ScoreType = "probability", only: Sequence[str] = BINARY_METRICS
+) -> dict[str, Metric]:
+    return {name: _metric(name, outcomes, score_type) for name in only}

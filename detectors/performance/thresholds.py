@@ -8,6 +8,10 @@ from detectors.arrays import Bools
 from detectors.performance.outcomes import Outcomes
 
 _PLATEAU = 0.01
+# A loss of recall or specificity that is a fifth of what counts as harm. Enough rows make any loss significant.
+NEGLIGIBLE = 0.01
+# McNemar's test needs six discordant cases to be significant.
+_FORGIVEN_MISTAKES = 4.5
 
 
 class Sweep:
@@ -41,8 +45,8 @@ class Sweep:
         if rival is not None and rival.rarer_class:
             right = rival.flags == rival.events
             for name, among in (("recall", rival.events), ("specificity", ~rival.events)):
-                # One more mistake than the rival is forgiven.
-                floor = np.average(right[among], weights=rival.weights[among]) - 1.01 / among.sum()
+                slack = max(_FORGIVEN_MISTAKES / among.sum(), NEGLIGIBLE / 2)
+                floor = np.average(right[among], weights=rival.weights[among]) - slack
                 allowed &= self.metrics[name] >= floor
         f1 = np.where(allowed | ~allowed.any(), self.metrics["f1"], -1)
         # The exact peak is luck, and may lie at the edge of a cliff; the middle of the plateau carries over better.

@@ -26,8 +26,8 @@ class Verdicts:
     study: Study | None = None
 
 
-def _listed(names: Sequence[str]) -> str:
-    shown = [*names[:_MAX_NAMED], *([f"{len(names) - _MAX_NAMED} more"] if len(names) > _MAX_NAMED else [])]
+def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
+    shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
 
 
@@ -40,12 +40,12 @@ def _wanting(reference: ReferenceSummary, support: int, cause: str, at_least: in
 
 def too_few_labels(reference: ReferenceSummary, window: WindowSummary) -> str | None:
     """Why row 2 of the table applies, if it does."""
-    if not window.rows:
+    if not window.audited:
         return "The window has no data."
     if window.label_fault:
         return window.label_fault.message
     if window.labelled.patients.count < MIN_PATIENTS:
-        if window.mature < window.rows:
+        if window.mature_share < 1:
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
         return f"Fewer than {MIN_PATIENTS} patients in the window have a label."
     return (
@@ -85,6 +85,9 @@ def advise(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdict
     if verdicts.harmed and (study := verdicts.study):
         harms = " ".join(look.harm.message for look in verdicts.harmed[:_MAX_NAMED])
         reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
+        outcomes = [outcome for look in verdicts.harmed if (outcome := look.harm.metric.partition(":")[2])]
+        if len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED:
+            reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
         if trial := study.winning_trial:
             reason += _treatment_caution(reference.spec.treatment, window.subgroups)
             return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)

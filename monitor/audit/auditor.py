@@ -1,21 +1,21 @@
 """Audit one version of a model, window after window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 
 from detectors.finding import Finding
 from detectors.patients import MIN_PATIENTS
 from detectors.performance.attribution import Driver
-from detectors.performance.harm import Harm
 from monitor import __version__
 from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled, StandingStudy
 from monitor.audit.concept import NEW_CASE_AFTER, ConceptWatch, new_cases, onset
-from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Evidence, Pool, latest
+from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Evidence, Pool, latest, sample_labelled
 from monitor.audit.harm import Look, assess_subgroups, assess_whole
 from monitor.audit.history import History
-from monitor.audit.summary import FEATURE_SAMPLE, ReferenceSummary, WindowSummary
+from monitor.audit.summary import FEATURE_SAMPLE, WindowSummary, summarise_reference
+from monitor.audit.trend import follow_trend
 from monitor.periods import DAY, Span, periods
 from monitor.record import Audit, Comparison, Provenance, Study
 from monitor.rows import Rows
@@ -31,13 +31,26 @@ class Auditor:
     def __init__(self, name: str, history: History, checkpoint: Checkpoint, progress: Progress) -> None:
         self.name, self.history, self.spec, self.progress = name, history, history.spec, progress
         self.checkpoint = checkpoint
-        self.reference = ReferenceSummary(history)
+        self.reference = summarise_reference(history)
         self.task = self.reference.task
         self.concept = ConceptWatch(self.reference, checkpoint)
         self.evidence = Evidence(history)
+        self.tournament: Tournament | None = None
+        """The latest that harm called for, with its fitted candidates."""
+        wanted = history.scorer.opaque if self.spec.baseline is None else self.spec.baseline
+        if wanted and self.spec.features:
+            from monitor.updates.fitting import standing_baseline  # scikit-learn is slow to import.
 
-    def audit(self, window: WindowSummary) -> Audit:
-        """Advances the checkpoint."""
+            self.reference.baseline = standing_baseline(self.spec, self.task, self.training or self.reference.sample)
+
+    def audits(self, windows: Sequence[Span]) -> Iterator[Audit]:
+        """Each advances the checkpoint."""
+        summaries = self.history.apply(windows, self.reference.summarise)
+        for span in windows:
+            self.progress(str(span))
+            yield self._audit(next(summaries))
+
+    def _audit(self, window: WindowSummary) -> Audit:
         unusable = "A feed broke, so this window is left out of the evidence." if window.faults else None
         if not unusable and (window.label_fault or window.labelled.patients.count < MIN_PATIENTS):
             unusable = too_few_labels(self.reference, window)
@@ -51,6 +64,7 @@ class Auditor:
             findings += outcome_findings
             if any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in findings):
                 drivers = self._drivers()
+        trend, on_trend = follow_trend(self.checkpoint, self.task, None if unusable else window)
         needed = latest(self.checkpoint.pooled, support=AMPLE_EVENTS)
         self.evidence.forget_except([pooled.span for pooled in needed], self._past_year(window.span.end + DAY))
         return Audit(
@@ -62,14 +76,17 @@ class Auditor:
             mature=window.mature,
             labelled=len(window.labelled),
             left_out=window.left_out,
+            sampled=window.sampled,
             threshold=self.task.threshold,
             key_metrics=list(self.task.key_metrics),
             metrics=window.metrics,
+            by_outcome=window.by_outcome,
+            trend=trend,
             expected=window.expected,
             split=window.split,
             drivers=drivers,
             subgroups=window.subgroups,
-            findings=findings,
+            findings=[*findings, on_trend],
             onset=onset(self.checkpoint),
             comparisons=[*comparisons, *window.shadows],
             study=verdicts.study,
@@ -94,7 +111,7 @@ class Auditor:
 
     def _past_year(self, day: date) -> list[Span]:
         """The periods of the reference and the windows that lie within a year before a day."""
-        if not self.spec.patient:
+        if self.reference.labelled.patient is None:
             return []
         spans = [
             *self.spec.reference_periods,
@@ -104,9 +121,9 @@ class Auditor:
 
     def _judge_outcomes(self, window: WindowSummary) -> tuple[list[Finding], Verdicts, list[Comparison]]:
         checkpoint, span = self.checkpoint, window.span
-        cases = new_cases(window.labelled, [self.evidence.patients(past) for past in self._past_year(span.start)])
+        cases = new_cases(window.labelled, self.evidence.patients(self._past_year(span.start)))
         if len(cases) >= MIN_PATIENTS:
-            self.concept.advance(checkpoint, cases, span.years * window.mature / window.rows)
+            self.concept.advance(checkpoint, cases, span.years * window.mature_share)
         this = Pooled(span=span, support=self.task.support(window.labelled), labelled=len(window.labelled))
         checkpoint.pooled = latest(
             [*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=self.spec.updates.max_rows
@@ -139,13 +156,10 @@ class Auditor:
 
     @cached_property
     def training(self) -> Rows | None:
-        if not self.spec.training:
+        if not (span := self.spec.training):
             return None
-        rows = self.history.read(self.spec.training).rows
-        return rows[rows.has_label].sample(self.spec.updates.max_rows)
-
-    def tournament(self, rows: Rows, harms: list[Harm]) -> Tournament:
-        return Tournament(self.spec, self.task, rows, harms, self.history.scorer, self.training, self.progress)
+        ((rows, _),) = self.history.apply([span], partial(sample_labelled, span, self.spec.updates.max_rows))
+        return rows
 
     def _study(
         self, window: WindowSummary, harmed: list[Look], recent: Pool, changed: date | None
@@ -164,13 +178,16 @@ class Auditor:
         pool, available = self.evidence.with_features(
             checkpoint.pooled, changed or checkpoint.harmed_since, self.spec.updates.max_rows
         )
-        tournament = self.tournament(pool.rows, [look.harm for look in harmed])
-        study, comparisons = run_study(tournament, pool.span, available)
+        found = [look.harm for look in harmed]
+        self.tournament = Tournament(
+            self.spec, self.task, pool.rows, found, self.history.scorer, self.training, self.progress
+        )
+        study, comparisons = run_study(self.tournament, pool.span, available)
         checkpoint.study = StandingStudy(study=study, comparisons=comparisons, harms=harms, onset=changed)
         return study, comparisons
 
     def _drivers(self) -> list[Driver]:
-        if not self.spec.numeric and not self.spec.categorical:
+        if not self.spec.numbers and not self.spec.categorical:
             return []
         pooled = latest(self.checkpoint.pooled, support=AMPLE_EVENTS)
         rows = self.evidence.with_features(pooled, onset(self.checkpoint) or date.min, FEATURE_SAMPLE)[0].rows

@@ -41,6 +41,8 @@ class Checkpoint(BaseModel):
     """The first of the changes behind the standing harm."""
     harmed_groups: list[str] = []
     study: StandingStudy | None = None
+    course: list[tuple[float, float, float]] = []
+    """The main metric in the latest windows: year, value and standard error."""
 
     def snapshot(self) -> "Checkpoint":
         return Checkpoint.model_validate_json(self.model_dump_json())

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import numpy as np
 
 from detectors.arrays import Array
 from monitor.audit.checkpoint import Pooled
-from monitor.audit.history import History
+from monitor.audit.history import History, Slice
 from monitor.periods import Span
 from monitor.rows import Rows
 
@@ -33,6 +34,20 @@ def latest(pooled: Sequence[Pooled], *, support: int = 0, labelled: int = 0) -> 
     return list(pooled)
 
 
+def _labels_and_scores(window: Slice) -> Rows:
+    return window.rows.without_features().labelled()
+
+
+def _labelled_patients(window: Slice) -> Array:
+    return np.unique(np.asarray(_labels_and_scores(window).patient))
+
+
+def sample_labelled(span: Span, limit: int, window: Slice) -> tuple[Rows, int]:
+    """A bounded sample of the labelled rows within a span, and how many there were."""
+    rows = window.rows.labelled().since(span.opens)
+    return rows.sample(limit), round(len(rows) / window.share)
+
+
 class Evidence:
     """Earlier windows' labelled rows, kept in memory while they are needed and read again after a restart."""
 
@@ -52,13 +67,13 @@ class Evidence:
 
     def _recall(self, span: Span) -> Rows:
         if span not in self._rows:
-            self.remember(span, self.history.read(span).rows.without_features().labelled())
+            self.remember(span, *self.history.apply([span], _labels_and_scores))
         return self._rows[span]
 
-    def patients(self, span: Span) -> Array:
-        if span not in self._patients:
-            self._recall(span)
-        return self._patients[span]
+    def patients(self, spans: Sequence[Span]) -> list[Array]:
+        forgotten = [span for span in spans if span not in self._patients]
+        self._patients |= zip(forgotten, self.history.apply(forgotten, _labelled_patients), strict=True)
+        return [self._patients[span] for span in spans]
 
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
@@ -75,5 +90,5 @@ class Evidence:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        rows = Rows.concat([self.history.read(window.span).rows.labelled().since(span.opens) for window in windows])
-        return Pool(span, rows.sample(limit)), len(rows)
+        parts = list(self.history.apply([window.span for window in windows], partial(sample_labelled, span, limit)))
+        return Pool(span, Rows.concat([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)

@@ -31,10 +31,11 @@ def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) ->
 class Volume:
     """How many rows to expect, going by the reference's own periods."""
 
-    def __init__(self, spec: ModelSpec, reference: Rows) -> None:
+    def __init__(self, spec: ModelSpec, reference: Rows, share: float) -> None:
+        """The reference's rows are this share of all that there were."""
         self.length = spec.window
         spans = spec.reference_periods
-        counts = np.bincount(period_index(reference.time, spans), minlength=len(spans))
+        counts = np.bincount(period_index(reference.time, spans), minlength=len(spans)) / share
         days = np.array([span.days for span in spans])
         whole = np.array([span == period_of(span.start, spec.window) for span in spans])
         self.longest_gap = max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0)
@@ -42,7 +43,7 @@ class Volume:
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
         self.quiet_rows, self.quiet_days = int(counts[quietest].sum()), int(days[quietest].sum())
         self.rows_a_patient = len(reference) / reference.patients.count
-        self.daily_rows = len(reference) / days[counts > 0].sum()
+        self.daily_rows = counts.sum() / days[counts > 0].sum()
 
     def _p_of_so_few(self, size: int, days: int) -> float:
         return p_of_fewer(
@@ -70,21 +71,21 @@ class Volume:
 class FlowWatch:
     def __init__(self, spec: ModelSpec, task: Task, reference: Slice) -> None:
         self.spec, self.task, rows = spec, task, reference.rows.without_features()
-        self.volume = Volume(spec, rows)
+        self.volume = Volume(spec, rows, reference.share)
         self.duplicates = Share.of(reference.duplicate, rows.patients)
         self.unlabelled = Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature])
         labelled = rows.labelled()
         self.support, self.labelled_patients = task.support(labelled), labelled.patients.count
 
     def checks(self, window: Slice) -> list[Check]:
-        return [self.volume.check(len(window.rows), window.span.days), self._duplicates(window), self._labels(window)]
+        return [self.volume.check(window.size, window.span.days), self._duplicates(window), self._labels(window)]
 
     def _duplicates(self, window: Slice) -> Check:
         if window.rows.patients.count < MIN_PATIENTS:
             return Check("quality", "duplicates", f"The window has fewer than {MIN_PATIENTS} patients.")
         share = Share.of(window.duplicate, window.rows.patients)
         # With coarse columns, rows coincide by chance, and more often as volume grows.
-        growth = max(1.0, len(window.rows) / window.span.days / self.volume.daily_rows)
+        growth = max(1.0, window.size / window.span.days / self.volume.daily_rows)
         by_chance = 1 - (1 - self.duplicates.value) ** (1.5 * growth)
         broken = share.value > by_chance + _DUPLICATES_EXTRA
         message = f"Rows equal to another in every column: {share}, against {self.duplicates} in the reference."

@@ -1,32 +1,87 @@
 """A model's rows as they stood at one moment: scored, in canonical order, with immature labels hidden."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
-from scipy.special import expit
 
 from detectors.arrays import Bools
-from detectors.logistic import logit
+from detectors.performance.metrics import ScoreType
+from monitor import __version__
 from monitor.config.schema import ModelSpec
+from monitor.errors import InputError
 from monitor.periods import Span
-from monitor.rows import Rows, canonical_order
+from monitor.rows import LOGGED, Rows, canonical_order
 from monitor.scoring import open_scorer
 from monitor.scoring.base import Scorer
-from monitor.sources.source import Source, open_source
+from monitor.sources.extract import Extract
+from monitor.sources.opening import open_source
+from monitor.sources.source import Source
+from monitor.tasks import task_kind
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
 class Slice:
     span: Span
     rows: Rows
+    size: int
+    """The span's rows, sampled or not."""
+    share: float
+    """Of its patients, the share that `rows` holds."""
     mature: Bools
     duplicate: Bools
     """Equal in every column to an earlier row."""
     after_event: int
     """Rows left out because they were scored after their event."""
     digest: str
+    score_type: ScoreType | None
+    """What the model file gives, if there is one."""
+
+
+@dataclass(frozen=True)
+class Checksums:
+    """By the mark of the files or table that they were read from, so that an untouched span is not read again."""
+
+    known: Mapping[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)
+
+
+def _scored(spec: ModelSpec, scorer: Scorer, rows: Rows) -> Rows:
+    scores = scorer.score(rows)
+    if spec.recalibration is None:
+        return replace(rows, scores=scores)
+    corrected = task_kind(spec).recalibrate(spec, scores, spec.recalibration)
+    return replace(rows, scores=corrected, extras=rows.extras | {LOGGED: scores})
+
+
+def _prepare(
+    spec: ModelSpec, now: datetime, scorer: Scorer, use: Callable[[Slice], Made], span: Span, extract: Extract
+) -> Made:
+    rows, matured_by = extract.rows, np.datetime64(now - spec.label_delay)
+    rows = rows[~rows.void & (rows.time < np.datetime64(now))]
+    # Deaths are recorded before survivals, so an early label says something about its own value.
+    labels = rows.labels.copy()
+    labels[rows.time > matured_by] = np.nan
+    rows = replace(rows, labels=labels)
+    order, hashes = canonical_order(rows)
+    duplicate = np.ones(len(rows), bool)
+    duplicate[np.unique(hashes, return_index=True)[1]] = False
+    if extract.share < 1 and rows.patient is None and duplicate.mean() > 0.9:
+        raise InputError(
+            f"{span} has more rows than max_window_rows, and too little to tell them apart for a fair sample. "
+            "Name a patient or id column, or raise max_window_rows."
+        )
+    rows = _scored(spec, scorer, rows[order])
+    size = len(rows) if extract.share == 1 else extract.total - extract.void
+    digest = hashlib.sha256(hashes.tobytes()).hexdigest()
+    mature = rows.time <= matured_by
+    return use(Slice(span, rows, size, extract.share, mature, duplicate, extract.void, digest, scorer.score_type))
 
 
 class History:
@@ -35,30 +90,28 @@ class History:
     ) -> None:
         """`now` is a wall-clock time in the model's zone."""
         self.spec, self.now = spec, now
-        self.scorer = scorer or open_scorer(spec)
-        self.source = source or open_source(spec)
-        self.matured_by = now - spec.label_delay
+        self.source = source or open_source(spec, now)
+        self.scorer = scorer or open_scorer(spec, self.source.typer.measurements)
 
-    def stamp(self, span: Span) -> str:
-        maturity = min(max(self.matured_by, span.opens), span.closes)
-        return f"{span}|{self.source.stamp(span)}|{maturity}|{self.matured_by < span.opens}"
+    def stamp(self, span: Span, checksums: Checksums) -> str:
+        """Differs whenever the span's rows, or how many of them are mature, do."""
+        key = None
+        if mark := self.source.mark(span):
+            parts = [__version__, self.spec.digest, self.source.typer.digest, span, mark]
+            key = hashlib.sha256(repr(parts).encode()).hexdigest()
+        checksum = checksums.known[key] if key and key in checksums.known else self.source.checksum(span)
+        if key:
+            checksums.used[key] = checksum
+        matured_by = self.now - self.spec.label_delay
+        return f"{span}|{checksum}|{min(max(matured_by, span.opens), span.closes)}|{matured_by < span.opens}"
+
+    def apply(self, spans: Sequence[Span], use: Callable[[Slice], Made]) -> Iterator[Made]:
+        """Runs `use` where the rows are, which may be another machine: it should return little."""
+        return self.source.map(spans, partial(_prepare, self.spec, self.now, self.scorer, use))
 
     def read(self, span: Span) -> Slice:
-        rows = self.source.read(span)
-        rows = rows[rows.time < np.datetime64(self.now)]
-        after_event = int(rows.void.sum())
-        rows = rows[~rows.void]
-        # Deaths are recorded before survivals, so an early label says something about its own value.
-        labels = rows.labels.copy()
-        labels[rows.time > np.datetime64(self.matured_by)] = np.nan
-        rows = replace(rows, labels=labels)
-        order, hashes = canonical_order(rows)
-        rows = rows[order]
-        duplicate = np.ones(len(rows), bool)
-        duplicate[np.unique(hashes, return_index=True)[1]] = False
-        scores = self.scorer.score(rows)
-        if correction := self.spec.recalibration:
-            scores = expit(correction.intercept + correction.slope * logit(scores))
-        rows = replace(rows, scores=scores)
-        digest = hashlib.sha256(hashes.tobytes()).hexdigest()
-        return Slice(span, rows, rows.time <= np.datetime64(self.matured_by), duplicate, after_event, digest)
+        (whole,) = self.apply([span], lambda window: window)
+        return whole
+
+    def scored(self, rows: Rows) -> Rows:
+        return _scored(self.spec, self.scorer, rows)

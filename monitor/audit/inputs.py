@@ -10,6 +10,7 @@ from detectors.arrays import Bools, Ints
 from detectors.data import feed
 from detectors.data.categorical import CategoricalDrift, Levels
 from detectors.data.distribution import Distribution
+from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
@@ -28,6 +29,8 @@ class InputChecks:
 
 
 def _gaps(column: Any) -> Bools:
+    if column.ndim == 2:
+        return np.asarray(np.isnan(column).any(axis=1))
     return np.asarray(column == "" if isinstance(column, np.ndarray) and column.dtype == object else pd.isna(column))
 
 
@@ -42,10 +45,13 @@ def _constant_in_some_period(column: Any, period: Ints) -> bool:
 class InputWatch:
     def __init__(self, spec: ModelSpec, reference: Rows, patients: Patients, period: Ints) -> None:
         columns = reference.features
-        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.numeric}
+        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.numbers}
         self.categorical = {name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.categorical}
         self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.text}
-        self.tabular = [*spec.numeric, *spec.categorical]
+        self.embeddings = {name: EmbeddingDrift(columns[name], patients, subject=name) for name in spec.embeddings}
+        # A test that is ordered three times as often has not changed its unit.
+        self.counts = set(spec.measurements.features("count") if spec.measurements else [])
+        self.tabular = [*spec.numbers, *spec.categorical]
         self.may_be_constant = {name for name in self.tabular if _constant_in_some_period(columns[name], period)}
         self.score_name = spec.score if isinstance(spec.score, str) else "score"
         self.missing = {
@@ -69,21 +75,22 @@ class InputWatch:
         for name, numeric in self.numeric.items():
             distribution = Distribution(rows.features[name], patients)
             drift.append(numeric.check(distribution))
-            faults[name] = feed.numeric_fault(numeric, distribution, may_be_constant=name in self.may_be_constant)
+            if name not in self.counts:
+                faults[name] = feed.numeric_fault(numeric, distribution, may_be_constant=name in self.may_be_constant)
         for name, categorical in self.categorical.items():
             levels = Levels.of(rows.features[name], patients)
             drift.append(categorical.check(levels))
             constant = name in self.may_be_constant
             faults[name] = feed.level_fault(name, categorical.reference, levels, may_be_constant=constant)
-        if self.score and len(np.unique(rows.scores[rows.has_score])) == 1:
+        if self.score and rows.has_score.any() and np.ptp(rows.scores[rows.has_score]) == 0:
             faults[self.score_name] = feed.numeric_fault(self.score, Distribution(rows.scores, patients))
         drift += [text.check(rows.features[name], patients) for name, text in self.text.items()]
+        drift += [vectors.check(rows.features[name], patients) for name, vectors in self.embeddings.items()]
         for name, gaps in self._all_gaps(rows).items():
             drift.append(self.missing[name].check(gaps, patients))
             if patients.count >= MIN_PATIENTS and gaps.any():
-                faults[name] = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients)) or faults.get(
-                    name
-                )
+                emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients))
+                faults[name] = emptied or faults.get(name)
         if self.together:
             drift.append(self.together.check(self._table(rows), patients))
         return InputChecks(drift, [fault for fault in faults.values() if fault])

@@ -6,6 +6,7 @@ from datetime import date
 from typing import Protocol
 
 from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.history import Checksums
 from monitor.record import Audit
 
 
@@ -20,6 +21,8 @@ class Computed:
 class Ledger(Protocol):
     """Where one model's audits are kept."""
 
+    checksums: Checksums
+
     def fingerprints(self) -> Mapping[date, str]: ...
 
     def audit(self, start: date) -> Audit: ...
@@ -33,6 +36,7 @@ class Ledger(Protocol):
 class MemoryLedger:
     def __init__(self) -> None:
         self._windows: dict[date, Computed] = {}
+        self.checksums = Checksums()
 
     def fingerprints(self) -> Mapping[date, str]:
         return {start: computed.fingerprint for start, computed in self._windows.items()}

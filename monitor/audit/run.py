@@ -4,16 +4,16 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 from monitor import __version__
 from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.flow import Volume
-from monitor.audit.history import History
+from monitor.audit.history import Checksums, History
 from monitor.audit.ledger import Computed, Ledger, MemoryLedger
 from monitor.audit.state import ModelState, current_state
-from monitor.audit.summary import ReferenceSummary, read_reference
+from monitor.audit.summary import summarise_reference
 from monitor.config import Model, ModelSpec
 from monitor.errors import InputError
 from monitor.periods import DAY, Span, period_of, periods
@@ -50,32 +50,39 @@ def _chain(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def _fingerprints(history: History, windows: list[Span], checksums: Checksums) -> Iterator[str]:
+    """Each covers all that its window's audit depends on. They are made lazily, since one may need a read."""
+    spec = history.spec
+    stamps = [history.stamp(span, checksums) for span in (spec.reference, spec.training) if span]
+    fingerprint = _chain(__version__, spec.digest, spec.number, history.scorer.digest, stamps)
+    for span in windows:
+        yield (fingerprint := _chain(fingerprint, history.stamp(span, checksums)))
+
+
 def audit_windows(
     name: str, history: History, windows: list[Span], ledger: Ledger, progress: Progress = quiet
 ) -> Iterator[Audit]:
-    spec, known = history.spec, ledger.fingerprints()
-    stamps = [history.stamp(span) for span in (spec.reference, spec.training) if span]
-    fingerprint = _chain(__version__, spec.digest, spec.number, history.scorer.digest, stamps)
-    auditor, previous = None, None
+    known, standing = ledger.fingerprints(), 0
+    fingerprints = _fingerprints(history, windows, ledger.checksums)
     for span in windows:
-        fingerprint = _chain(fingerprint, history.stamp(span))
-        if auditor is None and known.get(span.start) == fingerprint:
-            previous = span
-            yield ledger.audit(span.start)
-            continue
-        if auditor is None:
-            progress("reference")
-            checkpoint = ledger.checkpoint(previous.start) if previous else Checkpoint()
-            auditor = Auditor(name, history, checkpoint, progress)
-        progress(str(span))
-        audit = auditor.audit(auditor.reference.summarise(history.read(span)))
+        if span.start not in known or known[span.start] != next(fingerprints):
+            break
+        standing += 1
+        yield ledger.audit(span.start)
+    if standing == len(windows):
+        return
+    progress("reference")
+    checkpoint = ledger.checkpoint(windows[standing - 1].start) if standing else Checkpoint()
+    auditor = Auditor(name, history, checkpoint, progress)
+    fingerprints = islice(_fingerprints(history, windows, ledger.checksums), standing, None)
+    for audit, fingerprint in zip(auditor.audits(windows[standing:]), fingerprints, strict=True):
         yield ledger.save(Computed(audit, fingerprint, auditor.checkpoint.snapshot()))
 
 
 def _has_stopped(history: History, silent: list[Span]) -> bool:
     # A nightly export lands some hours after midnight.
     overdue = [span for span in silent if span.closes + DAY <= history.now]
-    return bool(overdue) and Volume(history.spec, read_reference(history).rows).has_stopped(overdue)
+    return bool(overdue) and summarise_reference(history).flow.volume.has_stopped(overdue)
 
 
 def audit_model(
@@ -93,12 +100,11 @@ def audit_model(
         progress("reading")
         history = open_history(spec, now)
         closed = closed_windows(spec, now, successor.since if successor else None)
-        last_row = history.source.last_time(now)
-        windows = [span for span in closed if last_row and span.opens <= last_row]
+        last_row = history.source.last_day
+        windows = [span for span in closed if last_row and span.start <= last_row]
         if not windows and spec.reference.closes + spec.label_delay <= now:
-            ReferenceSummary(history)  # A mistake in the reference should not wait for the first window to close.
+            summarise_reference(history)  # A mistake in the reference should not wait for the first window to close.
         audits += audit_windows(model.name, history, windows, ledger, progress)
         notes |= history.source.notes
     stopped = _has_stopped(history, closed[len(windows) :])
-    last_day = last_row.date() if last_row else None
-    return Result(audits, current_state(model.name, spec, audits, last_day, stopped=stopped, notes=sorted(notes)))
+    return Result(audits, current_state(model.name, spec, audits, last_row, stopped=stopped, notes=sorted(notes)))

@@ -1,6 +1,8 @@
 """The summary seam: the reference is summarised once, and each window is judged from its own rows and that summary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +13,14 @@ from monitor.audit.flow import LABELS, FlowWatch
 from monitor.audit.groups import groups_of
 from monitor.audit.history import History, Slice
 from monitor.audit.inputs import InputWatch
+from monitor.config import ModelSpec
 from monitor.errors import InputError, suggestion
 from monitor.periods import Span, period_index
 from monitor.record import Comparison, Curves, Metric, Metrics, Reference, Split, Subgroup, recorded
 from monitor.rows import Rows
 from monitor.tasks import Task, task_kind
 from monitor.updates.comparing import compare_shadows
+from monitor.updates.ladder import Prediction
 
 # Enough rows to rank features by.
 FEATURE_SAMPLE = 20_000
@@ -26,11 +30,14 @@ FEATURE_SAMPLE = 20_000
 class WindowSummary:
     span: Span
     rows: int
+    audited: int
+    sampled: float | None
     mature: int
     left_out: dict[str, int]
     digest: str
     findings: list[Finding]
     metrics: Metrics
+    by_outcome: dict[str, Metrics]
     expected: dict[str, float]
     split: dict[str, Split]
     subgroups: list[Subgroup]
@@ -38,6 +45,10 @@ class WindowSummary:
     curves: Curves
     labelled: Rows
     """Without features. It stays in memory, for the checks that cross windows."""
+
+    @property
+    def mature_share(self) -> float:
+        return self.mature / self.audited
 
     @property
     def faults(self) -> list[Finding]:
@@ -51,9 +62,8 @@ class WindowSummary:
         return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
 
 
-def read_reference(history: History) -> Slice:
-    reference = history.read(history.spec.reference)
-    rows, spec = reference.rows, history.spec
+def _refuse_unusable(reference: Slice) -> None:
+    rows = reference.rows.without_features()
     for count, problem in (
         (len(rows), "has no rows. Check its dates against the time column"),
         (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
@@ -61,16 +71,20 @@ def read_reference(history: History) -> Slice:
         (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients"),
     ):
         if not count:
-            raise InputError(f"The reference ({spec.reference}) {problem}.")
-    return reference
+            raise InputError(f"The reference ({reference.span}) {problem}.")
+
+
+def summarise_reference(history: History) -> "ReferenceSummary":
+    (summary,) = history.apply([history.spec.reference], partial(ReferenceSummary, history.spec))
+    return summary
 
 
 class ReferenceSummary:
-    def __init__(self, history: History) -> None:
-        self.spec = spec = history.spec
-        reference = read_reference(history)
+    def __init__(self, spec: ModelSpec, reference: Slice) -> None:
+        _refuse_unusable(reference)
+        self.spec, self.baseline = spec, dict[str, Callable[[Rows], Prediction]]()
         rows, labelled = reference.rows, reference.rows.labelled()
-        self.task: Task = task_kind(spec).learn(spec, labelled, history.scorer.score_type)
+        self.task: Task = task_kind(spec).learn(spec, labelled.without_features(), reference.score_type)
         for name in set(spec.limits) - set(self.task.metric_names):
             raise InputError(f"limits.{name} is not a metric.{suggestion(name, self.task.metric_names)}")
         period = period_index(rows.time, spec.reference_periods)
@@ -87,10 +101,13 @@ class ReferenceSummary:
         }
         self.record = Reference(
             period=spec.reference,
-            rows=len(rows),
+            rows=reference.size,
             labelled=len(labelled),
-            metrics=recorded(self.task.metrics(self.labelled)),
+            metrics=self._metrics(rows.without_features(), self.labelled),
         )
+
+    def _metrics(self, rows: Rows, labelled: Rows) -> Metrics:
+        return recorded({**self.task.metrics(labelled), **self.task.workload(rows[rows.has_score])})
 
     def summarise(self, window: Slice) -> WindowSummary:
         spec, task, rows = self.spec, self.task, window.rows
@@ -104,19 +121,22 @@ class ReferenceSummary:
         shown = labelled.patients.count >= MIN_PATIENTS
         reason = f"fewer than {MIN_PATIENTS} patients have a mature label" if len(rows) else "the window has no data"
         withheld = dict.fromkeys(task.metric_names, Metric(value=None, reason=reason))
-        metrics = recorded(task.metrics(labelled)) if shown else withheld
+        metrics = self._metrics(light, labelled) if shown else withheld
         expected = task.expected(scored.unweighted()) if scored.patients.count >= MIN_PATIENTS else {}
         # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
         of_labelled = expected if labelled is scored else task.expected(labelled) if shown else {}
         left_out = {"scored_after_event": window.after_event, "no_score": int(np.sum(~rows.has_score))}
         return WindowSummary(
             span=window.span,
-            rows=len(rows),
+            rows=window.size,
+            audited=len(rows),
+            sampled=window.share if window.share < 1 else None,
             mature=int(window.mature.sum()),
             left_out={cause: count for cause, count in left_out.items() if count},
             digest=window.digest,
             findings=findings,
             metrics=metrics,
+            by_outcome={name: recorded(own) for name, own in task.by_outcome(labelled).items()} if shown else {},
             expected=expected,
             split=self._split(metrics, of_labelled),
             subgroups=[
@@ -129,7 +149,7 @@ class ReferenceSummary:
                 )
                 for group in groups_of(labelled, spec.groupings)
             ],
-            shadows=compare_shadows(spec, task, labelled),
+            shadows=compare_shadows(spec, task, rows.labelled() if self.baseline else labelled, self.baseline),
             curves=task.curves(labelled) if shown else Curves(),
             labelled=labelled,
         )

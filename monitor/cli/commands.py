@@ -3,15 +3,19 @@
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from monitor import __version__
 
+if TYPE_CHECKING:
+    from monitor.config import Model
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The TOML file that describes the models.")]
+DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, Parquet or Excel.")]
 OneModel = Annotated[str, typer.Option("--model", metavar="NAME", help="The model.")]
 AnyModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Only this model.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
@@ -22,11 +26,22 @@ def _day(name: str, about: str) -> typer.models.OptionInfo:
     return option
 
 
+def _column(about: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="COLUMN", help=about)
+    return option
+
+
 AsOf = Annotated[datetime | None, _day("--as-of", "What an audit would have said on that day. Stores nothing.")]
 
 
 class FailOn(StrEnum):
     alert = "alert"
+
+
+class Share(StrEnum):
+    recall = "recall"
+    specificity = "specificity"
+    precision = "precision"
 
 
 def _show_version(wanted: bool) -> None:
@@ -79,3 +94,101 @@ def serve(
     from monitor.service.app import serve
 
     serve(load_config(config), host, port)
+
+
+def _model(config: Path, name: str) -> "Model":
+    from monitor.config import load_config
+
+    return load_config(config).model(name)
+
+
+@app.command()
+def compare(
+    file: DataFile,
+    label: Annotated[str, _column("The true outcome.")],
+    baseline: Annotated[str, _column("The deployed model's scores, or its yes or no.")],
+    candidate: Annotated[list[str], _column("A rival's. Give it once for each.")],
+    threshold: Annotated[float | None, typer.Option(help="The lowest score that flags a case.  [default: 0.5]")] = None,
+    positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
+    patient: Annotated[str | None, _column("If a patient can have several rows.")] = None,
+    subgroup: Annotated[list[str] | None, _column("Also compare within each of its levels.")] = None,
+    score_type: Annotated[str | None, typer.Option(help="percent, logit or points, if not probabilities.")] = None,
+    json: Json = False,
+) -> None:
+    """Compare models on the same cases: McNemar, DeLong and paired losses."""
+    from monitor.cli.compare import run_compare
+
+    settings = {"label": label, "score": baseline, "shadows": candidate, "threshold": threshold, "positive": positive}
+    run_compare(file, settings | {"patient": patient, "subgroups": subgroup, "score_type": score_type}, as_json=json)
+
+
+@app.command()
+def export(
+    config: ConfigFile, model: OneModel, out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder.")]
+) -> None:
+    """Write the advised update, with its evidence."""
+    from monitor.cli.export import run_export
+    from monitor.config import load_config
+
+    run_export(load_config(config), model, out)
+
+
+@app.command()
+def backtest(config: ConfigFile, model: OneModel, json: Json = False) -> None:
+    """Replay history: following the advice, against never updating and refitting every window."""
+    from monitor.cli.backtest import show_backtest
+
+    show_backtest(_model(config, model), as_json=json)
+
+
+review = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(review, name="review", help="Plan, draw and check a sample for chart review.")
+
+
+@review.command()
+def plan(
+    config: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="Its reference gives the figures.")] = None,
+    model: AnyModel = None,
+    drop: Annotated[float, typer.Option(help="The fall to be seen.")] = 0.1,
+    metric: Annotated[Share, typer.Option()] = Share.recall,
+    baseline: Annotated[float | None, typer.Option(help="The metric's value now.")] = None,
+    rate: Annotated[float | None, typer.Option(help="The event rate; for precision, the flag rate.")] = None,
+    power: Annotated[float, typer.Option(min=0.5, max=0.999)] = 0.8,
+) -> None:
+    """Say how many rows to review to see a given drop."""
+    from monitor.cli.review import run_plan
+
+    if bool(config) != bool(model):
+        raise typer.BadParameter("CONFIG and --model go together.")
+    run_plan(_model(config, model) if config and model else None, metric.value, drop, power, baseline, rate)
+
+
+@review.command()
+def sample(
+    config: ConfigFile,
+    model: OneModel,
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The worksheet. It holds patient data.")],
+    size: Annotated[int, typer.Option(min=1, max=100_000)] = 200,
+    window: Annotated[datetime | None, _day("--window", "A day in the window.  [default: the last mature one]")] = None,
+    stratified: Annotated[
+        bool, typer.Option("--stratified", help="Draw more of the high scores, with weights.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+) -> None:
+    """Draw unlabelled rows to a worksheet."""
+    from monitor.cli.review import run_sample
+
+    run_sample(_model(config, model), window.date() if window else None, size, out, stratified=stratified, seed=seed)
+
+
+@review.command()
+def agreement(
+    file: DataFile,
+    first: Annotated[str, _column("One reviewer's labels.")],
+    second: Annotated[str, _column("The other's.")],
+    json: Json = False,
+) -> None:
+    """Cohen's kappa between two reviewers."""
+    from monitor.cli.review import run_agreement
+
+    run_agreement(file, first, second, as_json=json)

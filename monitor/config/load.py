@@ -11,7 +11,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, Field, ValidationError
 
 from monitor import __version__
-from monitor.config.schema import ModelSpec, Section, ServiceSettings, StoreSettings
+from monitor.config.schema import ModelSpec
+from monitor.config.sections import Section, ServiceSettings, StoreSettings
 from monitor.errors import InputError, suggestion
 from monitor.secrets import optional_secret
 from monitor.sources.decoding import read_text
@@ -19,15 +20,15 @@ from monitor.sources.decoding import read_text
 _INTERNAL = {"folder", "since", "number"}
 _SAME_IN_EVERY_VERSION = {"task", "window", "timezone", "schedule", "owner", "alert_urls_env"}
 # A version that names its model anew drops what belonged to the old one.
-_OF_THE_MODEL = {"score", "score_type", "artifact", "artifact_sha256", "recalibration"}
+_OF_THE_MODEL = {"score", "score_type", "artifact", "artifact_sha256", "function", "inputs", "output", "recalibration"}
 _EXAMPLES = {
     "source": 'source = "exports/*.csv"',
     "time": 'time = "admitted_at"',
-    "label": 'label = "outcome"',
     "reference": "reference = { start = 2022-01-01, end = 2022-12-31 }",
     "window": 'window = "quarter"',
     "label_delay": 'label_delay = "30d", the time until every outcome is known, or "0d"',
 }
+_BRANCH = r"str|float|constrained-float|Query|Table|.*\[.*\]"
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
@@ -92,11 +93,14 @@ def _keys_at(schema: type[BaseModel], location: tuple[int | str, ...]) -> set[st
 
 def _explain(schema: type[BaseModel], prefix: str, error: ValidationError) -> str:
     problems: dict[str, str] = {}
-    for problem in error.errors(include_url=False):
+    found = error.errors(include_url=False)
+    in_catalog = any(isinstance(problem["input"], dict) and "table" in problem["input"] for problem in found)
+    for problem in found:
         location = problem["loc"]
         # pydantic names each branch of a union, and reports on all of them.
-        parts = [part for part in location if not re.fullmatch(r"str|Query|Table|.*\[.*\]", str(part))]
-        if len(parts) < len(location) and problem["type"] == "string_type" and isinstance(problem["input"], dict):
+        parts = [part for part in location if not re.fullmatch(_BRANCH, str(part))]
+        wrong_kind = problem["type"].endswith("_type") and isinstance(problem["input"], dict)
+        if (len(parts) < len(location) and wrong_kind) or ("Query" if in_catalog else "Table") in location:
             continue
         key = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
         if problem["type"] == "extra_forbidden":
@@ -123,6 +127,15 @@ def _validate(schema: type[Parsed], values: dict[str, Any], prefix: str) -> Pars
         raise InputError(_explain(schema, prefix, error)) from None
 
 
+def _parse_version(values: dict[str, Any], prefix: str) -> ModelSpec:
+    from monitor.tasks import task_kind  # The tasks import this package.
+
+    spec = _validate(ModelSpec, values, prefix)
+    if problem := task_kind(spec).mistake(spec):
+        raise InputError(f"{prefix} {problem}.")
+    return spec
+
+
 def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     prefix = f"models.{name}"
     if not re.fullmatch(r"\w[\w .-]{0,79}", name):
@@ -130,7 +143,7 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     settings = {key: value for key, value in table.items() if key != "versions"}
     if internal := _INTERNAL & set(settings):
         raise InputError(f"{prefix}.{internal.pop()} is not a known key.")
-    versions = [_validate(ModelSpec, settings | {"folder": folder}, prefix)]
+    versions = [_parse_version(settings | {"folder": folder}, prefix)]
     later = table.get("versions", [])
     if not isinstance(later, list) or not all(isinstance(changes, dict) for changes in later):
         raise InputError(f"{prefix}.versions must be written as [[{prefix}.versions]], with double brackets.")
@@ -142,10 +155,10 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
             raise InputError(
                 f"{where}.{min(absent)} is missing. Each version needs its first day and its own reference."
             )
-        if {"score", "artifact"} & set(changes):
+        if {"score", "artifact", "function"} & set(changes):
             settings = {key: value for key, value in settings.items() if key not in _OF_THE_MODEL}
         settings |= changes
-        version = _validate(ModelSpec, settings | {"folder": folder, "number": index + 2}, where)
+        version = _parse_version(settings | {"folder": folder, "number": index + 2}, where)
         earliest = versions[-1].since or versions[-1].reference.end
         if (version.since or earliest) <= earliest:
             raise InputError(f"{where}.since must be after {earliest}: list versions in the order of their use.")

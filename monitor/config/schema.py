@@ -1,25 +1,37 @@
-"""Every key of the configuration. docs/configuration.md describes them for users."""
+"""Every key of a model. docs/configuration.md describes them for users."""
 
 import hashlib
-import re
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from detectors.concept.stream import RIVER_DETECTORS
-from detectors.performance.harm import HarmLimits
+from monitor.config.sections import (
+    Columns,
+    Duration,
+    Function,
+    HarmSettings,
+    Limit,
+    MeasurementSettings,
+    Query,
+    Recalibration,
+    Section,
+    Table,
+    UpdateSettings,
+    Values,
+)
 from monitor.errors import suggestion
 from monitor.periods import DAY, Length, Span, periods
 from monitor.schedule import standard_cron
 
 ALERT_URLS = "DRIFTROUNDS_ALERT_URLS"
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 # Changing these does not change what an audit says, so it makes no revision.
 _OPERATIONAL = {
     "source",
+    "engine",
     "reviews",
     "artifact",
     "artifact_sha256",
@@ -30,14 +42,7 @@ _OPERATIONAL = {
     "since",
     "number",
 }
-
-
-def _duration(value: Any) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    if not (match := re.fullmatch(r"(\d{1,5}) ?([smhdw])", str(value).strip())):
-        raise ValueError('needs a whole number and a unit (s, m, h, d or w), such as "30d" or "48h"')
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+ScoreColumns = str | dict[str, str]
 
 
 def _zone(name: str) -> str:
@@ -53,114 +58,50 @@ def _river_detector(name: str) -> str:
     raise ValueError(f"is not one of river's detectors: {', '.join(RIVER_DETECTORS)}")
 
 
-def _text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int | float) else value
-
-
-def _function_name(name: str) -> str:
-    if not re.fullmatch(r".+:[A-Za-z_]\w*", name):
-        raise ValueError('must name a file or module and a function, such as "training.py:train"')
-    return name
-
-
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
-Value = Annotated[str, BeforeValidator(_text)]
-Values = Annotated[list[Value], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Function = Annotated[str, AfterValidator(_function_name)]
-Drop = Annotated[float, Field(gt=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class StoreSettings(Section):
-    url: str = "sqlite:///driftrounds.db"
-
-
-class ServiceSettings(Section):
-    public_url: str = Field("http://127.0.0.1:8000", pattern=r"^https?://[^/@\s]+/?$")
-    allowed_hosts: list[str] = []
-    workers: int = Field(2, ge=1, le=64)
-    audit_timeout: Duration = Field(timedelta(hours=1), gt=timedelta(0))
-    retry_after: Duration = Field(timedelta(minutes=1), gt=timedelta(0))
-
-
-class Query(Section):
-    url_env: str
-    query: str
-
-
-class Limit(Section):
-    min: float | None = None
-    max: float | None = None
-
-    @model_validator(mode="after")
-    def _has_a_bound(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("needs min or max, such as { min = 0.8 }")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("has min above max")
-        return self
-
-
-class HarmSettings(Section):
-    odds_factor: float = Field(HarmLimits.odds_factor, gt=1)
-    slope: tuple[Drop, Annotated[float, Field(gt=1)]] = HarmLimits.slope
-    auroc_drop: Drop = HarmLimits.auroc_drop
-    recall_drop: Drop = HarmLimits.recall_drop
-    specificity_drop: Drop = HarmLimits.specificity_drop
-
-    def limits(self) -> HarmLimits:
-        return HarmLimits(**self.model_dump())
-
-
-class Recalibration(Section):
-    intercept: float
-    slope: float = Field(1.0, gt=0)
-
-
-class UserEstimator(Section):
-    estimator: str = Field(pattern=r"^\w+(\.\w+)+$")
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-
-
-class UpdateSettings(Section):
-    max_rows: int = Field(12_000, ge=200)
-    max_fits: int = Field(40, ge=6)
-    estimators: list[UserEstimator] = []
-    train: Function | None = None
+def _listed(columns: ScoreColumns | None) -> list[str]:
+    return list(columns.values()) if isinstance(columns, dict) else [columns] if columns else []
 
 
 class ModelSpec(Section):
     """One version of one model."""
 
-    task: Literal["binary"] = "binary"
-    source: str | Query
+    task: Literal["binary", "multiclass", "ordinal", "multilabel", "regression"] = "binary"
+    source: str | Query | Table
+    engine: Literal["local", "spark"] = "local"
     time: str
     patient: str | None = None
     id: str | None = None
-    label: str
+    stay: str | None = None
+    label: ScoreColumns | None = None
+    classes: Values = []
     positive: Values = []
     negative: Values = []
     blank_label: Literal["unknown", "negative"] = "unknown"
     label_delay: Duration
     event_time: str | None = None
+    horizon: Duration | None = None
+    follow_up_end: str | None = None
     reviews: str | None = None
 
-    score: str | None = None
-    score_type: Literal["probability", "percent", "points", "flag"] | None = None
+    score: ScoreColumns | None = None
+    score_type: Literal["probability", "percent", "logit", "points", "flag"] | None = None
     artifact: str | None = None
     artifact_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
     trusted_types: list[str] = []
+    function: Function | None = None
+    inputs: dict[str, str] = {}
+    output: str | None = None
     recalibration: Recalibration | None = None
     threshold: float | None = None
-    shadows: list[str] = []
+    shadows: list[str] | dict[str, ScoreColumns] = []
+    baseline: bool | None = None
 
     numeric: list[str] = []
     categorical: list[str] = []
     text: list[str] = []
     sections: dict[str, str] = {}
+    embeddings: dict[str, Columns] = {}
+    measurements: MeasurementSettings | None = None
     subgroups: list[str] = []
     treatment: str | None = None
 
@@ -182,6 +123,7 @@ class ModelSpec(Section):
     harm: HarmSettings = HarmSettings()
     river_detectors: list[Annotated[str, AfterValidator(_river_detector)]] = []
     updates: UpdateSettings = UpdateSettings()
+    max_window_rows: int = Field(1_000_000, ge=1000)
 
     # Set by the loader, not by users.
     folder: Path = Path()
@@ -190,10 +132,10 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.score is None) == (self.artifact is None):
-            raise ValueError("needs exactly one of score (a column of logged scores) and artifact (a model file)")
-        if self.artifact and not self.features:
-            raise ValueError("has an artifact but no inputs for it: list them under numeric, categorical or text")
+        if sum(model is not None for model in (self.score, self.artifact, self.function)) != 1:
+            raise ValueError("needs exactly one of score (logged scores), artifact (a model file) and function")
+        if not self.score and not self.features:
+            raise ValueError("has a model to run but no inputs for it: list them under numeric, categorical or text")
         if self.training and self.training.overlaps(self.reference):
             raise ValueError(
                 "has a reference that overlaps training. A model looks better than it is on rows that it was "
@@ -201,18 +143,57 @@ class ModelSpec(Section):
             )
         if repeated := [name for name in self.features if self.features.count(name) > 1]:
             raise ValueError(f"lists '{repeated[0]}' twice among numeric, categorical and text")
-        for key, column in (("label", self.label), ("patient", self.patient), ("id", self.id), ("time", self.time)):
+        special = {"patient": self.patient, "id": self.id, "stay": self.stay, "time": self.time}
+        for key, column in [*special.items(), *(("label", column) for column in self.label_columns)]:
             if column in [*self.features, *self.subgroups]:
                 raise ValueError(f"uses its {key} column '{column}' as a feature or a subgroup; remove it from there")
         if unknown := set(self.sections) - set(self.text):
             raise ValueError(f"has a section for '{unknown.pop()}', which is not listed under text")
+        if self.measurements and not self.stay:
+            raise ValueError('has measurements but no column to join them by: add stay = "..."')
+        if isinstance(self.source, Table) and self.engine != "spark":
+            raise ValueError('reads a catalog table, which needs engine = "spark"')
+        return self
+
+    @model_validator(mode="after")
+    def _labels_can_be_had(self) -> Self:
+        if self.horizon is None and (self.label is None or self.follow_up_end):
+            raise ValueError('needs label = "outcome", the column of outcomes; or else event_time and a horizon')
+        if self.horizon is not None:
+            if self.label or self.reviews or not self.event_time or not (self.stay or self.patient):
+                raise ValueError("has a horizon, so it needs event_time and stay (or patient), and takes no label")
+            if self.label_delay < self.horizon:
+                raise ValueError("has a label_delay shorter than its horizon; until then an outcome is not known")
         if self.reviews and not self.id:
             raise ValueError("has reviews but no id: name the column that identifies each row")
+        if self.reviews and self.blank_label == "negative":
+            raise ValueError('has reviews, where a blank is a row not reviewed: remove blank_label = "negative"')
         return self
 
     @property
+    def label_columns(self) -> list[str]:
+        return _listed(self.label)
+
+    @property
+    def shadow_scores(self) -> dict[str, ScoreColumns]:
+        return self.shadows if isinstance(self.shadows, dict) else {name: name for name in self.shadows}
+
+    @property
+    def score_columns(self) -> list[str]:
+        return [column for columns in [self.score, *self.shadow_scores.values()] for column in _listed(columns)]
+
+    @property
+    def numbers(self) -> list[str]:
+        """The numeric columns, then the summaries of measurements."""
+        return [*self.numeric, *(self.measurements.features() if self.measurements else [])]
+
+    @property
     def features(self) -> list[str]:
-        return [*self.numeric, *self.categorical, *self.text]
+        return [*self.numbers, *self.categorical, *self.text, *self.embeddings]
+
+    @property
+    def embedding_columns(self) -> list[str]:
+        return [column for columns in self.embeddings.values() for column in columns]
 
     @property
     def groupings(self) -> list[str]:
@@ -221,8 +202,10 @@ class ModelSpec(Section):
     @property
     def columns(self) -> list[str]:
         """Every column to read from the source."""
-        named = [self.time, self.patient, self.id, self.label, self.event_time, self.score]
-        return list(dict.fromkeys(filter(None, [*named, *self.shadows, *self.features, *self.groupings])))
+        named = [self.time, self.patient, self.id, self.stay, self.event_time, self.follow_up_end]
+        features = [*self.numeric, *self.categorical, *self.text, *self.embedding_columns]
+        others = [*self.label_columns, *self.score_columns, *features, *self.groupings]
+        return list(dict.fromkeys(filter(None, [*named, *others])))
 
     @property
     def digest(self) -> str:

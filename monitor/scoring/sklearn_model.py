@@ -13,7 +13,7 @@ from monitor.config.schema import ModelSpec
 from monitor.errors import InputError
 from monitor.rows import Rows
 from monitor.scoring.artifact import load_estimator, read_pinned
-from monitor.scoring.base import Scorer
+from monitor.scoring.base import Scorer, flat_features
 from monitor.sources.words import level_key
 from monitor.tasks import task_kind
 
@@ -75,8 +75,9 @@ def _takes_bare_text(estimator: Any) -> bool:
 class SklearnScorer(Scorer):
     def __init__(self, spec: ModelSpec, estimator: Any, digest: str | None = None, versions: str = "") -> None:
         self.spec, self.estimator, self.digest, self._versions = spec, estimator, digest, versions
-        self._columns = list(getattr(estimator, "feature_names_in_", spec.features))
-        if absent := [name for name in self._columns if name not in spec.features]:
+        offered = [*spec.numbers, *spec.categorical, *spec.text, *spec.embedding_columns]
+        self._columns = list(getattr(estimator, "feature_names_in_", offered))
+        if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
                 f"{spec.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
             )
@@ -85,7 +86,8 @@ class SklearnScorer(Scorer):
     def inputs(self, rows: Rows) -> Any:
         if _takes_bare_text(self.estimator) and len(self.spec.text) == 1:
             return pd.Series(rows.features[self.spec.text[0]])
-        columns = {name: rows.features[name] for name in self._columns}
+        offered = flat_features(self.spec, rows)
+        columns = {name: offered[name] for name in self._columns}
         for name in set(self.spec.categorical) & set(columns):
             columns[name] = _as_fitted(columns[name], self._levels.get(name))
         frame = pd.DataFrame(columns, copy=False)
@@ -93,9 +95,9 @@ class SklearnScorer(Scorer):
 
     def _usable(self, rows: Rows) -> Any:
         """Rows with no gap and no level that the model has not met."""
-        usable = np.ones(len(rows), bool)
+        usable, offered = np.ones(len(rows), bool), flat_features(self.spec, rows)
         for name in self._columns:
-            column = rows.features[name]
+            column = offered[name]
             usable &= ~pd.isna(column)
             if name in self._levels and isinstance(column, pd.Categorical):
                 usable &= pd.Series(_as_fitted(column, self._levels[name])).isin(self._levels[name]).to_numpy()

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from monitor.config.schema import ServiceSettings
+from monitor.config.sections import ServiceSettings
 from monitor.errors import InputError
 from monitor.secrets import optional_secret
 

@@ -12,7 +12,7 @@ PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
-def find_files(pattern: str, folder: Path) -> list[Path]:
+def matching_files(pattern: str, folder: Path) -> list[Path]:
     path = folder / Path(pattern).expanduser()
     if path.is_file():
         return [path]
@@ -22,8 +22,11 @@ def find_files(pattern: str, folder: Path) -> list[Path]:
         root = Path(path.anchor) if Path(pattern).expanduser().is_absolute() else folder
         matches = list(root.glob(str(path.relative_to(root))))
     # Excel keeps a lock file beside each open workbook.
-    files = sorted(match for match in matches if match.is_file() and not match.name.startswith(("~$", ".")))
-    if not files:
+    return sorted(match for match in matches if match.is_file() and not match.name.startswith(("~$", ".")))
+
+
+def find_files(pattern: str, folder: Path) -> list[Path]:
+    if not (files := matching_files(pattern, folder)):
         raise InputError(f"No file matches '{pattern}' in {folder}.")
     return files
 

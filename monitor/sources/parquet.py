@@ -1,5 +1,7 @@
 """Parquet files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,12 +11,25 @@ from monitor.errors import InputError
 from monitor.sources.table import RawTable, Request, match_columns
 
 
-def read_parquet(path: Path, request: Request) -> RawTable:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        with pq.ParquetFile(path) as file:
-            header = file.schema_arrow.names
-            found = match_columns(header, request, path.name)
-            data = file.read([header[index] for index in found.values()]).rename_columns(list(found))
+        yield
     except (pa.ArrowException, OSError):
         raise InputError(f"{path.name} cannot be read as Parquet. Is it whole?") from None
+
+
+def with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
+    """Spark's and Hive's default timestamps are in UTC, but do not say so."""
+    for name in {column.path for column in file.schema if column.physical_type == "INT96"} & set(data.column_names):
+        zoned = data[name].cast(pa.timestamp(data[name].type.unit, "UTC"))
+        data = data.set_column(data.column_names.index(name), name, zoned)
+    return data
+
+
+def read_parquet(path: Path, request: Request) -> RawTable:
+    with reading(path), pq.ParquetFile(path) as file:
+        header = file.schema_arrow.names
+        found = match_columns(header, request, path.name)
+        data = with_zones(file.read([header[index] for index in found.values()]), file).rename_columns(list(found))
     return RawTable.of(data, path.name, header)

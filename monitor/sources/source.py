@@ -1,54 +1,81 @@
-"""A source gives the typed rows of any span of days, and says cheaply whether they have changed."""
+"""A source gives the typed rows of any span of days, and says cheaply whether they may have changed."""
 
 from abc import ABC, abstractmethod
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from typing import TypeVar
 
 import numpy as np
 
-from monitor.config.schema import ModelSpec, Query
+from monitor.config.schema import ModelSpec
 from monitor.periods import Span
-from monitor.rows import Rows, mix, scramble
-from monitor.sources.files import read_files
-from monitor.sources.sql import read_query
+from monitor.rows import Rows
+from monitor.sources.extract import Extract
 from monitor.sources.table import RawTable
-from monitor.sources.typed import Typer, request_for
+from monitor.sources.typed import Typer
+
+Made = TypeVar("Made")
 
 
 class Source(ABC):
-    notes: set[str]
+    last_day: date | None
+    """Of the newest row before the moment at which the source was opened."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, self.typer = spec, Typer(spec)
+        self._checksums: dict[Span, str] = {}
+
+    @property
+    def notes(self) -> set[str]:
+        return self.typer.notes
 
     @abstractmethod
-    def read(self, span: Span) -> Rows:
-        """In any order."""
+    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]: ...
 
+    def mark(self, span: Span) -> str | None:
+        """Had without reading the rows, and differs whenever they do. None if there is no such thing."""
+        return None
+
+    def map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
+        """In the order of the spans."""
+
+        def with_checksum(span: Span, extract: Extract) -> tuple[Made, str]:
+            return use(span, extract), f"{extract.total}:{extract.checksum}"
+
+        for span, (made, checksum) in zip(spans, self._map(spans, with_checksum), strict=True):
+            self._checksums.setdefault(span, checksum)
+            yield made
+
+    def checksum(self, span: Span) -> str:
+        if span not in self._checksums:
+            next(self.map([span], lambda span, extract: None))
+        return self._checksums[span]
+
+
+class LocalSource(Source):
     @abstractmethod
-    def last_time(self, before: datetime) -> datetime | None: ...
+    def pieces(self, span: Span) -> Iterator[Rows]:
+        """The span's rows in any order, in at least one piece."""
 
-    def stamp(self, span: Span) -> str:
-        """Differs whenever the span's rows do. It may also differ when they do not."""
-        rows = self.read(span)
-        return f"{len(rows)}:{scramble(mix(rows.content, rows.labels)).sum()}:{rows.void.sum()}"
+    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
+        for span in spans:
+            yield use(span, Extract.gather(map(Extract.of, self.pieces(span)), self.spec.max_window_rows))
 
 
-class WholeTable(Source):
+class WholeTable(LocalSource):
     """Held in memory, for formats that cannot be read by period."""
 
-    def __init__(self, spec: ModelSpec, table: RawTable) -> None:
-        rows = Typer(spec).rows(table)
-        self._rows, self.notes = rows[np.argsort(rows.time, kind="stable")], table.notes
+    def __init__(self, spec: ModelSpec, now: datetime, table: RawTable) -> None:
+        super().__init__(spec)
+        rows = self.typer.rows(table)
+        self._rows = rows[np.argsort(rows.time, kind="stable")]
+        position = self._position(now)
+        self.last_day = self._rows.time[position - 1].item().date() if position else None
+        if self.typer.reviews and (unmatched := self.typer.reviews.unmatched(rows)):
+            self.notes.add(f"{unmatched:,} reviewed row(s) match no '{spec.id}' in the source, and are not used.")
 
     def _position(self, moment: datetime) -> int:
         return int(self._rows.time.searchsorted(np.datetime64(moment, "us")))
 
-    def read(self, span: Span) -> Rows:
-        return self._rows[self._position(span.opens) : self._position(span.closes)]
-
-    def last_time(self, before: datetime) -> datetime | None:
-        position = self._position(before)
-        return self._rows.time[position - 1].item() if position else None
-
-
-def open_source(spec: ModelSpec) -> Source:
-    if isinstance(spec.source, Query):
-        return WholeTable(spec, read_query(spec.source, spec.folder, request_for(spec)))
-    return WholeTable(spec, read_files(spec.source, spec.folder, request_for(spec)))
+    def pieces(self, span: Span) -> Iterator[Rows]:
+        yield self._rows[self._position(span.opens) : self._position(span.closes)]

@@ -1,13 +1,14 @@
 """A SQL query, run in a read-only transaction that is never committed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
-from monitor.config.schema import Query
+from monitor.config.sections import Query
 from monitor.database import open_engine, safe_message
 from monitor.errors import InputError
 from monitor.secrets import secret
@@ -38,13 +39,15 @@ def statement(source: Query) -> sa.TextClause:
     return sa.text(source.query.strip().rstrip(";").replace(":", r"\:") + "\n")
 
 
-def to_table(result: sa.CursorResult[tuple[object, ...]], request: Request) -> RawTable:
-    header, records = list(result.keys()), result.all()
-    found = match_columns(header, request, ORIGIN)
+def to_table(
+    header: list[str], records: Sequence[Any], request: Request, origin: str = ORIGIN, first_row: int = 1
+) -> RawTable:
+    found = match_columns(header, request, origin)
     data = pa.table({name: to_arrow([record[index] for record in records]) for name, index in found.items()})
-    return join_tables([RawTable.of(data, ORIGIN, header)], request)
+    return join_tables([RawTable.of(data, origin, header, first_row)], request)
 
 
 def read_query(source: Query, folder: Path, request: Request) -> RawTable:
     with read_only(source, folder) as connection:
-        return to_table(connection.execute(statement(source)), request)
+        result = connection.execute(statement(source))
+        return to_table(list(result.keys()), result.all(), request)

@@ -74,6 +74,12 @@ class RawTable:
             self.data.filter(keep), self.origins, self.origin[mask], self.row[mask], self.header, self.notes
         )
 
+    def take(self, rows: Ints) -> "RawTable":
+        """The positions rise."""
+        adjacent = rows[-1] - rows[0] + 1 == len(rows)
+        data = self.data.slice(rows[0], len(rows)) if adjacent else self.data.take(rows)
+        return RawTable(data, self.origins, self.origin[rows], self.row[rows], self.header, self.notes)
+
     def error(self, column: str, index: int, problem: str) -> InputError:
         return InputError(f"{self.origins[self.origin[index]]}, row {self.row[index]}, column '{column}': {problem}")
 

@@ -7,10 +7,11 @@ from datetime import date, datetime
 import sqlalchemy as sa
 
 from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.history import Checksums
 from monitor.audit.ledger import Computed
 from monitor.record import Audit
 from monitor.store import Store, reading
-from monitor.store.tables import audits, windows
+from monitor.store.tables import audits, checksums, windows
 
 
 class StoredLedger:
@@ -21,6 +22,8 @@ class StoredLedger:
         with store.connect() as connection:
             known = sa.select(windows.c.start, windows.c.fingerprint).where(windows.c.model == model)
             self._fingerprints = {row.start: row.fingerprint for row in connection.execute(known)}
+            marked = connection.execute(sa.select(checksums).where(checksums.c.model == model))
+            self.checksums = Checksums({row.mark: row.checksum for row in marked})
 
     def fingerprints(self) -> Mapping[date, str]:
         return self._fingerprints
@@ -49,10 +52,6 @@ class StoredLedger:
         )
         return audit
 
-    @property
-    def added(self) -> int:
-        return len(self._records)
-
     def commit(self, connection: sa.Connection, current: Collection[date], moment: datetime) -> None:
         """Windows that are no longer current, as after a change of window length, keep their records."""
         stale = {row["start"] for row in self._windows} | (self._fingerprints.keys() - set(current))
@@ -62,3 +61,7 @@ class StoredLedger:
             connection.execute(audits.insert().values(model=self.model, created_at=moment), self._records)
         if self._windows:
             connection.execute(windows.insert().values(model=self.model), self._windows)
+        if self.checksums.used != self.checksums.known:
+            connection.execute(checksums.delete().where(checksums.c.model == self.model))
+            if used := [{"mark": mark, "checksum": checksum} for mark, checksum in self.checksums.used.items()]:
+                connection.execute(checksums.insert().values(model=self.model), used)

@@ -1,16 +1,22 @@
 """All that differs between kinds of outcome."""
 
-from typing import Any
-
 from monitor.config.schema import ModelSpec
 from monitor.tasks.base import Task
 from monitor.tasks.binary import BinaryTask
+from monitor.tasks.classes import MulticlassTask, OrdinalTask
+from monitor.tasks.labels import MultilabelTask
+from monitor.tasks.regression import RegressionTask
 
 __all__ = ["Task", "task_kind"]
 
-_TASKS: dict[str, Any] = {"binary": BinaryTask}
+_TASKS: dict[str, type[Task]] = {
+    "binary": BinaryTask,  # type: ignore[type-abstract]  # Its learn method chooses the subclass.
+    "multiclass": MulticlassTask,
+    "ordinal": OrdinalTask,
+    "multilabel": MultilabelTask,
+    "regression": RegressionTask,
+}
 
 
 def task_kind(spec: ModelSpec) -> type[Task]:
-    kind: type[Task] = _TASKS[spec.task]
-    return kind
+    return _TASKS[spec.task]

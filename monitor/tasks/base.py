@@ -15,6 +15,7 @@ from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import ScoreType
 from monitor.config.schema import ModelSpec
+from monitor.config.sections import Recalibration
 from monitor.record import Curves
 from monitor.rows import Rows
 from monitor.sources.numbers import NumberStyle
@@ -27,12 +28,19 @@ if TYPE_CHECKING:
 class Task(ABC):
     """Unless a method says otherwise, its rows all have a label and a score."""
 
-    metric_names: ClassVar[tuple[str, ...]]
+    metric_names: tuple[str, ...]
     harm_metrics: tuple[str, ...]
     key_metrics: tuple[str, ...]
     """Those to show first. The very first is tested for a trend."""
+    lower_is_better = False
+    """Of that first metric."""
     threshold: float | None = None
     support_noun: ClassVar[str]
+
+    @staticmethod
+    @abstractmethod
+    def mistake(spec: ModelSpec) -> str | None:
+        """What does not suit this task in a configuration, as the end of a sentence about the model."""
 
     @staticmethod
     @abstractmethod
@@ -48,13 +56,22 @@ class Task(ABC):
     def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         """A fitted scikit-learn model's scores."""
 
+    @staticmethod
+    @abstractmethod
+    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+        """The scores in what a network or a function returned: a matrix, one row a case."""
+
+    @staticmethod
+    @abstractmethod
+    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats: ...
+
     @classmethod
     @abstractmethod
     def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> "Task":
         """`score_type` is what the model file gives, if there is one."""
 
     @staticmethod
-    def strata(spec: ModelSpec, rows: Rows) -> Ints:
+    def strata(spec: ModelSpec, rows: Rows, score_type: ScoreType | None) -> Ints:
         """Groups, by score alone, within which rows are drawn for review with equal chance."""
         return np.zeros(len(rows), np.intp)
 
@@ -85,6 +102,13 @@ class Task(ABC):
 
     def expected(self, rows: Rows) -> dict[str, float]:
         """The rows need no labels."""
+        return {}
+
+    def workload(self, rows: Rows) -> Mapping[str, Metric]:
+        """Metrics that are truer of all scored rows than of the labelled ones."""
+        return {}
+
+    def by_outcome(self, rows: Rows) -> Mapping[str, Mapping[str, Metric]]:
         return {}
 
     def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:

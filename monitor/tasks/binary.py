@@ -1,15 +1,18 @@
 """Binary outcomes. A model gives probabilities (`RiskTask`), or only points or a yes or no (`FlagTask`)."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit
 
 from detectors.arrays import Floats, Ints
 from detectors.concept.cases import Cases, flag_cases, risk_cases
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.finding import Check
+from detectors.logistic import logit
 from detectors.patients import Patients
 from detectors.performance.attribution import Driver, rank_drivers
 from detectors.performance.calibration import Curve, Spline
@@ -19,10 +22,13 @@ from detectors.performance.expected import expected_metrics
 from detectors.performance.harm import Harm, flag_harms, risk_harms
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
 from detectors.performance.outcomes import Outcomes
+from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.config.schema import ModelSpec
+from monitor.config.sections import Recalibration
 from monitor.errors import InputError
+from monitor.periods import DAY
 from monitor.record import Curves
-from monitor.rows import Rows
+from monitor.rows import LEAD, STAY, Rows
 from monitor.sources.numbers import NumberStyle, is_text, read_numbers
 from monitor.sources.table import RawTable
 from monitor.sources.words import is_yes_or_no, level_key, read_yes_no
@@ -39,12 +45,19 @@ def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> O
     return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
 
 
+def read_outcome(spec: ModelSpec, table: RawTable, column: str) -> Floats:
+    blank = 0.0 if spec.blank_label == "negative" else np.nan
+    return read_yes_no(table, column, spec.positive, spec.negative, spec.missing, blank)
+
+
 def read_probabilities(table: RawTable, column: str, style: NumberStyle, score_type: str | None) -> Floats:
     scores: Floats
     if score_type == "percent":
         scores = read_numbers(table, column, replace(style, percent="number")) / 100
     else:
         scores = read_numbers(table, column, style)
+    if score_type == "logit":
+        return np.asarray(expit(scores))
     if (outside := (scores < 0) | (scores > 1)).any():
         problem = (
             'the score is not a probability. For 0 to 100 set score_type = "percent"; for any other scale set '
@@ -70,6 +83,14 @@ def read_binary_scores(
     return read_probabilities(table, column, style, score_type)
 
 
+def checked_probabilities(spec: ModelSpec, output: Floats) -> Floats:
+    """What a network or a function returned, as probabilities unless it is declared to be in points."""
+    scores = expit(output) if spec.score_type == "logit" else output / (100 if spec.score_type == "percent" else 1)
+    if spec.score_type != "points" and ((scores < 0) | (scores > 1)).any():
+        raise InputError('The model returns values outside 0 to 1. If they are log-odds, set score_type = "logit".')
+    return np.asarray(scores)
+
+
 def _event_position(spec: ModelSpec, classes: Any) -> int:
     keys = [level_key(str(name)) for name in classes]
     for wanted in ({level_key(name) for name in spec.positive}, {"1", "yes", "y"}):
@@ -78,10 +99,11 @@ def _event_position(spec: ModelSpec, classes: Any) -> int:
     raise InputError(f"The model's classes are {keys[:5]}. It must have two; name the event's: positive = \"...\".")
 
 
-class _BinaryOutputs(OutputWatch):
-    def __init__(self, task: "BinaryTask", reference: Rows, patients: Patients) -> None:
+class BinaryOutputs(OutputWatch):
+    def __init__(
+        self, task: "BinaryTask", reference: Rows, patients: Patients, score_name: str, label_name: str
+    ) -> None:
         scored, labelled = reference.has_score, reference.has_label
-        score_name, label_name = task.spec.score or "score", task.spec.label
         self.scores: NumericDrift | RateDrift
         if task.score_type == "flag":
             flags = reference.scores[scored] >= task.threshold
@@ -89,9 +111,7 @@ class _BinaryOutputs(OutputWatch):
         else:
             self.scores = NumericDrift(reference.scores[scored], patients[scored], subject=score_name, kind="score")
         people = patients[labelled].reweighted(reference.weights[labelled])
-        self.labels = RateDrift(
-            reference.labels[labelled], people, subject=str(label_name), kind="label", noun="Events"
-        )
+        self.labels = RateDrift(reference.labels[labelled], people, subject=label_name, kind="label", noun="Events")
 
     def checks(self, rows: Rows) -> list[Check]:
         scored, labelled = rows.has_score, rows.has_label
@@ -102,7 +122,6 @@ class _BinaryOutputs(OutputWatch):
 
 
 class BinaryTask(Task):
-    metric_names = BINARY_METRICS
     support_noun = "events or non-events"
     threshold: float
 
@@ -110,11 +129,19 @@ class BinaryTask(Task):
         self.spec, self.score_type = spec, score_type
         given = spec.threshold if score_type != "flag" else None
         self.threshold = DEFAULT_THRESHOLDS[score_type] if given is None else given
+        self.metric_names = (*BINARY_METRICS, *(STAY_METRICS if spec.horizon else ()))
+
+    @staticmethod
+    def mistake(spec: ModelSpec) -> str | None:
+        if any(isinstance(columns, dict) for columns in (spec.label, spec.score)) or spec.classes:
+            return 'names several classes or labels, so set task = "multiclass", "ordinal" or "multilabel"'
+        if spec.recalibration and spec.score_type in ("points", "flag"):
+            return "has a recalibration but no probabilities to apply it to; move its threshold instead"
+        return None
 
     @staticmethod
     def read_labels(spec: ModelSpec, table: RawTable) -> Floats:
-        blank = 0.0 if spec.blank_label == "negative" else np.nan
-        return read_yes_no(table, str(spec.label), spec.positive, spec.negative, spec.missing, blank)
+        return read_outcome(spec, table, str(spec.label))
 
     @staticmethod
     def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
@@ -132,6 +159,18 @@ class BinaryTask(Task):
                 return estimator.decision_function(inputs) * (1 if event else -1), "points"
         return np.asarray(estimator.predict(inputs) == estimator.classes_[event], float), "flag"
 
+    @staticmethod
+    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+        if output.shape[1] > 2:
+            raise InputError(f"The model returns {output.shape[1]} values a case, where a binary one gives 1 or 2.")
+        two_logits = spec.score_type == "logit" and output.shape[1] == 2
+        return checked_probabilities(spec, output[:, 1] - output[:, 0] if two_logits else output[:, -1])
+
+    @staticmethod
+    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats:
+        intercept, slope = correction.of()
+        return np.asarray(expit(intercept + slope * logit(scores)))
+
     @classmethod
     def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> Task:
         if len(np.unique(reference.labels)) < 2:
@@ -141,7 +180,7 @@ class BinaryTask(Task):
             )
         if score_type is None and spec.score_type == "points" and spec.threshold is None:
             raise InputError("Scores in points need a threshold: the lowest score that flags a patient.")
-        declared = None if spec.score_type == "percent" else spec.score_type
+        declared = None if spec.score_type == "percent" or spec.score_type == "logit" else spec.score_type
         kind = score_type or declared or ("flag" if np.isin(reference.scores, [0, 1]).all() else "probability")
         if kind != "probability":
             return FlagTask(spec, kind, reference)
@@ -150,23 +189,38 @@ class BinaryTask(Task):
         return RiskTask(spec, reference)
 
     @staticmethod
-    def strata(spec: ModelSpec, rows: Rows) -> Ints:
+    def strata(spec: ModelSpec, rows: Rows, score_type: ScoreType | None) -> Ints:
         """Flagged; not flagged; and, of those, far below a probability threshold."""
-        kind: ScoreType = "points" if spec.score_type == "points" else "probability"
+        kind: ScoreType = "points" if "points" in (score_type, spec.score_type) else "probability"
         threshold = DEFAULT_THRESHOLDS[kind] if spec.threshold is None else spec.threshold
         return np.digitize(rows.scores, [threshold / 4, threshold] if kind == "probability" else [threshold])
+
+    @abstractmethod
+    def within(self, reference: Rows) -> "BinaryTask": ...
 
     def outcomes(self, rows: Rows) -> Outcomes:
         return outcomes_of(rows, self.threshold)
 
     def metrics(self, rows: Rows) -> dict[str, Metric]:
-        return binary_metrics(self.outcomes(rows), self.score_type)
+        outcomes = self.outcomes(rows)
+        metrics = binary_metrics(outcomes, self.score_type)
+        if self.spec.horizon:
+            metrics |= stay_metrics(outcomes, rows.extras[STAY], rows.extras[LEAD]) | self.workload(rows)
+        return metrics
+
+    def workload(self, rows: Rows) -> dict[str, Metric]:
+        if not self.spec.horizon:
+            return {}
+        days = rows.time.astype(np.int64) / 86_400e6
+        rate = alert_rate(self.outcomes(rows), rows.extras[STAY], days, self.spec.horizon / DAY)
+        return {"alerts_per_100_days": rate}
 
     def support(self, rows: Rows) -> int:
         return self.outcomes(rows).rarer_class
 
     def watch_outputs(self, reference: Rows, patients: Patients) -> OutputWatch:
-        return _BinaryOutputs(self, reference, patients)
+        score = self.spec.score if isinstance(self.spec.score, str) else "score"
+        return BinaryOutputs(self, reference, patients, score, str(self.spec.label or self.spec.event_time))
 
 
 class RiskTask(BinaryTask):
@@ -177,7 +231,7 @@ class RiskTask(BinaryTask):
         super().__init__(spec, "probability")
         self.curve = Curve.fit(self.outcomes(reference), spline)
 
-    def within(self, reference: Rows) -> Task:
+    def within(self, reference: Rows) -> BinaryTask:
         return RiskTask(self.spec, reference, self.curve.spline)
 
     def streams(self, rows: Rows) -> dict[str, Cases]:
@@ -190,7 +244,7 @@ class RiskTask(BinaryTask):
         return expected_metrics(self.curve, self.outcomes(rows))
 
     def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:
-        names = [*self.spec.numeric, *self.spec.categorical]
+        names = [*self.spec.numbers, *self.spec.categorical]
         before, after = ({name: side.features[name] for name in names} for side in (reference, rows))
         return rank_drivers(self.curve, self.outcomes(reference), before, self.outcomes(rows), after)
 
@@ -212,7 +266,7 @@ class FlagTask(BinaryTask):
         super().__init__(spec, score_type)
         self.reference = self.outcomes(reference)
 
-    def within(self, reference: Rows) -> Task:
+    def within(self, reference: Rows) -> BinaryTask:
         return FlagTask(self.spec, self.score_type, reference)
 
     def streams(self, rows: Rows) -> dict[str, Cases]:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 from detectors.arrays import Floats
 from detectors.logistic import RISK_FLOOR, logit
@@ -17,17 +18,16 @@ from detectors.performance.estimate import Estimate, Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
 from detectors.performance.outcomes import Outcomes
-from detectors.performance.thresholds import Sweep
+from detectors.performance.power import reach
+from detectors.performance.thresholds import NEGLIGIBLE, Sweep
 from monitor.rows import Rows
 from monitor.tasks.binary import BinaryTask, outcomes_of
-from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung
+from monitor.updates.ladder import SIGNIFICANT, Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung, corrections
 
-SIGNIFICANT = 0.05
 THRESHOLD = "threshold"
 _SET_BY_THRESHOLD = (*FLAG_METRICS, "flag_rate")
 # A rung must gain this much F1 over the one below it, and about two events' worth against luck.
 _F1_PER_RUNG = 0.005
-_POWER = 0.8
 
 
 def _outcomes(rows: Rows, prediction: Prediction) -> Outcomes:
@@ -40,10 +40,6 @@ def binary_discordance(baseline: Outcomes, candidate: Outcomes) -> dict[str, McN
         name: mcnemar(first[among], second[among], baseline.patients[among], baseline.weights[among])
         for name, among in (("recall", baseline.events), ("specificity", ~baseline.events))
     }
-
-
-def risk_losses(outcomes: Outcomes) -> Floats:
-    return log_losses(outcomes.labels, outcomes.scores, RISK_FLOOR)
 
 
 class BinaryLadder(Ladder):
@@ -65,13 +61,13 @@ class BinaryLadder(Ladder):
         kinds, differences = {baseline.score_type, candidate.score_type}, {}
         for name, among in (("recall", first.events), ("specificity", ~first.events)):
             if among.any():
-                right = ((side.flags == side.events)[among].astype(float) for side in (first, second))
-                differences[name] = paired_mean(*right, rows.weights[among], rows.patients[among])  # type: ignore[call-arg]
+                old, new = ((side.flags == side.events)[among].astype(float) for side in (first, second))
+                differences[name] = paired_mean(old, new, rows.weights[among], rows.patients[among])
         if "flag" not in kinds and first.rarer_class > 1:
             differences["auroc"] = delong(first, second)
         per_row: dict[str, list[Floats]] = {}
         if kinds == {"probability"}:
-            per_row["log_loss"] = [risk_losses(side) for side in (first, second)]
+            per_row["log_loss"] = [self.losses(rows, side) for side in (baseline, candidate)]
             per_row["brier"] = [(side.labels - side.scores) ** 2 for side in (first, second)]
         if baseline.score_type == "probability":
             per_row["net_benefit"] = [
@@ -82,8 +78,10 @@ class BinaryLadder(Ladder):
         return differences
 
     def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
-        metrics = binary_metrics(_outcomes(rows, prediction), "flag" if prediction.score_type == "flag" else "points")
-        return {name: metrics[name] for name in ("auroc", *_SET_BY_THRESHOLD)}
+        return binary_metrics(_outcomes(rows, prediction), prediction.score_type, ("auroc", *_SET_BY_THRESHOLD))
+
+    def losses(self, rows: Rows, prediction: Prediction) -> Floats:
+        return log_losses(rows.labels, prediction.scores, RISK_FLOOR)
 
     def targets(self, rows: Rows) -> Any:
         return rows.labels.astype(int)
@@ -117,53 +115,31 @@ class BinaryLadder(Ladder):
         return THRESHOLD if harms and only_limits else None
 
 
-def recalibrated(intercept: float, slope: float) -> Fitted:
-    parameters = {"intercept": round(intercept, 6), "slope": round(slope, 6)}
-    return Fitted(lambda rows: expit(parameters["intercept"] + parameters["slope"] * logit(rows.scores)), parameters)
-
-
-def fit_recalibration(labels: Floats, scores: Floats, weights: Floats, rung: Rung) -> tuple[float, float]:
-    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(scores), labels, weights)
-    slope = 1 + float(fit.mean[1]) if rung == Rung.SLOPE else 1.0
+def _corrected(rung: Rung, rows: Rows) -> Fitted:
+    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(rows.scores), rows.labels, rows.weights)
+    intercept, slope = round(float(fit.mean[0]), 6), round(1 + float(fit.mean[1:].sum()), 6)
     if not fit.converged or slope <= 0:
         raise Declined("the scores no longer rise with the risk" if fit.converged else "the fit did not converge")
-    return float(fit.mean[0]), slope
-
-
-def risk_gate(rows: Rows, rung: Rung, before: Floats, after: Floats) -> Gate:
-    """From each row's loss under the deployed model and under the candidate."""
-    loss = paired_mean(before, after, rows.weights, rows.patients)
-    # A recalibration is cheap and reversible, and has been chosen on more rows than these: it need only not fail.
-    allowance = (loss.high - loss.low) / 4 if rung < Rung.REFIT else 0.0
-    return Gate(True) if loss.value < allowance else Gate(False, "it did no better on the latest rows")
+    return Fitted(lambda new: expit(intercept + slope * logit(new.scores)), {"intercept": intercept, "slope": slope})
 
 
 class RiskLadder(BinaryLadder):
     criterion = "log loss"
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        def fit(rung: Rung) -> Any:
-            return lambda rows: recalibrated(*fit_recalibration(rows.labels, rows.scores, rows.weights, rung))
-
-        return [
-            Candidate("recalibrate_intercept", Rung.INTERCEPT, "Correcting the intercept", fit(Rung.INTERCEPT)),
-            Candidate("recalibrate_slope", Rung.SLOPE, "Correcting the intercept and slope", fit(Rung.SLOPE)),
-            *([self._new_threshold()] if self.preferred(harms) else []),
-        ]
+        threshold = [self._new_threshold()] if self.preferred(harms) else []
+        return [*corrections(lambda rung: partial(_corrected, rung)), *threshold]
 
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
         if candidate.name == THRESHOLD:
             return self._threshold_within_limits(rows, scores)
         return Prediction(scores, self.task.threshold, "probability")
 
-    def loss(self, rows: Rows, prediction: Prediction) -> float:
-        return float(np.average(risk_losses(_outcomes(rows, prediction)), weights=rows.weights))
-
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         if candidate.name == THRESHOLD:
             return self._meets_limits(rows, prediction)
         deployed, proposed = self.task.outcomes(rows), _outcomes(rows, prediction)
-        gate = risk_gate(rows, candidate.rung, risk_losses(deployed), risk_losses(proposed))
+        gate = self.loss_gate(rows, candidate.rung, prediction)
         if not gate.passed or candidate.rung < Rung.REFIT:
             return gate
         # Recall alone rewards flagging everyone, so the candidate may flag only as many as the deployed model.
@@ -186,6 +162,7 @@ class RiskLadder(BinaryLadder):
 
 class FlagLadder(BinaryLadder):
     criterion = "1 - F1"
+    own_thresholds = True
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
         return [self._new_threshold()] if self.task.score_type == "points" else []
@@ -212,7 +189,7 @@ class FlagLadder(BinaryLadder):
             return Gate(better, "its F1 was no higher on the latest rows")
         tests = self.discordance(rows, self.deployed(rows), prediction)
         for name, test in tests.items():
-            if test.gain < 0 and test.p < SIGNIFICANT:
+            if test.gain < (-NEGLIGIBLE if better else 0) and test.p < SIGNIFICANT:
                 return Gate(False, f"its {name} is significantly lower (McNemar p = {test.p:.2g})")
         gains = {name: test for name, test in tests.items() if test.candidate_only > test.baseline_only}
         if any(test.gain > 0 and test.p < SIGNIFICANT for test in tests.values()):
@@ -221,7 +198,7 @@ class FlagLadder(BinaryLadder):
             return Gate(False, "it did no better on the latest rows")
         name = min(gains, key=lambda name: gains[name].p)
         wins, losses = gains[name].candidate_only, gains[name].baseline_only
-        growth = float(ndtri(1 - SIGNIFICANT / 2) + ndtri(_POWER)) ** 2 * (wins + losses) / (wins - losses) ** 2
+        growth = reach(SIGNIFICANT) ** 2 * (wins + losses) / (wins - losses) ** 2
         needed = max(math.ceil(len(rows) * (growth - 1)), len(rows) // 2)
         why = f"its gain in {name} is not yet significant (McNemar p = {gains[name].p:.2g})"
         return Gate(False, why, needed)

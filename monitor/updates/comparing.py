@@ -1,9 +1,7 @@
 """Candidates against the deployed model on the same cases, with Holm's adjustment over the candidates."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from detectors.arrays import Array
 from detectors.finding import holm
@@ -70,11 +68,16 @@ def compare(
     return comparisons
 
 
-def compare_shadows(spec: ModelSpec, task: Task, labelled: Rows) -> list[Comparison]:
-    """Each logged shadow model, on the rows that it scored."""
+def compare_shadows(
+    spec: ModelSpec, task: Task, labelled: Rows, baselines: Mapping[str, Callable[[Rows], Prediction]]
+) -> list[Comparison]:
+    """Each logged shadow model, on the rows that it scored, and the standing baseline."""
     rivals = {}
-    for name in spec.shadows:
-        rows = labelled[np.isfinite(labelled.extras[name])]
+    for name in spec.shadow_scores:
+        rows = labelled[replace(labelled, scores=labelled.extras[name]).has_score]
         if rows.patients.count >= MIN_PATIENTS:
             rivals[name] = Rival(rows, task.ladder().deployed(rows, rows.extras[name]), "A logged shadow model")
+    if labelled.patients.count >= MIN_PATIENTS:
+        for name, predict in baselines.items():
+            rivals[name] = Rival(labelled, predict(labelled), "A plain linear model, as a standing baseline")
     return compare(task.ladder(), rivals, spec.subgroups, shadow=True) if rivals else []

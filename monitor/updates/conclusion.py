@@ -8,9 +8,12 @@ from monitor.updates.ladder import Gate
 from monitor.words import metric_name
 
 
-def _what_stays_lost(harms: Sequence[Harm], comparison: Comparison) -> list[str]:
+def _what_stays_lost(harms: Sequence[Harm], winner: Trial, comparison: Comparison) -> list[str]:
     """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
     sentences = []
+    ranking = [metric_name(harm.metric) for harm in harms if harm.metric.startswith("auroc:")]
+    if ranking and winner.action == "recalibrate":
+        sentences.append(f"It mends only part: {', '.join(ranking[:3])} stays as it is.")
     for harm in harms:
         before, after = (side.get(harm.metric) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
@@ -72,7 +75,11 @@ def conclude(
     ]
     if winner := study.winning_trial:
         comparison = next(comparison for comparison in comparisons if comparison.candidate == winner.candidate)
-        sentences = [*_for_winner(study, winner, comparison, gates), *_what_stays_lost(harms, comparison), *failures]
+        sentences = [
+            *_for_winner(study, winner, comparison, gates),
+            *_what_stays_lost(harms, winner, comparison),
+            *failures,
+        ]
     else:
         untried = not described and study.labels_needed
         sentences = failures or [

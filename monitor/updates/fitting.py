@@ -6,24 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+from threadpoolctl import threadpool_limits
 
+from detectors.arrays import Floats
 from monitor.config.schema import ModelSpec
 from monitor.errors import InputError
 from monitor.rows import Rows
-from monitor.scoring.base import Scorer
-from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Rung
+from monitor.scoring.base import Scorer, feature_frame
+from monitor.tasks import Task
+from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung
 from monitor.updates.learners import preprocessor
 from monitor.usercode import load_object
-
-
-def feature_frame(spec: ModelSpec, rows: Rows) -> pd.DataFrame:
-    columns = {name: rows.features[name] for name in spec.features}
-    return pd.DataFrame(columns | {name: np.asarray(columns[name], object) for name in spec.categorical}, copy=False)
 
 
 def _seeded(estimator: Any) -> Any:
@@ -153,3 +150,22 @@ class Learners:
             for model, estimator in estimators.items()
             if not (self.stands_in and model.partition(" (")[0] == plain)
         ]
+
+
+def standing_baseline(spec: ModelSpec, task: Task, rows: Rows) -> dict[str, Callable[[Rows], Prediction]]:
+    """The plain linear model on the same features, which a deep one often fails to beat. Empty if it cannot be fit."""
+    ladder = task.ladder()
+    rows = ladder.learnable(rows)
+    plain = next(iter(ladder.learners(bool(spec.text), 1).values()))
+    model = Pipeline([("encode", preprocessor(spec)), ("model", plain)])
+    try:
+        with threadpool_limits(1):
+            _guarded(lambda: _fit(model, feature_frame(spec, rows), ladder.targets(rows), rows))
+    except Declined:
+        return {}
+
+    def scores(new: Rows) -> Floats:
+        return ladder.scores_of(model, feature_frame(spec, new))
+
+    use = ladder.operate(rows, Candidate("", Rung.REFIT, "", lambda _: Fitted(scores)), scores(rows), ())
+    return {"linear_baseline": lambda new: replace(use, scores=scores(new))}

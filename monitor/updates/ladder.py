@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from detectors.arrays import Floats
-from detectors.paired.difference import Difference
+from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar
 from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
@@ -17,6 +19,7 @@ from monitor.rows import Rows
 
 # What each rung must gain in log loss: a part that shrinks with the rows, against luck, and a part for the upheaval.
 _LUCK, _UPHEAVAL = 0.75, 0.0003
+SIGNIFICANT = 0.05
 
 
 class Rung(IntEnum):
@@ -68,8 +71,17 @@ class Gate:
     labels_needed: int | None = None
 
 
+def corrections(fit: Callable[[Rung], Callable[[Rows], Fitted]]) -> list[Candidate]:
+    return [
+        Candidate("recalibrate_intercept", Rung.INTERCEPT, "Correcting the intercept", fit(Rung.INTERCEPT)),
+        Candidate("recalibrate_slope", Rung.SLOPE, "Correcting the intercept and slope", fit(Rung.SLOPE)),
+    ]
+
+
 class Ladder(ABC):
     criterion: str
+    own_thresholds = False
+    """Whether each candidate has a scale and a threshold of its own."""
 
     @abstractmethod
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
@@ -79,7 +91,8 @@ class Ladder(ABC):
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]: ...
 
     @abstractmethod
-    def loss(self, rows: Rows, prediction: Prediction) -> float: ...
+    def losses(self, rows: Rows, prediction: Prediction) -> Floats:
+        """One for each row."""
 
     @abstractmethod
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]: ...
@@ -105,6 +118,25 @@ class Ladder(ABC):
 
     @abstractmethod
     def scores_of(self, estimator: Any, inputs: Any) -> Floats: ...
+
+    def loss(self, rows: Rows, prediction: Prediction) -> float:
+        return float(np.average(self.losses(rows, prediction), weights=rows.weights))
+
+    def loss_gate(self, rows: Rows, rung: Rung, prediction: Prediction, unless_worse: str | None = None) -> Gate:
+        """A lower loss and, for a new fit, no significant loss in the McNemar test that `unless_worse` names."""
+        deployed = self.deployed(rows)
+        loss = paired_mean(self.losses(rows, deployed), self.losses(rows, prediction), rows.weights, rows.patients)
+        # A recalibration is cheap and reversible, and was chosen on more rows than these: it need only not fail.
+        if loss.value >= ((loss.high - loss.low) / 4 if rung < Rung.REFIT else 0.0):
+            return Gate(False, "it did no better on the latest rows")
+        test = self.discordance(rows, deployed, prediction)[unless_worse] if unless_worse else None
+        if test and rung >= Rung.REFIT and test.gain < 0 and test.p < SIGNIFICANT:
+            return Gate(False, f"it is right in fewer cases (McNemar p = {test.p:.2g})")
+        return Gate(True)
+
+    def learnable(self, rows: Rows) -> Rows:
+        """Those that a scikit-learn model can be fitted to."""
+        return rows
 
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
         """How a candidate with these held-out scores would be used: by default, as the deployed model is."""

@@ -4,14 +4,19 @@ from typing import Any
 
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import LinearSVC, LinearSVR
 
 from monitor.config.schema import ModelSpec
 
@@ -19,13 +24,15 @@ _MAX_TERMS = 20_000
 _MAX_LEVELS = 30
 # Beyond this many columns, all pairs are too many to estimate.
 MAX_WIDTH_FOR_PAIRS = 24
+# Most learners fit each class or label apart, so beyond this many they must be small.
+_MANY_OUTCOMES = 5
 
 
 def preprocessor(spec: ModelSpec) -> ColumnTransformer:
     imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=5, max_categories=_MAX_LEVELS)
     steps: list[tuple[str, Any, Any]] = [
-        ("numeric", make_pipeline(imputer, StandardScaler()), spec.numeric),
+        ("numeric", make_pipeline(imputer, StandardScaler()), [*spec.numbers, *spec.embedding_columns]),
         ("categorical", encoder, spec.categorical),
     ]
     for index, column in enumerate(spec.text):
@@ -38,7 +45,7 @@ def _logistic(strength: float) -> LogisticRegression:
     return LogisticRegression(C=strength, max_iter=300)
 
 
-def classifiers(*, sparse: bool, width: int, probabilities: bool) -> dict[str, Any]:
+def classifiers(*, sparse: bool, width: int, probabilities: bool, outcomes: int = 2) -> dict[str, Any]:
     """Most promising first, since a small budget cuts from the end."""
 
     def svm(strength: float) -> Any:
@@ -59,6 +66,15 @@ def classifiers(*, sparse: bool, width: int, probabilities: bool) -> dict[str, A
             "logistic regression (C = 10)": _logistic(10.0),
             "linear SVM (C = 1)": svm(1.0),
         }
+    if outcomes > _MANY_OUTCOMES:
+        forest = RandomForestClassifier(40, min_samples_leaf=10, max_samples=0.5, random_state=0)
+        return {
+            "logistic regression": _logistic(1.0),
+            "logistic regression (C = 0.05)": _logistic(0.05),
+            "random forest": forest,
+            "gradient boosting (depth 2)": boosting(2, 20).set_params(l2_regularization=5.0, learning_rate=0.2),
+            "linear SVM": svm(0.1),
+        }
     kernel = Nystroem(gamma=0.3 / width, n_components=80, random_state=0)
     pairs = PolynomialFeatures(include_bias=False)
     return {
@@ -72,4 +88,15 @@ def classifiers(*, sparse: bool, width: int, probabilities: bool) -> dict[str, A
             else {}
         ),
         "gradient boosting (depth 5)": boosting(5, 50),
+    }
+
+
+def regressors(*, sparse: bool) -> dict[str, Any]:
+    boosting = HistGradientBoostingRegressor(max_depth=3, min_samples_leaf=30, early_stopping=False, random_state=0)
+    forest = RandomForestRegressor(50, min_samples_leaf=15, max_features=0.3, max_samples=0.5, random_state=0)
+    return {
+        "linear regression": Ridge(),
+        **({} if sparse else {"gradient boosting (depth 3)": boosting}),
+        "random forest": forest,
+        "linear SVM": LinearSVR(C=0.1, loss="squared_epsilon_insensitive", random_state=0),
     }

@@ -75,7 +75,7 @@ class Tournament:
     def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
         if not len(fold.earlier) or not len(fold.later) or not self.task.support(fold.earlier):
             raise Declined("too few events")
-        return candidate.fit(self._augmented[id(fold)] if candidate.augmented else fold.earlier)
+        return candidate.fit(self.ladder.learnable(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
     def _score(self, candidate: Candidate, fold: Fold) -> Floats:
         key = candidate.description, id(fold)

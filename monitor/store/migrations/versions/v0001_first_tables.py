@@ -25,6 +25,12 @@ def upgrade() -> None:
         sa.Column("checkpoint", sa.LargeBinary, nullable=False),
     )
     op.create_table(
+        "checksums",
+        sa.Column("model", sa.String(80), primary_key=True),
+        sa.Column("mark", sa.String(64), primary_key=True),
+        sa.Column("checksum", sa.String(64), nullable=False),
+    )
+    op.create_table(
         "models",
         sa.Column("name", sa.String(80), primary_key=True),
         sa.Column("state", sa.Text),

@@ -1,0 +1,107 @@
+"""Is the advice the right one, and how much does following it lose against knowing the best action?
+
+A logistic model file with 8 features and 10,000 reference rows; then one window that lies wholly after a change.
+Each policy's update is scored by its expected log loss on 50,000 later cases.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.running import heading, options, rate, repeat, row
+from benchmarks.synthetic import EFFECTS, Change, true_log_odds
+from monitor.audit.auditor import Auditor
+from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.history import History
+from monitor.audit.run import closed_windows
+from monitor.config import parse_model
+from monitor.scoring.sklearn_model import SklearnScorer
+from monitor.sources.frames import read_frame
+from monitor.sources.source import WholeTable
+from monitor.sources.typed import request_for
+from monitor.updates.deploying import Update
+
+FEATURES = [f"x{index}" for index in range(8)]
+SCENARIOS = {
+    "No drift": (Change(), "keep"),
+    "Case mix only": (Change(case_mix=0.7), "keep"),
+    "Odds x1.5": (Change(odds=1.5), "recalibrate"),
+    "Slope 0.6": (Change(slope=0.6), "recalibrate"),
+    "Four coefficients moved by 0.35": (Change(coefficients=0.35), "refit"),
+    "A new interaction of 0.7": (Change(interaction=0.7), "retrain"),
+}
+POLICIES = ("Follow the advice", "Never update", "Always recalibrate", "Always refit")
+SETTINGS = {
+    "source": "frame",
+    "artifact": "model",
+    "time": "time",
+    "label": "label",
+    "threshold": 0.2,
+    "numeric": FEATURES,
+    "training": {"start": "2019-01-01", "end": "2019-12-31"},
+    "reference": {"start": "2020-01-01", "end": "2020-12-31"},
+    "window": "year",
+    "label_delay": "0d",
+}
+
+
+def cases(rng, size, year, change):
+    latent = rng.standard_normal((size, 8)) + change.case_mix * EFFECTS / (EFFECTS @ EFFECTS)
+    risk = expit(true_log_odds(latent, True, change)[1])
+    time = pd.Timestamp(year, 1, 1) + pd.to_timedelta(np.sort(rng.random(size)) * 365, "D")
+    return pd.DataFrame(latent, columns=FEATURES).assign(time=time, risk=risk, label=rng.random(size) < risk)
+
+
+def advise(frame, model):
+    """The whole audit. It is run through its auditor so that the advised fit can be had as well."""
+    (spec,), now = parse_model("model", SETTINGS, ".").versions, pd.Timestamp("2022-01-02").to_pydatetime()
+    history = History(
+        spec, now, WholeTable(spec, now, read_frame(frame, request_for(spec))), SklearnScorer(spec, model)
+    )
+    auditor = Auditor("model", history, Checkpoint(), lambda step: None)
+    (audit,) = auditor.audits(closed_windows(spec, now, None))
+    return audit, Update.of(auditor.tournament, audit.study) if audit.recommendation.candidate else None
+
+
+def trial(seed, rows, change):
+    rng = np.random.default_rng(seed)
+    training, reference = (cases(rng, 10_000, year, Change()) for year in (2019, 2020))
+    window, later = cases(rng, rows, 2021, change), cases(rng, 50_000, 2022, change)
+
+    def risks(estimator, frame=later):
+        return estimator.predict_proba(frame[FEATURES])[:, 1]
+
+    model = LogisticRegression().fit(training[FEATURES], training["label"])
+    audit, update = advise(pd.concat([training, reference, window]), model)
+    advised = risks(update.estimator if update and update.estimator else model)
+    if update and update.recalibration:
+        advised = expit(update.recalibration.intercept + update.recalibration.slope * logit(advised))
+    correction = LogisticRegression(C=1e6).fit(logit(risks(model, window))[:, None], window["label"])
+    predictions = [
+        advised,
+        risks(model),
+        correction.predict_proba(logit(risks(model))[:, None])[:, 1],
+        risks(LogisticRegression().fit(window[FEATURES], window["label"])),
+    ]
+    truth = later["risk"].to_numpy()
+    clipped = np.clip(predictions, 1e-6, 1 - 1e-6)
+    return audit.recommendation.action, -(truth * np.log(clipped) + (1 - truth) * np.log(1 - clipped)).mean(axis=1)
+
+
+if __name__ == "__main__":
+    chosen = options(__doc__, 100)
+    for rows in (2000, 10_000):
+        heading(f"{rows:,} labelled rows", "Right action", "Share right", "Other advice", *POLICIES)
+        regrets = []
+        for name, (change, right) in SCENARIOS.items():
+            actions, losses = zip(*repeat(trial, chosen, rows=rows, change=change), strict=True)
+            # Against the best of the four on average, so the best policy for a scenario has none.
+            means = np.mean(losses, axis=0)
+            regrets.append(1000 * (np.array(losses) - means.min()))
+            others = pd.Series([action for action in actions if action != right]).value_counts()
+            listed = ", ".join(f"{action} {count}" for action, count in others.items())
+            row(name, right, rate([a == right for a in actions]), listed, *(f"{r:.2f}" for r in regrets[-1].mean(0)))
+        overall = np.mean(regrets, axis=0)
+        errors = 1.96 * overall.std(axis=0) / np.sqrt(chosen.runs)
+        row("Mean regret", "", "", "", *(f"{r:.2f} (+-{e:.2f})" for r, e in zip(overall.mean(0), errors, strict=True)))

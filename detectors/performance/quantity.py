@@ -1,0 +1,166 @@
+"""A model that predicts a quantity: its metrics, and whether its errors are worse than its reference's.
+
+Long stays are predicted less well than short ones, so errors are judged given the prediction, and a change of case
+mix is not harm.
+
+>>> import numpy as np
+>>> from detectors import HarmLimits
+>>> rng = np.random.default_rng(0)
+>>> def sample(noise):
+...     days = rng.gamma(4, 1, 3000)
+...     return Quantities.of(days * rng.lognormal(-(noise**2) / 2, noise, 3000), days)
+>>> [harm.metric for harm in ErrorCurve(sample(0.4)).harms(sample(0.6), HarmLimits()) if harm.material]
+['mae']
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtr
+
+from detectors.arrays import Floats
+from detectors.concept.cases import RISK_STEPS, Cases
+from detectors.patients import MIN_PATIENTS, Patients
+from detectors.performance.calibration import Spline
+from detectors.performance.estimate import Estimate, Metric, mean
+from detectors.performance.harm import Harm, HarmLimits
+
+QUANTITY_METRICS = ("mae", "rmse", "bias")
+# Below this many patients a curve would be mostly noise.
+_MIN_FOR_CURVE = 50
+_LEVELS = np.linspace(0, 1, 41)
+# On ranks scaled to a standard deviation of 1.
+_RANK_SPLINE = Spline(0.0, -(3**0.5), 2 * 3**0.5)
+
+
+@dataclass(frozen=True)
+class Quantities:
+    observed: Floats
+    predicted: Floats
+    patients: Patients
+    weights: Floats
+
+    @classmethod
+    def of(cls, observed: Any, predicted: Any, patients: Any = None) -> "Quantities":
+        size = len(observed)
+        return cls(
+            np.asarray(observed, float), np.asarray(predicted, float), Patients.of(patients, size), np.ones(size)
+        )
+
+    @property
+    def errors(self) -> Floats:
+        return self.predicted - self.observed
+
+
+def quantity_metrics(cases: Quantities) -> dict[str, Metric]:
+    errors, weights, patients = cases.errors, cases.weights, cases.patients
+    square = mean(errors**2, weights, patients, "log")
+
+    def root_bounds(tail: float) -> tuple[float, float]:
+        low, high = square.bounds(tail)
+        return max(low, 0.0) ** 0.5, high**0.5
+
+    return {
+        "mae": mean(np.abs(errors), weights, patients, "log"),
+        "rmse": Estimate(square.value**0.5, root_bounds),
+        "bias": mean(errors, weights, patients),
+    }
+
+
+class _Regression:
+    """Least squares with a cluster-robust covariance."""
+
+    def __init__(self, design: Floats, values: Floats, patients: Patients) -> None:
+        inverse = np.linalg.pinv(design.T @ design, rcond=1e-10)
+        self.coefficients = inverse @ design.T @ values
+        self.residuals = values - design @ self.coefficients
+        totals = np.stack([patients.totals(column * self.residuals) for column in design.T])
+        self.covariance = inverse @ totals @ totals.T @ inverse
+
+
+class ErrorCurve:
+    """The error, and its size, that go with each prediction in a reference."""
+
+    def __init__(self, reference: Quantities) -> None:
+        self._patients = reference.patients.count
+        self._quantiles = np.quantile(reference.predicted, _LEVELS)
+        self._spread = float(self._quantiles[-2] - self._quantiles[1]) or 1.0
+        design, errors = self._design(reference.predicted), reference.errors
+        self._fits = {
+            "bias": _Regression(design, errors, reference.patients),
+            "mae": _Regression(design, np.abs(errors), reference.patients),
+        }
+        self._least_size = float(np.abs(errors).mean()) / 4 or 1e-12
+        sizes = self._sizes(reference.predicted)
+        self._noise = {name: float(np.mean((fit.residuals / sizes) ** 2)) for name, fit in self._fits.items()}
+
+    def _design(self, predicted: Floats) -> Floats:
+        design = Spline(0.5, 0.0, 1.0).design((predicted - self._quantiles[1]) / self._spread)
+        return design if self._patients >= _MIN_FOR_CURVE else design[:, :2]
+
+    def _sizes(self, predicted: Floats) -> Floats:
+        return np.asarray(np.maximum(self._design(predicted) @ self._fits["mae"].coefficients, self._least_size))
+
+    def _moved(self, name: str, values: Floats, cases: Quantities) -> tuple[float, float, float]:
+        """The mean, what the reference expects of it, and the chance of one this high if nothing changed."""
+        fit, design, shares = self._fits[name], self._design(cases.predicted), cases.weights / cases.weights.sum()
+        value, expected = float(shares @ values), float(shares @ design @ fit.coefficients)
+        terms = shares * (values - design @ fit.coefficients - (value - expected))
+        # With skewed errors, a window that looks extreme also looks steady; the reference's noise is a floor.
+        usual = self._noise[name] * float(shares**2 @ self._sizes(cases.predicted) ** 2)
+        own = max(cases.patients.variance_of_sum(terms), usual * cases.patients.design_effect(terms))
+        error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
+        return value, expected, float(stdtr(min(cases.patients.count, self._patients) - 1, (expected - value) / error))
+
+    def harms(self, cases: Quantities, limits: HarmLimits) -> list[Harm]:
+        """A model of medians is biased by design, so bias is harm only when it has grown."""
+        if cases.patients.count < MIN_PATIENTS:
+            return []
+        mae, usual, p_mae = self._moved("mae", np.abs(cases.errors), cases)
+        bias, expected, p_high = self._moved("bias", cases.errors, cases)
+        ceiling, reach = usual * (1 + limits.mae_rise), abs(expected) + limits.bias * usual
+        wide, biased = mae > ceiling, abs(bias) > reach
+        direction = "high" if bias > 0 else "low"
+        return [
+            Harm(
+                "bias",
+                f"Predictions are {abs(bias):.3g} too {direction} on average (a bias of {expected:.3g} going by the "
+                "reference).",
+                bias,
+                expected,
+                float(np.copysign(reach, bias)),
+                biased,
+                min(1.0, 2 * (p_high if bias > 0 else 1 - p_high)),
+                newly=biased,
+            ),
+            Harm(
+                "mae",
+                f"MAE is {mae:.3g}, where the reference and this case mix lead one to expect {usual:.3g}.",
+                mae,
+                usual,
+                ceiling,
+                wide,
+                p_mae,
+                newly=wide,
+            ),
+        ]
+
+    def streams(self, cases: Quantities) -> dict[str, Cases]:
+        """Two yes-or-no questions about each error, so that no outlier can raise an alarm by itself."""
+        ranks = np.interp(cases.predicted, self._quantiles, _LEVELS)
+        design, offset = _RANK_SPLINE.design((ranks - 0.5) * _RANK_SPLINE.width), np.zeros(len(ranks))
+        questions = {
+            "direction": (cases.errors < 0, "higher outcomes", "lower outcomes"),
+            "size": (np.abs(cases.errors) > self._sizes(cases.predicted), "larger errors", "smaller errors"),
+        }
+        return {
+            name: Cases(
+                answers.astype(float),
+                design,
+                offset,
+                RISK_STEPS,
+                (rise, fall, f"{rise} where predictions are high", f"{fall} where predictions are high"),
+            )
+            for name, (answers, rise, fall) in questions.items()
+        }

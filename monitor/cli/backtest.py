@@ -1,0 +1,41 @@
+"""driftrounds backtest."""
+
+from datetime import UTC, datetime
+
+from monitor.audit.history import History
+from monitor.cli.terminal import print_table, progress, say
+from monitor.config import Model
+from monitor.periods import window_name
+from monitor.updates.backtest import run_backtest
+from monitor.words import difference, metric_name
+
+_POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "Refit every window"}
+
+
+def show_backtest(model: Model, *, as_json: bool) -> None:
+    spec = model.versions[0]
+    with progress(model.name) as step:
+        result = run_backtest(model.name, History(spec, spec.local(datetime.now(UTC))), step)
+    if as_json:
+        print(result.model_dump_json())
+        return
+    say(f"{model.name}: {result.criterion} under each policy. Lower is better.\n")
+    rows = [(window_name(w.window), w.labelled, w.losses, ", ".join(w.deployed)) for w in result.windows]
+    rows.append(("All", sum(w.labelled for w in result.windows), result.losses, ""))
+    print_table(
+        ["Window", "Labelled", *_POLICIES.values(), "Advice that took effect"],
+        ([name, f"{size:,}", *(f"{losses[p]:.4f}" for p in _POLICIES), done] for name, size, losses, done in rows),
+        right=["Labelled", *_POLICIES.values()],
+    )
+    say(f"\nUpdates: {result.updates['advice']} following the advice, {result.updates['always']} refitting always.\n")
+    print_table(
+        ["Advice less policy (95% CI)", *(_POLICIES[other] for other in result.advice_less)],
+        (
+            [metric_name(name), *(difference(changes[name], 4) for changes in result.advice_less.values())]
+            for name in result.advice_less["never"]
+        ),
+    )
+    if not spec.features:
+        say("\nOnly the scores are known, so refitting means recalibrating.")
+    elif spec.score and not spec.updates.train:
+        say("\nThe model itself is not available, so a stand-in is refitted in its place.")

@@ -1,0 +1,102 @@
+"""driftrounds review: plan, sample and agreement."""
+
+import json
+import math
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import numpy as np
+
+from detectors.paired.agreement import kappa
+from detectors.performance.power import cases_to_see_drop
+from monitor.audit import budget
+from monitor.audit.history import History
+from monitor.audit.summary import summarise_reference
+from monitor.cli.terminal import say
+from monitor.config import Model
+from monitor.errors import InputError
+from monitor.output import write_new
+from monitor.periods import DAY, period_of
+from monitor.record import Metric
+from monitor.reviews.sampling import draw_worksheet
+from monitor.sources.files import read_files
+from monitor.sources.table import Request
+from monitor.sources.words import is_yes_or_no, level_key, read_levels, read_yes_no
+from monitor.words import interval
+
+# The metric's denominator, and the rate that gives its share of all rows.
+_DENOMINATORS = {"recall": "events", "specificity": "non-events", "precision": "flagged cases"}
+
+
+def _current_history(model: Model) -> History:
+    now = model.versions[0].local(datetime.now(UTC))
+    return History(model.version_on(now.date()), now)
+
+
+def _say_size(lead: str, cases: int | None, share: float, metric: str) -> None:
+    if cases is None:
+        say(f"{lead}: no number is enough, because the reference has too few {_DENOMINATORS[metric]}.")
+    else:
+        say(f"{lead}: {math.ceil(cases / share):,} random rows, to hold {cases:,} {_DENOMINATORS[metric]}.")
+
+
+def run_plan(
+    model: Model | None, metric: str, drop: float, power: float, baseline: float | None, rate: float | None
+) -> None:
+    """`rate` is the flag rate for precision, and otherwise the event rate."""
+    reference = None
+    if model:
+        reference = summarise_reference(_current_history(model))
+        known = {name: figure.value for name, figure in reference.record.metrics.items()}
+        baseline = baseline or known.get(metric)
+        rate = rate or known.get("flag_rate" if metric == "precision" else "event_rate")
+    if not baseline or not rate:
+        raise InputError("Give a configuration and a binary model, or both --baseline and --rate.")
+    if not (0 < drop < baseline <= 1 and 0 < rate < 1):
+        raise InputError(
+            "--baseline, --drop and --rate are shares between 0 and 1, and the drop is below the baseline."
+        )
+    share, after = 1 - rate if metric == "specificity" else rate, baseline - drop
+    say(f"To see {metric} fall from {baseline:.2f} to {after:.2f}, with {power:.0%} power:")
+    _say_size("  In each of two periods, at p < 0.05", cases_to_see_drop(baseline, after, power=power), share, metric)
+    if reference:
+        size = reference.labelled.patients.count * share
+        # The audit's test is one-sided, and shares its budget with the other metrics.
+        strict = 2 * budget.alpha("performance", reference.spec.window) / len(reference.task.harm_metrics)
+        for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
+            cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
+            _say_size(f"  Against your reference, {lead}", cases, share, metric)
+
+
+def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
+    spec = model.versions[0]
+    now = spec.local(datetime.now(UTC))
+    span = period_of(day or period_of((now - spec.label_delay).date(), spec.window).start - DAY, spec.window)
+    spec = model.version_on(day or span.end)
+    worksheet, drawn, total = draw_worksheet(History(spec, now), span, size, stratified=stratified, seed=seed)
+    write_new(out, worksheet, private=True)
+    say(f"Drew {drawn:,} of {total:,} unlabelled rows from {span} into {out}. It holds patient data.")
+    say(f"Fill in {', '.join(spec.label_columns)}, and keep the file where the model's reviews setting finds it.")
+    if stratified:
+        say("Hide the last column from reviewers: a row's weight shows how the model scored it.")
+
+
+def run_agreement(path: Path, first: str, second: str, *, as_json: bool) -> None:
+    table = read_files(str(path), Path(), Request([first, second]))
+    if all(is_yes_or_no(table.distinct(column)[1]) for column in (first, second)):
+        ratings = np.stack([read_yes_no(table, column) for column in (first, second)])
+    else:
+        spellings: dict[str, str] = {}
+        levels = [read_levels(table, column, (), spellings) for column in (first, second)]
+        numbers = {key: number for number, key in enumerate(spellings)}
+        ratings = np.stack(
+            [np.array([*(numbers[level_key(name)] for name in side.categories), np.nan])[side.codes] for side in levels]
+        )
+    a, b = ratings[:, np.isfinite(ratings).all(axis=0)]
+    result = Metric.of(kappa(a, b))
+    if as_json:
+        print(json.dumps({"rated_twice": len(a), "agreed": int((a == b).sum()), "kappa": result.model_dump()}))
+    elif result.value is None:
+        say(f"Kappa cannot be computed: {result.reason}.")
+    else:
+        say(f"The reviewers agree on {(a == b).sum():,} of {len(a):,} cases. Kappa is {interval(result)}.")

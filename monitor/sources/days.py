@@ -1,0 +1,26 @@
+"""What a database or a cluster says of each day's rows without sending them."""
+
+from collections.abc import Iterable
+from datetime import date, datetime
+
+from monitor.errors import InputError
+from monitor.periods import Span
+
+
+class Days:
+    def __init__(self, summaries: Iterable[tuple[date | None, int, object]], column: str) -> None:
+        """Each day, its number of rows, and something that changes when they do."""
+        self._days: dict[date, tuple[int, str]] = {}
+        for day, count, mark in summaries:
+            if day is None:
+                raise InputError(f"'{column}' is empty in {count:,} row(s), which belong to no window. Leave them out.")
+            self._days[day] = count, str(mark)
+
+    def last_before(self, now: datetime) -> date | None:
+        return max((day for day in self._days if datetime.combine(day, datetime.min.time()) < now), default=None)
+
+    def within(self, span: Span) -> dict[date, tuple[int, str]]:
+        return {day: self._days[day] for day in sorted(self._days) if span.start <= day <= span.end}
+
+    def rows(self, span: Span) -> int:
+        return sum(count for count, _ in self.within(span).values())

@@ -1,0 +1,26 @@
+"""Choose how to read a source: by period where its format allows, and otherwise whole."""
+
+from datetime import datetime
+
+from monitor.config.schema import ModelSpec
+from monitor.config.sections import Query
+from monitor.sources.files import PARQUET, find_files, read_files
+from monitor.sources.parquet_source import ParquetSource, is_dated
+from monitor.sources.source import Source, WholeTable
+from monitor.sources.sql import read_query
+from monitor.sources.sql_source import open_by_day
+from monitor.sources.typed import request_for
+
+
+def open_source(spec: ModelSpec, now: datetime) -> Source:
+    if spec.engine == "spark":
+        from monitor.sources.spark import open_on_spark
+
+        return open_on_spark(spec, now)
+    if isinstance(spec.source, Query):
+        by_day = open_by_day(spec, spec.source, now)
+        return by_day or WholeTable(spec, now, read_query(spec.source, spec.folder, request_for(spec)))
+    files = find_files(str(spec.source), spec.folder)
+    if all(path.suffix.lower() in PARQUET and is_dated(path, spec.time) for path in files):
+        return ParquetSource(spec, now, files)
+    return WholeTable(spec, now, read_files(str(spec.source), spec.folder, request_for(spec)))

@@ -1,0 +1,164 @@
+"""Parquet files read a span at a time: only the needed columns, and only the row groups that hold its days."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from detectors.arrays import Array
+from monitor.config.schema import ModelSpec
+from monitor.periods import DAY, Span
+from monitor.rows import Rows
+from monitor.sources.parquet import reading, with_zones
+from monitor.sources.source import LocalSource
+from monitor.sources.table import RawTable, Request, join_tables, match_columns
+from monitor.sources.typed import request_for
+
+# About 25 MB of numbers: large enough that the work for each column is small beside the work for each cell.
+_BATCH_CELLS = 3_000_000
+# Rows that are not in order of time are read ahead, up to this much, so that a pass serves several windows.
+_AHEAD_BYTES = 300 * 1024**2
+
+
+def is_dated(path: Path, column: str) -> bool:
+    """Times that are text must be read whole, since one value may settle the order of day and month for all."""
+    with reading(path):
+        schema = pq.read_schema(path)
+    found = match_columns(schema.names, Request([column]), path.name)
+    return bool(found) and any(test(schema.types[found[column]]) for test in (pa.types.is_timestamp, pa.types.is_date))
+
+
+@dataclass
+class _Group:
+    path: Path
+    index: int
+    first_row: int
+    columns: dict[str, str]
+    """The file's own name for each."""
+    version: str
+    earliest: datetime = datetime.min
+    latest: datetime = datetime.max
+    """No row lies outside these two."""
+
+    def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
+        stored, row = [self.columns[name] for name in names], self.first_row
+        with reading(self.path):
+            schema = pq.read_schema(self.path)
+            # Text read as a dictionary is typed once for each distinct value.
+            words = [name for name in stored if schema.field(name).type in (pa.string(), pa.large_string())]
+            with pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, read_dictionary=words) as file:
+                for batch in file.iter_batches(size, [self.index], stored):
+                    data = with_zones(pa.Table.from_batches([batch]), file).select(stored).rename_columns(names)
+                    yield RawTable.of(data, self.path.name, schema.names, row)
+                    row += len(batch)
+
+
+class ParquetSource(LocalSource):
+    def __init__(self, spec: ModelSpec, now: datetime, files: list[Path]) -> None:
+        super().__init__(spec)
+        self._groups: list[_Group] = []
+        self._times: dict[int, Array] = {}
+        headers = [self._survey(path) for path in files]
+        # Stacking the empty tables finds a column that no file has, and notes one that some lack.
+        self._no_rows = self.typer.rows(join_tables(headers, request_for(spec)))
+        self._request = Request(spec.columns, spec.columns)
+        self._cursor: tuple[_Group, Iterator[RawTable], RawTable] | None = None
+        self._ahead: tuple[Span, list[Rows]] | None = None
+        last = None
+        for group in sorted(self._groups, key=lambda group: group.latest, reverse=True):
+            if group.earliest < now and (last is None or group.latest > last):
+                times = self._times_of(group)
+                last = max(
+                    filter(None, [last, *np.sort(times[times < np.datetime64(now)])[-1:].tolist()]), default=None
+                )
+        self.last_day = last.date() if last else None
+
+    def _survey(self, path: Path) -> RawTable:
+        with reading(path), pq.ParquetFile(path) as file:
+            status, header, metadata = path.stat(), file.schema_arrow.names, file.metadata
+            found = match_columns(header, request_for(self.spec), path.name)
+            columns = {name: header[index] for name, index in found.items()}
+            empty = file.schema_arrow.empty_table().select(list(columns.values())).rename_columns(list(columns))
+            position = [column.path for column in file.schema].index(columns[self.spec.time])
+        # A copy can keep its modification time, but not its change time.
+        version, row = f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", 1
+        for index in range(metadata.num_row_groups):
+            size, known = metadata.row_group(index).num_rows, metadata.row_group(index).column(position).statistics
+            group, row = _Group(path, index, row, columns, version), row + size
+            if not size:
+                continue
+            if known is not None and known.has_min_max and known.has_null_count and not known.null_count:
+                group.earliest, group.latest = self._bound(known.min, -1), self._bound(known.max, 1)
+            else:
+                times = self._times_of(group)
+                group.earliest, group.latest = times.min().item(), times.max().item()
+            self._groups.append(group)
+        return RawTable.of(empty, path.name, header)
+
+    def _bound(self, value: datetime, side: int) -> datetime:
+        if not isinstance(value, datetime):
+            return datetime.combine(value, datetime.min.time())
+        # An hour's slack, since wall clocks can go back.
+        return self.spec.local(value) + side * DAY / 24 if value.tzinfo else value
+
+    def _times_of(self, group: _Group) -> Array:
+        if id(group) not in self._times:
+            if sum(map(len, self._times.values())) > _BATCH_CELLS:
+                self._times.clear()
+            batches = group.batches([self.spec.time], _BATCH_CELLS)
+            self._times[id(group)] = np.concatenate([self.typer.row_times(table) for table in batches])
+        return self._times[id(group)]
+
+    def _touching(self, span: Span) -> list[_Group]:
+        return [group for group in self._groups if group.earliest < span.closes and group.latest >= span.opens]
+
+    def mark(self, span: Span) -> str:
+        return repr(sorted({group.version for group in self._touching(span)}))
+
+    def _batch_at(self, group: _Group, row: int) -> RawTable:
+        """A row group can only be read forward, so the reader is kept for the next span."""
+        if self._cursor is None or self._cursor[0] is not group or self._cursor[2].row[0] > row:
+            batches = group.batches(list(group.columns), max(_BATCH_CELLS // len(group.columns), 1000))
+            self._cursor = group, batches, next(batches)
+        _, batches, table = self._cursor
+        while table.row[-1] < row:
+            table = next(batches)
+        self._cursor = group, batches, table
+        return table
+
+    def _read(self, span: Span) -> Iterator[Rows]:
+        for group in self._touching(span):
+            wanted = np.flatnonzero(span.holds(self._times_of(group))) + group.first_row
+            while len(wanted):
+                table = self._batch_at(group, int(wanted[0]))
+                here, wanted = np.split(wanted, [wanted.searchsorted(table.row[-1], "right")])
+                yield self.typer.rows(join_tables([table.take(here - table.row[0])], self._request))
+
+    def _reach(self, span: Span) -> Span:
+        """The span, or if its rows are scattered among others, as many days after it as memory allows."""
+        days, scanned, kept = np.zeros(3660, np.int64), 0, 0
+        for group in self._touching(span):
+            times = self._times_of(group)
+            if len(wanted := np.flatnonzero(span.holds(times))):
+                scanned, kept = scanned + wanted[-1] - wanted[0], kept + len(wanted)
+        if scanned <= 2 * kept:
+            return span
+        for group in self._touching(span.lasting(len(days))):
+            later = (self._times_of(group) - np.datetime64(span.opens)) // np.timedelta64(1, "D")
+            days += np.bincount(later[(later >= 0) & (later < len(days))], minlength=len(days))
+        fitting = int(np.cumsum(days).searchsorted(_AHEAD_BYTES // (8 * len(self.spec.columns) + 48), "right"))
+        return span.lasting(max(fitting, span.days))
+
+    def pieces(self, span: Span) -> Iterator[Rows]:
+        yield self._no_rows
+        if not (self._ahead and self._ahead[0].start <= span.start and span.end <= self._ahead[0].end):
+            if (reach := self._reach(span)) == span:
+                yield from self._read(span)
+                return
+            self._ahead = None
+            self._ahead = reach, list(self._read(reach))
+        yield from (rows[span.holds(rows.time)] for rows in self._ahead[1])

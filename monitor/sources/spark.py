@@ -1,0 +1,197 @@
+"""A source on Spark. Executors type, sample, score and summarise the rows; the driver gets only what they return.
+
+Every partition is thinned before the shuffle, so no executor holds more of a window than max_window_rows allows.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial, reduce
+from typing import Any
+
+import pyarrow as pa
+
+from monitor.config.schema import ModelSpec
+from monitor.config.sections import Query, Table
+from monitor.errors import EngineError, InputError, describe
+from monitor.periods import Span
+from monitor.sources.days import Days
+from monitor.sources.extract import Extract, halvings
+from monitor.sources.files import find_files
+from monitor.sources.source import Made, Source
+from monitor.sources.table import RawTable, join_tables, match_columns
+from monitor.sources.typed import Typer, request_for
+
+try:
+    from pyspark import SparkConf, cloudpickle
+    from pyspark.sql import SparkSession, functions
+except ImportError:
+    raise InputError('engine = "spark" needs PySpark: install driftrounds with its spark extra.') from None
+
+ORIGIN = "A Spark partition"
+_BLOBS = "span int, blob binary"
+_BATCH_CELLS = 3_000_000
+# Windows for one job. Their summaries, with labels and scores but no features, wait on the driver.
+_ROWS_A_JOB = 5_000_000
+_FAILED = -1
+
+
+@contextmanager
+def _spark_errors() -> Iterator[None]:
+    """Spark's messages can quote rows, so only the kind of failure is passed on."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith(("pyspark", "py4j")):
+            raise
+        condition = getattr(error, "getCondition", lambda: None)() or type(error).__name__
+        kind = InputError if type(error).__name__ == "AnalysisException" else EngineError
+        raise kind(f"Spark failed with {condition}. Its own logs have the details.") from None
+
+
+def _blobs(entries: Sequence[tuple[int, object]]) -> pa.Table:
+    spans, blobs = [span for span, _ in entries], [cloudpickle.dumps(value) for _, value in entries]
+    return pa.table({"span": pa.array(spans, pa.int32()), "blob": pa.array(blobs, pa.binary())})
+
+
+def _failure(error: Exception) -> pa.Table:
+    return _blobs([(_FAILED, error if isinstance(error, InputError) else EngineError(describe(error)))])
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) * batch.num_columns >= _BATCH_CELLS:
+            yield pa.Table.from_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _extract(typer: Typer, plan: list[tuple[Span, int]], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """On an executor: each span's part of a partition, halved as often as is already known to be needed."""
+    try:
+        first = 1
+        for data in _joined(batches):
+            rows = typer.rows(
+                join_tables([RawTable.of(data, ORIGIN, data.column_names, first)], request_for(typer.spec))
+            )
+            first += len(rows)
+            parts = [(index, rows[span.holds(rows.time)], halved) for index, (span, halved) in enumerate(plan)]
+            found = [(index, (Extract.of(part, halved), typer.notes)) for index, part, halved in parts if len(part)]
+            yield from _blobs(found).to_batches()
+    except Exception as error:
+        yield from _failure(error).to_batches()
+
+
+def _finisher(spans: Sequence[Span], limit: int, use: Callable[[Span, Extract], Any]) -> Callable[[Any], Any]:
+    def finish(group):  # type: ignore[no-untyped-def]  # Spark would read annotations as a choice of protocol.
+        index = group["span"][0].as_py()
+        if index == _FAILED:
+            return group.slice(0, 1)
+        try:
+            parts = [pickle.loads(blob.as_py()) for blob in group["blob"]]
+            made = use(spans[index], Extract.gather((extract for extract, _ in parts), limit))
+            return _blobs([(index, (made, set().union(*(notes for _, notes in parts))))])
+        except Exception as error:
+            return _failure(error)
+
+    return finish
+
+
+class SparkSource(Source):
+    def __init__(self, spec: ModelSpec, now: datetime, frame: Any) -> None:
+        if spec.measurements:
+            raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
+        super().__init__(spec)
+        with _spark_errors():
+            found = match_columns(frame.columns, request_for(spec), "The Spark table")
+            # By position, so that no name is parsed as an expression.
+            plain = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
+            self._frame, self._names = plain.select(*(f"c{index}" for index in found.values())), list(found)
+            empty = RawTable.of(
+                self._frame.limit(0).toArrow().rename_columns(self._names), "The Spark table", frame.columns
+            )
+            self._nothing = Extract.of(self.typer.rows(join_tables([empty], request_for(spec))))
+            self._time, kind = self._frame[0], self._frame.dtypes[0][1]
+            if kind not in ("date", "timestamp", "timestamp_ntz"):
+                raise InputError(f"On Spark, '{spec.time}' must be a date or a timestamp, and it is {kind}.")
+            local = self._time.cast("timestamp_ntz")
+            if kind == "timestamp":
+                local = functions.convert_timezone(None, functions.lit(spec.timezone), local)
+            # Null is given a hash of its own: otherwise a value that moved to the next column would go unseen.
+            cells = [part for name in self._frame.columns for part in (plain[name], plain[name].isNull())]
+            hashes = functions.sum(functions.xxhash64(*cells).cast("decimal(38,0)"))
+            by_day = self._frame.groupBy(local.cast("date")).agg(functions.count("*"), hashes)
+            self._days = Days(map(tuple, by_day.collect()), spec.time)
+        self.last_day = self._days.last_before(now)
+
+    def mark(self, span: Span) -> str:
+        return repr(self._days.within(span))
+
+    def _job(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
+        # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
+        plan = [(span, halvings(0.9 * self._days.rows(span), self.spec.max_window_rows)) for span in spans]
+        # Two days' slack covers any pair of time zones; the executors cut exactly.
+        near = [
+            self._time.between(
+                functions.date_sub(functions.lit(s.start), 2), functions.date_add(functions.lit(s.end), 3)
+            )
+            for s in spans
+        ]
+        names, extract = self._names, partial(_extract, self.typer, plan)
+        with _spark_errors():
+            parts = self._frame.where(reduce(lambda a, b: a | b, near)).mapInArrow(
+                lambda batches: extract(batch.rename_columns(names) for batch in batches), _BLOBS
+            )
+            # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
+            groups = parts.repartitionById(len(spans) + 1, functions.col("span") + 1).groupBy("span")
+            finished = groups.applyInArrow(_finisher(spans, self.spec.max_window_rows, use), _BLOBS).toArrow()
+        blobs = dict(zip(finished["span"].to_pylist(), finished["blob"], strict=True))
+        if _FAILED in blobs:
+            raise pickle.loads(blobs[_FAILED].as_py())
+        for index, span in enumerate(spans):
+            made, notes = pickle.loads(blobs[index].as_py()) if index in blobs else (use(span, self._nothing), ())
+            self.notes.update(notes)
+            yield made
+
+    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
+        waiting: list[Span] = []
+        for span in spans:
+            waiting.append(span)
+            size = sum(min(self._days.rows(span), self.spec.max_window_rows) for span in waiting)
+            if size >= _ROWS_A_JOB or len(waiting) >= 100 or span is spans[-1]:
+                yield from self._job(waiting, use)
+                waiting = []
+
+
+def _session() -> Any:
+    if active := SparkSession.getActiveSession():
+        return active
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if not {"SPARK_HOME", "SPARK_CONF_DIR", "SPARK_REMOTE", "PYSPARK_SUBMIT_ARGS", "PYSPARK_GATEWAY_PORT"} & set(
+        os.environ
+    ):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")  # No cluster is set up, so nothing need listen outside.
+    quiet = SparkConf(loadDefaults=False).setAll(
+        [("spark.ui.enabled", "false"), ("spark.ui.showConsoleProgress", "false")]
+    )
+    return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
+
+
+def open_on_spark(spec: ModelSpec, now: datetime) -> SparkSource:
+    if isinstance(spec.source, Query):
+        raise InputError('engine = "spark" reads Parquet paths or a catalog table: source = { table = "db.scores" }.')
+    with _spark_errors():
+        reader = _session().read
+        if isinstance(spec.source, Table):
+            frame = reader.table(spec.source.table)
+        else:
+            remote = "://" in spec.source or spec.source.startswith("dbfs:")
+            paths = [spec.source] if remote else [f"file://{path}" for path in find_files(spec.source, spec.folder)]
+            frame = reader.option("mergeSchema", "true").parquet(*paths)
+    return SparkSource(spec, now, frame)

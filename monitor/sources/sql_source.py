@@ -1,0 +1,94 @@
+"""A query read a span at a time, with the time filter run by the database: PostgreSQL, or SQLite with ISO times."""
+
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from monitor.config.schema import ModelSpec
+from monitor.config.sections import Query
+from monitor.periods import Span
+from monitor.rows import Rows
+from monitor.sources.days import Days
+from monitor.sources.source import LocalSource
+from monitor.sources.sql import ORIGIN, read_only, statement, to_table
+from monitor.sources.table import match_columns
+from monitor.sources.typed import request_for
+
+_BATCH_CELLS = 1_000_000
+# PostgreSQL's type numbers.
+_DATE, _TIMESTAMP, _TIMESTAMPTZ = 1082, 1114, 1184
+_ISO_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+
+
+class SqlSource(LocalSource):
+    def __init__(
+        self, spec: ModelSpec, query: Query, now: datetime, rows: Any, days: Days, bound: Callable[[datetime], object]
+    ) -> None:
+        """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it."""
+        super().__init__(spec)
+        self._query, self._rows, self._days, self._bound = query, rows, days, bound
+        self.last_day = days.last_before(now)
+
+    def mark(self, span: Span) -> str:
+        return repr(self._days.within(span))
+
+    def pieces(self, span: Span) -> Iterator[Rows]:
+        time, request = self._rows.selected_columns[0], request_for(self.spec)
+        select = self._rows.where(time >= self._bound(span.opens), time < self._bound(span.closes))
+        with read_only(self._query, self.spec.folder) as connection:
+            result = connection.execution_options(stream_results=True).execute(select)
+            header, first = list(result.keys()), 1
+            while True:
+                records = result.fetchmany(_BATCH_CELLS // len(header))
+                yield self.typer.rows(to_table(header, records, request, f"{ORIGIN} ({span})", first))
+                if not records:
+                    return
+                first += len(records)
+
+
+def _postgresql(connection: sa.Connection, spec: ModelSpec, rows: Any, kind: object) -> tuple[Any, Any] | None:
+    if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
+        return None
+    time, zone = rows.selected_columns[0], ZoneInfo(spec.timezone) if kind == _TIMESTAMPTZ else None
+    day = sa.cast(sa.func.timezone(spec.timezone, time) if zone else time, sa.Date).label("(day)")
+    hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
+    summaries = connection.execute(sa.select(day, sa.func.count(), hashes).group_by(sa.text("1"))).all()
+    return summaries, lambda moment: moment.replace(tzinfo=zone)
+
+
+def _sqlite(connection: sa.Connection, spec: ModelSpec, rows: Any) -> tuple[Any, Any] | None:
+    time = rows.selected_columns[0]
+    # ISO text without an offset sorts as time does.
+    plain = time.op("GLOB")(f"{_ISO_DAY}*") & ~sa.func.substr(time, 11).op("GLOB", is_comparison=True)("*[^0-9:. T]*")
+    day = sa.case((plain, sa.func.date(sa.func.substr(time, 1, 10))))
+    found = connection.execute(sa.select(day, sa.func.count()).group_by(sa.text("1"))).all()
+    try:
+        days = [(date.fromisoformat(text), count) for text, count in found]
+    except (TypeError, ValueError):
+        return None
+    files = [Path(f"{connection.engine.url.database}{suffix}") for suffix in ("", "-wal")]
+    version = [rows, *((path.stat().st_size, path.stat().st_ctime_ns) for path in files if path.exists())]
+    mark = repr([str(part) for part in version])
+    return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
+
+
+def open_by_day(spec: ModelSpec, query: Query, now: datetime) -> SqlSource | None:
+    """None if the query has to be read whole."""
+    with read_only(query, spec.folder) as connection:
+        dialect = connection.dialect.name
+        if dialect not in ("postgresql", "sqlite") or spec.time_format:
+            return None
+        probe = connection.execute(sa.select(sa.text("*")).select_from(statement(query).columns().subquery()).limit(0))
+        header, kinds = list(probe.keys()), [column[1] for column in probe.cursor.description]
+        to_table(header, [], request_for(spec))  # Names a column that is absent.
+        positions = list(dict.fromkeys(match_columns(header, request_for(spec), ORIGIN).values()))
+        rows = sa.select(statement(query).columns(*(sa.column(header[index]) for index in positions)).subquery())
+        if dialect == "sqlite":
+            survey = _sqlite(connection, spec, rows)
+        else:
+            survey = _postgresql(connection, spec, rows, kinds[positions[0]])
+    return SqlSource(spec, query, now, rows, Days(survey[0], spec.time), survey[1]) if survey else None

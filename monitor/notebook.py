@@ -1,6 +1,7 @@
 """Audit a DataFrame, with no file and no store."""
 
-from datetime import date, datetime
+import html
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,37 @@ import pandas as pd
 from monitor.audit.history import History
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.config import ModelSpec, parse_model
+from monitor.report.pages import committee_report
+from monitor.report.tables import table_rows
 from monitor.sources.frames import read_frame
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.typed import request_for
+from monitor.words import ACTIONS
+
+
+class FrameAudit(Result):
+    def to_frame(self, table: str = "windows") -> pd.DataFrame:
+        """One row for each of the windows, findings, subgroups or comparisons."""
+        return pd.DataFrame(table_rows(self.audits, table))
+
+    def to_html(self) -> str:
+        """The committee's report."""
+        return committee_report(self.state, self.audits, datetime.now(UTC).date())
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles and the notebook's apart.
+        page = html.escape(self.to_html())
+        return f'<iframe title="Model audit" sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+    def __repr__(self) -> str:
+        advice = self.state.recommendation
+        verdict = f"{ACTIONS[advice.action][0]}. {advice.reason}" if advice else "No advice yet."
+        return f"{self.state.model}, {len(self.audits)} window(s): {verdict}"
 
 
 def audit_frame(
     frame: Any, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
-) -> Result:
+) -> FrameAudit:
     """The frame is from pandas or Spark. `settings` are a model's keys from the configuration file, except `source`.
 
     `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
@@ -39,4 +63,5 @@ def audit_frame(
         return History(spec, now, source, SklearnScorer(spec, estimator))
 
     day = None if as_of is None else datetime.fromisoformat(str(as_of))
-    return audit_model(model, moment_of(model, day), open_history=open_history)
+    result = audit_model(model, moment_of(model, day), open_history=open_history)
+    return FrameAudit(result.audits, result.state)

@@ -21,6 +21,21 @@ def write_new(path: Path, content: bytes, *, private: bool = False) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
+def write_result(path: Path, content: bytes, mark: bytes) -> None:
+    """Replaces only an empty file, or one of ours that begins with `mark`: a slip must not cost the user a file."""
+    try:
+        if path.is_file():
+            with path.open("r+b") as file:
+                if file.read(len(mark)) in (mark, b""):
+                    file.seek(0)
+                    file.write(content)
+                    file.truncate()
+                    return
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    write_new(path, content)
+
+
 def as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """With the mark by which Excel knows UTF-8, and with no text that a spreadsheet would run as a formula."""
     text = io.StringIO()

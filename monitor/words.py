@@ -1,5 +1,6 @@
 """The one name and the one explanation of each term that readers meet."""
 
+from detectors.finding import Finding, Kind, Status
 from detectors.paired.difference import Difference
 from monitor.record import Action, Metric
 
@@ -43,6 +44,37 @@ ACTIONS: dict[Action, tuple[str, str]] = {
     "investigate": ("Investigate", "A person must look first: a feed broke, or no update mends the harm."),
     "insufficient_evidence": ("Insufficient evidence", "Too few outcomes are known to say."),
 }
+
+# Symbol, name and meaning.
+STATUSES: dict[Status, tuple[str, str, str]] = {
+    "alert": ("\u25b2", "Alert", "real and large."),
+    "watch": ("\u25cf", "Watch", "real but small, or early."),
+    "ok": ("\u2713", "OK", "no change seen."),
+    "not_evaluable": ("\u2013", "Not checked", "too little data."),
+}
+
+KINDS: dict[Kind, str] = {
+    "feature": "Values of an input",
+    "missingness": "Missing values",
+    "text": "Wording of a text",
+    "multivariate": "How inputs move together",
+    "score": "The model's scores",
+    "label": "Outcomes",
+    "concept": "Link between score and outcome",
+    "performance": "Performance",
+    "subgroup": "Subgroup",
+    "quality": "The data feed",
+}
+
+LEFT_OUT = {"scored_after_event": "they were scored after the event", "no_score": "they have no score"}
+
+_TESTS = {"sequential": "case-by-case test", "adwin": "sliding-window test", "pooled": "latest rows together"}
+
+
+def subject_name(finding: Finding) -> str:
+    if finding.kind == "concept":
+        return sentence_case(_TESTS.get(finding.subject, finding.subject))
+    return sentence_case(metric_name(finding.subject)) if finding.kind == "performance" else finding.subject
 
 
 def metric_name(key: str) -> str:

@@ -13,6 +13,7 @@ The p-value is the Dvoretzky-Kiefer-Wolfowitz bound (Massart 1990), which also h
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from detectors.data.base import too_few
 from detectors.data.distribution import Distribution, decile_edges, familiar_distances, paired_histogram, rounded
@@ -30,6 +31,13 @@ _PERCENTILES = np.arange(0.5, 100) / 100
 
 def ks_p(distance: float, margin: float, size: float) -> float:
     return min(1.0, 2 * float(np.exp(-2 * size * max(distance - margin, 0) ** 2)))
+
+
+def visible_shift(size: float, alpha: float) -> float | None:
+    """The shift of a normal variable, in SD, that alerts four times in five. None if none would."""
+    needed = max(MARGIN_KS + np.sqrt(np.log(2 / alpha) / (2 * size)), MATERIAL_KS)
+    distance = needed + ndtri(0.8) * 0.5 / np.sqrt(size)
+    return float(2 * ndtri((1 + distance) / 2)) if distance < 1 else None
 
 
 class NumericDrift:

@@ -44,7 +44,7 @@ def _constant_in_some_period(column: Any, period: Ints) -> bool:
 
 class InputWatch:
     def __init__(self, spec: ModelSpec, reference: Rows, patients: Patients, period: Ints) -> None:
-        columns = reference.features
+        columns, self.patients = reference.features, patients.effective
         self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.numbers}
         self.categorical = {name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.categorical}
         self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.text}

@@ -46,6 +46,12 @@ def closed_windows(spec: ModelSpec, now: datetime, until: date | None) -> list[S
     return list(periods(spec.first_audited_day, last - DAY, spec.window))
 
 
+def windows_with_rows(history: History, until: date | None = None) -> list[Span]:
+    """The closed windows up to the last row."""
+    last = history.source.last_day
+    return [span for span in closed_windows(history.spec, history.now, until) if last and span.start <= last]
+
+
 def _chain(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -93,18 +99,15 @@ def audit_model(
     open_history: Callable[[ModelSpec, datetime], History] = History,
 ) -> Result:
     ledger, now = ledger or MemoryLedger(), model.versions[0].local(moment)
-    versions = [spec for spec in model.versions if spec.since is None or spec.since <= now.date()]
     audits: list[Audit] = []
     notes: set[str] = set()
-    for spec, successor in zip(versions, [*versions[1:], None], strict=True):
+    for spec, until in model.in_use(now.date()):
         progress("reading")
         history = open_history(spec, now)
-        closed = closed_windows(spec, now, successor.since if successor else None)
-        last_row = history.source.last_day
-        windows = [span for span in closed if last_row and span.start <= last_row]
+        windows, last_row = windows_with_rows(history, until), history.source.last_day
         if not windows and spec.reference.closes + spec.label_delay <= now:
             summarise_reference(history)  # A mistake in the reference should not wait for the first window to close.
         audits += audit_windows(model.name, history, windows, ledger, progress)
         notes |= history.source.notes
-    stopped = _has_stopped(history, closed[len(windows) :])
+    stopped = _has_stopped(history, closed_windows(spec, now, None)[len(windows) :])
     return Result(audits, current_state(model.name, spec, audits, last_row, stopped=stopped, notes=sorted(notes)))

@@ -10,7 +10,7 @@ import typer
 from monitor import __version__
 
 if TYPE_CHECKING:
-    from monitor.config import Model
+    from monitor.config import Config
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -38,10 +38,23 @@ class FailOn(StrEnum):
     alert = "alert"
 
 
+class ResultTable(StrEnum):
+    windows = "windows"
+    findings = "findings"
+    subgroups = "subgroups"
+    comparisons = "comparisons"
+
+
 class Share(StrEnum):
     recall = "recall"
     specificity = "specificity"
     precision = "precision"
+
+
+def _config(path: Path) -> "Config":
+    from monitor.config import load_config
+
+    return load_config(path)
 
 
 def _show_version(wanted: bool) -> None:
@@ -68,6 +81,35 @@ def demo(
 
 
 @app.command()
+def init(
+    file: DataFile,
+    out: Annotated[Path, typer.Option(metavar="FILE.toml")] = Path("driftrounds.toml"),
+    time: Annotated[str | None, _column("When each prediction was made.")] = None,
+    label: Annotated[str | None, _column("The outcome.")] = None,
+    score: Annotated[str | None, _column("The model's logged score.")] = None,
+    patient: Annotated[str | None, _column("The patient's identifier.")] = None,
+    positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
+    time_format: Annotated[str | None, typer.Option(help="day-first, month-first, excel, unix or a pattern.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, if the file leaves it open.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.")] = None,
+) -> None:
+    """Write a first configuration for an export. What you do not name is guessed."""
+    from monitor.cli.init import run_init
+
+    given = {"time": time, "label": label, "score": score, "patient": patient, "positive": positive}
+    given |= {"time_format": time_format, "decimal": decimal, "sheet": sheet}
+    run_init(file, out, {key: value for key, value in given.items() if value is not None})
+
+
+@app.command()
+def check(config: ConfigFile, model: AnyModel = None) -> None:
+    """Validate configuration, data and models, and say what size of change can be seen. Stores nothing."""
+    from monitor.cli.check import run_check
+
+    raise typer.Exit(run_check(_config(config), model))
+
+
+@app.command()
 def audit(
     config: ConfigFile,
     model: AnyModel = None,
@@ -84,22 +126,29 @@ def audit(
 
 
 @app.command()
+def report(
+    config: ConfigFile,
+    model: OneModel,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .html for the report, or .csv for a table.")],
+    as_of: AsOf = None,
+    table: Annotated[ResultTable, typer.Option(help="What a CSV holds.")] = ResultTable.windows,
+) -> None:
+    """Bring a model's audits up to date, and write the committee's report."""
+    from monitor.cli.report import run_report
+
+    raise typer.Exit(run_report(_config(config), model, out, as_of, table.value))
+
+
+@app.command()
 def serve(
     config: ConfigFile,
     host: Annotated[str, typer.Option(help="Any but loopback needs credentials.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
 ) -> None:
     """Audit on schedule, and serve the dashboard, the API and /metrics."""
-    from monitor.config import load_config
     from monitor.service.app import serve
 
-    serve(load_config(config), host, port)
-
-
-def _model(config: Path, name: str) -> "Model":
-    from monitor.config import load_config
-
-    return load_config(config).model(name)
+    serve(_config(config), host, port)
 
 
 @app.command()
@@ -128,9 +177,8 @@ def export(
 ) -> None:
     """Write the advised update, with its evidence."""
     from monitor.cli.export import run_export
-    from monitor.config import load_config
 
-    run_export(load_config(config), model, out)
+    run_export(_config(config), model, out)
 
 
 @app.command()
@@ -138,7 +186,46 @@ def backtest(config: ConfigFile, model: OneModel, json: Json = False) -> None:
     """Replay history: following the advice, against never updating and refitting every window."""
     from monitor.cli.backtest import show_backtest
 
-    show_backtest(_model(config, model), as_json=json)
+    show_backtest(_config(config).model(model), as_json=json)
+
+
+@app.command()
+def incidents(
+    config: ConfigFile, every: Annotated[bool, typer.Option("--all", help="Resolved ones too.")] = False
+) -> None:
+    """List the open incidents."""
+    from monitor.cli.operate import show_incidents
+
+    show_incidents(_config(config), resolved_too=every)
+
+
+@app.command()
+def acknowledge(
+    config: ConfigFile,
+    number: Annotated[int, typer.Argument(min=1, max=2**31 - 1)],
+    by: Annotated[str, typer.Option(metavar="NAME")],
+    note: Annotated[str, typer.Option(help="It stays on record.")],
+) -> None:
+    """Record who has taken an incident on."""
+    from monitor.cli.operate import run_acknowledge
+
+    run_acknowledge(_config(config), number, by, note)
+
+
+@app.command()
+def test_alert(config: ConfigFile, model: AnyModel = None) -> None:
+    """Send a test message to every destination."""
+    from monitor.cli.operate import send_test_alert
+
+    raise typer.Exit(send_test_alert(_config(config), model))
+
+
+@app.command()
+def backup(config: ConfigFile, out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")]) -> None:
+    """Copy a SQLite store, even while the service runs."""
+    from monitor.cli.operate import run_backup
+
+    run_backup(_config(config), out)
 
 
 review = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -160,7 +247,7 @@ def plan(
 
     if bool(config) != bool(model):
         raise typer.BadParameter("CONFIG and --model go together.")
-    run_plan(_model(config, model) if config and model else None, metric.value, drop, power, baseline, rate)
+    run_plan(_config(config).model(model) if config and model else None, metric.value, drop, power, baseline, rate)
 
 
 @review.command()
@@ -178,7 +265,9 @@ def sample(
     """Draw unlabelled rows to a worksheet."""
     from monitor.cli.review import run_sample
 
-    run_sample(_model(config, model), window.date() if window else None, size, out, stratified=stratified, seed=seed)
+    run_sample(
+        _config(config).model(model), window.date() if window else None, size, out, stratified=stratified, seed=seed
+    )
 
 
 @review.command()

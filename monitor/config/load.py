@@ -49,6 +49,11 @@ class Model:
         settings = [spec.model_dump_json(exclude={"folder"}) for spec in self.versions]
         return hashlib.sha256(repr([__version__, settings]).encode()).hexdigest()
 
+    def in_use(self, today: date) -> list[tuple[ModelSpec, date | None]]:
+        """The versions so far, each with the day on which the next took over."""
+        versions = [spec for spec in self.versions if spec.since is None or spec.since <= today]
+        return list(zip(versions, [*(spec.since for spec in versions[1:]), None], strict=True))
+
     def version_on(self, day: date) -> ModelSpec:
         return next(spec for spec in reversed(self.versions) if spec.since is None or spec.since <= day)
 

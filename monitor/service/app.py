@@ -6,14 +6,16 @@ from collections.abc import Awaitable, Callable
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from monitor import __version__
 from monitor.config import Config
 from monitor.errors import InputError, StoreError
+from monitor.report.pages import render
 from monitor.service.access import Access
 from monitor.service.api import api_router
+from monitor.service.dashboard import dashboard_router
 from monitor.service.delivery import check_destinations
 from monitor.service.gauges import Gauges
 from monitor.service.logs import log, log_as_json
@@ -35,6 +37,12 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _STOP_SECONDS = 5
 
 
+def _refusal(request: Request, error: HTTPException) -> Response:
+    if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/"):
+        return HTMLResponse(render("refusal.html", detail=error.detail), error.status_code, error.headers)
+    return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+
+
 def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = lambda: True) -> FastAPI:
     # FastAPI's own /docs page loads from a CDN.
     app = FastAPI(
@@ -50,17 +58,19 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
                 request.state.user = access.admit(request.method, request.headers)
             response = await proceed(request)
         except HTTPException as refusal:
-            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            response = _refusal(request, refusal)
         response.headers.update(_HEADERS)
         return response
 
+    app.exception_handler(HTTPException)(_refusal)
+
     @app.exception_handler(InputError)
     def bad_input(request: Request, error: InputError) -> Response:
-        return JSONResponse({"detail": str(error)}, 422)
+        return _refusal(request, HTTPException(422, str(error)))
 
     @app.exception_handler(StoreError)
     def store_down(request: Request, error: StoreError) -> Response:
-        return JSONResponse({"detail": "The store cannot be used just now."}, 503)
+        return _refusal(request, HTTPException(503, "The store cannot be used just now."))
 
     @app.get("/metrics", include_in_schema=False)
     def metrics() -> Response:
@@ -72,6 +82,7 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
         return JSONResponse({"status": "ok"}) if alive() else JSONResponse({"status": "the scheduler has stalled"}, 503)
 
     app.include_router(api_router(overview))
+    app.include_router(dashboard_router(overview))
     return app
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.arrays import Array, Ints
+from monitor.errors import InputError
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
 _ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| ?[-+]\d\d(?::?\d\d)?)?)?)?"
@@ -26,6 +27,10 @@ _EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix")}
 # POSIX's rule for two-digit years.
 _CENTURY_PIVOT = 69
 Readings = dict[str, str]
+
+
+class AmbiguousDates(InputError):
+    """The values are dates, but the order of day and month is not settled."""
 
 
 def _day(year: str, month: int | str, day: str) -> str | None:
@@ -76,11 +81,12 @@ def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: 
     if len(ruled_out) == 2:
         first, second = sorted(int((codes == code).argmax()) for code in ruled_out.values())
         place = f"{table.origins[table.origin[first]]}, row {table.row[first]}"
-        raise table.error(column, second, f"day and month are in the other order than in {place}. Use one format.")
+        problem = f"day and month are in the other order than in {place}. Use one format."
+        raise AmbiguousDates(table.error(column, second, problem))
     doubtful = [code for code, options in readings.items() if len(set(options.values())) > 1]
     if doubtful and not order and not ruled_out:
         problem = 'may have the day or the month first. Set time_format = "day-first" or time_format = "month-first".'
-        raise table.error_at(column, codes, doubtful[0], texts[doubtful[0]], problem)
+        raise AmbiguousDates(table.error_at(column, codes, doubtful[0], texts[doubtful[0]], problem))
     order = order or ("month-first" if "day-first" in ruled_out else "day-first")
     return {code: options[order] for code, options in readings.items()}
 

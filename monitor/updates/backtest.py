@@ -11,7 +11,7 @@ from detectors.patients import MIN_PATIENTS
 from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.history import History
-from monitor.audit.run import closed_windows
+from monitor.audit.run import windows_with_rows
 from monitor.audit.summary import summarise_reference
 from monitor.config import ModelSpec
 from monitor.errors import InputError
@@ -48,11 +48,6 @@ class Backtest(Record):
     """Following the advice, less each other policy."""
 
 
-def _windows(history: History) -> list[Span]:
-    last = history.source.last_day
-    return [span for span in closed_windows(history.spec, history.now, None) if last and span.start <= last]
-
-
 def _matures(spec: ModelSpec, span: Span) -> datetime:
     """The first midnight at which every label of the span is known."""
     return span.closes + -(-spec.label_delay // DAY) * DAY
@@ -68,7 +63,7 @@ def _following_advice(name: str, history: History, progress: Progress) -> list[D
     from monitor.scoring.sklearn_model import SklearnScorer
 
     auditor, deployments = Auditor(name, history, Checkpoint(), progress), list[Deployment]()
-    remaining = _windows(history)
+    remaining = windows_with_rows(history)
     while remaining:
         (audit,) = auditor.audits([remaining.pop(0)])
         if not (audit.recommendation.candidate and audit.study and auditor.tournament):
@@ -83,7 +78,7 @@ def _following_advice(name: str, history: History, progress: Progress) -> list[D
         except InputError:  # Too few rows to be a reference; the advice stands, and is tried again.
             continue
         deployments.append(_in_use(auditor, since, audit.recommendation.action))
-        remaining = _windows(auditor.history)
+        remaining = windows_with_rows(auditor.history)
     return deployments
 
 
@@ -120,7 +115,7 @@ def run_backtest(name: str, history: History, progress: Progress) -> Backtest:
     policies["always"] = [original]
     recent: list[Rows] = []
     results, judged, predictions = [], [], {policy: list[Prediction]() for policy in policies}
-    for span in _windows(history):
+    for span in windows_with_rows(history):
         progress(f"refitting on {span}")
         rows = history.read(span).rows.labelled()
         if rows.patients.count < MIN_PATIENTS:

@@ -1,0 +1,24 @@
+"""driftrounds init."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from monitor.cli.terminal import warn
+from monitor.errors import InputError
+from monitor.output import write_new
+from monitor.sources.times import AmbiguousDates
+from monitor.starter.drafting import draft
+
+
+def run_init(file: Path, out: Path, given: Mapping[str, str]) -> None:
+    source = Path(os.path.relpath(file, out.parent))
+    source = file.absolute() if source.parts[:2] == ("..", "..") else source
+    try:
+        text = draft(file, source.as_posix(), given)
+    except AmbiguousDates as doubt:
+        raise InputError(f"{doubt} To init, pass it as --time-format.") from None
+    write_new(out, text.encode())
+    print(text, end="")
+    warn(f"\nWrote {out}. Check the guesses, then run: driftrounds check {shlex.quote(str(out))}")

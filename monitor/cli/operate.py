@@ -1,0 +1,60 @@
+"""The operator's commands: test-alert, incidents, acknowledge and backup."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from monitor.cli import FAILED
+from monitor.cli.terminal import print_table, say
+from monitor.config import Config
+from monitor.config.schema import ALERT_URLS
+from monitor.errors import InputError, StoreError
+from monitor.output import write_new
+from monitor.service.delivery import all_destinations, check_destinations, destinations, send
+from monitor.store import Store, incidents
+
+
+def send_test_alert(config: Config, name: str | None) -> int:
+    check_destinations(config)
+    targets = destinations(config.model(name).versions[0].alert_urls_env) if name else all_destinations(config)
+    if not targets:
+        raise InputError(f"No destination is set. Put Apprise URLs in {ALERT_URLS}.")
+    body = "This is a test. Nothing is wrong, and nothing needs doing."
+    sent = {to: send(url, "driftrounds: test alert", body, config.service.public_url) for to, url in targets.items()}
+    for to, arrived in sent.items():
+        say(f"{to}: {'sent' if arrived else 'NOT sent; the receiver refused it or could not be reached'}")
+    return 0 if all(sent.values()) else FAILED
+
+
+def show_incidents(config: Config, *, resolved_too: bool) -> None:
+    listed = incidents.list_incidents(Store(config.store_url, config.folder), open_only=not resolved_too)
+    print_table(
+        ["Number", "Model", "Level", "Opened", "Resolved", "Acknowledged by"],
+        (
+            [i.id, i.model, i.level, i.opened_at.date(), i.resolved_at.date() if i.resolved_at else "", by]
+            for i in listed
+            for by in [i.acknowledged_by or ""]
+        ),
+    )
+
+
+def run_acknowledge(config: Config, number: int, user: str, note: str) -> None:
+    if not incidents.acknowledge(Store(config.store_url, config.folder), number, user, note, datetime.now(UTC)):
+        raise InputError(f"There is no incident {number}.")
+    say(f"Incident {number} is acknowledged.")
+
+
+def run_backup(config: Config, out: Path) -> None:
+    """Copying the file by hand would miss what is still in its write-ahead log."""
+    store = Store(config.store_url, config.folder)
+    if not store.is_sqlite:
+        raise InputError("This store is in PostgreSQL. Back it up with pg_dump.")
+    write_new(out, b"", private=True)
+    try:
+        with closing(sqlite3.connect(str(store.engine.url.database))) as live, closing(sqlite3.connect(out)) as copy:
+            live.backup(copy)
+    except sqlite3.Error as error:
+        out.unlink()
+        raise StoreError(f"The backup failed: {error}.") from None
+    say(f"Wrote {out}.")

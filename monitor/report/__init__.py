@@ -1,0 +1,1 @@
+"""Pages and tables, for the dashboard, the committee's report and the notebook alike. They only read records."""

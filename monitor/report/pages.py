@@ -1,0 +1,62 @@
+"""Render the templates."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+
+from detectors.data.shares import percent
+from detectors.patients import MIN_PATIENTS
+from monitor import __version__, words
+from monitor.audit.state import ModelState
+from monitor.periods import window_name
+from monitor.record import Audit
+from monitor.report import charts, ranking
+
+
+def _day(day: date) -> str:
+    return f"{day.day} {day:%B %Y}"
+
+
+def _moment(moment: datetime) -> str:
+    return f"{_day(moment := moment.astimezone(UTC))}, {moment:%H:%M} UTC"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("monitor.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"words": words, "charts": charts, "ranking": ranking}
+    environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS}
+    environment.filters |= {
+        "day": _day,
+        "moment": _moment,
+        "window": window_name,
+        "count": "{:,}".format,
+        "percent": percent,
+        "interval": words.interval,
+        "difference": words.difference,
+        "p": words.p_value,
+        "metric": lambda key: words.sentence_case(words.metric_name(key)),
+        "subject": words.subject_name,
+        "model_path": lambda name: f"/models/{quote(name)}",
+    }
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def committee_report(state: ModelState, audits: Sequence[Audit], written: date) -> str:
+    """The evidence is that of the window that gave the current advice."""
+    advising = next((audit for audit in audits if audit.window == state.window), None)
+    return render("report.html", state=state, audits=audits[-ranking.MAX_WINDOWS :], audit=advising, written=written)

@@ -1,0 +1,69 @@
+"""Audits as flat tables, for a spreadsheet or a DataFrame."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from monitor.errors import InputError
+from monitor.output import as_csv
+from monitor.record import Audit, Metrics
+
+Row = dict[str, Any]
+KEYS = ("model", "version", "start", "end")
+
+
+def _flat(metrics: Metrics) -> Row:
+    return {
+        name + suffix: value
+        for name, metric in metrics.items()
+        for suffix, value in (("", metric.value), ("_low", metric.low), ("_high", metric.high))
+    }
+
+
+def _windows(audit: Audit) -> Iterator[Row]:
+    counts = {"rows": audit.rows, "labelled": audit.labelled, "alerts": len(audit.alerts)}
+    yield {
+        "action": audit.recommendation.action,
+        **counts,
+        **_flat(audit.metrics),
+        "reason": audit.recommendation.reason,
+    }
+
+
+def _findings(audit: Audit) -> Iterator[Row]:
+    for finding in audit.findings:
+        yield {key: getattr(finding, key) for key in ("kind", "subject", "status", "effect", "p", "message")}
+
+
+def _subgroups(audit: Audit) -> Iterator[Row]:
+    for group in audit.subgroups:
+        yield {"column": group.column, "level": group.level, "labelled": group.labelled, **_flat(group.metrics)}
+
+
+def _comparisons(audit: Audit) -> Iterator[Row]:
+    for own in audit.comparisons:
+        tests = {f"mcnemar_{name}_{key}": value for name, test in own.tests.items() for key, value in test}
+        yield {"candidate": own.candidate, "rows": own.rows, **_flat(own.metrics), **tests}
+
+
+TABLES: dict[str, Callable[[Audit], Iterator[Row]]] = {
+    "windows": _windows,
+    "findings": _findings,
+    "subgroups": _subgroups,
+    "comparisons": _comparisons,
+}
+
+
+def table_rows(audits: Sequence[Audit], table: str) -> list[Row]:
+    if table not in TABLES:
+        raise InputError(f"There is no table '{table}'. The tables are: {', '.join(TABLES)}.")
+    return [
+        dict(zip(KEYS, (audit.model, audit.version, audit.window.start, audit.window.end), strict=True)) | row
+        for audit in audits
+        for row in TABLES[table](audit)
+    ]
+
+
+def table_csv(audits: Sequence[Audit], table: str) -> bytes:
+    rows = table_rows(audits, table)
+    headings = list(dict.fromkeys([*KEYS, *(key for row in rows for key in row)]))
+    return as_csv(headings, ([row.get(key) for key in headings] for row in rows))

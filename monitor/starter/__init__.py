@@ -1,0 +1,1 @@
+"""Guess a first configuration from an export."""

@@ -1,0 +1,101 @@
+"""What each column of an unknown export seems to hold."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from detectors.arrays import Floats
+from monitor.errors import InputError
+from monitor.sources.numbers import NumberStyle, read_numbers
+from monitor.sources.table import NOT_A_VALUE, RawTable
+from monitor.sources.times import AmbiguousDates, read_times
+from monitor.sources.words import level_key
+
+Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
+
+_IDENTIFYING = {
+    *("id", "mrn", "csn", "ssn", "nhs", "uuid", "guid", "accession", "participant", "dob", "birth", "birthdate"),
+    *("surname", "firstname", "lastname", "phone", "email", "address", "zip", "zipcode", "postcode", "unnamed"),
+}
+_PERSON = {"mrn", "patient", "pat", "pt", "subject", "participant", "person", "member", "patientid", "pid", "nhs"}
+_NUMBERING = {"id", "no", "nbr", "num", "number", "key", "hash", "identifier"}
+# Numbers that stand for a place or a person, and have no order.
+_CODED = {"surgeon", "hospital", "site", "ward", "unit", "clinic", "centre", "center", "department", "code", "race"}
+_TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
+_MAX_LEVELS = 300
+_WORDS_IN_A_NOTE = 4
+
+
+def words_in(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    values: Floats
+    """The number, or else a code for the level. NaN where empty."""
+    levels: list[str]
+    numeric: bool
+    doubt: InputError | None = None
+    """Why it cannot be read without a setting."""
+
+    @property
+    def words(self) -> set[str]:
+        return words_in(self.name)
+
+    @property
+    def names_patient(self) -> bool:
+        return bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2
+
+
+def _as_time(table: RawTable, name: str, form: str | None) -> InputError | bool:
+    try:
+        read_times(table, name, "UTC", form)
+    except AmbiguousDates as doubt:
+        return doubt
+    except InputError:
+        return False
+    return True
+
+
+def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | None) -> Column:
+    codes, texts = table.distinct(name)
+    keys = pd.Series([None if text.casefold() in NOT_A_VALUE else level_key(text) for text in texts], dtype=object)
+    positions = pd.factorize(keys)[0]
+    levels = [texts[index] for index in keys.dropna().drop_duplicates().index]
+    coded, words = np.where(positions[codes] < 0, np.nan, positions[codes]), words_in(name)
+    filled = int(np.isfinite(coded).sum())
+    if not levels:
+        return Column(name, "empty", coded, levels, numeric=False)
+    try:
+        numbers, doubt = read_numbers(table, name, style), None
+    except InputError as error:
+        mostly_numbers = np.mean([bool(re.fullmatch(r"[-+<>\d.,% ]+", level)) for level in levels]) > 0.8
+        numbers, doubt = None, error if mostly_numbers else None
+    # A plain number is a time only if its name says so.
+    if (numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)) and (
+        as_time := _as_time(table, name, time_format)
+    ):
+        return Column(name, "time", coded, levels, False, None if as_time is True else as_time)
+    kind: Kind
+    whole = numbers is None or not np.nansum(numbers % 1)
+    personal = words & _IDENTIFYING or ("name" in words and words <= {"name", "first", "last", "full", *_PERSON})
+    if len(levels) == 1 and filled == len(table):
+        kind = "empty"
+    elif personal and whole and not words & _CODED:
+        kind = "identifier"
+    elif numbers is None and np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
+        kind = "text"
+    elif numbers is None:
+        kind = "levels" if len(levels) <= min(_MAX_LEVELS, filled / 5) and not doubt else "identifier"
+    elif whole and (len(levels) > 0.9 * filled or (words and words <= _PERSON | _NUMBERING)):
+        kind = "identifier"
+    else:
+        kind = "levels" if len(levels) <= 2 or (whole and words & _CODED) else "number"
+    return Column(name, kind, coded if numbers is None else numbers, levels, numbers is not None, doubt)

@@ -21,12 +21,12 @@ def write_new(path: Path, content: bytes, *, private: bool = False) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def write_result(path: Path, content: bytes, mark: bytes) -> None:
+def write_result(path: Path, content: bytes, mark: bytes = b"") -> None:
     """Replaces only an empty file, or one of ours that begins with `mark`: a slip must not cost the user a file."""
     try:
         if path.is_file():
             with path.open("r+b") as file:
-                if file.read(len(mark)) in (mark, b""):
+                if file.read(len(mark) or 1) in (mark, b""):
                     file.seek(0)
                     file.write(content)
                     file.truncate()

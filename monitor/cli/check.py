@@ -24,9 +24,9 @@ from monitor.usercode import load_object
 from monitor.words import interval, metric_name, sentence_case
 
 
-def _sizes(task: Task, window: Slice) -> tuple[int, int, int]:
+def _sizes(task: Task, window: Slice) -> list[float]:
     labelled = window.rows.without_features().labelled()
-    return window.rows.patients.count, len(labelled), task.support(labelled) if len(labelled) else 0
+    return [window.rows.patients.count, len(labelled), task.support(labelled) if len(labelled) else 0]
 
 
 def _show_power(reference: ReferenceSummary, patients: float, labelled: float, support: float) -> None:
@@ -36,22 +36,21 @@ def _show_power(reference: ReferenceSummary, patients: float, labelled: float, s
     if 0 < support < ENOUGH_EVENTS:
         say(f"  Windows are pooled: a first verdict of keep takes about {math.ceil(ENOUGH_EVENTS / support)} of them.")
     say("\nThe smallest change that would alert four times in five:\n")
+    spans = {f"In one {spec.window}": 1} | ({} if spec.window == "year" else {"In a year": WINDOWS_A_YEAR[spec.window]})
     strict, rows = reach(budget.alpha("performance", spec.window) / len(task.harm_metrics)), []
     for name in task.key_metrics[:3]:
         metric = record.metrics[name]
         if metric.low is not None and metric.high is not None and labelled:
             error = (metric.high - metric.low) / (2 * 1.96)
-            sizes = (labelled, labelled * WINDOWS_A_YEAR[spec.window])
+            sizes = [labelled * windows for windows in spans.values()]
             changes = [f"{strict * error * math.sqrt(1 + record.labelled / size):.2g}" for size in sizes]
             rows.append([sentence_case(metric_name(name)), interval(metric), *changes])
     if spec.numbers and patients:
         size = paired_size(reference.inputs.patients, patients)
         shift = visible_shift(size, budget.alpha("data", spec.window) / (2 * len(spec.features) + 4))
-        rows.append(["A numeric input", "", f"{shift:.2g} SD" if shift else "none", ""])
-    print_table(["Measure", "Reference (95% CI)", f"In one {spec.window}", "Lasting a year"], rows)
-    say(
-        "\nThese are approximate. The sequential test often sees a change sooner; one within the harm limits never pages."
-    )
+        rows.append(["A numeric input", "", f"{shift:.2g} SD" if shift else "none"])
+    print_table(["Measure", "Reference (95% CI)", *spans], rows)
+    say("\nThese are approximate. The sequential test often sees a change sooner.")
 
 
 def _check_model(model: Model) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monitor.cli.terminal import warn
 from monitor.errors import InputError
-from monitor.output import write_new
+from monitor.output import write_result
 from monitor.sources.times import AmbiguousDates
 from monitor.starter.drafting import draft
 
@@ -19,6 +19,6 @@ def run_init(file: Path, out: Path, given: Mapping[str, str]) -> None:
         text = draft(file, source.as_posix(), given)
     except AmbiguousDates as doubt:
         raise InputError(f"{doubt} To init, pass it as --time-format.") from None
-    write_new(out, text.encode())
+    write_result(out, text.encode())
     print(text, end="")
     warn(f"\nWrote {out}. Check the guesses, then run: driftrounds check {shlex.quote(str(out))}")

@@ -1,8 +1,9 @@
 """The charts: metrics over time, calibration, thresholds, the decision curve and paired distributions."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from detectors.finding import Finding
 from monitor.periods import Span, window_name
@@ -56,8 +57,9 @@ def _over_time(
     for before, after in pairwise(audits):
         if after.version != before.version:
             plot.moment(after.window.start.toordinal(), f"version {after.version}", "version", row=1)
-    for onset in {audit.version: audit.onset for audit in audits if audit.onset}.values():
-        plot.moment(onset.toordinal(), "change began", "onset")
+    for harmful, run in groupby(audits, lambda audit: audit.onset and any(f.kind == "concept" for f in audit.alerts)):
+        if harmful and (onset := next(run).onset):
+            plot.moment(onset.toordinal(), "change began", "onset")
     return plot
 
 
@@ -85,19 +87,23 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
 
 
 def timelines(audits: Sequence[Audit]) -> list[Plot]:
-    return list(filter(None, (_timeline(audits, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
+    filled = [audit for audit in audits if audit.rows] or audits
+    return list(filter(None, (_timeline(filled, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
 
 
 def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
-    """Of the main metric: harmed groups first, then the largest."""
-    name = audits[-1].key_metrics[0]
+    """Of the metric on which groups were harmed most often, or else the main one. Harmed groups come first."""
+    audits = [audit for audit in audits if audit.rows] or audits
+    alerts = [finding for audit in audits for finding in audit.alerts if finding.kind == "subgroup"]
+    often = Counter(finding.details["metric"] for finding in alerts)
+    name = max(audits[-1].key_metrics, key=lambda key: often[_JUDGED_AS.get(key, key)])
     by_window = [{f"{g.column}={g.level}": g for g in audit.subgroups} for audit in audits]
     sizes = {subject: group.labelled for groups in by_window for subject, group in groups.items()}
-    harmed = {finding.subject for audit in audits for finding in audit.alerts if finding.kind == "subgroup"}
+    harmed = {finding.subject for finding in alerts}
 
     def timeline(subject: str) -> Plot | None:
         metrics = [groups[subject].metrics.get(name) if subject in groups else None for groups in by_window]
-        title = f"{sentence_case(metric_name(name))}: {subject}"
+        title = f"{sentence_case(metric_name(name))} for {subject.replace('=', ': ', 1)}"
         return _over_time(audits, title, "", metrics, lambda f: (f.kind, f.subject) == ("subgroup", subject))
 
     chosen = sorted(sizes, key=lambda subject: (subject not in harmed, -sizes[subject]))[:_MAX_GROUP_TIMELINES]

@@ -7,7 +7,7 @@ from itertools import groupby
 
 Point = tuple[float, float]
 WIDTH, HEIGHT = 460, 250
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 16, 20, 42
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 22, 26, 42
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Plot:
     def __init__(self, title: str, meaning: str, x: Axis, y: Axis) -> None:
         self.title, self.meaning, self.x, self.y = title, meaning, x, y
         self.shapes: list[Shape] = []
-        self.labels = [Label((WIDTH + _LEFT) / 2, HEIGHT - 4, x.title, "middle"), Label(0, 10, y.title, "start")]
+        self.labels = [Label((WIDTH + _LEFT) / 2, HEIGHT - 4, x.title, "middle"), Label(0, 11, y.title, "start")]
         self.legend: dict[str, str] = {}
         for value, text in y.ticks:
             self.line([(x.low, value), (x.high, value)], "grid")

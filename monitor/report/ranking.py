@@ -22,7 +22,11 @@ def concern(state: ModelState | None, *, failing: bool) -> tuple[int, ...]:
 
 def _weight(finding: Finding) -> tuple[int, bool, float]:
     size = finding.effect / finding.threshold if finding.effect and finding.threshold else 0.0
-    return SEVERITY[finding.status], finding.kind == "quality", size if finding.kind in DATA_KINDS else 0.0
+    return (
+        SEVERITY[finding.status],
+        finding.kind == "quality" and finding.status == "alert",
+        size if finding.kind in DATA_KINDS else 0.0,
+    )
 
 
 def ranked(audit: Audit, kinds: Sequence[str]) -> list[Finding]:

@@ -1,0 +1,1 @@
+"""Synthetic ICU data for each kind of model. Run one with `python -m examples.NAME FOLDER`."""

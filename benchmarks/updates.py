@@ -64,6 +64,10 @@ def advise(frame, model):
     return audit, Update.of(auditor.tournament, audit.study) if audit.recommendation.candidate else None
 
 
+def with_interaction(frame):
+    return frame[FEATURES].assign(both=frame["x0"] * frame["x2"])
+
+
 def trial(seed, rows, change):
     rng = np.random.default_rng(seed)
     training, reference = (cases(rng, 10_000, year, Change()) for year in (2019, 2020))
@@ -83,6 +87,9 @@ def trial(seed, rows, change):
         risks(model),
         correction.predict_proba(logit(risks(model))[:, None])[:, 1],
         risks(LogisticRegression().fit(window[FEATURES], window["label"])),
+        LogisticRegression()
+        .fit(with_interaction(window), window["label"])
+        .predict_proba(with_interaction(later))[:, 1],
     ]
     truth = later["risk"].to_numpy()
     clipped = np.clip(predictions, 1e-6, 1 - 1e-6)
@@ -96,9 +103,8 @@ if __name__ == "__main__":
         regrets = []
         for name, (change, right) in SCENARIOS.items():
             actions, losses = zip(*repeat(trial, chosen, rows=rows, change=change), strict=True)
-            # Against the best of the four on average, so the best policy for a scenario has none.
-            means = np.mean(losses, axis=0)
-            regrets.append(1000 * (np.array(losses) - means.min()))
+            # Against each scenario's best on average: a policy, or a refit that is told of the interaction.
+            regrets.append(1000 * (np.array(losses)[:, :-1] - np.mean(losses, axis=0)[1:].min()))
             others = pd.Series([action for action in actions if action != right]).value_counts()
             listed = ", ".join(f"{action} {count}" for action, count in others.items())
             row(name, right, rate([a == right for a in actions]), listed, *(f"{r:.2f}" for r in regrets[-1].mean(0)))

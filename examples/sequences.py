@@ -1,4 +1,4 @@
-"""An attention network in ONNX over 12 steps of 76 values, built from a long table. Its weights are set, not trained."""
+"""An attention network in ONNX over 12 steps of 76 values from a long table. Its weights are set, not trained."""
 
 import numpy as np
 import onnx.parser

@@ -89,11 +89,22 @@ class Rows:
     def since(self, moment: datetime) -> "Rows":
         return self[self.time >= np.datetime64(moment)]
 
+    def capped(self, patients_a_day: int | None) -> "Rows":
+        """Busier days are thinned, without regard to outcome."""
+        if patients_a_day is None:
+            return self
+        day = self.time.astype("datetime64[D]")
+        lots = self._lots() if self.patient is None else scramble(self.patient + day.view(np.uint64))
+        return self[(pd.Series(lots >> np.uint64(12)).groupby(day).rank(method="dense") <= patients_a_day).to_numpy()]
+
+    def _lots(self) -> Array:
+        return scramble(self.content + np.arange(len(self), dtype="u8"))
+
     def sample(self, size: int) -> "Rows":
-        """About `size` rows, of whole patients, chosen without regard to order or outcome."""
+        """Without regard to outcome. Rows are drawn, not patients: more patients hold more evidence."""
         if len(self) <= size:
             return self
-        keys = scramble(self.patient if self.patient is not None else self.content + np.arange(len(self), dtype="u8"))
+        keys = self._lots()
         return self[keys <= np.partition(keys, size - 1)[size - 1]]
 
 

@@ -32,6 +32,7 @@ METRICS = {
     "mae": ("MAE", "The mean size of the error: lower is better."),
     "rmse": ("RMSE", "Like MAE, but large errors count for more."),
     "bias": ("bias", "The mean of predicted less observed: 0 is right."),
+    "input_effects": ("effects of the inputs", "How far inputs move a typical patient's odds beyond the score."),
     "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
     "mse": ("mean squared error", "The square of RMSE: lower is better."),
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),

@@ -9,8 +9,8 @@ See Lopez-Paz and Oquab 2017 for classifier two-sample tests.
 ...     return [" ".join(rng.choice(words.split(), 6)) for _ in range(400)]
 >>> detector = TextDrift(notes("no acute nodule stable chest follow"), subject="report")
 >>> finding, = judge([detector.check(notes("no acute nodule stable chest template"))])
->>> finding.status, finding.details["rose"], finding.details["fell"]
-('alert', ['template'], ['follow'])
+>>> finding.status, finding.details["rose"][0], finding.details["fell"][0]
+('alert', 'template', 'follow')
 """
 
 from dataclasses import dataclass

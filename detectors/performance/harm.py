@@ -25,6 +25,7 @@ class HarmLimits:
     odds_factor: float = 1.25
     slope: tuple[float, float] = (0.8, 1.25)
     auroc_drop: float = 0.03
+    input_odds_factor: float = 1.5
     recall_drop: float = 0.05
     specificity_drop: float = 0.05
     mae_rise: float = 0.1
@@ -165,6 +166,7 @@ def risk_harms(curve: Curve, outcomes: Outcomes, limits: HarmLimits) -> list[Har
     if seen.converged and foreseen.converged:
         slope, expected = 1 + float(seen.mean[1]), 1 + float(foreseen.mean[1])
         verdict = "" if limits.slope[0] <= slope <= limits.slope[1] else "too extreme" if slope < 1 else "too timid"
+        verdict = "no guide to the outcome" if slope <= 0 else verdict
         message = (
             f"{f'Predicted risks are {verdict}: the' if verdict else 'The'} calibration slope is {slope:.2f} "
             f"({expected:.2f} going by the reference)."

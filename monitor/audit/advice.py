@@ -7,7 +7,9 @@ from datetime import date
 
 from detectors.finding import Finding
 from detectors.patients import MIN_PATIENTS
+from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.evidence import ENOUGH_EVENTS
+from monitor.audit.flow import LOW_VOLUME
 from monitor.audit.harm import Look
 from monitor.audit.summary import ReferenceSummary, WindowSummary
 from monitor.record import Recommendation, Study, Subgroup
@@ -44,13 +46,13 @@ def too_few_labels(reference: ReferenceSummary, window: WindowSummary) -> str | 
         return "The window has no data."
     if window.label_fault:
         return window.label_fault.message
-    if window.labelled.patients.count < MIN_PATIENTS:
+    if window.evidence.patients.count < MIN_PATIENTS:
         if window.mature_share < 1:
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
         return f"Fewer than {MIN_PATIENTS} patients in the window have a label."
     return (
         None
-        if reference.task.support(window.labelled)
+        if reference.task.support(window.evidence)
         else "Every labelled patient in the window had the same outcome."
     )
 
@@ -75,18 +77,29 @@ def _treatment_caution(column: str | None, subgroups: Sequence[Subgroup]) -> str
 
 
 def advise(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
+    advice = _decide(reference, window, verdicts)
+    if any(f.status == "alert" and f.details.get("cause") == LOW_VOLUME for f in window.findings):
+        caution = "The window has far fewer rows than usual, so check that the export is whole."
+        return advice.model_copy(update={"reason": f"{advice.reason} {caution}"})
+    return advice
+
+
+def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
     if faults := window.faults:
         more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
     if cause := too_few_labels(reference, window):
-        unlabelled = window.mature - len(window.labelled) if window.label_fault else 0
+        unlabelled = window.mature - window.labelled if window.label_fault else 0
         return _wanting(reference, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
-    if verdicts.harmed and (study := verdicts.study):
-        harms = " ".join(look.harm.message for look in verdicts.harmed[:_MAX_NAMED])
-        reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
+    # One harmed group shows in the inputs' effects too, and is then the better account.
+    one_group = verdicts.harmed_groups and [look.harm.metric for look in verdicts.harmed] == [INPUT_EFFECTS]
+    if verdicts.harmed and not one_group and (study := verdicts.study):
         outcomes = [outcome for look in verdicts.harmed if (outcome := look.harm.metric.partition(":")[2])]
-        if len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED:
+        many = len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED
+        harms = " ".join(look.harm.message for look in verdicts.harmed[: 1 if many else _MAX_NAMED])
+        reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
+        if many:
             reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
         if trial := study.winning_trial:
             reason += _treatment_caution(reference.spec.treatment, window.subgroups)

@@ -12,7 +12,7 @@ from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled, StandingStudy
 from monitor.audit.concept import NEW_CASE_AFTER, ConceptWatch, new_cases, onset
 from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Evidence, Pool, latest, sample_labelled
-from monitor.audit.harm import Look, assess_subgroups, assess_whole
+from monitor.audit.harm import Look, assess_subgroups, assess_whole, follow_inputs
 from monitor.audit.history import History
 from monitor.audit.summary import FEATURE_SAMPLE, WindowSummary, summarise_reference
 from monitor.audit.trend import follow_trend
@@ -34,7 +34,7 @@ class Auditor:
         self.reference = summarise_reference(history)
         self.task = self.reference.task
         self.concept = ConceptWatch(self.reference, checkpoint)
-        self.evidence = Evidence(history)
+        self.evidence = Evidence(history, self.reference.daily_cap)
         self.tournament: Tournament | None = None
         """The latest that harm called for, with its fitted candidates."""
         wanted = history.scorer.opaque if self.spec.baseline is None else self.spec.baseline
@@ -52,10 +52,10 @@ class Auditor:
 
     def _audit(self, window: WindowSummary) -> Audit:
         unusable = "A feed broke, so this window is left out of the evidence." if window.faults else None
-        if not unusable and (window.label_fault or window.labelled.patients.count < MIN_PATIENTS):
+        if not unusable and (window.label_fault or window.evidence.patients.count < MIN_PATIENTS):
             unusable = too_few_labels(self.reference, window)
         findings, comparisons, drivers = list(window.findings), list[Comparison](), list[Driver]()
-        self.evidence.remember(window.span, window.labelled)
+        self.evidence.remember(window.span, window.evidence)
         if unusable:
             findings += self._unevaluable(unusable)
             verdicts = Verdicts(support=sum(pooled.support for pooled in self.checkpoint.pooled))
@@ -74,7 +74,7 @@ class Auditor:
             window=window.span,
             rows=window.rows,
             mature=window.mature,
-            labelled=len(window.labelled),
+            labelled=window.labelled,
             left_out=window.left_out,
             sampled=window.sampled,
             threshold=self.task.threshold,
@@ -105,7 +105,7 @@ class Auditor:
     def _unevaluable(self, reason: str) -> list[Finding]:
         return [
             *self.concept.unevaluable(reason),
-            *(Finding("performance", name, "not_evaluable", reason) for name in self.task.harm_metrics),
+            *(Finding("performance", name, "not_evaluable", reason) for name in self.reference.harm_metrics),
             *(Finding("subgroup", column, "not_evaluable", reason) for column in self.spec.subgroups),
         ]
 
@@ -121,13 +121,11 @@ class Auditor:
 
     def _judge_outcomes(self, window: WindowSummary) -> tuple[list[Finding], Verdicts, list[Comparison]]:
         checkpoint, span = self.checkpoint, window.span
-        cases = new_cases(window.labelled, self.evidence.patients(self._past_year(span.start)))
+        cases = new_cases(window.evidence, self.evidence.patients(self._past_year(span.start)))
         if len(cases) >= MIN_PATIENTS:
             self.concept.advance(checkpoint, cases, span.years * window.mature_share)
-        this = Pooled(span=span, support=self.task.support(window.labelled), labelled=len(window.labelled))
-        checkpoint.pooled = latest(
-            [*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=self.spec.updates.max_rows
-        )
+        this = Pooled(span=span, support=self.task.support(window.evidence), labelled=window.labelled)
+        checkpoint.pooled = latest([*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=self.reference.study_rows)
 
         changed = onset(checkpoint)
         # A detector that has just crossed has paid for the question of harm, until there is ample evidence on it.
@@ -137,7 +135,10 @@ class Auditor:
             if name in self.concept.budgeted
         )
         pools = self.evidence.pools(checkpoint.pooled, changed)
-        whole = assess_whole(self.reference, pools, span, follow_up=fresh or checkpoint.harmed_since is not None)
+        of_inputs = follow_inputs(self.reference, checkpoint, window)
+        whole = assess_whole(
+            self.reference, pools, span, of_inputs, follow_up=fresh or checkpoint.harmed_since is not None
+        )
         subgroups = assess_subgroups(self.reference, pools, window, checkpoint.harmed_groups)
         moved = [look for look in whole.harmed if look.harm.newly]
         concept = self.concept.findings(checkpoint, span, len(cases), moved=[look.harm for look in moved])
@@ -158,7 +159,7 @@ class Auditor:
     def training(self) -> Rows | None:
         if not (span := self.spec.training):
             return None
-        ((rows, _),) = self.history.apply([span], partial(sample_labelled, span, self.spec.updates.max_rows))
+        ((rows, _),) = self.history.apply([span], partial(sample_labelled, span, self.reference.study_rows))
         return rows
 
     def _study(
@@ -167,16 +168,16 @@ class Auditor:
         checkpoint = self.checkpoint
         if not harmed:
             checkpoint.harmed_since = checkpoint.study = None
-            rows = recent.rows.sample(self.spec.updates.max_rows)
+            rows = recent.rows.sample(self.reference.study_rows)
             return run_study(Tournament(self.spec, self.task, rows), recent.span, len(recent.rows))
         checkpoint.harmed_since = min(checkpoint.harmed_since or date.max, *(look.span.start for look in harmed))
         harms = sorted(look.harm.metric for look in harmed)
         if (standing := checkpoint.study) and (standing.harms, standing.onset) == (harms, changed):
-            standing.labelled_since += len(window.labelled)
+            standing.labelled_since += window.labelled
             if standing.labelled_since < _RESTUDY_GROWTH * standing.study.rows:
                 return standing.study, standing.comparisons
         pool, available = self.evidence.with_features(
-            checkpoint.pooled, changed or checkpoint.harmed_since, self.spec.updates.max_rows
+            checkpoint.pooled, changed or checkpoint.harmed_since, self.reference.study_rows
         )
         found = [look.harm for look in harmed]
         self.tournament = Tournament(

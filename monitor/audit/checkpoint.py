@@ -41,6 +41,7 @@ class Checkpoint(BaseModel):
     """The first of the changes behind the standing harm."""
     harmed_groups: list[str] = []
     study: StandingStudy | None = None
+    input_sums: list[list[float]] = []
     course: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""
 

@@ -34,12 +34,12 @@ def latest(pooled: Sequence[Pooled], *, support: int = 0, labelled: int = 0) -> 
     return list(pooled)
 
 
-def _labels_and_scores(window: Slice) -> Rows:
-    return window.rows.without_features().labelled()
+def _labels_and_scores(daily_cap: int | None, window: Slice) -> Rows:
+    return window.rows.without_features().labelled().capped(daily_cap)
 
 
-def _labelled_patients(window: Slice) -> Array:
-    return np.unique(np.asarray(_labels_and_scores(window).patient))
+def _labelled_patients(daily_cap: int | None, window: Slice) -> Array:
+    return np.unique(np.asarray(_labels_and_scores(daily_cap, window).patient))
 
 
 def sample_labelled(span: Span, limit: int, window: Slice) -> tuple[Rows, int]:
@@ -51,8 +51,8 @@ def sample_labelled(span: Span, limit: int, window: Slice) -> tuple[Rows, int]:
 class Evidence:
     """Earlier windows' labelled rows, kept in memory while they are needed and read again after a restart."""
 
-    def __init__(self, history: History) -> None:
-        self.history = history
+    def __init__(self, history: History, daily_cap: int | None) -> None:
+        self.history, self.daily_cap = history, daily_cap
         self._rows: dict[Span, Rows] = {}
         self._patients: dict[Span, Array] = {}
 
@@ -67,12 +67,13 @@ class Evidence:
 
     def _recall(self, span: Span) -> Rows:
         if span not in self._rows:
-            self.remember(span, *self.history.apply([span], _labels_and_scores))
+            self.remember(span, *self.history.apply([span], partial(_labels_and_scores, self.daily_cap)))
         return self._rows[span]
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
         forgotten = [span for span in spans if span not in self._patients]
-        self._patients |= zip(forgotten, self.history.apply(forgotten, _labelled_patients), strict=True)
+        found = self.history.apply(forgotten, partial(_labelled_patients, self.daily_cap))
+        self._patients |= zip(forgotten, found, strict=True)
         return [self._patients[span] for span in spans]
 
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:

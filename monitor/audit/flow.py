@@ -15,9 +15,12 @@ from monitor.periods import Span, period_index, period_of
 from monitor.rows import Rows
 from monitor.tasks import Task
 
-LABELS = "labels"
+# Causes that alert, but leave the inputs fit to judge by.
+LABELS, LOW_VOLUME = "labels", "low_volume"
 # Of the quietest period in the reference. Seasons and strikes can halve a service; they rarely take two thirds.
-_COLLAPSED = 1 / 3
+_LOW = 1 / 3
+# Below this, what is left cannot stand for the rest.
+_COLLAPSED = 1 / 6
 _DUPLICATES_EXTRA = 0.05
 _LABELS_DRIED = 0.6
 # Where a blank means no event, a dead label feed shows only as events vanishing.
@@ -61,11 +64,11 @@ class Volume:
         if days < 7 and self.length != "day":
             return Check("quality", "volume", "The window is too short to judge its volume.")
         usual = self.quiet_rows * days / self.quiet_days
-        broken = size < _COLLAPSED * usual
+        broken, cause = size < _LOW * usual, "volume" if size < _COLLAPSED * usual else LOW_VOLUME
         message = f"{size:,} rows, where the quietest part of the reference would give {usual:,.0f}."
         if broken:
             message += " Likely cause: a stopped or filtered export."
-        return _check("volume", "volume", message, self._p_of_so_few(size, days), broken=broken)
+        return _check("volume", cause, message, self._p_of_so_few(size, days), broken=broken)
 
 
 class FlowWatch:

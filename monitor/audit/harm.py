@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from detectors.finding import Check, Finding, judge
 from detectors.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm, limit_harm
+from detectors.performance.input_effects import accumulate
 from monitor.audit import budget
-from monitor.audit.evidence import Pool
+from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.evidence import Pool, latest
 from monitor.audit.groups import groups_of
 from monitor.audit.summary import ReferenceSummary, WindowSummary
 from monitor.periods import Span
+
+# In events.
+_INPUT_MEMORY = 300
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,22 @@ def _check(looks: Sequence[Look], window: Span) -> Check:
     )
 
 
-def assess_whole(reference: ReferenceSummary, pools: Sequence[Pool], window: Span, *, follow_up: bool) -> Assessment:
+def follow_inputs(reference: ReferenceSummary, checkpoint: Checkpoint, window: WindowSummary) -> list[Look]:
+    """Features are not kept between windows, so their evidence is carried as sums that fade as events come."""
+    if reference.effects is None or (sums := window.input_sums) is None:
+        return []
+    if checkpoint.input_sums:
+        keep = max(0.0, 1 - checkpoint.pooled[-1].support / _INPUT_MEMORY)
+        sums = accumulate(np.array(checkpoint.input_sums), sums, keep)
+    checkpoint.input_sums = sums.tolist()
+    harm = reference.effects.harm(sums, reference.spec.harm.input_odds_factor)
+    start = latest(checkpoint.pooled, support=_INPUT_MEMORY)[0].span.start
+    return [Look(harm, Span(start=start, end=window.span.end))] if harm else []
+
+
+def assess_whole(
+    reference: ReferenceSummary, pools: Sequence[Pool], window: Span, of_inputs: Sequence[Look], *, follow_up: bool
+) -> Assessment:
     task, spec = reference.task, reference.spec
     looks: dict[str, list[Look]] = {}
     for pool in pools:
@@ -57,10 +79,11 @@ def assess_whole(reference: ReferenceSummary, pools: Sequence[Pool], window: Spa
         limits = [limit_harm(name, metrics[name], limit.min, limit.max) for name, limit in spec.limits.items()]
         for harm in filter(None, [*task.harms(pool.rows), *limits]):
             looks.setdefault(harm.metric, []).append(Look(harm, pool.span))
+    looks |= {look.harm.metric: [look] for look in of_inputs}
     alpha = budget.FOLLOW_UP_ALPHA if follow_up else budget.alpha("performance", spec.window)
     findings = judge([_check(group, window) for group in looks.values()], alpha, budget.watch_alpha(spec.window))
     harmed = [_strongest(looks[finding.subject]) for finding in findings if finding.status == "alert"]
-    untested = [name for name in dict.fromkeys([*task.harm_metrics, *spec.limits]) if name not in looks]
+    untested = [name for name in dict.fromkeys([*reference.harm_metrics, *spec.limits]) if name not in looks]
     reason = "It cannot be estimated from these rows."
     return Assessment(
         [*findings, *(Finding("performance", name, "not_evaluable", reason) for name in untested)], harmed

@@ -6,10 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from detectors.arrays import Floats
+from detectors.concept.batches import daily_cap
 from detectors.finding import Finding, judge
 from detectors.patients import MIN_PATIENTS, Patients
+from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit import budget
-from monitor.audit.flow import LABELS, FlowWatch
+from monitor.audit.flow import LABELS, LOW_VOLUME, FlowWatch
 from monitor.audit.groups import groups_of
 from monitor.audit.history import History, Slice
 from monitor.audit.inputs import InputWatch
@@ -21,9 +24,12 @@ from monitor.rows import Rows
 from monitor.tasks import Task, task_kind
 from monitor.updates.comparing import compare_shadows
 from monitor.updates.ladder import Prediction
+from monitor.updates.study import rows_to_study
 
 # Enough rows to rank features by.
 FEATURE_SAMPLE = 20_000
+# Enough to know an input's effect to 0.04 in log-odds, a tenth of what counts as harm.
+_EFFECTS_SAMPLE = 8000
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,10 @@ class WindowSummary:
     subgroups: list[Subgroup]
     shadows: list[Comparison]
     curves: Curves
-    labelled: Rows
-    """Without features. It stays in memory, for the checks that cross windows."""
+    labelled: int
+    evidence: Rows
+    """The labelled rows without features, and with batches thinned, for the checks that cross windows."""
+    input_sums: Floats | None
 
     @property
     def mature_share(self) -> float:
@@ -54,7 +62,9 @@ class WindowSummary:
     def faults(self) -> list[Finding]:
         """Broken inputs."""
         return [
-            f for f in self.findings if f.kind == "quality" and f.status == "alert" and f.details["cause"] != LABELS
+            f
+            for f in self.findings
+            if f.kind == "quality" and f.status == "alert" and f.details["cause"] not in (LABELS, LOW_VOLUME)
         ]
 
     @property
@@ -85,6 +95,13 @@ class ReferenceSummary:
         self.spec, self.baseline = spec, dict[str, Callable[[Rows], Prediction]]()
         rows, labelled = reference.rows, reference.rows.labelled()
         self.task: Task = task_kind(spec).learn(spec, labelled.without_features(), reference.score_type)
+        first = labelled.without_features()[labelled.patients.one_row_each(len(labelled))]
+        self.daily_cap = daily_cap(next(iter(self.task.streams(first).values())), first.time.astype("datetime64[D]"))
+        evidence = labelled.capped(self.daily_cap)
+        if self.daily_cap and self.task.support(evidence) >= MIN_PATIENTS:
+            self.task = task_kind(spec).learn(spec, evidence.without_features(), reference.score_type)
+        self.effects = self.task.input_effects(evidence.sample(_EFFECTS_SAMPLE))
+        self.harm_metrics = [*self.task.harm_metrics, *([INPUT_EFFECTS] if self.effects else [])]
         for name in set(spec.limits) - set(self.task.metric_names):
             raise InputError(f"limits.{name} is not a metric.{suggestion(name, self.task.metric_names)}")
         period = period_index(rows.time, spec.reference_periods)
@@ -94,7 +111,8 @@ class ReferenceSummary:
         self.flow = FlowWatch(spec, self.task, reference)
         self.digest = reference.digest
         self.sample = labelled.sample(FEATURE_SAMPLE)
-        self.labelled = labelled.without_features()
+        self.labelled = evidence.without_features()
+        self.study_rows = rows_to_study(spec, self.task, self.labelled)
         self.subgroups = {
             group.subject: self.task.within(self.labelled[group.rows])
             for group in groups_of(self.labelled, spec.subgroups)
@@ -103,7 +121,7 @@ class ReferenceSummary:
             period=spec.reference,
             rows=reference.size,
             labelled=len(labelled),
-            metrics=self._metrics(rows.without_features(), self.labelled),
+            metrics=self._metrics(rows.without_features(), labelled.without_features()),
         )
 
     def _metrics(self, rows: Rows, labelled: Rows) -> Metrics:
@@ -151,8 +169,15 @@ class ReferenceSummary:
             ],
             shadows=compare_shadows(spec, task, rows.labelled() if self.baseline else labelled, self.baseline),
             curves=task.curves(labelled) if shown else Curves(),
-            labelled=labelled,
+            labelled=len(labelled),
+            evidence=labelled.capped(self.daily_cap),
+            input_sums=self._input_sums(rows) if shown else None,
         )
+
+    def _input_sums(self, rows: Rows) -> Floats | None:
+        if self.effects is None:
+            return None
+        return self.task.input_sums(self.effects, rows.labelled().capped(self.daily_cap).sample(_EFFECTS_SAMPLE))
 
     def _split(self, metrics: Metrics, expected: dict[str, float]) -> dict[str, Split]:
         return {

@@ -89,7 +89,8 @@ def show(result: Result) -> None:
         same = [finding for finding in findings if finding.kind == kind]
         # The reason has already described the harm.
         if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
-            say(f"  ! {kind}: {', '.join(finding.subject for finding in same)}")
+            more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
+            say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}")
         else:
             say("\n".join(f"  ! {kind} {finding.subject}: {finding.message}" for finding in same))
     if state.source_stopped:

@@ -37,7 +37,7 @@ def _show_power(reference: ReferenceSummary, patients: float, labelled: float, s
         say(f"  Windows are pooled: a first verdict of keep takes about {math.ceil(ENOUGH_EVENTS / support)} of them.")
     say("\nThe smallest change that would alert four times in five:\n")
     spans = {f"In one {spec.window}": 1} | ({} if spec.window == "year" else {"In a year": WINDOWS_A_YEAR[spec.window]})
-    strict, rows = reach(budget.alpha("performance", spec.window) / len(task.harm_metrics)), []
+    strict, rows = reach(budget.alpha("performance", spec.window) / len(reference.harm_metrics)), []
     for name in task.key_metrics[:3]:
         metric = record.metrics[name]
         if metric.low is not None and metric.high is not None and labelled:

@@ -62,7 +62,7 @@ def run_plan(
     if reference:
         size = reference.labelled.patients.count * share
         # The audit's test is one-sided, and shares its budget with the other metrics.
-        strict = 2 * budget.alpha("performance", reference.spec.window) / len(reference.task.harm_metrics)
+        strict = 2 * budget.alpha("performance", reference.spec.window) / len(reference.harm_metrics)
         for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
             cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
             _say_size(f"  Against your reference, {lead}", cases, share, metric)

@@ -113,6 +113,7 @@ class HarmSettings(Section):
     odds_factor: float = Field(HarmLimits.odds_factor, gt=1)
     slope: tuple[Drop, Annotated[float, Field(gt=1)]] = HarmLimits.slope
     auroc_drop: Drop = HarmLimits.auroc_drop
+    input_odds_factor: float = Field(HarmLimits.input_odds_factor, gt=1)
     recall_drop: Drop = HarmLimits.recall_drop
     specificity_drop: Drop = HarmLimits.specificity_drop
     mae_rise: Positive = HarmLimits.mae_rise
@@ -158,7 +159,7 @@ class UserEstimator(Section):
 
 
 class UpdateSettings(Section):
-    max_rows: int = Field(12_000, ge=200)
+    max_rows: int | None = Field(None, ge=200)
     max_fits: int = Field(40, ge=6)
     estimators: list[UserEstimator] = []
     train: Function | None = None

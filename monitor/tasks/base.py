@@ -13,6 +13,7 @@ from detectors.patients import Patients
 from detectors.performance.attribution import Driver
 from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
+from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import ScoreType
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
@@ -110,6 +111,13 @@ class Task(ABC):
 
     def by_outcome(self, rows: Rows) -> Mapping[str, Mapping[str, Metric]]:
         return {}
+
+    def input_effects(self, reference: Rows) -> InputEffects | None:
+        return None
+
+    def input_sums(self, effects: InputEffects, rows: Rows) -> Floats:
+        """Called only if `input_effects` gave something."""
+        raise NotImplementedError
 
     def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:
         return []

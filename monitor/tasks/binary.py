@@ -20,6 +20,7 @@ from detectors.performance.curves import calibration_points, threshold_points
 from detectors.performance.estimate import Metric
 from detectors.performance.expected import expected_metrics
 from detectors.performance.harm import Harm, flag_harms, risk_harms
+from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
 from detectors.performance.outcomes import Outcomes
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
@@ -242,6 +243,18 @@ class RiskTask(BinaryTask):
 
     def expected(self, rows: Rows) -> dict[str, float]:
         return expected_metrics(self.curve, self.outcomes(rows))
+
+    def _inputs(self, rows: Rows) -> dict[str, Any]:
+        """Subgroups are judged on their own."""
+        names = [*self.spec.numbers, *self.spec.categorical]
+        return {name: rows.features[name] for name in names if name not in self.spec.groupings}
+
+    def input_effects(self, reference: Rows) -> InputEffects | None:
+        inputs = self._inputs(reference)
+        return InputEffects(self.curve, self.outcomes(reference), inputs) if inputs else None
+
+    def input_sums(self, effects: InputEffects, rows: Rows) -> Floats:
+        return effects.sums(self.outcomes(rows), self._inputs(rows))
 
     def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:
         names = [*self.spec.numbers, *self.spec.categorical]

@@ -108,7 +108,8 @@ def _predict(deployments: Sequence[Deployment], rows: Rows, *, as_flags: bool) -
 
 
 def run_backtest(name: str, history: History, progress: Progress) -> Backtest:
-    spec, task = history.spec, summarise_reference(history).task
+    reference = summarise_reference(history)
+    spec, task = history.spec, reference.task
     ladder = task.ladder()
     original = Deployment(datetime.min, ladder.deployed)
     policies = {"never": [original], "advice": [original, *_following_advice(name, history, progress)]}
@@ -137,7 +138,7 @@ def run_backtest(name: str, history: History, progress: Progress) -> Backtest:
         recent.append(rows)
         while len(recent) > 1 and task.support(Rows.concat(recent[1:])) >= MIN_TO_LEARN:
             recent.pop(0)
-        if task.support(pool := Rows.concat(recent).sample(spec.updates.max_rows)) >= MIN_TO_LEARN:
+        if task.support(pool := Rows.concat(recent).sample(reference.study_rows)) >= MIN_TO_LEARN:
             try:
                 policies["always"].append(_refitted(history, task, pool, _matures(spec, span)))
             except Declined:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from detectors.performance.harm import Harm
+from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.record import Comparison, Study, Trial
 from monitor.updates.ladder import Gate
 from monitor.words import metric_name
@@ -11,9 +12,9 @@ from monitor.words import metric_name
 def _what_stays_lost(harms: Sequence[Harm], winner: Trial, comparison: Comparison) -> list[str]:
     """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
     sentences = []
-    ranking = [metric_name(harm.metric) for harm in harms if harm.metric.startswith("auroc:")]
+    ranking = [metric_name(harm.metric) for harm in harms if harm.metric.startswith(("auroc:", INPUT_EFFECTS))]
     if ranking and winner.action == "recalibrate":
-        sentences.append(f"It mends only part: {', '.join(ranking[:3])} stays as it is.")
+        sentences.append(f"It mends only part: it cannot change the {', '.join(ranking[:3])}.")
     for harm in harms:
         before, after = (side.get(harm.metric) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
@@ -37,20 +38,27 @@ def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:
     )
 
 
+def _gain(comparison: Comparison, criterion: str) -> str:
+    name = next((name for name, metric in comparison.baseline_metrics.items() if metric.value is not None), "")
+    before, after = (side[name].value if name else None for side in (comparison.baseline_metrics, comparison.metrics))
+    if before is None or after is None or (round(after, 2) - round(before, 2)) * (-1 if name == "mae" else 1) <= 0:
+        return f", by {criterion}"
+    return f": {metric_name(name)} {after:.2f} against {before:.2f}"
+
+
 def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapping[str, Gate]) -> list[str]:
     tried = [trial for trial in study.trials if trial.loss is not None]
     if "threshold" in winner.parameters and winner.action == "recalibrate":
         sentences = [f"Moving the threshold to {winner.parameters['threshold']:.3g} helps."]
     elif winner.action == "recalibrate":
-        rivalled = any(trial.action == "refit" for trial in tried) and len(gates) == 1
-        sentences = [f"{winner.description} helps{', and a refit does no better' if rivalled else ''}."]
+        fits = [trial.loss or 0.0 for trial in tried if trial.action in ("refit", "retrain") and len(gates) == 1]
+        rival = (
+            "" if not fits else f", and a refit does {'no' if min(fits) >= (winner.loss or 0.0) else 'little'} better"
+        )
+        sentences = [f"{winner.description} helps{rival}."]
     else:
         lead = _share_by_recalibrating(tried, winner)
-        shown = next((name for name in comparison.metrics if comparison.baseline_metrics[name].value is not None), None)
-        before, after = (
-            side[shown].value if shown else None for side in (comparison.baseline_metrics, comparison.metrics)
-        )
-        gain = f": {metric_name(shown)} {after:.2f} against {before:.2f}" if shown and after is not None else ""
+        gain = _gain(comparison, study.criterion)
         sentences = [f"{lead}{winner.description}, did better on the latest rows{gain}."]
         if "stand-in" in winner.description:
             sentences.append(f"The model itself was not available, so its owner must {winner.action} it.")

@@ -11,6 +11,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -76,6 +77,8 @@ def classifiers(*, sparse: bool, width: int, probabilities: bool, outcomes: int 
             "linear SVM": svm(0.1),
         }
     kernel = Nystroem(gamma=0.3 / width, n_components=80, random_state=0)
+    # The lasso picks the terms, and a plain fit then leaves them their full size.
+    lasso = SelectFromModel(LogisticRegression(C=0.04, l1_ratio=1, solver="liblinear", tol=1e-3, random_state=0))
     pairs = PolynomialFeatures(include_bias=False)
     return {
         "logistic regression": _logistic(1.0),
@@ -83,8 +86,8 @@ def classifiers(*, sparse: bool, width: int, probabilities: bool, outcomes: int 
         "SVM with a radial kernel": make_pipeline(kernel, svm(1.0)),
         "random forest": RandomForestClassifier(50, min_samples_leaf=15, max_samples=0.5, random_state=0),
         **(
-            {"logistic regression with interactions": make_pipeline(pairs, _logistic(0.05))}
-            if width <= MAX_WIDTH_FOR_PAIRS
+            {"logistic regression with interactions": make_pipeline(pairs, lasso, _logistic(1.0))}
+            if width <= MAX_WIDTH_FOR_PAIRS and outcomes == 2
             else {}
         ),
         "gradient boosting (depth 5)": boosting(5, 50),

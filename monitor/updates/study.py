@@ -1,9 +1,10 @@
 """Try the ladder of updates on rows from after the change, and confirm the winner on rows that chose nothing."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,6 +33,16 @@ MIN_TO_LEARN = 50
 _MIN_TO_CONFIRM = 5
 # Every searched model is scored on the last fold, and this many go on to the others.
 _FINALISTS = 2
+_LEVEL = ("calibration_intercept", "bias")
+_CALIBRATION = (*_LEVEL, "calibration_slope")
+_MOST_OF_THE_GAIN = 0.8
+# The search costs time by the row, and sees by the event.
+_USUAL_ROWS, _MOST_ROWS, _EVENTS_WANTED = 12_000, 100_000, 400
+
+
+def rows_to_study(spec: ModelSpec, task: Task, reference: Rows) -> int:
+    wanted = _EVENTS_WANTED * len(reference) // max(task.support(reference), 1)
+    return spec.updates.max_rows or min(max(wanted, _USUAL_ROWS), _MOST_ROWS)
 
 
 @dataclass
@@ -175,12 +186,28 @@ class Tournament:
                 self._decline(self.entries.pop(name).candidate, reason)
         return rivals
 
-    def contenders(self, deployed_loss: float) -> list[Entry]:
-        """Those to put to the gate, in turn: the best of all, then the best recalibration."""
-        helpful = sorted((e for e in self.entries.values() if e.penalised < deployed_loss), key=lambda e: e.penalised)
-        first = [entry for name, entry in self.entries.items() if name == self.ladder.preferred(self.harms)]
-        fallback = [entry for entry in helpful[1:] if entry.candidate.rung < Rung.REFIT <= helpful[0].candidate.rung]
-        return [*first, *helpful[:1], *fallback[:1]]
+    def _helps(self, entry: Entry, latest: Prediction, deployed_loss: float) -> bool:
+        """Miscalibration is established already, so its correction need only be ahead over all the later rows."""
+        if entry.penalised < deployed_loss:
+            return True
+        if entry.candidate.rung >= Rung.REFIT or not any(h.metric.startswith(_CALIBRATION) for h in self.harms):
+            return False
+        rows = self.final.later
+        change = self.ladder.loss(rows, latest) - self.ladder.loss(rows, self.ladder.deployed(rows))
+        return (entry.loss - deployed_loss) * len(self.held_out) + change * len(rows) < 0
+
+    def contenders(self, rivals: Mapping[str, Rival], deployed_loss: float) -> list[Entry]:
+        """Those to put to the gate, in turn: the best of all, then the best of each simpler kind."""
+        best, ceiling = list[Entry](), max(Rung) + 1
+        for name, entry in sorted(self.entries.items(), key=lambda item: item[1].penalised):
+            if entry.candidate.rung < ceiling and self._helps(entry, rivals[name].prediction, deployed_loss):
+                best.append(entry)
+                ceiling = entry.candidate.rung if entry.candidate.rung >= Rung.REFIT else Rung.KEEP
+        # A new model might have beaten the old one before any change. If only the level is off, that is no reason.
+        if ceiling == Rung.KEEP and all(harm.metric.startswith(_LEVEL) for harm in self.harms):
+            gains = [deployed_loss - entry.loss for entry in best]
+            best = [best[-1], *best[:-1]] if gains[-1] >= _MOST_OF_THE_GAIN * gains[0] else best
+        return [*(entry for name, entry in self.entries.items() if name == self.ladder.preferred(self.harms)), *best]
 
     def trials(self) -> list[Trial]:
         threshold = self.ladder.deployed(self.held_out).threshold
@@ -211,9 +238,15 @@ def run_study(tournament: Tournament, period: Span, available: int) -> tuple[Stu
             0, Trial(candidate="deployed", description="The deployed model", action="keep", loss=loss, penalised=loss)
         )
         # Without harm the answer is keep, however well a candidate scores.
-        for entry in tournament.contenders(loss) if harms else ():
+        contenders = tournament.contenders(rivals, loss) if harms else []
+        for entry, simpler in zip_longest(contenders, contenders[1:]):
             name = entry.candidate.name
             gates[name] = ladder.gate(latest, entry.candidate, rivals[name].prediction)
+            if gates[name].passed and simpler and simpler.candidate.rung < entry.candidate.rung >= Rung.REFIT:
+                own, other = (rivals[one.candidate.name].prediction for one in (entry, simpler))
+                holds = ladder.gate(latest, simpler.candidate, other).passed
+                if holds and ladder.loss(latest, other) <= ladder.loss(latest, own):
+                    gates[name] = Gate(False, "a simpler update did as well on the latest rows")
             if gates[name].passed:
                 winner = name
                 break

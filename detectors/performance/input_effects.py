@@ -1,0 +1,146 @@
+"""Harm that the score's own metrics hide: inputs have come to bear on the outcome in ways that the score misses.
+
+When some effects grow as others shrink, calibration and AUROC barely move while each patient's risk is wrong. So
+the residuals are regressed, in one step, on the inputs and on their pairs. The size of that regression is the
+typical error in a patient's log-odds. Only its growth since the reference counts, and it is tested against a margin.
+
+>>> import numpy as np
+>>> from scipy.special import expit
+>>> from detectors import Curve, Outcomes
+>>> rng = np.random.default_rng(0)
+>>> def sample(tilt):
+...     a, b = rng.normal(size=(2, 4000))
+...     died = rng.random(4000) < expit(a + b - 2 + tilt * (a - b))
+...     return Outcomes.of(died, expit(a + b - 2)), {"a": a, "b": b}
+>>> outcomes, columns = sample(0.0)
+>>> effects = InputEffects(Curve.fit(outcomes), outcomes, columns)
+>>> [effects.harm(effects.sums(*sample(tilt)), 1.5).material for tilt in (0.0, 0.5)]
+[False, True]
+"""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chndtr
+
+from detectors.arrays import Floats
+from detectors.logistic import Gaussian, fit_logistic
+from detectors.performance.calibration import Curve
+from detectors.performance.harm import Harm
+from detectors.performance.outcomes import Outcomes
+
+INPUT_EFFECTS = "input_effects"
+# Each term is a degree of freedom, so those most tied to the score are kept.
+_MAX_SINGLE, _MAX_PAIRED, _MAX_LEVELS = 40, 8, 3
+# In standard deviations: no outlier may carry a term.
+_CLIP = 3.0
+_LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
+# A direction with less variance than this is the score itself, or a copy of another.
+_REDUNDANT = 0.05
+
+
+def _column(columns: Mapping[str, Any], name: str, level: Any) -> Floats:
+    return np.asarray(columns[name] if level is None else pd.Categorical(columns[name]).isin([level]), float)
+
+
+def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:
+    """The weighted least-squares coefficients that take `others` out of `terms`. Cases run along the last axis."""
+    weighted = others * weights
+    return np.asarray(np.linalg.pinv(weighted @ others.T, rcond=1e-9) @ (weighted @ terms.T)).T
+
+
+class InputEffects:
+    def __init__(self, curve: Curve, reference: Outcomes, columns: Mapping[str, Any]) -> None:
+        self.curve, self._repeats = curve, 1.0
+        candidates: list[tuple[float, str, Any, float, float]] = []
+        for name, column in columns.items():
+            levels = [None]
+            if not pd.api.types.is_numeric_dtype(column):
+                counts = pd.Series(column, dtype=object).value_counts().sort_index()
+                levels = list(counts[counts >= 0.05 * len(column)].nlargest(_MAX_LEVELS).index)
+            for level in levels:
+                values = _column(columns, name, level)
+                if np.isfinite(values).any() and (spread := float(np.nanstd(values))) > 0:
+                    centre = float(np.nanmean(values))
+                    tie = abs(np.nan_to_num(values - centre) @ reference.logits) / spread
+                    candidates.append((-round(tie, 6), name, level, centre, spread))
+        self._terms = [term[1:] for term in sorted(candidates, key=lambda term: term[0])[:_MAX_SINGLE]]
+        paired = [index for index, term in enumerate(self._terms) if term[1] is None][:_MAX_PAIRED]
+        self._pairs = np.array(list(combinations(paired, 2)), np.intp).reshape(-1, 2).T
+        names = [term[0] for term in self._terms]
+        self._names = [*names, *(f"{names[a]} with {names[b]}" for a, b in self._pairs.T)]
+
+        # Two blocks of uncorrelated directions, each of variance 1: the inputs, and what their pairs add.
+        terms, information, _ = self._beyond_score(reference, columns)
+        shares, basis = information / information.sum(), np.eye(len(terms))
+        blocks: list[Floats] = []
+        for block in (basis[: len(names)], basis[len(names) :]):
+            if blocks:
+                block = block - _without(block @ terms, blocks[0] @ terms, shares) @ blocks[0]
+            values = block @ terms
+            variances, axes = np.linalg.eigh((values * shares) @ values.T)
+            kept = variances > _REDUNDANT
+            blocks.append((axes[:, kept] / np.sqrt(variances[kept])).T @ block)
+        self._directions = np.concatenate(blocks)
+        self._blocks = [block for block in np.split(np.arange(len(self._directions)), [len(blocks[0])]) if len(block)]
+        self._reference = self.sums(reference, columns)
+        self._repeats = _repeats(reference)
+
+    def _beyond_score(self, outcomes: Outcomes, columns: Mapping[str, Any]) -> tuple[Floats, Floats, Floats]:
+        """The terms, each case's information and its residual, once the score's level and slope are refitted."""
+        single = np.zeros((len(self._terms), len(outcomes)))
+        for index, (name, level, centre, spread) in enumerate(self._terms):
+            single[index] = np.nan_to_num((_column(columns, name, level) - centre) / spread).clip(-_CLIP, _CLIP)
+        terms = np.concatenate([single, single[self._pairs[0]] * single[self._pairs[1]]])
+        design = self.curve.spline.design(outcomes.logits)
+        offset = outcomes.logits + design @ self.curve.posterior.mean
+        fitted = fit_logistic(design[:, :2], outcomes.labels, offset, prior=_LEVEL_AND_SLOPE).fitted
+        information = fitted * (1 - fitted)
+        return terms - _without(terms, design.T, information) @ design.T, information, outcomes.labels - fitted
+
+    def sums(self, outcomes: Outcomes, columns: Mapping[str, Any]) -> Floats:
+        """For each direction: its score, its information, and the score's variance. Periods add up."""
+        terms, information, residuals = self._beyond_score(outcomes, columns)
+        values = self._directions @ terms
+        known = values**2 @ information
+        # As if a patient's rows were copies. They are not, which leaves room for those who span windows.
+        return np.stack([values @ residuals, known, known * max(_repeats(outcomes), self._repeats)])
+
+    def harm(self, sums: Floats, odds_factor: float) -> Harm | None:
+        if not self._blocks or sums[1].min() <= 0:
+            return None
+        (before, doubt_before), (after, doubt) = ((s[0] / s[1], s[2] / s[1] ** 2) for s in (self._reference, sums))
+        limit, tests = float(np.log(odds_factor)), []
+        for block in self._blocks:
+            then, now = (
+                max(float(np.sum(b[block] ** 2 - d[block])), 0.0) for b, d in ((before, doubt_before), (after, doubt))
+            )
+            variance = (doubt_before + doubt)[block]
+            statistic = np.sum((after - before)[block] ** 2 / variance)
+            p = 1 - float(chndtr(statistic, len(block), (limit / 2) ** 2 / variance.min()))
+            tests.append((now - then < limit**2, p, then, now, block))
+        small, p, then, now, block = min(tests, key=lambda test: test[:2])
+        message = "The inputs add no more to the score than they did in the reference."
+        if not small:
+            moved = np.abs((after - before)[block] @ self._directions[block])
+            named = dict.fromkeys(self._names[i] for i in np.argsort(-moved)[:3] if moved[i] > moved.max() / 2)
+            message = (
+                f"Inputs bear on the outcome in new ways, above all {', '.join(named)}: a typical patient's odds are "
+                f"off by a factor of {np.exp(now**0.5):.1f}."
+            )
+        value, expected, ceiling = (float(np.exp(size**0.5)) for size in (min(now, 100), then, then + limit**2))
+        p_moved = 1.0 if small else min(1.0, len(tests) * max(p, 0.0))
+        return Harm(INPUT_EFFECTS, message, value, expected, ceiling, not small, p_moved, newly=not small)
+
+
+def _repeats(outcomes: Outcomes) -> float:
+    rows = outcomes.patients.totals(np.ones(len(outcomes)))
+    return float(rows @ rows / rows.sum())
+
+
+def accumulate(earlier: Floats, latest: Floats, keep: float) -> Floats:
+    """`keep` is the share of the earlier evidence that still counts."""
+    return np.asarray(earlier * np.array([[keep], [keep], [keep**2]]) + latest)

@@ -133,14 +133,17 @@ def scramble(hashes: Array) -> Array:
 
 
 def hash_texts(texts: Array) -> Array:
-    return np.asarray(pd.util.hash_array(texts))
+    return np.asarray(pd.util.hash_array(texts, categorize=len(texts) > 1000))
 
 
 def mix(hashes: Array, values: Array) -> Array:
     """Fold one more column, or each column of a matrix, into the rows' hashes."""
     for column in values.T if values.ndim == 2 else [values]:
-        bits = np.where(np.isnan(column), np.nan, column + 0.0) if column.dtype.kind == "f" else column
-        hashes = (hashes ^ bits.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        if column.dtype.kind == "f":  # Zero has two forms, and NaN many.
+            column = column + 0.0
+            np.copyto(column, np.nan, where=np.isnan(column))
+        hashes = hashes ^ column.view(np.uint64)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return hashes
 

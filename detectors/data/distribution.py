@@ -1,5 +1,6 @@
 """A sorted, weighted sample of numbers, and the summaries of two of them that are safe to publish."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,12 @@ _HISTOGRAM_BINS = 10
 _SHARE_FLOOR = 1e-4
 
 
+@lru_cache(maxsize=4)
+def _even_steps(size: int) -> Floats:
+    """Complete columns of one window share this."""
+    return np.arange(size + 1) / max(size, 1)
+
+
 class Distribution:
     """The finite values of a column. `cumulative[i]` is the weight of the i smallest, out of 1."""
 
@@ -22,7 +29,7 @@ class Distribution:
             ordered = np.sort(numbers)
             self.values = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
             self.patients = Patients(len(self.values))
-            self.cumulative: Floats = np.arange(len(self.values) + 1) / max(len(self.values), 1)
+            self.cumulative: Floats = _even_steps(len(self.values))
         else:
             order = np.argsort(numbers)
             order = order[np.isfinite(numbers[order])]

@@ -25,7 +25,7 @@ MATERIAL_KS = 0.10
 # Testing against half of that, not zero, keeps a million rows from alerting on trivia.
 MARGIN_KS = 0.05
 # Comparing at this many reference quantiles understates the distance by at most its reciprocal.
-_MAX_POINTS = 4096
+_MAX_POINTS = 2048
 _PERCENTILES = np.arange(0.5, 100) / 100
 
 

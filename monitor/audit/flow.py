@@ -12,7 +12,6 @@ from monitor.audit.budget import alpha
 from monitor.audit.history import Slice
 from monitor.config.schema import ModelSpec
 from monitor.periods import Span, period_index, period_of
-from monitor.rows import Rows
 from monitor.tasks import Task
 
 # Causes that alert, but leave the inputs fit to judge by.
@@ -34,18 +33,17 @@ def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) ->
 class Volume:
     """How many rows to expect, going by the reference's own periods."""
 
-    def __init__(self, spec: ModelSpec, reference: Rows, share: float) -> None:
-        """The reference's rows are this share of all that there were."""
-        self.length = spec.window
+    def __init__(self, spec: ModelSpec, reference: Slice) -> None:
+        self.length, rows = spec.window, reference.rows
         spans = spec.reference_periods
-        counts = np.bincount(period_index(reference.time, spans), minlength=len(spans)) / share
+        counts = np.bincount(period_index(rows.time, spans), minlength=len(spans)) / reference.share
         days = np.array([span.days for span in spans])
         whole = np.array([span == period_of(span.start, spec.window) for span in spans])
         self.longest_gap = max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0)
         busy = np.flatnonzero(whole & (counts > 0))
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
         self.quiet_rows, self.quiet_days = int(counts[quietest].sum()), int(days[quietest].sum())
-        self.rows_a_patient = len(reference) / reference.patients.count
+        self.rows_a_patient = len(rows) / rows.patients.count
         self.daily_rows = counts.sum() / days[counts > 0].sum()
 
     def _p_of_so_few(self, size: int, days: int) -> float:
@@ -74,7 +72,7 @@ class Volume:
 class FlowWatch:
     def __init__(self, spec: ModelSpec, task: Task, reference: Slice) -> None:
         self.spec, self.task, rows = spec, task, reference.rows.without_features()
-        self.volume = Volume(spec, rows, reference.share)
+        self.volume = Volume(spec, reference)
         self.duplicates = Share.of(reference.duplicate, rows.patients)
         self.unlabelled = Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature])
         labelled = rows.labelled()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
 from detectors.arrays import Bools
 from detectors.performance.metrics import ScoreType
@@ -70,8 +71,7 @@ def _prepare(
     labels[rows.time > matured_by] = np.nan
     rows = replace(rows, labels=labels)
     order, hashes = canonical_order(rows)
-    duplicate = np.ones(len(rows), bool)
-    duplicate[np.unique(hashes, return_index=True)[1]] = False
+    duplicate = pd.Index(hashes).duplicated()
     if extract.share < 1 and rows.patient is None and duplicate.mean() > 0.9:
         raise InputError(
             f"{span} has more rows than max_window_rows, and too little to tell them apart for a fair sample. "

@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import partial
 from itertools import islice
 from zoneinfo import ZoneInfo
 
 from monitor import __version__
 from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.flow import Volume
 from monitor.audit.history import Checksums, History
 from monitor.audit.ledger import Computed, Ledger, MemoryLedger
 from monitor.audit.state import ModelState, current_state
@@ -88,7 +90,10 @@ def audit_windows(
 def _has_stopped(history: History, silent: list[Span]) -> bool:
     # A nightly export lands some hours after midnight.
     overdue = [span for span in silent if span.closes + DAY <= history.now]
-    return bool(overdue) and summarise_reference(history).flow.volume.has_stopped(overdue)
+    if not overdue:
+        return False
+    (volume,) = history.apply([history.spec.reference], partial(Volume, history.spec))
+    return volume.has_stopped(overdue)
 
 
 def audit_model(

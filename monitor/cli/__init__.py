@@ -1,5 +1,6 @@
 """The driftrounds command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import os
 import sys
 import warnings
@@ -17,6 +18,7 @@ def main() -> None:
     # Our matrices are small: threads inside them only cost time, and would make sums depend on the machine.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    gc.set_threshold(50_000)  # By default, a fifth of the time spent importing goes on looking for cycles.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")  # A library's warning may quote data.
     from monitor.cli.commands import app
@@ -28,3 +30,5 @@ def main() -> None:
             raise
         print(f"Error: {describe(error)}", file=sys.stderr)
         sys.exit(exit_status(error))
+    finally:
+        gc.freeze()  # Spares the interpreter a last search of everything that was imported.

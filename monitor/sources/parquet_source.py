@@ -43,6 +43,7 @@ class _Group:
     earliest: datetime = datetime.min
     latest: datetime = datetime.max
     """No row lies outside these two."""
+    in_order: bool = False
 
     def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
         stored, row = [self.columns[name] for name in names], self.first_row
@@ -110,8 +111,15 @@ class ParquetSource(LocalSource):
             if sum(map(len, self._times.values())) > _BATCH_CELLS:
                 self._times.clear()
             batches = group.batches([self.spec.time], _BATCH_CELLS)
-            self._times[id(group)] = np.concatenate([self.typer.row_times(table) for table in batches])
+            self._times[id(group)] = times = np.concatenate([self.typer.row_times(table) for table in batches])
+            group.in_order = bool((times[1:] >= times[:-1]).all())
         return self._times[id(group)]
+
+    def _positions(self, group: _Group, span: Span) -> Array:
+        times = self._times_of(group)
+        if group.in_order:
+            return np.arange(*times.searchsorted(np.array([span.opens, span.closes], times.dtype)))
+        return np.flatnonzero(span.holds(times))
 
     def _touching(self, span: Span) -> list[_Group]:
         return [group for group in self._groups if group.earliest < span.closes and group.latest >= span.opens]
@@ -132,7 +140,7 @@ class ParquetSource(LocalSource):
 
     def _read(self, span: Span) -> Iterator[Rows]:
         for group in self._touching(span):
-            wanted = np.flatnonzero(span.holds(self._times_of(group))) + group.first_row
+            wanted = self._positions(group, span) + group.first_row
             while len(wanted):
                 table = self._batch_at(group, int(wanted[0]))
                 here, wanted = np.split(wanted, [wanted.searchsorted(table.row[-1], "right")])
@@ -142,8 +150,7 @@ class ParquetSource(LocalSource):
         """The span, or if its rows are scattered among others, as many days after it as memory allows."""
         days, scanned, kept = np.zeros(3660, np.int64), 0, 0
         for group in self._touching(span):
-            times = self._times_of(group)
-            if len(wanted := np.flatnonzero(span.holds(times))):
+            if len(wanted := self._positions(group, span)):
                 scanned, kept = scanned + wanted[-1] - wanted[0], kept + len(wanted)
         if scanned <= 2 * kept:
             return span

@@ -1,7 +1,10 @@
 """A source gives the typed rows of any span of days, and says cheaply whether they may have changed."""
 
+import os
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date, datetime
 from typing import TypeVar
 
@@ -15,6 +18,11 @@ from monitor.sources.table import RawTable
 from monitor.sources.typed import Typer
 
 Made = TypeVar("Made")
+
+# NumPy frees the interpreter only in work on large arrays, and beyond a few threads the reading cannot keep up.
+_ROWS_FOR_A_THREAD = 20_000
+_THREADS = min(os.cpu_count() or 1, 3)
+_CELLS_AT_ONCE = 20_000_000
 
 
 class Source(ABC):
@@ -58,8 +66,27 @@ class LocalSource(Source):
         """The span's rows in any order, in at least one piece."""
 
     def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
-        for span in spans:
-            yield use(span, Extract.gather(map(Extract.of, self.pieces(span)), self.spec.max_window_rows))
+        """Large spans are used on other threads while this one reads on. Reading stays here, and so in order."""
+        running: deque[tuple[int, Future[Made]]] = deque()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for span in spans:
+                extract = Extract.gather(map(Extract.of, self.pieces(span)), self.spec.max_window_rows)
+                cells = len(extract.rows) * len(self.spec.columns)
+                # A user's function may not be safe on another thread.
+                threaded = len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1 and not self.spec.function
+                if threaded:
+                    running.append((cells, pool.submit(use, span, extract)))
+                    del extract
+                while running and not (threaded and _has_room(running)):
+                    yield running.popleft()[1].result()
+                if not threaded:
+                    yield use(span, extract)
+            while running:
+                yield running.popleft()[1].result()
+
+
+def _has_room(running: Sequence[tuple[int, object]]) -> bool:
+    return len(running) <= _THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
 
 
 class WholeTable(LocalSource):

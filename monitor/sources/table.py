@@ -110,6 +110,8 @@ class RawTable:
 
 def join_tables(parts: list[RawTable], request: Request) -> RawTable:
     """Stack files. A column that only some of them have is empty in the others, where an audit will report it."""
+    if len(parts) == 1 and parts[0].data.column_names == list(request.columns):
+        return parts[0]
     notes: set[str] = set()
     names = request.columns or list(dict.fromkeys(name for part in parts for name in part.data.column_names))
     columns = {}

@@ -42,10 +42,10 @@ def read_levels(table: RawTable, column: str, missing: Sequence[str], spellings:
             names[code] = spellings.setdefault(key, _without_decimals(texts[code]))
             if names[code] != _without_decimals(texts[code]):
                 table.notes.add(f"'{column}' spells some levels in more than one way, such as by case: read as one.")
-    levels = pd.Index(sorted(set(names.values())), dtype="str")
+    levels = {name: position for position, name in enumerate(sorted(set(names.values())))}
     positions = np.full(len(texts), -1, np.int32)
-    positions[list(names)] = levels.get_indexer(list(names.values()))
-    return pd.Categorical.from_codes(positions[codes], levels, validate=False)
+    positions[list(names)] = [levels[name] for name in names.values()]
+    return pd.Categorical.from_codes(positions[codes], pd.Index(list(levels), dtype="str"), validate=False)
 
 
 def read_yes_no(

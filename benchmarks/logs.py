@@ -1,0 +1,94 @@
+"""Large synthetic Parquet logs: 40 numeric and 10 categorical features, and a healthy model unless told otherwise."""
+
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.special import expit
+
+from benchmarks.synthetic import EFFECTS, INTERCEPT
+from monitor.config.writing import toml_value
+
+NUMERIC, CATEGORICAL = [f"x{index}" for index in range(40)], [f"c{index}" for index in range(10)]
+FIRST_WINDOW = pd.Timestamp("2012-01-01")
+COMMAND = [sys.executable, "-m", "monitor"]
+
+
+def period(start, end, size, *, harmed=False):
+    rng = np.random.default_rng(start.toordinal())
+    values = rng.standard_normal((len(NUMERIC), size))
+    log_odds = INTERCEPT + EFFECTS @ values[:8]
+    truth = log_odds - harmed * (0.5 * values[0] - 0.5 * values[1] - 0.5 * values[2] * values[9])
+    seconds = np.sort(rng.integers(0, (end - start).total_seconds(), size))
+    columns = {"time": np.datetime64(start, "us") + seconds.astype("timedelta64[s]")}
+    columns |= zip(NUMERIC, values, strict=True)
+    for index, name in enumerate(CATEGORICAL):
+        levels = pa.array([f"level {level}" for level in range(2 + 2 * index)])
+        columns[name] = levels.take(rng.integers(0, len(levels), size))
+    return pa.table(columns | {"score": expit(log_odds), "label": (rng.random(size) < expit(truth)).astype(int)})
+
+
+def tables(windows, rows, *, harmed_from=None):
+    """A reference of 100,000 rows in one month, then a month a window."""
+    yield period(FIRST_WINDOW - pd.DateOffset(months=1), FIRST_WINDOW, 100_000)
+    for index in range(windows):
+        start, end = (FIRST_WINDOW + pd.DateOffset(months=index + later) for later in (0, 1))
+        yield period(start, end, rows, harmed=harmed_from is not None and index >= harmed_from)
+
+
+def write_log(path, windows, rows=75_000, **scenario):
+    """One file, in pyarrow's default row groups of about a million rows, as pandas would write it."""
+    parts = tables(windows, rows, **scenario)
+    waiting = [next(parts)]
+    with pq.ParquetWriter(path, waiting[0].schema) as writer:
+        for part in parts:
+            waiting.append(part)
+            if sum(map(len, waiting)) >= 1_000_000:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting = []
+        if waiting:
+            writer.write_table(pa.concat_tables(waiting))
+    return path
+
+
+def write_config(folder, source, name="driftrounds", **changes):
+    settings = {"source": str(source), "time": "time", "label": "label", "score": "score", "threshold": 0.2}
+    settings |= {"numeric": NUMERIC, "categorical": CATEGORICAL, "window": "month", "label_delay": "0d"}
+    settings |= {"reference": {"start": "2011-12-01", "end": "2011-12-31"}, **changes}
+    lines = [
+        f'store.url = "sqlite:///{name}.db"',
+        "[models.m]",
+        *(f"{k} = {toml_value(v)}" for k, v in settings.items()),
+    ]
+    (folder / f"{name}.toml").write_text("\n".join(lines))
+    return folder / f"{name}.toml"
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float
+    output: str
+
+
+# A child's peak memory starts at its parent's, so a small process goes between.
+_MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)
+"""
+
+
+def cost(command):
+    """Of the whole process."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-Sc", _MEASURE, *map(str, command)], capture_output=True, text=True, check=True
+    )
+    return Cost(time.perf_counter() - started, int(done.stderr) * 1024 / 1e9, done.stdout)

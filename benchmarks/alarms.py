@@ -27,7 +27,11 @@ def causes_of_pages(seed, flags=False, **scenario):
     frame, settings = hospital(seed, **scenario)
     if flags:
         frame["score"] = (frame["score"] >= settings["threshold"]).astype(int)
-    paging = [audit for audit in audits_of(frame, settings)[-12:] if audit.pages]
+    return causes_in(audits_of(frame, settings)[-12:])
+
+
+def causes_in(audits):
+    paging = [audit for audit in audits if audit.pages]
     causes = {finding.kind for audit in paging for finding in audit.alerts}
     return causes | {audit.recommendation.action for audit in paging} - {"keep", "insufficient_evidence"}
 

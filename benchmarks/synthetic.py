@@ -32,7 +32,7 @@ class Change:
     """The share of the monitored time that passes first."""
 
 
-def _patients(rng, size, start, end, repeats):
+def patients_and_times(rng, size, start, end, repeats):
     days = (end - start).days
     if repeats == 1:
         return np.arange(size), start + pd.to_timedelta(np.sort(rng.random(size)) * days, "D")
@@ -58,7 +58,7 @@ def hospital(seed, rows=1000, months=12, reference_months=12, repeats=1, change=
     """A log with `rows` a month, and the settings that describe it. A patient's rows spread over 60 days."""
     rng = np.random.default_rng(seed)
     start, end = FIRST_WINDOW - pd.DateOffset(months=reference_months), FIRST_WINDOW + pd.DateOffset(months=months)
-    patient, time = _patients(rng, rows * (months + reference_months), start, end, repeats)
+    patient, time = patients_and_times(rng, rows * (months + reference_months), start, end, repeats)
     shared = WITHIN_PATIENT if repeats > 1 else 0.0
 
     def normal(width):

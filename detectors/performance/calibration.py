@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtri, stdtrit
 
 from detectors.arrays import Floats
-from detectors.logistic import Fit, Gaussian, fit_logistic
-from detectors.performance.estimate import Estimate, Metric, Undefined, from_influence
+from detectors.logistic import RISK_FLOOR, Fit, Gaussian, fit_logistic
+from detectors.performance.estimate import Estimate, Metric, Undefined, degrees_of_freedom, from_influence
 from detectors.performance.outcomes import Outcomes
 
 # Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
 _CURVE_PRIOR = Gaussian(np.zeros(4), np.diag([3.0, 1.5, 1.5, 1.5]) ** 2)
 _ICI_POINTS = 40
-_ICI_DRAWS = np.random.default_rng(0).standard_normal((200, 4))
+# A little under 2.5%, because the shape and the noise are themselves estimates.
+_ICI_TAIL = 0.02
+# A low-discrepancy sequence, whose tails are truer than those of as many random draws.
+_ICI_DRAWS = ndtri(np.arange(1, 201)[:, None] * np.sqrt([2, 3, 5, 7]) % 1)
 _ICI_DRAWS = np.concatenate([_ICI_DRAWS, -_ICI_DRAWS]) @ np.linalg.inv(np.linalg.cholesky(np.cov(_ICI_DRAWS.T))).T
 
 
@@ -101,7 +104,7 @@ def ici(outcomes: Outcomes) -> Estimate:
     """The integrated calibration index: the mean distance between the curve and the scores.
 
     Noise alone makes it positive, so the interval inverts a test instead of centring on the estimate: it holds
-    each size of miscalibration, of the shape seen, under which the estimate would not be surprising.
+    each size of miscalibration, of the shape seen or a plain shift, under which the estimate is no surprise.
     """
     spline = Spline.spanning(outcomes.logits)
     design, shares = spline.design(outcomes.logits), outcomes.weights / outcomes.weights.sum()
@@ -113,19 +116,31 @@ def ici(outcomes: Outcomes) -> Estimate:
     if outcomes.patients.codes is not None:
         totals = np.stack([outcomes.patients.totals(column * (outcomes.labels - fit.fitted)) for column in design.T])
         covariance = covariance @ (totals @ totals.T + np.linalg.inv(_CURVE_PRIOR.covariance)) @ covariance
-    by_rank = np.cumsum(np.bincount(outcomes.ranks, shares))
-    row_of_rank = np.empty(len(by_rank), np.intp)
-    row_of_rank[outcomes.ranks] = np.arange(len(outcomes))
-    points = row_of_rank[by_rank.searchsorted((np.arange(_ICI_POINTS) + 0.5) / _ICI_POINTS)]
-    sensitivity = design[points].T * (fit.fitted * (1 - fit.fitted))[points]
+    mass = np.bincount(outcomes.ranks, shares)
+    band = np.minimum((np.cumsum(mass) - mass / 2) * _ICI_POINTS, _ICI_POINTS - 1).astype(np.intp)[outcomes.ranks]
+
+    def by_band(values: Floats) -> Floats:
+        return np.asarray(np.bincount(band, shares * values), float)
+
+    information = fit.fitted * (1 - fit.fitted)
+    sensitivity = np.stack([by_band(column * information) for column in design.T])
     noise = _ICI_DRAWS @ np.linalg.cholesky(covariance + 1e-12 * np.eye(4)).T @ sensitivity
-    shape = gaps[points] / (np.abs(gaps[points]).mean() or 1.0)
-    reach = 4 * float(np.abs(noise).mean())
-    sizes = np.linspace(max(value - reach, 0), value + reach, 9)
-    replicas = np.sort(np.abs(sizes[:, None, None] * shape + noise).mean(axis=2), axis=1)
-    tail = len(_ICI_DRAWS) // 40
-    low = min(value, float(np.interp(value, replicas[:, -tail - 1], sizes)))
-    high = max(value, float(np.interp(value, replicas[:, tail], sizes)))
+    noise *= stdtrit(degrees_of_freedom(outcomes.labels - fit.fitted, outcomes.patients), 0.025) / ndtri(0.025)
+    reach = 6 * float(np.abs(noise).sum(axis=1).mean())
+    sizes, width = np.linspace(max(value - reach, 0), value + reach, 9), np.maximum(by_band(np.ones(len(band))), 1e-300)
+
+    def size_at(shape: Floats, level: float) -> float:
+        """The size of miscalibration under which this share of estimates would be below the one seen."""
+        truths = sizes[:, None] * shape / (np.abs(shape).sum() or 1.0)
+        # Under another size the risks differ, and the noise with them.
+        risks = np.clip((by_band(outcomes.scores) + truths) / width, RISK_FLOOR, 1 - RISK_FLOOR)
+        scale = np.sqrt((risks * (1 - risks)) @ width / max(float(shares @ information), RISK_FLOOR))
+        replicas = np.abs(truths[:, None] + scale[:, None, None] * noise).sum(axis=2)
+        return float(np.interp(value, np.maximum.accumulate(np.quantile(replicas, level, axis=1)), sizes))
+
+    seen = by_band(gaps)
+    low = min(value, size_at(seen, 1 - _ICI_TAIL))
+    high = max(value, size_at(seen, _ICI_TAIL), size_at(np.sign(seen.sum()) * by_band(information), _ICI_TAIL))
 
     def bounds(probability: float) -> tuple[float, float]:
         stretch = float(ndtri(probability) / ndtri(0.025))

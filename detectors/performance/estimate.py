@@ -48,7 +48,7 @@ def wald(value: float, variance: float, freedom: float, scale: Scale = "linear")
     error = float(np.sqrt(variance))
 
     def bounds(tail: float) -> tuple[float, float]:
-        reach = np.array([1.0, -1.0]) * stdtrit(max(freedom, 1), tail) * error
+        reach = np.array([1.0, -1.0]) * stdtrit(freedom, tail) * error
         if scale == "log" and value > 0:
             low, high = value * np.exp(np.clip(reach / value, -50, 50))
         elif scale == "logit" and 0 < value < 1:
@@ -60,14 +60,16 @@ def wald(value: float, variance: float, freedom: float, scale: Scale = "linear")
     return Estimate(value, bounds)
 
 
+def degrees_of_freedom(influence: Floats, patients: Patients) -> float:
+    """Satterthwaite's: when a few patients carry the variance, it is itself uncertain."""
+    squares = patients.totals(influence) ** 2
+    spread = squares @ squares - squares.sum() ** 2 / max(patients.count, 1)
+    return max(min(patients.count - 1, 2 * float(squares.sum() ** 2 / spread) if spread > 0 else np.inf), 1)
+
+
 def from_influence(value: float, influence: Floats, patients: Patients, scale: Scale = "linear") -> Estimate:
     """`influence` is each row's first-order contribution to the estimate's error."""
-    squares = patients.totals(influence) ** 2
-    variance, fourth = squares.sum(), squares @ squares
-    # When a few patients carry the variance it is itself uncertain; Satterthwaite's degrees of freedom allow for that.
-    spread = fourth - variance**2 / max(patients.count, 1)
-    freedom = min(patients.count - 1, 2 * variance**2 / spread) if spread > 0 else patients.count - 1
-    return wald(float(value), patients.variance_of_sum(influence), freedom, scale)
+    return wald(float(value), patients.variance_of_sum(influence), degrees_of_freedom(influence, patients), scale)
 
 
 def clopper_pearson(share: float, size: float) -> Estimate:

@@ -43,7 +43,12 @@ _REDUNDANT = 0.05
 
 
 def _column(columns: Mapping[str, Any], name: str, level: Any) -> Floats:
-    return np.asarray(columns[name] if level is None else pd.Categorical(columns[name]).isin([level]), float)
+    if level is None:
+        return np.asarray(columns[name], float)
+    column = pd.Categorical(columns[name])
+    return np.asarray(
+        column.codes == column.categories.get_loc(level) if level in column.categories else np.zeros(len(column)), float
+    )
 
 
 def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:

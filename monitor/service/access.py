@@ -4,6 +4,7 @@ import base64
 import binascii
 import hmac
 import ipaddress
+import os
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -56,7 +57,8 @@ class Access:
     def __init__(self, settings: ServiceSettings, host: str) -> None:
         self._users = _read_users()
         self._public = urlsplit(settings.public_url.lower())
-        self._hosts = {name.lower() for name in [*settings.allowed_hosts, self._public.hostname or "", host]}
+        named = [*settings.allowed_hosts, *os.environ.get("DRIFTROUNDS_ALLOWED_HOSTS", "").replace(",", " ").split()]
+        self._hosts = {name.lower() for name in [*named, self._public.hostname or "", host]}
         # A proxy in front of loopback exposes the service just as another address does.
         if not self._users and not all(is_loopback(name) for name in self._hosts):
             raise InputError(

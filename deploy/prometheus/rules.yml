@@ -1,0 +1,71 @@
+# Each rule takes the maximum over replicas, which all read one store.
+groups:
+  - name: driftrounds
+    rules:
+      - alert: DriftroundsUpdateAdvised
+        expr: max by (model, action) (driftrounds_recommendation{action=~"recalibrate|refit|retrain"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }}: {{ $labels.action }} is advised"
+          description: The model has become materially worse, and an update helps.
+          runbook: docs/runbook.md#update-advised
+      - alert: DriftroundsInvestigate
+        expr: max by (model) (driftrounds_recommendation{action="investigate"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} needs a person to look"
+          description: A feed broke, or there is harm that no update mends.
+          runbook: docs/runbook.md#investigate
+      - alert: DriftroundsDrift
+        expr: max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "The data of {{ $labels.model }} have changed"
+          description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
+          runbook: docs/runbook.md#drift
+      - alert: DriftroundsAuditOverdue
+        expr: time() - max by (model) (driftrounds_next_audit_timestamp_seconds) > 3 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit of {{ $labels.model }} is overdue"
+          description: It fell due more than three hours ago, and has not finished.
+          runbook: docs/runbook.md#audit-overdue
+      - alert: DriftroundsAuditFailing
+        expr: max by (model) (driftrounds_audit_failures_in_a_row) >= 2
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit of {{ $labels.model }} is failing"
+          description: Its advice stands as it was, and is growing stale.
+          runbook: docs/runbook.md#audit-failing
+      - alert: DriftroundsSourceStopped
+        expr: max by (model) (driftrounds_source_stopped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The source of {{ $labels.model }} has stopped"
+          description: No new rows arrive, so the model is not being watched.
+          runbook: docs/runbook.md#source-stopped
+      - alert: DriftroundsDown
+        expr: absent(up{job="driftrounds"} == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "driftrounds is down"
+          description: No replica answers Prometheus, so no model is being watched.
+          runbook: docs/runbook.md#service-down
+      - alert: DriftroundsStoreDown
+        expr: max(driftrounds_store_up) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "driftrounds cannot use its store"
+          description: Audits cannot be kept, and the gauges show the last known state.
+          runbook: docs/runbook.md#store-down
+      - alert: DriftroundsAlertsUndelivered
+        expr: max(driftrounds_undelivered_messages) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "driftrounds cannot deliver its alerts"
+          description: Messages have waited an hour for a receiver.
+          runbook: docs/runbook.md#alerts-undelivered

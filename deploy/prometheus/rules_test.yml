@@ -1,0 +1,126 @@
+# promtool test rules deploy/prometheus/rules_test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_recommendation{model="a",action="retrain",instance="one"}', values: 0 1}
+      - {series: 'driftrounds_recommendation{model="a",action="retrain",instance="two"}', values: 0 1}
+      - {series: 'driftrounds_recommendation{model="b",action="keep"}', values: 1 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsUpdateAdvised, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsUpdateAdvised
+        exp_alerts:
+          - exp_labels: {model: a, action: retrain, severity: warning}
+            exp_annotations:
+              summary: "a: retrain is advised"
+              description: The model has become materially worse, and an update helps.
+              runbook: docs/runbook.md#update-advised
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_recommendation{model="a",action="investigate"}', values: 0 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsInvestigate, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsInvestigate
+        exp_alerts:
+          - exp_labels: {model: a, severity: critical}
+            exp_annotations:
+              summary: "a needs a person to look"
+              description: A feed broke, or there is harm that no update mends.
+              runbook: docs/runbook.md#investigate
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_open_alerts{model="a",kind="feature"}', values: _ 2}
+      - {series: 'driftrounds_open_alerts{model="b",kind="concept"}', values: 1 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsDrift, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsDrift
+        exp_alerts:
+          - exp_labels: {model: a, severity: info}
+            exp_annotations:
+              summary: "The data of a have changed"
+              description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
+              runbook: docs/runbook.md#drift
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_next_audit_timestamp_seconds{model="a"}', values: 60x200}
+      - {series: 'driftrounds_next_audit_timestamp_seconds{model="b"}', values: 99999x200}
+    alert_rule_test:
+      - {eval_time: 180m, alertname: DriftroundsAuditOverdue, exp_alerts: []}
+      - eval_time: 190m
+        alertname: DriftroundsAuditOverdue
+        exp_alerts:
+          - exp_labels: {model: a, severity: warning}
+            exp_annotations:
+              summary: "The audit of a is overdue"
+              description: It fell due more than three hours ago, and has not finished.
+              runbook: docs/runbook.md#audit-overdue
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_audit_failures_in_a_row{model="a"}', values: 1 2}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsAuditFailing, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsAuditFailing
+        exp_alerts:
+          - exp_labels: {model: a, severity: warning}
+            exp_annotations:
+              summary: "The audit of a is failing"
+              description: Its advice stands as it was, and is growing stale.
+              runbook: docs/runbook.md#audit-failing
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_source_stopped{model="a"}', values: 0 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsSourceStopped, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsSourceStopped
+        exp_alerts:
+          - exp_labels: {model: a, severity: warning}
+            exp_annotations:
+              summary: "The source of a has stopped"
+              description: No new rows arrive, so the model is not being watched.
+              runbook: docs/runbook.md#source-stopped
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="driftrounds",instance="one"}', values: 0x40}
+      - {series: 'up{job="driftrounds",instance="two"}', values: 1x20 0x20}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: DriftroundsDown, exp_alerts: []}
+      - eval_time: 35m
+        alertname: DriftroundsDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "driftrounds is down"
+              description: No replica answers Prometheus, so no model is being watched.
+              runbook: docs/runbook.md#service-down
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_store_up', values: 1 0x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DriftroundsStoreDown, exp_alerts: []}
+      - eval_time: 15m
+        alertname: DriftroundsStoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "driftrounds cannot use its store"
+              description: Audits cannot be kept, and the gauges show the last known state.
+              runbook: docs/runbook.md#store-down
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_undelivered_messages', values: 1x70}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: DriftroundsAlertsUndelivered, exp_alerts: []}
+      - eval_time: 65m
+        alertname: DriftroundsAlertsUndelivered
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "driftrounds cannot deliver its alerts"
+              description: Messages have waited an hour for a receiver.
+              runbook: docs/runbook.md#alerts-undelivered

@@ -26,6 +26,8 @@ MATERIAL_KS = 0.10
 MARGIN_KS = 0.05
 # Comparing at this many reference quantiles understates the distance by at most its reciprocal.
 _MAX_POINTS = 2048
+# 0.84 standard errors of at most 0.5, less the upward bias of a largest gap.
+_POWER_ROOM = 0.15
 _PERCENTILES = np.arange(0.5, 100) / 100
 
 
@@ -36,7 +38,7 @@ def ks_p(distance: float, margin: float, size: float) -> float:
 def visible_shift(size: float, alpha: float) -> float | None:
     """The shift of a normal variable, in SD, that alerts four times in five. None if none would."""
     needed = max(MARGIN_KS + np.sqrt(np.log(2 / alpha) / (2 * size)), MATERIAL_KS)
-    distance = needed + ndtri(0.8) * 0.5 / np.sqrt(size)
+    distance = needed + _POWER_ROOM / np.sqrt(size)
     return float(2 * ndtri((1 + distance) / 2)) if distance < 1 else None
 
 

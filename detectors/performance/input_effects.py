@@ -127,7 +127,7 @@ class InputEffects:
             statistic = np.sum((after - before)[block] ** 2 / variance)
             p = 1 - float(chndtr(statistic, len(block), (limit / 2) ** 2 / variance.min()))
             tests.append((now - then < limit**2, p, then, now, block))
-        small, p, then, now, block = min(tests, key=lambda test: test[:2])
+        small, p, then, now, block = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
         message = "The inputs add no more to the score than they did in the reference."
         if not small:
             moved = np.abs((after - before)[block] @ self._directions[block])

@@ -1,0 +1,112 @@
+"""Sources that are read a window at a time give the audit of the whole table."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+from monitor.audit.ledger import MemoryLedger
+from monitor.audit.run import audit_model
+from monitor.config import load_config, parse_model
+from monitor.database import open_engine
+from monitor.rows import hash_texts
+from monitor.sources import source
+from monitor.sources.measurements import Measurements
+from monitor.sources.parquet_source import ParquetSource
+from tests.logs import audits, log, project, settings, sicker
+
+
+def records(cli, config):
+    return [audit | {"revision": None} for audit in cli("audit", config, "--json").json["audits"]]
+
+
+@pytest.fixture
+def warehouse(store_url, tmp_path, monkeypatch):
+    monkeypatch.delenv("DRIFTROUNDS_STORE_URL")
+    monkeypatch.setenv("WAREHOUSE", store_url)
+    engine = open_engine(store_url, tmp_path, "")
+    log(2, rows=300).to_sql("scores", engine, index=False)
+    yield engine
+    engine.dispose()
+
+
+def query(text):
+    return {"url_env": "WAREHOUSE", "query": text}
+
+
+def test_a_query_equals_the_file_and_sees_late_changes(cli, tmp_path, warehouse):
+    expected = [audit.model_dump(mode="json") | {"model": "m"} for audit in audits(log(2, rows=300))]
+    config = project(tmp_path, source=query("select * from scores where ward not like '%:x%' -- all\n;"))
+    assert records(cli, config) == expected
+    with warehouse.begin() as connection:
+        connection.execute(sa.text("update scores set label = 1 - label where time > '2021-06-29'"))
+    assert [audit["revision"] for audit in cli("audit", config, "--json").json["audits"]] == [1, 2]
+
+
+@pytest.mark.parametrize("text", ["delete from scores returning *", "select * from absent"])
+def test_a_query_only_reads_and_its_error_holds_no_secret(cli, tmp_path, warehouse, text):
+    ran = cli("audit", project(tmp_path, source=query(text)))
+    assert (ran.status, "WAREHOUSE" in ran.err, "store-secret" in ran.err) == (2, True, False)
+    assert len(pd.read_sql("scores", warehouse)) == 1800
+
+
+def test_threads_change_nothing(cli, tmp_path, monkeypatch):
+    frame = log(4, change=sicker, since="2021-07-01")
+    alone = audits(frame)
+    monkeypatch.setattr(source, "_ROWS_FOR_A_THREAD", 1)
+    assert audits(frame) == alone
+
+
+def test_a_new_file_costs_only_its_own_window_and_the_reference(tmp_path, monkeypatch):
+    parts = list(log(8).groupby(pd.Grouper(key="time", freq="QS")))
+    model, ledger = load_config(project(tmp_path, source="*.parquet")).model("m"), MemoryLedger()
+    for start, part in parts[:-1]:
+        part.to_parquet(tmp_path / f"{start:%Y%m}.parquet")
+    audit_model(model, datetime.now(UTC), ledger)
+    ledger.checksums.known.update(ledger.checksums.used)
+    parts[-1][1].to_parquet(tmp_path / "new.parquet")
+    read, pieces = set(), ParquetSource.pieces
+    monkeypatch.setattr(ParquetSource, "pieces", lambda self, span: read.add(span.start.year) or pieces(self, span))
+    assert len(audit_model(model, datetime.now(UTC), ledger).audits) == 8
+    assert read == {2020, 2022}
+
+
+def test_a_huge_window_is_sampled_and_says_so():
+    frame = log(1, rows=9000)
+    (whole,), (sampled,) = audits(frame), audits(frame, max_window_rows=5000)
+    assert (sampled.rows, sampled.sampled) == (whole.rows, 0.5)
+    assert sampled.metrics["auroc"].low < whole.metrics["auroc"].value < sampled.metrics["auroc"].high
+
+
+@pytest.fixture
+def measurements(tmp_path):
+    rows = [
+        "a,2021-01-01 00:00,9",
+        "a,2021-01-01 09:30,1",
+        "a,2021-01-01 11:45,3",
+        "a,2021-01-01 12:01,99",
+        "b,2021-01-01 11:00,7",
+    ]
+    (tmp_path / "labs.csv").write_text("mrn,at,value,test\n" + "".join(f"{row},lactate\n" for row in rows))
+    keys = {"source": "labs.csv", "time": "at", "variable": "test", "value": "value", "variables": ["lactate"]}
+    keys |= {"look_back": "4h", "summaries": ["last", "mean", "min", "max", "count"]}
+    (spec,) = parse_model("m", settings(source="log.csv", stay="mrn", measurements=keys), tmp_path).versions
+    return (
+        Measurements(spec),
+        hash_texts(np.array(["a", "c"], object)),
+        np.full(2, np.datetime64("2021-01-01T12:00", "us")),
+    )
+
+
+def test_summaries_hold_only_the_look_back_of_the_same_stay(measurements):
+    table, *cases = measurements
+    np.testing.assert_equal(list(table.summarise(*cases)[0].values()), [*([v, np.nan] for v in (3, 2, 1, 3)), [2, 0]])
+
+
+def test_sequences_are_padded_and_hold_nothing_later(measurements):
+    table, *cases = measurements
+    sequences = table.sequences(*cases)
+    assert sequences.values[:, :, 0].tolist() == [[0, 1, 1, 3], [0] * 4]
+    assert (sequences.mask[0, :, 0].tolist(), sequences.lengths[0]) == ([0, 1, 0, 1], 3)

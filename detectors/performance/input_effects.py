@@ -40,6 +40,8 @@ _CLIP = 3.0
 _LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
 # A direction with less variance than this is the score itself, or a copy of another.
 _REDUNDANT = 0.05
+# As a share of the limit. A new case mix moves a misspecified model's residuals a little.
+_MARGIN = 0.25
 
 
 def _column(columns: Mapping[str, Any], name: str, level: Any) -> Floats:
@@ -125,7 +127,7 @@ class InputEffects:
             )
             variance = (doubt_before + doubt)[block]
             statistic = np.sum((after - before)[block] ** 2 / variance)
-            p = 1 - float(chndtr(statistic, len(block), (limit / 2) ** 2 / variance.min()))
+            p = 1 - float(chndtr(statistic, len(block), (_MARGIN * limit) ** 2 / variance.min()))
             tests.append((now - then < limit**2, p, then, now, block))
         small, p, then, now, block = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
         message = "The inputs add no more to the score than they did in the reference."

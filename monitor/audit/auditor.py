@@ -24,6 +24,7 @@ from monitor.updates.study import Tournament, run_study
 Progress = Callable[[str], None]
 # A study stands until the rows behind it have grown by this much, so that advice does not flicker from day to day.
 _RESTUDY_GROWTH = 0.25
+_EVENTS_TO_LEARN = 200
 _MAX_DRIVERS = 10
 
 
@@ -176,9 +177,12 @@ class Auditor:
             standing.labelled_since += window.labelled
             if standing.labelled_since < _RESTUDY_GROWTH * standing.study.rows:
                 return standing.study, standing.comparisons
-        pool, available = self.evidence.with_features(
-            checkpoint.pooled, changed or checkpoint.harmed_since, self.reference.study_rows
-        )
+        since = changed or checkpoint.harmed_since
+        longest = latest(checkpoint.pooled, support=AMPLE_EVENTS)
+        # An onset is only an estimate. If it leaves too little to learn from, take all the rows that showed harm.
+        if self.task.support(self.evidence.pool(longest, since).rows) < _EVENTS_TO_LEARN:
+            since = min(since, *(look.span.start for look in harmed))
+        pool, available = self.evidence.with_features(checkpoint.pooled, since, self.reference.study_rows)
         found = [look.harm for look in harmed]
         self.tournament = Tournament(
             self.spec, self.task, pool.rows, found, self.history.scorer, self.training, self.progress

@@ -43,6 +43,8 @@ def binary_discordance(baseline: Outcomes, candidate: Outcomes) -> dict[str, McN
 
 
 class BinaryLadder(Ladder):
+    two_outcomes = True
+
     def __init__(self, task: BinaryTask) -> None:
         self.task = task
 

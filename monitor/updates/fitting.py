@@ -18,6 +18,7 @@ from monitor.errors import InputError
 from monitor.rows import Rows
 from monitor.scoring.base import Scorer, feature_frame
 from monitor.tasks import Task
+from monitor.updates.extension import fit_extended
 from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung
 from monitor.updates.learners import preprocessor
 from monitor.usercode import load_object
@@ -86,7 +87,11 @@ class Learners:
     def _searched(self, name: str, rung: Rung, description: str, estimator: Any, model: str) -> Candidate:
         def fit(rows: Rows) -> Fitted:
             encoder, matrix = self._encoder(rows)
-            fitted = _fit(_seeded(estimator), matrix, self.ladder.targets(rows), rows)
+            if estimator is fit_extended:
+                old = self.spec.training.holds(rows.time) if self.spec.training else np.zeros(len(rows), bool)
+                fitted = fit_extended(matrix, self.ladder.targets(rows), rows.weights, old)
+            else:
+                fitted = _fit(_seeded(estimator), matrix, self.ladder.targets(rows), rows)
             whole = Pipeline([("encode", encoder), ("model", fitted)])
             return Fitted(
                 lambda new: self.ladder.scores_of(fitted, self._encode(encoder, new)), {"model": model}, whole
@@ -96,6 +101,8 @@ class Learners:
 
     def _estimators(self, rows: Rows) -> dict[str, Any]:
         built_in = list(self.ladder.learners(bool(self.spec.text), self._encoder(rows)[1].shape[1]).items())
+        if self.ladder.two_outcomes and not self.spec.text:
+            built_in.insert(1, ("logistic regression with interactions", fit_extended))
         own = []
         for entry in self.spec.updates.estimators:
             kind = load_object(entry.estimator, self.spec.folder)

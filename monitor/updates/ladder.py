@@ -80,6 +80,7 @@ def corrections(fit: Callable[[Rung], Callable[[Rows], Fitted]]) -> list[Candida
 
 class Ladder(ABC):
     criterion: str
+    two_outcomes = False
     own_thresholds = False
     """Whether each candidate has a scale and a threshold of its own."""
 

@@ -11,20 +11,17 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
 
 from monitor.config.schema import ModelSpec
 
 _MAX_TERMS = 20_000
 _MAX_LEVELS = 30
-# Beyond this many columns, all pairs are too many to estimate.
-MAX_WIDTH_FOR_PAIRS = 24
 # Most learners fit each class or label apart, so beyond this many they must be small.
 _MANY_OUTCOMES = 5
 
@@ -77,19 +74,11 @@ def classifiers(*, sparse: bool, width: int, probabilities: bool, outcomes: int 
             "linear SVM": svm(0.1),
         }
     kernel = Nystroem(gamma=0.3 / width, n_components=80, random_state=0)
-    # The lasso picks the terms, and a plain fit then leaves them their full size.
-    lasso = SelectFromModel(LogisticRegression(C=0.04, l1_ratio=1, solver="liblinear", tol=1e-3, random_state=0))
-    pairs = PolynomialFeatures(include_bias=False)
     return {
         "logistic regression": _logistic(1.0),
         "gradient boosting (depth 3)": boosting(3, 60),
         "SVM with a radial kernel": make_pipeline(kernel, svm(1.0)),
         "random forest": RandomForestClassifier(50, min_samples_leaf=15, max_samples=0.5, random_state=0),
-        **(
-            {"logistic regression with interactions": make_pipeline(pairs, lasso, _logistic(1.0))}
-            if width <= MAX_WIDTH_FOR_PAIRS and outcomes == 2
-            else {}
-        ),
         "gradient boosting (depth 5)": boosting(5, 50),
     }
 

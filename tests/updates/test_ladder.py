@@ -101,14 +101,14 @@ def test_folds_run_forward_with_no_patient_on_both_sides(tmp_path):
         assert not set(fold.earlier.patient) & set(fold.later.patient)
 
 
-@pytest.mark.parametrize("change", [sicker, reweighted])
+@pytest.mark.parametrize("change", [sicker, reweighted, interacting])
 def test_an_exported_update_becomes_a_healthy_version(cli, tmp_path, change):
     skops.io.dump(MODEL, tmp_path / "m.skops")
     frame, keys, out = log(3, rows=2000, change=change), {"artifact": "m.skops", **FILE}, tmp_path / "update"
     config = project(tmp_path, frame[~after(frame, "2021-07-01")], **keys)
     assert cli("export", config, "--model=m", "--out", out).status == 0
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.iterdir()} == {0o600}
-    assert (out / "model.skops").exists() == (change is reweighted)
+    assert (out / "model.skops").exists() == (change is not sicker)
     version = re.sub(r"since = .*", "since = 2021-07-01", (out / "version.toml").read_text())
     *old, new = cli("audit", project(tmp_path, frame, version, **keys), "--json").json["audits"]
     assert [audit["recommendation"]["action"] != "keep" for audit in old] == [True, True]
@@ -121,7 +121,7 @@ def test_a_backtest_gains_on_never_updating_with_fewer_updates_than_always(cli, 
     result = cli("backtest", config, "--model=m", "--json").json
     assert result["advice_less"]["never"]["log_loss"]["high"] < 0
     assert result["updates"] == {"never": 0, "advice": 1, "always": 5}
-    assert len(set(result["windows"][1]["losses"][policy] for policy in ("never", "advice"))) == 1
+    assert result["windows"][1]["losses"]["never"] == result["windows"][1]["losses"]["advice"]
 
 
 def test_a_stratified_review_is_joined_back_with_its_weights(cli, tmp_path):

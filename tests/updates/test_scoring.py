@@ -81,7 +81,8 @@ def test_onnx_with_text(cli, tmp_path):
     save_onnx(
         tmp_path,
         """g (string[n] words) => (float[n] risk) {
-            risk = ai.onnx.ml.LabelEncoder<keys_strings = ["very ill"], values_floats = [0.3], default_float = 0.07>(words) }""",
+            risk = ai.onnx.ml.LabelEncoder<keys_strings = ["very ill"],
+                values_floats = [0.3], default_float = 0.07>(words) }""",
     )
     frame = FRAME.assign(note=np.where(FRAME["score"] > 0.2, "very ill", "quite well"))
     theirs = roc_auc_score(LATER["label"], LATER["score"] > 0.2)

@@ -1,6 +1,7 @@
 """The driftrounds command. Each command imports what it needs when it runs, so that --help is quick."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -19,6 +20,8 @@ def main() -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     gc.set_threshold(50_000)  # By default, a fifth of the time spent importing goes on looking for cycles.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")  # A library's warning may quote data.
     from monitor.cli.commands import app

@@ -42,6 +42,7 @@ _OPERATIONAL = {
     "since",
     "number",
 }
+_VALUES = {"positive", "negative", "missing"}
 ScoreColumns = str | dict[str, str]
 
 
@@ -132,6 +133,8 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if empty := [key for key, value in self if value == "" or (key not in _VALUES and value == [""])]:
+            raise ValueError(f"has an empty {empty[0]}: give it a value, or remove it")
         if sum(model is not None for model in (self.score, self.artifact, self.function)) != 1:
             raise ValueError("needs exactly one of score (logged scores), artifact (a model file) and function")
         if not self.score and not self.features:

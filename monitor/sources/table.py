@@ -1,6 +1,7 @@
 """A source's columns as they were stored, with the place that each row came from."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ MAX_COLUMNS = 10_000
 # "NA" and "None" can be real levels, so they are missing only where a number, a time or a label belongs.
 BLANKS = frozenset({"", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n"})
 NOT_A_VALUE = BLANKS | {"na", "none", "nat", "-", "--", ".", "?", "\u2013", "\u2014"}
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Request:
 
 
 def header_key(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def match_columns(header: Sequence[str], request: Request, origin: str) -> dict[str, int]:
@@ -100,7 +102,8 @@ class RawTable:
     def error_at(self, column: str, codes: Ints, code: int, text: str, problem: str) -> InputError:
         """A value is quoted only if many rows share it; otherwise it may identify someone, and its shape is given."""
         rows = np.flatnonzero(codes == code)
-        if len(rows) >= MIN_PATIENTS and re.fullmatch(r"[^\W\d_]{1,12}", text):
+        common_word = len(rows) >= MIN_PATIENTS and re.fullmatch(r"[^\W\d_]{1,12}", text)
+        if common_word or text in _SPREADSHEET_ERRORS:
             shown = f"'{text}'"
         else:
             shape = re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text[:20]))

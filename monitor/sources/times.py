@@ -73,6 +73,8 @@ def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: 
             hint = 'Set time_format, such as "%d.%m.%Y %H:%M".'
             if re.fullmatch(r"[\d.]+", texts[code]):
                 hint = 'For Excel\'s day numbers set time_format = "excel", and for seconds since 1970 "unix".'
+            if not re.search(r"\d", texts[code]):
+                hint = "If the row is a total, a note or a repeated header, remove it."
             raise table.error_at(
                 column, codes, code, texts[code], f"is not a {order + ' ' if order else ''}date. {hint}"
             )

@@ -1,6 +1,7 @@
 """Columns of words: levels, yes-or-no outcomes, identifiers and notes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,13 +18,13 @@ _HEADING = r"(?:^[ \t]*[A-Z][A-Za-z ]{2,30}|\b[A-Z][A-Z ]{3,30}):"
 
 
 def _without_decimals(text: str) -> str:
-    """A column of whole numbers with gaps is often saved as 1.0, 2.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    """A column of whole numbers with gaps is often saved as 1.0, 2.0, or by NumPy as 1.0e+00."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+00)?$", r"\1", text)
 
 
 def level_key(text: str) -> str:
     """Spellings with one key are one level."""
-    key = " ".join(_without_decimals(text).casefold().split())
+    key = " ".join(_without_decimals(unicodedata.normalize("NFKC", text)).casefold().split())
     return _SYNONYMS.get(key, key)
 
 

@@ -54,13 +54,14 @@ class Column:
         return bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2
 
 
-def _as_time(table: RawTable, name: str, form: str | None) -> InputError | bool:
+def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]) -> bool:
+    """Dates with a fault count, so that the fault is what gets reported."""
     try:
         read_times(table, name, "UTC", form)
-    except AmbiguousDates as doubt:
-        return doubt
+    except AmbiguousDates:
+        return True
     except InputError:
-        return False
+        return bool(np.mean([bool(re.match(r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b", level)) for level in levels]) > 0.8)
     return True
 
 
@@ -79,10 +80,9 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
         mostly_numbers = np.mean([bool(re.fullmatch(r"[-+<>\d.,% ]+", level)) for level in levels]) > 0.8
         numbers, doubt = None, error if mostly_numbers else None
     # A plain number is a time only if its name says so.
-    if (numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)) and (
-        as_time := _as_time(table, name, time_format)
-    ):
-        return Column(name, "time", coded, levels, False, None if as_time is True else as_time)
+    may_be_time = numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)
+    if may_be_time and _holds_times(table, name, time_format, levels):
+        return Column(name, "time", coded, levels, numeric=False)
     kind: Kind
     whole = numbers is None or not np.nansum(numbers % 1)
     personal = words & _IDENTIFYING or ("name" in words and words <= {"name", "first", "last", "full", *_PERSON})

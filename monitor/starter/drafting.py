@@ -35,7 +35,7 @@ def _resolve(given: Mapping[str, str], table: RawTable) -> dict[str, str]:
 
 
 def _reason_to_leave_out(column: Column, outcome: roles.Outcome) -> str | None:
-    if column.kind != "time" and column.doubt:
+    if column.doubt:
         return f"it looks like numbers, but: {' '.join(str(column.doubt).split())}"
     if roles.other_score(column):
         return "another score; to compare it in every window, list it under shadows"

@@ -37,6 +37,7 @@ def revisions(document):
         ({"numeric": ["label"]}, "uses its label column"),
         ({"schedule": "every day"}, "standard cron"),
         ({"timezone": "Europe/Londn"}, "Europe/London"),
+        ({"time": ""}, "has an empty time"),
         ({"threshold": 20}, "between 0 and 1"),
         ({"limits": {"recal": {"min": 0.8}}}, "Did you mean 'recall'?"),
         ({"training": {"start": "2019-01-01", "end": "2020-01-01"}}, "overlaps training"),

@@ -1,6 +1,7 @@
 """A file as people save it gives the rows of a clean one, or a message that names the cause."""
 
 import gzip
+import unicodedata
 from datetime import datetime
 
 import numpy as np
@@ -60,6 +61,8 @@ SAVED = {
     "US dates": times("%m/%d/%Y %I:%M %p"),
     "European dates": times("%d.%m.%Y %H:%M"),
     "named months": times("%d-%b-%Y %H:%M"),
+    "accents as a Mac types them": unicodedata.normalize("NFD", CLEAN),
+    "labels from NumPy": csv(label=[f"{label:.18e}" for label in FRAME["label"]]),
     "mixed offsets": in_zones(),
     "an index and another order": FRAME[FRAME.columns[::-1]].to_csv(),
 }
@@ -129,6 +132,8 @@ REFUSED = {
     "the time is empty": csv(time=FRAME["time"].mask(FRAME.index == 3)),
     "2 field(s) where the header has 8": CLEAN + "Total,300\n",
     "2 columns named 'age'": CLEAN.replace("sex", "age", 1),
+    "a total, a note or a repeated header": CLEAN + "Total,,,,,,,40\n",
+    "'#DIV/0!' is not a number": csv(lab=FRAME["lab"].mask(FRAME.index == 3, "#DIV/0!")),
     "is empty": "",
     "more than 10,000 columns": ",".join([*FRAME.columns, *map(str, range(10_000))]) + "\n",
 }

@@ -21,10 +21,6 @@ def angle(share: float) -> float:
     return 2 * math.asin(math.sqrt(share))
 
 
-def share_at(position: float) -> float:
-    return math.sin(min(max(position, 0.0), math.pi) / 2) ** 2
-
-
 def cases_to_see_drop(
     before: float, after: float, reference: float | None = None, *, alpha: float = 0.05, power: float = POWER
 ) -> int | None:

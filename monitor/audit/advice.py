@@ -99,6 +99,8 @@ def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdic
         many = len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED
         harms = " ".join(look.harm.message for look in verdicts.harmed[: 1 if many else _MAX_NAMED])
         reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
+        if (span := verdicts.harmed[0].span) != window.span:
+            reason += f"This is from the rows since {span.start.day} {span.start:%B %Y}. "
         if many:
             reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
         if trial := study.winning_trial:

@@ -175,6 +175,7 @@ def paired_shares(finding: Finding) -> list[Pair]:
         edges = [f"{edge:g}" for edge in table["edges"]]
         inner = [f"{low} to {high}" for low, high in pairwise(edges)]
         names = [f"under {edges[0]}", *inner, f"{edges[-1]} or more"] if edges else ["all"]
+        names = [f"length {name}" for name in names] if finding.kind == "text" else names
     elif table := details.get("shares"):
         names = table["levels"]
     elif "window_share" in details:

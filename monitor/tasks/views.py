@@ -57,7 +57,7 @@ class ViewsTask(Task):
             part = FlagTask(spec, "flag", rows) if self.hard else RiskTask(spec, rows) if len(rows) else None
             if part and part.support(rows) >= MIN_PATIENTS:
                 self.parts.append((view, part))
-        if not self.parts:
+        if all(view.stacked for view, _ in self.parts):
             raise InputError(f"No class or label has {MIN_PATIENTS} patients with it and without it in the reference.")
         self.harm_metrics = tuple(f"{metric}:{view.name}" for view, part in self.parts for metric in part.harm_metrics)
 

@@ -59,7 +59,7 @@ def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapp
     else:
         lead = _share_by_recalibrating(tried, winner)
         gain = _gain(comparison, study.criterion)
-        sentences = [f"{lead}{winner.description}, did better on the latest rows{gain}."]
+        sentences = [f"{lead}{winner.description} did better on the latest rows{gain}."]
         if "stand-in" in winner.description:
             sentences.append(f"The model itself was not available, so its owner must {winner.action} it.")
     return sentences
@@ -77,9 +77,7 @@ def conclude(
         return "No harm was found, so these comparisons are for information."
     described = {trial.candidate: trial.description for trial in study.trials if trial.loss is not None}
     failures = [
-        f"{described[name].rstrip(',')} looked best, but {gate.why_not}.".replace("rows looked", "rows, looked")
-        for name, gate in gates.items()
-        if not gate.passed
+        f"{described[name]} looked promising, but {gate.why_not}." for name, gate in gates.items() if not gate.passed
     ]
     if winner := study.winning_trial:
         comparison = next(comparison for comparison in comparisons if comparison.candidate == winner.candidate)

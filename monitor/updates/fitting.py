@@ -140,7 +140,7 @@ class Learners:
             fitted = learn(rows)
             return Fitted(lambda new: self.ladder.scores_of(fitted, inputs(new)), estimator=fitted)
 
-        return self._candidate("refit", Rung.REFIT, "The same model, refitted", fit)
+        return self._candidate("refit", Rung.REFIT, "The same model", fit)
 
     @property
     def stands_in(self) -> bool:

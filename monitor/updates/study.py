@@ -121,7 +121,7 @@ class Tournament:
 
     def _on(self, candidate: Candidate, *, old_rows: bool) -> Candidate:
         data, words = ("augmented", "old and recent") if old_rows else ("recent", "recent")
-        description = f"{candidate.description}, on {words} rows"
+        description = f"{candidate.description} fitted on {words} rows"
         return replace(candidate, name=f"{candidate.name}_{data}", description=description, augmented=old_rows)
 
     def _learn(self, learners: "Learners") -> None:

@@ -10,12 +10,12 @@ import pandas as pd
 from monitor.audit.history import History
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.config import ModelSpec, parse_model
+from monitor.errors import InputError
 from monitor.report.pages import committee_report
 from monitor.report.tables import table_rows
 from monitor.sources.frames import read_frame
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.typed import request_for
-from monitor.words import ACTIONS
 
 
 class FrameAudit(Result):
@@ -33,9 +33,7 @@ class FrameAudit(Result):
         return f'<iframe title="Model audit" sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
     def __repr__(self) -> str:
-        advice = self.state.recommendation
-        verdict = f"{ACTIONS[advice.action][0]}. {advice.reason}" if advice else "No advice yet."
-        return f"{self.state.model}, {len(self.audits)} window(s): {verdict}"
+        return f"{self.state.model}, {len(self.audits)} window(s): {self.state.verdict}"
 
 
 def audit_frame(
@@ -45,6 +43,8 @@ def audit_frame(
 
     `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
     """
+    if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "sparkSession"):
+        raise InputError("The frame must be a DataFrame from pandas or Spark.")
     in_memory = {"source": "DataFrame"} | ({} if estimator is None else {"artifact": "estimator"})
     model = parse_model(name, settings | in_memory, Path.cwd())
 
@@ -62,6 +62,9 @@ def audit_frame(
 
         return History(spec, now, source, SklearnScorer(spec, estimator))
 
-    day = None if as_of is None else datetime.fromisoformat(str(as_of))
+    try:
+        day = None if as_of is None else datetime.fromisoformat(str(as_of))
+    except ValueError:
+        raise InputError('as_of must be a date, such as "2025-06-01".') from None
     result = audit_model(model, moment_of(model, day), open_history=open_history)
     return FrameAudit(result.audits, result.state)

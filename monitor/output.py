@@ -10,6 +10,14 @@ from pathlib import Path
 from monitor.errors import InputError
 
 
+def make_folder(path: Path) -> None:
+    """For patient data."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be made: {error.strerror}.") from None
+
+
 def write_new(path: Path, content: bytes, *, private: bool = False) -> None:
     """Never replaces a file, which may hold a reviewer's work. `private` is for patient data."""
     try:

@@ -14,7 +14,9 @@ from detectors.finding import Check
 from detectors.patients import MIN_PATIENTS, paired_size
 
 # Practice changes what is measured by degrees; half of all patients at once is a lost join or interface.
-_EMPTIED_RISE = 0.5
+EMPTIED_RISE = 0.5
+# A patient without a score gets nothing from the model, and is left out of every metric.
+UNSCORED_RISE = 0.05
 # A column is stuck if one value is all there is, where the reference had it at most this often.
 _STUCK_BELOW = 0.8
 _RECODED_SHARE = 0.9
@@ -38,9 +40,9 @@ def p_of_rise(before: Share, after: Share) -> float:
     return p_beyond(max(h, 0.0), MARGIN_H, size)
 
 
-def emptied(subject: str, before: Share, after: Share) -> Check | None:
+def emptied(subject: str, before: Share, after: Share, rise: float = EMPTIED_RISE) -> Check | None:
     """The shares are those of missing values."""
-    if after.value - before.value < _EMPTIED_RISE and not (after.value == 1 and before.value < 0.9):
+    if after.value - before.value < rise and not (after.value == 1 and before.value < 0.9):
         return None
     message = (
         f"{subject} is empty for {after}, against {before} in the reference. "

@@ -121,12 +121,13 @@ class ErrorCurve:
         bias, expected, p_high = self._moved("bias", cases.errors, cases)
         ceiling, reach = usual * (1 + limits.mae_rise), abs(expected) + limits.bias * usual
         wide, biased = mae > ceiling, abs(bias) > reach
+        digits = 2 - int(np.floor(np.log10(max(mae, 1e-12))))
         direction = "high" if bias > 0 else "low"
         return [
             Harm(
                 "bias",
-                f"Predictions are {abs(bias):.3g} too {direction} on average (a bias of {expected:.3g} going by the "
-                "reference).",
+                f"Predictions are {abs(bias):.3g} too {direction} on average "
+                f"(a bias of {round(expected, digits) + 0.0:g} going by the reference).",
                 bias,
                 expected,
                 float(np.copysign(reach, bias)),

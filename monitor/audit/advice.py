@@ -90,8 +90,10 @@ def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdic
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
     if cause := too_few_labels(reference, window):
-        unlabelled = window.mature - window.labelled if window.label_fault else 0
+        unlabelled = (window.mature - window.labelled or window.mature) if window.label_fault else 0
         return _wanting(reference, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
+    if reference.flaw:
+        return Recommendation(action="investigate", reason=reference.flaw)
     # One harmed group shows in the inputs' effects too, and is then the better account.
     one_group = verdicts.harmed_groups and [look.harm.metric for look in verdicts.harmed] == [INPUT_EFFECTS]
     if verdicts.harmed and not one_group and (study := verdicts.study):
@@ -114,6 +116,8 @@ def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdic
         cause = f"No harm is seen, but there are under {ENOUGH_EVENTS} {reference.task.support_noun} to judge by."
         return _wanting(reference, verdicts.support, cause)
     reason = "There was enough data to see harm, and none was seen."
+    if reference.doubt:
+        reason += f" {reference.doubt}"
     inputs = ("feature", "missingness", "text")
     if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
         reason += f" The inputs have drifted ({_listed(drifted)}), and the model has coped."

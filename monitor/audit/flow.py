@@ -22,7 +22,7 @@ _LOW = 1 / 3
 _COLLAPSED = 1 / 6
 _DUPLICATES_EXTRA = 0.05
 _LABELS_DRIED = 0.6
-# Where a blank means no event, a dead label feed shows only as events vanishing.
+# Where a blank means no event, a dead label feed shows only as events vanishing. Elsewhere, all of them must.
 _EVENTS_VANISHED = 0.1
 
 
@@ -43,8 +43,8 @@ class Volume:
         busy = np.flatnonzero(whole & (counts > 0))
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
         self.quiet_rows, self.quiet_days = int(counts[quietest].sum()), int(days[quietest].sum())
-        self.rows_a_patient = len(rows) / rows.patients.count
-        self.daily_rows = counts.sum() / days[counts > 0].sum()
+        self.rows_a_patient = len(rows) / rows.patients.count if len(rows) else 1.0
+        self.daily_rows = counts.sum() / max(days[counts > 0].sum(), 1)
 
     def _p_of_so_few(self, size: int, days: int) -> float:
         return p_of_fewer(
@@ -104,10 +104,11 @@ class FlowWatch:
         share = Share.of(~mature.has_label, mature.patients)
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
-        if not broken and self.spec.blank_label == "negative" and len(labelled := mature.labelled()):
+        if not broken and len(labelled := mature.labelled()):
             seen, patients = self.task.support(labelled), labelled.patients.count
-            if broken := seen / patients < _EVENTS_VANISHED * self.support / self.labelled_patients:
-                message = "Events have all but vanished, and a blank label counts as no event."
+            floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (self.spec.blank_label == "negative")
+            if broken := seen / patients <= floor:
+                message = "Nearly every patient now has the same outcome, as if a default were written in its place."
                 p = p_of_fewer(seen, patients, self.support, self.labelled_patients)
         if broken:
             message += " Likely cause: outcomes no longer reach the export, or label_delay is too short."

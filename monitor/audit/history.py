@@ -16,6 +16,7 @@ from monitor import __version__
 from monitor.config.schema import ModelSpec
 from monitor.errors import InputError
 from monitor.periods import Span
+from monitor.reviews.weighting import rebalanced
 from monitor.rows import LOGGED, Rows, canonical_order
 from monitor.scoring import open_scorer
 from monitor.scoring.base import Scorer
@@ -81,6 +82,8 @@ def _prepare(
     size = len(rows) if extract.share == 1 else extract.total - extract.void
     digest = hashlib.sha256(hashes.tobytes()).hexdigest()
     mature = rows.time <= matured_by
+    if spec.reviews:
+        rows = rebalanced(rows, mature, task_kind(spec).strata(spec, rows, scorer.score_type))
     return use(Slice(span, rows, size, extract.share, mature, duplicate, extract.void, digest, scorer.score_type))
 
 

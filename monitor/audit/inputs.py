@@ -89,7 +89,8 @@ class InputWatch:
         for name, gaps in self._all_gaps(rows).items():
             drift.append(self.missing[name].check(gaps, patients))
             if patients.count >= MIN_PATIENTS and gaps.any():
-                emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients))
+                rise = feed.UNSCORED_RISE if name == self.score_name else feed.EMPTIED_RISE
+                emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients), rise)
                 faults[name] = emptied or faults.get(name)
         if self.together:
             drift.append(self.together.check(self._table(rows), patients))

@@ -87,7 +87,13 @@ def audit_windows(
         yield ledger.save(Computed(audit, fingerprint, auditor.checkpoint.snapshot()))
 
 
-def _has_stopped(history: History, silent: list[Span]) -> bool:
+def _has_stopped(histories: list[History], last_row: date | None) -> bool:
+    """Going by the latest reference that has rows."""
+    history = next((own for own in reversed(histories) if last_row and own.spec.reference.start <= last_row), None)
+    if history is None or last_row is None:
+        return False
+    length, today = history.spec.window, history.now.date()
+    silent = periods(period_of(last_row, length).end + DAY, period_of(today, length).start - DAY, length)
     # A nightly export lands some hours after midnight.
     overdue = [span for span in silent if span.closes + DAY <= history.now]
     if not overdue:
@@ -105,14 +111,14 @@ def audit_model(
 ) -> Result:
     ledger, now = ledger or MemoryLedger(), model.versions[0].local(moment)
     audits: list[Audit] = []
-    notes: set[str] = set()
+    histories: list[History] = []
     for spec, until in model.in_use(now.date()):
         progress("reading")
-        history = open_history(spec, now)
+        histories.append(history := open_history(spec, now))
         windows, last_row = windows_with_rows(history, until), history.source.last_day
         if not windows and spec.reference.closes + spec.label_delay <= now:
             summarise_reference(history)  # A mistake in the reference should not wait for the first window to close.
         audits += audit_windows(model.name, history, windows, ledger, progress)
-        notes |= history.source.notes
-    stopped = _has_stopped(history, closed_windows(spec, now, None)[len(windows) :])
+    notes = {note for own in histories for note in own.source.notes}
+    stopped = _has_stopped(histories, last_row)
     return Result(audits, current_state(model.name, spec, audits, last_row, stopped=stopped, notes=sorted(notes)))

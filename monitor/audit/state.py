@@ -5,8 +5,9 @@ from datetime import date
 
 from detectors.finding import Finding
 from monitor.config import ModelSpec
-from monitor.periods import Span
+from monitor.periods import Span, window_name
 from monitor.record import PAGING_ACTIONS, Action, Audit, Recommendation, Record
+from monitor.words import ACTIONS
 
 
 class OpenAlert(Record):
@@ -25,6 +26,8 @@ class ModelState(Record):
     since: date | None
     """The start of the first window in the run that gave this advice."""
     latest: Span | None
+    since_then: str | None
+    """Why later windows than the one that gave the advice could not be judged, if there are any."""
     measured: Span | None
     """The latest window that has metrics."""
     alerts: list[OpenAlert]
@@ -35,6 +38,21 @@ class ModelState(Record):
     @property
     def action(self) -> Action | None:
         return self.recommendation.action if self.recommendation else None
+
+    @property
+    def verdict(self) -> str:
+        if not self.recommendation or not self.window:
+            return f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
+        return " ".join(
+            filter(None, [f"{ACTIONS[self.recommendation.action][0]}.", self.recommendation.reason, self.caveat])
+        )
+
+    @property
+    def caveat(self) -> str | None:
+        if not (self.since_then and self.window and self.latest):
+            return None
+        judged, latest = window_name(self.window), window_name(self.latest)
+        return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
 
     @property
     def pages(self) -> bool:
@@ -78,6 +96,7 @@ def current_state(
         window=decided[-1].window if decided else None,
         since=since,
         latest=own[-1].window if own else None,
+        since_then=own[-1].recommendation.reason if own and own[-1] is not decided[-1] else None,
         measured=next((a.window for a in reversed(own) if any(m.value is not None for m in a.metrics.values())), None),
         alerts=_open_alerts(own),
         source_stopped=stopped,

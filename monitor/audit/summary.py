@@ -72,13 +72,14 @@ class WindowSummary:
         return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
 
 
-def _refuse_unusable(reference: Slice) -> None:
+def _refuse_unusable(spec: ModelSpec, reference: Slice) -> None:
     rows = reference.rows.without_features()
+    remedy = f". Draw some with: driftrounds review sample --window {spec.reference.start}" if spec.reviews else ""
     for count, problem in (
         (len(rows), "has no rows. Check its dates against the time column"),
         (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
         (rows.has_score.sum(), "has no scores"),
-        (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients"),
+        (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients{remedy}"),
     ):
         if not count:
             raise InputError(f"The reference ({reference.span}) {problem}.")
@@ -91,7 +92,7 @@ def summarise_reference(history: History) -> "ReferenceSummary":
 
 class ReferenceSummary:
     def __init__(self, spec: ModelSpec, reference: Slice) -> None:
-        _refuse_unusable(reference)
+        _refuse_unusable(spec, reference)
         self.spec, self.baseline = spec, dict[str, Callable[[Rows], Prediction]]()
         rows, labelled = reference.rows, reference.rows.labelled()
         self.task: Task = task_kind(spec).learn(spec, labelled.without_features(), reference.score_type)
@@ -109,6 +110,7 @@ class ReferenceSummary:
         self.inputs = InputWatch(spec, rows, patients, period)
         self.outputs = self.task.watch_outputs(rows, patients)
         self.flow = FlowWatch(spec, self.task, reference)
+        self.flaw = self.task.flaw(labelled.without_features())
         self.digest = reference.digest
         self.sample = labelled.sample(FEATURE_SAMPLE)
         self.labelled = evidence.without_features()
@@ -123,6 +125,19 @@ class ReferenceSummary:
             labelled=len(labelled),
             metrics=self._metrics(rows.without_features(), labelled.without_features()),
         )
+
+    @property
+    def doubt(self) -> str | None:
+        """Harm is a worsening, so a model that never worked can go unharmed."""
+        recall, specificity = (self.record.metrics.get(name) for name in ("recall", "specificity"))
+        if (
+            "recall" in self.harm_metrics
+            and recall
+            and specificity
+            and (recall.low or 0) + (specificity.value or 0) <= 1
+        ):
+            return "In the reference, though, its flags were not clearly better than chance."
+        return None
 
     def _metrics(self, rows: Rows, labelled: Rows) -> Metrics:
         return recorded({**self.task.metrics(labelled), **self.task.workload(rows[rows.has_score])})

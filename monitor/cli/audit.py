@@ -80,10 +80,7 @@ def show(result: Result) -> None:
         headings = ["Window", "Rows", "Labelled", f"{names[0]} (95% CI)", names[1], "Alerts", "Advice"]
         print_table(headings, (_row(audit, metrics) for audit in result.audits), right=["Rows", "Labelled", "Alerts"])
     say()
-    if advice := state.recommendation:
-        say(f"{ACTIONS[advice.action][0]}. {advice.reason}", "bold")
-    else:
-        say(f"No window of version {state.version} has closed with rows in it yet.", "bold")
+    say(state.verdict, "bold")
     findings = [alert.finding for alert in state.alerts]
     for kind in dict.fromkeys(finding.kind for finding in findings):
         same = [finding for finding in findings if finding.kind == kind]

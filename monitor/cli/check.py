@@ -23,6 +23,8 @@ from monitor.tasks import Task
 from monitor.usercode import load_object
 from monitor.words import interval, metric_name, sentence_case
 
+_SHARES = {"recall", "specificity", "precision", "accuracy", "kappa", "micro_f1"}
+
 
 def _sizes(task: Task, window: Slice) -> list[float]:
     labelled = window.rows.without_features().labelled()
@@ -43,8 +45,10 @@ def _show_power(reference: ReferenceSummary, patients: float, labelled: float, s
         if metric.low is not None and metric.high is not None and labelled:
             error = (metric.high - metric.low) / (2 * 1.96)
             sizes = [labelled * windows for windows in spans.values()]
-            changes = [f"{strict * error * math.sqrt(1 + record.labelled / size):.2g}" for size in sizes]
-            rows.append([sentence_case(metric_name(name)), interval(metric), *changes])
+            changes = [strict * error * math.sqrt(1 + record.labelled / size) for size in sizes]
+            beyond_reach = 0.5 if "auroc" in name else 1.0 if name in _SHARES else math.inf
+            cells = [f"{change:.2g}" if change < beyond_reach else "none" for change in changes]
+            rows.append([sentence_case(metric_name(name)), interval(metric), *cells])
     if spec.numbers and patients:
         size = paired_size(reference.inputs.patients, patients)
         shift = visible_shift(size, budget.alpha("data", spec.window) / (2 * len(spec.features) + 4))
@@ -70,6 +74,8 @@ def _check_model(model: Model) -> None:
         say(f"  {len(windows)} closed window(s) since; the last row is from {history.source.last_day}.")
         for note in sorted(history.source.notes):
             say(f"  Note: {note}")
+        if warning := reference.flaw or reference.doubt:
+            say(f"  ! {warning}")
         if reference.flow.support < ENOUGH_EVENTS:
             say(
                 f"  The reference has under {ENOUGH_EVENTS} {reference.task.support_noun}. A longer one would see more."

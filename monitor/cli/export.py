@@ -13,7 +13,7 @@ from monitor.cli.terminal import progress, say
 from monitor.config import Config, Model
 from monitor.config.writing import toml_key, toml_value
 from monitor.errors import InputError
-from monitor.output import write_new
+from monitor.output import make_folder, write_new
 from monitor.periods import DAY, period_of
 from monitor.record import Audit
 from monitor.service.job import run_and_store
@@ -78,10 +78,7 @@ def run_export(config: Config, name: str, out: Path) -> None:
     artifact = (out / "model.skops").absolute()
     artifact = artifact.relative_to(config.folder) if artifact.is_relative_to(config.folder) else artifact
     table = _version_table(model, update, artifact.as_posix(), digest)
-    try:
-        out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out} cannot be made: {error.strerror}.") from None
+    make_folder(out)
     for file, content in (files | {"version.toml": table.encode()}).items():
         write_new(out / file, content, private=True)
     say(f"{audit.recommendation.reason}\n\nWrote {', '.join(files)} and version.toml to {out}.")

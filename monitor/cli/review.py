@@ -15,7 +15,7 @@ from monitor.audit.summary import summarise_reference
 from monitor.cli.terminal import say
 from monitor.config import Model
 from monitor.errors import InputError
-from monitor.output import write_new
+from monitor.output import make_folder, write_new
 from monitor.periods import DAY, period_of
 from monitor.record import Metric
 from monitor.reviews.sampling import draw_worksheet
@@ -50,7 +50,7 @@ def run_plan(
         known = {name: figure.value for name, figure in reference.record.metrics.items()}
         baseline = baseline or known.get(metric)
         rate = rate or known.get("flag_rate" if metric == "precision" else "event_rate")
-    if not baseline or not rate:
+    if baseline is None or rate is None:
         raise InputError("Give a configuration and a binary model, or both --baseline and --rate.")
     if not (0 < drop < baseline <= 1 and 0 < rate < 1):
         raise InputError(
@@ -74,6 +74,7 @@ def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratifi
     span = period_of(day or period_of((now - spec.label_delay).date(), spec.window).start - DAY, spec.window)
     spec = model.version_on(day or span.end)
     worksheet, drawn, total = draw_worksheet(History(spec, now), span, size, stratified=stratified, seed=seed)
+    make_folder(out.parent)
     write_new(out, worksheet, private=True)
     say(f"Drew {drawn:,} of {total:,} unlabelled rows from {span} into {out}. It holds patient data.")
     say(f"Fill in {', '.join(spec.label_columns)}, and keep the file where the model's reviews setting finds it.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from detectors.concept.stream import RIVER_DETECTORS
 from monitor.config.sections import (
@@ -130,6 +130,12 @@ class ModelSpec(Section):
     folder: Path = Path()
     since: date | None = None
     number: int = 1
+
+    @field_validator("threshold")
+    @classmethod
+    def _as_probability(cls, threshold: float | None, given: ValidationInfo) -> float | None:
+        in_percent = threshold is not None and threshold >= 1 and given.data.get("score_type") == "percent"
+        return threshold / 100 if threshold and in_percent else threshold
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -88,6 +88,14 @@ class RawTable:
     def distinct(self, column: str) -> tuple[Ints, list[str]]:
         """Each row's position in a list of the column's distinct values, as trimmed text. Null is ""."""
         values = self.data[column]
+        if pa.types.is_nested(values.type):
+            raise InputError(f"{self.origins[0]}: '{column}' holds lists or records, not single values.")
+        if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(
+            values.type
+        ):  # Such as UUIDs.
+            values = pa.chunked_array(
+                [[None if cell is None else str(cell) for cell in values.to_pylist()]], pa.string()
+            )
         if pa.types.is_dictionary(values.type):
             encoded = values.unify_dictionaries().combine_chunks()
         else:

@@ -25,8 +25,10 @@ _PERSON = {"mrn", "patient", "pat", "pt", "subject", "participant", "person", "m
 _NUMBERING = {"id", "no", "nbr", "num", "number", "key", "hash", "identifier"}
 # Numbers that stand for a place or a person, and have no order.
 _CODED = {"surgeon", "hospital", "site", "ward", "unit", "clinic", "centre", "center", "department", "code", "race"}
+_CLASSIFYING = {*_CODED, "country", "state", "region", "diagnosis", "icd", "drg", "specialty", "service", "language"}
 _TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
-_MAX_LEVELS = 300
+# A column with more might be surnames, in any language. Only a name that says otherwise allows the larger number.
+_MAX_LEVELS, _MAX_CODES = 25, 600
 _WORDS_IN_A_NOTE = 4
 
 
@@ -51,7 +53,10 @@ class Column:
 
     @property
     def names_patient(self) -> bool:
-        return bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2
+        return (bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2) or (
+            self.kind == "identifier"
+            and bool(re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I))
+        )
 
 
 def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]) -> bool:
@@ -66,7 +71,10 @@ def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]
 
 
 def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | None) -> Column:
-    codes, texts = table.distinct(name)
+    try:
+        codes, texts = table.distinct(name)
+    except InputError as error:
+        return Column(name, "empty", np.full(len(table), np.nan), [], False, error)
     keys = pd.Series([None if text.casefold() in NOT_A_VALUE else level_key(text) for text in texts], dtype=object)
     positions = pd.factorize(keys)[0]
     levels = [texts[index] for index in keys.dropna().drop_duplicates().index]
@@ -85,7 +93,8 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
         return Column(name, "time", coded, levels, numeric=False)
     kind: Kind
     whole = numbers is None or not np.nansum(numbers % 1)
-    personal = words & _IDENTIFYING or ("name" in words and words <= {"name", "first", "last", "full", *_PERSON})
+    serial = len(levels) > _MAX_LEVELS and len({len(level) for level in levels}) == 1 and len(levels[0]) >= 5
+    personal = words & _IDENTIFYING or any(word.endswith("name") or word == "nm" for word in words)
     if len(levels) == 1 and filled == len(table):
         kind = "empty"
     elif personal and whole and not words & _CODED:
@@ -93,8 +102,11 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
     elif numbers is None and np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
         kind = "text"
     elif numbers is None:
-        kind = "levels" if len(levels) <= min(_MAX_LEVELS, filled / 5) and not doubt else "identifier"
-    elif whole and (len(levels) > 0.9 * filled or (words and words <= _PERSON | _NUMBERING)):
+        most = _MAX_CODES if words & _CLASSIFYING else _MAX_LEVELS
+        kind = "levels" if len(levels) <= min(most, filled / 5) and not doubt else "identifier"
+    elif whole and (
+        (serial and not words & _CODED) or len(levels) > 0.9 * filled or (words and words <= _PERSON | _NUMBERING)
+    ):
         kind = "identifier"
     else:
         kind = "levels" if len(levels) <= 2 or (whole and words & _CODED) else "number"

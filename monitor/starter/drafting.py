@@ -36,7 +36,7 @@ def _resolve(given: Mapping[str, str], table: RawTable) -> dict[str, str]:
 
 def _reason_to_leave_out(column: Column, outcome: roles.Outcome) -> str | None:
     if column.doubt:
-        return f"it looks like numbers, but: {' '.join(str(column.doubt).split())}"
+        return " ".join(str(column.doubt).split())
     if roles.other_score(column):
         return "another score; to compare it in every window, list it under shadows"
     return _LEFT_OUT.get(column.kind) or roles.leak(column, outcome.events)
@@ -51,6 +51,8 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     table = read_files(str(path), Path(), Request(sheet=given.get("sheet")))
     if not len(table) or not table.data.num_columns:
         raise InputError(f"{path.name} has no rows under a header.")
+    if any(re.fullmatch(r"[\d\s:T/.-]*\d[/.-]\d[\d\s:T/.-]*", name) for name in table.data.column_names):
+        raise InputError(f"The first row of {path.name} looks like data. Add a header that names the columns.")
     given, names, form = _resolve(given, table), table.data.column_names, given.get("time_format")
     sample = table.take(np.unique(np.linspace(0, len(table) - 1, _ROWS_PROFILED).astype(np.intp)))
     style = NumberStyle(names, given.get("decimal"))
@@ -60,9 +62,15 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     outcome, score = roles.choose_pair(columns, given)
     label, kind = outcome.column.name, roles.score_type(score)
     patient = given.get("patient") or next((name for name in names if columns[name].names_patient), None)
-    positive = [outcome.settings["positive"]] if "positive" in outcome.settings else []
-    events = read_yes_no(table, label, positive, blank=0.0 if "blank_label" in outcome.settings else np.nan)
-    window, reference = choose_periods(times[~np.isnat(times)], events[~np.isnat(times)])
+    positive, unknown = outcome.settings.get("positive"), outcome.settings.get("missing", [])
+    events = read_yes_no(
+        table,
+        label,
+        [positive] if positive else [],
+        missing=unknown,
+        blank=0.0 if "blank_label" in outcome.settings else np.nan,
+    )
+    window, reference = choose_periods(times, events)
 
     others = [column for name, column in columns.items() if name not in (time, label, score.name, patient)]
     left_out = {column.name: why for column in others if (why := _reason_to_leave_out(column, outcome))}
@@ -73,7 +81,8 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
         ("time", time, "when the prediction was made"),
         ("patient", patient, "rows of one patient are not independent"),
         ("label", label, "the outcome"),
-        ("positive", outcome.settings.get("positive"), "the value that means the event happened"),
+        ("positive", positive, "the value that means the event happened"),
+        ("missing", unknown or None, "outcomes that are not known"),
         ("blank_label", outcome.settings.get("blank_label"), "an empty cell means no event"),
         ("label_delay", roles.delay_in(label, score.name) or "30d", "the time until every outcome is known"),
         ("score", score.name, "the model's output"),
@@ -98,8 +107,14 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
             for key, value, about in entries
             if value is not None
         ),
-        *([] if patient else ['# patient = "..."  # none was found; name it if a patient can have several rows']),
-        *(["", "# Left out:"] if left_out else []),
+        *(
+            []
+            if patient
+            else [
+                '# patient = "..."  # none was found; none was found; it is needed if a patient can have several rows'
+            ]
+        ),
+        *(["", "# Left out. Add back any that is an input of the model:"] if left_out else []),
         *(f"#   {toml_value(name)}: {why}" for name, why in left_out.items()),
     ]
     return "\n".join(lines) + "\n"

@@ -13,6 +13,10 @@ _SHORT: tuple[Length, ...] = ("week", "day")
 
 def choose_periods(times: Array, events: Floats) -> tuple[Length, Span]:
     """The shortest usual window with enough events; then a year or more as the reference, but at most half."""
+    early, late = np.quantile(times[~np.isnat(times)].astype(np.int64), [0.02, 0.98])
+    # Placeholders such as 1900-01-01 and 9999-12-31 lie far from the rest.
+    real = np.abs(times.astype(np.int64) - (early + late) / 2) <= 1.5 * (late - early)
+    times, events = times[real], events[real]
     first, last = times.min().item().date(), times.max().item().date()
     rarer = events == (np.nanmean(events) <= 0.5)
     spans = {length: list(periods(first, last, length)) for length in (*_USUAL, *_SHORT)}

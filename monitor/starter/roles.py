@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,13 +28,15 @@ SUBGROUPS = {"sex", "gender", "race", "ethnicity", "language", "insurance", "pay
 # No honest input ranks a clinical outcome this well alone.
 _LEAKING_AUROC = 0.95
 _ENOUGH = 30
+# An outcome that no name gives away must be ranked by the score at least this far from chance.
+_RELATED = 0.08
 
 
 @dataclass(frozen=True)
 class Outcome:
     column: Column
     events: Floats
-    settings: dict[str, str]
+    settings: dict[str, Any]
 
 
 def choose_time(columns: Sequence[Column]) -> Column:
@@ -47,26 +50,32 @@ def choose_time(columns: Sequence[Column]) -> Column:
 
 
 def as_outcome(column: Column, positive: str | None) -> Outcome | None:
-    """None unless it has two values, or one and blanks."""
+    """None unless it has two values, or one and blanks. Beside yes and no, words such as "pending" are unknown."""
+    plain = [index for index, level in enumerate(column.levels) if is_yes_or_no([level])]
+    if len(plain) == 2 and 2 < len(column.levels) <= 5 and not column.numeric:
+        values = np.select([column.values == index for index in plain], [0.0, 1.0], np.nan)
+        outcome = as_outcome(replace(column, values=values, levels=[column.levels[index] for index in plain]), positive)
+        unknown = [level for index, level in enumerate(column.levels) if index not in plain]
+        return outcome and Outcome(column, outcome.events, outcome.settings | {"missing": unknown})
     keys, known = [level_key(level) for level in column.levels], np.isfinite(column.values)
     if len(keys) not in (1, 2) or (len(keys) == 1 and known.all()):
         return None
-    values = list(pd.unique(column.values[known])) if column.numeric else [0, 1]
+    numbers = list(pd.unique(column.values[known])) if column.numeric else [0, 1]
     wanted = {level_key(positive)} if positive else {"1", "yes", "y", "t"} if is_yes_or_no(keys) else set()
     if len(keys) == 1 and not wanted & set(keys):
         return None
-    rarer = int(np.sum(column.values == values[-1]) < known.sum() / 2)
+    rarer = int(np.sum(column.values == numbers[-1]) < known.sum() / 2)
     event = next((index for index, key in enumerate(keys) if key in wanted), None if positive else rarer)
     if event is None:
         return None
     settings = {} if is_yes_or_no(keys) and not positive else {"positive": column.levels[event]}
-    events = np.where(known | (len(keys) == 1), column.values == values[event], np.nan)
+    events = np.where(known | (len(keys) == 1), column.values == numbers[event], np.nan)
     return Outcome(column, events, settings | ({"blank_label": "negative"} if len(keys) == 1 else {}))
 
 
 def score_type(column: Column) -> str | None:
     """None if it cannot be a score."""
-    if len(column.levels) == 2 and is_yes_or_no(column.levels):
+    if len(column.levels) == 2 and (is_yes_or_no(column.levels) or not column.numeric):
         return "flag"
     if not column.numeric or len(column.levels) < 3:
         return None
@@ -89,10 +98,26 @@ def _area(events: Floats, values: Floats) -> float:
     return auroc(events[known], np.unique(values[known], return_inverse=True)[1], np.ones(known.sum()))[0]
 
 
+def _flag_word(outcome: Outcome, score: Column) -> str | None:
+    """A prediction may be in the outcome's own words."""
+    return None if is_yes_or_no(score.levels) else str(outcome.settings.get("positive"))
+
+
+def _plausible(outcome: Outcome, score: Column, *, named: bool) -> bool:
+    if score_type(score) == "flag":
+        flag = as_outcome(score, _flag_word(outcome, score))
+        values = flag.events if flag else None
+    else:
+        values = score.values
+    if outcome.column is score or values is None:
+        return False
+    return named or bool(outcome.column.words & _OUTCOME) or abs(_area(outcome.events, values) - 0.5) > _RELATED
+
+
 def _fit(outcome: Outcome, score: Column) -> float:
     """Names count, and so does a score that ranks this outcome and predicts about as many events as there are."""
     kind, words = score_type(score), outcome.column.words
-    values = flag.events if kind == "flag" and (flag := as_outcome(score, None)) else score.values
+    values = flag.events if kind == "flag" and (flag := as_outcome(score, _flag_word(outcome, score))) else score.values
     named = bool(words & _OUTCOME) - bool(words & (_FLAG | SUBGROUPS | _EARLIER)) + bool(score.words & (_SCORE | _FLAG))
     total = named + 4 * (_area(outcome.events, values) - 0.5)
     if kind in ("probability", "percent"):
@@ -119,7 +144,16 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
             else not wanted[kind] or column.words & (wanted[kind] or set())
         )
     ]
-    pairs = [(outcome, score) for outcome in outcomes for score in scores if outcome.column is not score]
+    pairs = [
+        (outcome, score)
+        for outcome in outcomes
+        for score in scores
+        if _plausible(outcome, score, named="label" in given)
+    ]
+    if scores and not pairs:
+        raise InputError(
+            "No outcome with two values goes with the score. Name it with --label, and its event with --positive."
+        )
     if not pairs:
         named = [c for c in columns.values() if c.doubt and (c.name == given.get("score") or c.words & _SCORE)]
         raise (named and named[0].doubt) or InputError(

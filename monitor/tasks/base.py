@@ -101,6 +101,10 @@ class Task(ABC):
     @abstractmethod
     def ladder(self) -> "Ladder": ...
 
+    def flaw(self, reference: Rows) -> str | None:
+        """Why the model, as configured, plainly did not work even in its reference."""
+        return None
+
     def expected(self, rows: Rows) -> dict[str, float]:
         """The rows need no labels."""
         return {}

@@ -13,11 +13,11 @@ from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.finding import Check
 from detectors.logistic import logit
-from detectors.patients import Patients
+from detectors.patients import MIN_PATIENTS, Patients
 from detectors.performance.attribution import Driver, rank_drivers
 from detectors.performance.calibration import Curve, Spline
 from detectors.performance.curves import calibration_points, threshold_points
-from detectors.performance.estimate import Metric
+from detectors.performance.estimate import Estimate, Metric
 from detectors.performance.expected import expected_metrics
 from detectors.performance.harm import Harm, flag_harms, risk_harms
 from detectors.performance.input_effects import InputEffects
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 
 # What scikit-learn's predict does.
 DEFAULT_THRESHOLDS: dict[ScoreType, float] = {"probability": 0.5, "points": 0.0, "flag": 0.5}
+# The tail at which a reference is held to be worse than chance.
+_PLAINLY = 1e-4
 
 
 def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> Outcomes:
@@ -208,6 +210,19 @@ class BinaryTask(Task):
         if self.spec.horizon:
             metrics |= stay_metrics(outcomes, rows.extras[STAY], rows.extras[LEAD]) | self.workload(rows)
         return metrics
+
+    def flaw(self, reference: Rows) -> str | None:
+        outcomes = self.outcomes(reference)
+        area = binary_metrics(outcomes, "points", ["auroc"])["auroc"]
+        if isinstance(area, Estimate) and area.bounds(_PLAINLY)[1] < 0.5:
+            return (
+                f"In the reference the model did worse than chance (AUROC {area.value:.2f}). Check that positive names "
+                "the event that it predicts, and that a higher score means a higher risk."
+            )
+        if self.score_type != "probability" and len(set(outcomes.flags)) == 1 and outcomes.rarer_class >= MIN_PATIENTS:
+            whom = "everybody" if outcomes.flags[0] else "nobody"
+            return f"In the reference the model flagged {whom}, so no change could be seen. Check its threshold."
+        return None
 
     def workload(self, rows: Rows) -> dict[str, Metric]:
         if not self.spec.horizon:

@@ -42,7 +42,7 @@ def _gain(comparison: Comparison, criterion: str) -> str:
     name = next((name for name, metric in comparison.baseline_metrics.items() if metric.value is not None), "")
     before, after = (side[name].value if name else None for side in (comparison.baseline_metrics, comparison.metrics))
     if before is None or after is None or (round(after, 2) - round(before, 2)) * (-1 if name == "mae" else 1) <= 0:
-        return f", by {criterion}"
+        return f", by {criterion.removeprefix('1 - ')}"
     return f": {metric_name(name)} {after:.2f} against {before:.2f}"
 
 

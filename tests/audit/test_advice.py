@@ -1,5 +1,6 @@
 """The decision table, and the findings behind each of its rows."""
 
+import uuid
 from datetime import date
 
 import numpy as np
@@ -144,3 +145,32 @@ def test_a_notebook_result_shows_itself_and_converts():
     assert set(result.to_frame("subgroups")["level"]) == {"F", "M"}
     assert result._repr_html_().startswith("<iframe")
     assert "Recalibrate" in repr(result)
+
+
+def test_patients_who_lose_their_score_are_a_fault():
+    frame = log(1)
+    (audit,) = audits(frame.assign(score=frame["score"].mask(after(frame) & (frame["score"] > 0.2))))
+    assert (finding(audit, "quality", "score").status, audit.recommendation.action) == ("alert", "investigate")
+
+
+def test_outcomes_that_turn_to_zeros_are_named_beside_the_standing_advice():
+    frame = log(2)
+    result = audit_frame(frame.assign(label=frame["label"].mask(after(frame, "2021-04-01"), 0)), **settings())
+    assert finding(result.audits[-1], "quality", "labels").status == "alert"
+    for text in (repr(result), result.to_html()):
+        assert "as of 2021 Q1; 2021 Q2 could not be judged. Nearly every patient" in text
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"), [({"positive": "0"}, "worse than chance"), ({"score_type": "points", "threshold": 50}, "nobody")]
+)
+def test_a_model_that_never_worked_as_configured_is_investigated(keys, said):
+    advice = audits(log(1), **keys)[0].recommendation
+    assert (advice.action, said in advice.reason) == ("investigate", True)
+
+
+def test_bands_periods_and_uuids_in_a_frame():
+    frame = log(1)
+    odd = {"sex": pd.cut(frame["age"], [0, 60, 120]), "time": frame["time"].dt.to_period("D")}
+    (audit,) = audits(frame.assign(**odd, mrn=[uuid.UUID(int=number) for number in frame.index]), patient="mrn")
+    assert [group.level for group in audit.subgroups] == ["(0, 60]", "(60, 120]"]

@@ -160,3 +160,9 @@ def test_help_imports_no_heavy_library():
     imports = subprocess.run([sys.executable, "-Ximporttime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert "audit" in imports.stdout
     assert not {"numpy", "pandas", "sqlalchemy"} & set(imports.stderr.split())
+
+
+def test_a_version_with_a_later_reference_does_not_hide_a_stopped_source(cli, tmp_path):
+    version = "[[models.m.versions]]\nsince = 2021-04-01\nreference = { start = 2021-04-01, end = 2021-12-31 }"
+    (state,) = cli("audit", project(tmp_path, log(2), version), "--json", "--as-of=2022-04-15").json["models"]
+    assert (state["version"], state["source_stopped"]) == (2, True)

@@ -78,3 +78,37 @@ def test_check_reads_every_window_says_what_can_be_seen_and_stores_nothing(cli, 
     assert (ran.status, "smallest change" in ran.out, " SD" in ran.out) == (0, True, True)
     frame.assign(score=frame["score"].mask(frame.index == 5990, 7)).to_parquet(tmp_path / "log.parquet")
     assert (cli("check", config).status, list(tmp_path.glob("*.db"))) == (2, [])
+
+
+def guessed(cli, folder, frame):
+    frame.to_parquet(folder / "log.parquet")
+    ran = cli("init", folder / "log.parquet", "--out", folder / "first.toml")
+    assert ran.status == 0, ran.err
+    assert cli("check", folder / "first.toml").status == 0
+    return tomllib.loads(ran.out)["models"]["log"]
+
+
+def test_init_leaves_out_surnames_and_numbers_in_any_language(cli, tmp_path):
+    frame = log(2).drop(columns="mrn")
+    who = frame.index % 150
+    keys = guessed(cli, tmp_path, frame.assign(Patientennummer=700_000 + who, Apellido=[f"Family{n}" for n in who]))
+    assert (keys["patient"], keys["numeric"], keys["categorical"]) == (
+        "Patientennummer",
+        ["age", "lab"],
+        ["ward", "sex"],
+    )
+
+
+def test_init_copes_with_pending_outcomes_placeholder_dates_and_lists(cli, tmp_path):
+    frame = log(4)
+    frame["label"] = np.where(frame.index % 20 == 0, "Pending", np.where(frame["label"], "Yes", "No"))
+    frame.loc[[5, 6], "time"] = [pd.Timestamp("1900-01-01"), pd.Timestamp("9999-12-31")]
+    keys = guessed(cli, tmp_path, frame.assign(codes=[["I10", "E11"]] * len(frame)))
+    assert (keys["label"], keys["missing"], str(keys["reference"]["start"])) == ("label", ["Pending"], "2020-01-01")
+
+
+def test_init_takes_predictions_in_the_outcomes_words(cli, tmp_path):
+    frame, words = log(2), np.array(["Negative", "Positive"])
+    frame = frame.assign(label=words[frame["label"]], prediction=words[(frame.pop("score") > 0.2) * 1])
+    keys = guessed(cli, tmp_path, frame)
+    assert (keys["score"], keys["positive"]) == ("prediction", "Positive")

@@ -155,3 +155,18 @@ def test_a_stratified_review_is_joined_back_with_its_weights(cli, tmp_path):
 
 def test_the_planner_divides_by_the_event_rate(cli):
     assert "2,760 random rows, to hold 276 events" in cli("review", "plan", "--baseline=0.82", "--rate=0.1").text
+
+
+def test_several_worksheets_for_one_window_stand_for_it_once(cli, tmp_path):
+    frame = log(1, rows=2000)
+    config = project(tmp_path, frame.assign(label=frame["label"].mask(after(frame))), id="mrn", reviews="reviews/*.csv")
+    for name in "abc":
+        sheet = tmp_path / f"reviews/{name}.csv"
+        cli(
+            "review", "sample", config, "--model=m", "--size=550", "--window=2021-02-01", "--stratified", "--out", sheet
+        )
+        rows = pd.read_csv(sheet)
+        rows.assign(label=frame.set_index("mrn")["label"][rows["mrn"]].to_numpy()).to_csv(sheet, index=False)
+    (audit,) = cli("audit", config, "--json").json["audits"]
+    assert audit["metrics"]["flag_rate"]["value"] == pytest.approx((frame["score"][after(frame)] >= 0.2).mean())
+    assert audit["recommendation"]["action"] == "keep"

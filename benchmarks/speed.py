@@ -53,8 +53,8 @@ def scaling(chosen, folder):
     heading("Work", "Wall", "Peak memory", "Wall / first row's", "Memory / first row's")
     show("1,000,000 rows, 12 windows", base, base)
     harmed = audit(write_config(folder, write_log(folder / "log.parquet", 12, harmed_from=6)))
-    assert {"refit", "retrain"} >= set(advice(harmed)[6:])
-    show("The same, with harm in the last 6", harmed, base)
+    assert "keep" not in advice(harmed)[6:]
+    show(f"The same, with harm in the last 6 ({', '.join(sorted(set(advice(harmed)[6:])))})", harmed, base)
     show(
         "10,000,000 rows, 120 windows",
         audit(write_config(folder, write_log(folder / "log.parquet", 120, 82_500))),

@@ -22,8 +22,6 @@ from monitor.rows import Rows
 from monitor.updates.study import Tournament, run_study
 
 Progress = Callable[[str], None]
-# A study stands until the rows behind it have grown by this much, so that advice does not flicker from day to day.
-_RESTUDY_GROWTH = 0.25
 _EVENTS_TO_LEARN = 200
 _MAX_DRIVERS = 10
 
@@ -173,10 +171,12 @@ class Auditor:
             return run_study(Tournament(self.spec, self.task, rows), recent.span, len(recent.rows))
         checkpoint.harmed_since = min(checkpoint.harmed_since or date.max, *(look.span.start for look in harmed))
         harms = sorted(look.harm.metric for look in harmed)
+        seen = 0
         if (standing := checkpoint.study) and (standing.harms, standing.onset) == (harms, changed):
             standing.labelled_since += window.labelled
-            if standing.labelled_since < _RESTUDY_GROWTH * standing.study.rows:
+            if standing.stands(window.span):
                 return standing.study, standing.comparisons
+            seen = standing.labelled_before + standing.labelled_since
         since = changed or checkpoint.harmed_since
         longest = latest(checkpoint.pooled, support=AMPLE_EVENTS)
         # An onset is only an estimate. If it leaves too little to learn from, take all the rows that showed harm.
@@ -188,7 +188,9 @@ class Auditor:
             self.spec, self.task, pool.rows, found, self.history.scorer, self.training, self.progress
         )
         study, comparisons = run_study(self.tournament, pool.span, available)
-        checkpoint.study = StandingStudy(study=study, comparisons=comparisons, harms=harms, onset=changed)
+        checkpoint.study = StandingStudy(
+            study=study, comparisons=comparisons, harms=harms, onset=changed, labelled_before=max(seen, available)
+        )
         return study, comparisons
 
     def _drivers(self) -> list[Driver]:

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from monitor.periods import Span
 from monitor.record import Comparison, Study
 
+_RESTUDY_GROWTH = 0.25
+
 
 class Pooled(BaseModel):
     """A window whose labels can be trusted, and so can be read again as evidence."""
@@ -28,7 +30,16 @@ class StandingStudy(BaseModel):
     comparisons: list[Comparison]
     harms: list[str]
     onset: date | None
+    labelled_before: int
+    """Since these harms began."""
     labelled_since: int = 0
+
+    def stands(self, window: Span) -> bool:
+        """Until there is much more to learn from, so that advice does not flicker from window to window."""
+        if (window.end - self.study.period.end).days >= 365:
+            return False
+        ample = self.study.available > self.study.rows
+        return self.labelled_since < (self.labelled_before if ample else _RESTUDY_GROWTH * self.study.rows)
 
 
 class Checkpoint(BaseModel):

@@ -38,10 +38,13 @@ _CALIBRATION = (*_LEVEL, "calibration_slope")
 _MOST_OF_THE_GAIN = 0.8
 # The search costs time by the row, and sees by the event.
 _USUAL_ROWS, _MOST_ROWS, _EVENTS_WANTED = 12_000, 100_000, 400
+# A fit with many terms needs more, or its noise hides its gain.
+_EVENTS_A_TERM, _TERMS_A_CATEGORY = 30, 8
 
 
 def rows_to_study(spec: ModelSpec, task: Task, reference: Rows) -> int:
-    wanted = _EVENTS_WANTED * len(reference) // max(task.support(reference), 1)
+    terms = len(spec.numbers) + len(spec.embedding_columns) + _TERMS_A_CATEGORY * len(spec.categorical)
+    wanted = max(_EVENTS_WANTED, _EVENTS_A_TERM * terms) * len(reference) // max(task.support(reference), 1)
     return spec.updates.max_rows or min(max(wanted, _USUAL_ROWS), _MOST_ROWS)
 
 

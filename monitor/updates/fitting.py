@@ -10,7 +10,6 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
-from threadpoolctl import threadpool_limits
 
 from detectors.arrays import Floats
 from monitor.config.schema import ModelSpec
@@ -21,6 +20,7 @@ from monitor.tasks import Task
 from monitor.updates.extension import fit_extended
 from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung
 from monitor.updates.learners import preprocessor
+from monitor.updates.threads import one_thread
 from monitor.usercode import load_object
 
 
@@ -166,7 +166,7 @@ def standing_baseline(spec: ModelSpec, task: Task, rows: Rows) -> dict[str, Call
     plain = next(iter(ladder.learners(bool(spec.text), 1).values()))
     model = Pipeline([("encode", preprocessor(spec)), ("model", plain)])
     try:
-        with threadpool_limits(1):
+        with one_thread():
             _guarded(lambda: _fit(model, feature_frame(spec, rows), ladder.targets(rows), rows))
     except Declined:
         return {}

@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from detectors.arrays import Floats
 from detectors.patients import MIN_PATIENTS
@@ -23,6 +22,7 @@ from monitor.updates.comparing import Rival, compare
 from monitor.updates.conclusion import conclude
 from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Prediction, Rung
 from monitor.updates.splits import CHOOSING_SHARE, Fold, augmented, forward_folds, forward_split
+from monitor.updates.threads import one_thread
 
 if TYPE_CHECKING:
     from monitor.updates.fitting import Learners
@@ -170,8 +170,7 @@ class Tournament:
         if self.scorer and self.spec.features:
             from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and only harm needs it.
 
-            # On more threads, sums come out in another order, and small fits are slower.
-            with threadpool_limits(1):
+            with one_thread():
                 self._learn(Learners(self.spec, self.ladder, self.scorer))
 
     def confirm(self) -> dict[str, Rival]:

@@ -18,6 +18,10 @@ RIVER = {"ADWIN": drift.ADWIN, "PageHinkley": drift.PageHinkley, "DDM": drift.bi
 NULLS = [{"rows": rows, "repeats": repeats} for repeats in (1, 8) for rows in (200, 1000, 5000)]
 
 
+def _name(null):
+    return "Case mix alone" if "change" in null else f"{null['rows']:,} rows, {null['repeats']} a patient"
+
+
 def column_alarms(chosen, commands, shape, **scenario):
     """For each peer, each year's columns with an alarm."""
     with tempfile.TemporaryDirectory() as folder:
@@ -61,7 +65,7 @@ def columns(chosen):
     commands = [peers.command(name) for name in ("evidently", "nannyml")]
     heading("Years with a column alarm", "Evidently", "NannyML")
     for null in NULLS:
-        row(null, *(rate(list(map(bool, years))) for years in column_alarms(chosen, commands, {}, **null)))
+        row(_name(null), *(rate(list(map(bool, years))) for years in column_alarms(chosen, commands, {}, **null)))
     for shift, rows in ((0.5, 1000), (0.15, 5000)):
         found = column_alarms(
             chosen, commands, {"months": 1}, rows=rows, reference_months=12, change=Change(feature=shift)
@@ -73,7 +77,7 @@ def streams(chosen):
     heading("river", *RIVER)
     for null in [*NULLS, {"rows": 1667, "reference_months": 2, "change": CASE_MIX, "curved": False}]:
         years = repeat(river_pages, chosen, 5 * chosen.runs, **null)
-        row("Case mix alone" if "change" in null else null, *map(rate, zip(*years, strict=True)))
+        row(_name(null), *map(rate, zip(*years, strict=True)))
     for name, change in HARMS.items():
         row(name, *map(median, zip(*repeat(river_delays, chosen, 5 * chosen.runs, **change), strict=True)))
 

@@ -89,7 +89,9 @@ def show(result: Result) -> None:
             more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
             say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}")
         else:
-            say("\n".join(f"  ! {kind} {finding.subject}: {finding.message}" for finding in same))
+            for finding in same:
+                name = kind if finding.subject == kind else f"{kind} {finding.subject}"
+                say(f"  ! {name}: {finding.message}")
     if state.source_stopped:
         say(f"  ! The source has stopped: its last row is from {state.last_row}.")
 

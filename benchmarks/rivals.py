@@ -4,6 +4,7 @@ import json
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,9 @@ def column_alarms(chosen, commands, shape, **scenario):
             return list(pool.map(run, commands))
 
 
-def river_alarms(frame):
+def river_alarms(frame, threshold):
     """The times of each detector's alarms on the stream of errors, which is how river's guides use them."""
-    errors, alarms = ((frame["score"] >= 0.2) != frame["label"]).tolist(), []
+    errors, alarms = ((frame["score"] >= threshold) != frame["label"]).tolist(), []
     for make in RIVER.values():
         detector, found = make(), []
         for index, error in enumerate(errors):
@@ -51,13 +52,13 @@ def river_alarms(frame):
     return alarms
 
 
-def river_pages(seed, **scenario):
-    return [(times >= FIRST_WINDOW).any() for times in river_alarms(hospital(seed, **scenario)[0])]
+def river_pages(threshold, seed, **scenario):
+    return [(times >= FIRST_WINDOW).any() for times in river_alarms(hospital(seed, **scenario)[0], threshold)]
 
 
-def river_delays(seed, **change):
+def river_delays(threshold, seed, **change):
     frame, _, moment = delay_set_up(seed, **change)
-    later = [times[times >= moment] for times in river_alarms(frame)]
+    later = [times[times >= moment] for times in river_alarms(frame, threshold)]
     return [frame["time"].between(moment, times.iloc[0]).sum() if len(times) else np.inf for times in later]
 
 
@@ -74,12 +75,15 @@ def columns(chosen):
 
 
 def streams(chosen):
-    heading("river", *RIVER)
-    for null in [*NULLS, {"rows": 1667, "reference_months": 2, "change": CASE_MIX, "curved": False}]:
-        years = repeat(river_pages, chosen, 5 * chosen.runs, **null)
-        row(_name(null), *map(rate, zip(*years, strict=True)))
-    for name, change in HARMS.items():
-        row(name, *map(median, zip(*repeat(river_delays, chosen, 5 * chosen.runs, **change), strict=True)))
+    """What counts as an error decides which changes river can see, so it gets the model's threshold and the usual."""
+    for threshold in (0.2, 0.5):
+        heading(f"river, errors at {threshold}", *RIVER)
+        for null in [*NULLS, {"rows": 1667, "reference_months": 2, "change": CASE_MIX, "curved": False}]:
+            years = repeat(partial(river_pages, threshold), chosen, 5 * chosen.runs, **null)
+            row(_name(null), *map(rate, zip(*years, strict=True)))
+        for name, change in HARMS.items():
+            delays = repeat(partial(river_delays, threshold), chosen, 5 * chosen.runs, **change)
+            row(name, *map(median, zip(*delays, strict=True)))
 
 
 PARTS = {part.__name__: part for part in (columns, streams)}

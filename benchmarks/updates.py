@@ -13,13 +13,13 @@ from benchmarks.running import heading, options, rate, repeat, row
 from benchmarks.synthetic import EFFECTS, Change, true_log_odds
 from monitor.audit.auditor import Auditor
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.history import History
 from monitor.audit.run import closed_windows
 from monitor.config import parse_model
-from monitor.scoring.sklearn_model import SklearnScorer
+from monitor.prepare.history import History
+from monitor.prepare.parser import request_for
+from monitor.prepare.scoring.sklearn_model import SklearnScorer
 from monitor.sources.frames import read_frame
 from monitor.sources.source import WholeTable
-from monitor.sources.typed import request_for
 from monitor.updates.deploying import Update
 
 FEATURES = [f"x{index}" for index in range(8)]

@@ -3,21 +3,22 @@
 from detectors.concept.cases import Cases, Change, flag_cases, risk_cases
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
+from detectors.core.finding import Check, Finding, holm, judge
+from detectors.core.outcomes import Outcomes
+from detectors.core.spline import Spline
 from detectors.data.categorical import CategoricalDrift
 from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.data.text import TextDrift
-from detectors.finding import Check, Finding, holm, judge
 from detectors.paired.agreement import kappa
 from detectors.paired.difference import delong
 from detectors.paired.mcnemar import mcnemar
-from detectors.performance.calibration import Curve, Spline
+from detectors.performance.calibration import Curve
 from detectors.performance.expected import expected_metrics
 from detectors.performance.harm import HarmLimits, flag_harms, risk_harms
 from detectors.performance.metrics import binary_metrics
-from detectors.performance.outcomes import Outcomes
 
 __all__ = [
     "Cases",

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-__version__ = "0.1.0"
+from monitor.core.version import __version__ as __version__
 
 
 def __getattr__(name: str) -> Any:
     """`audit_frame` is imported on first use, so that the command starts quickly."""
     if name != "audit_frame":
         raise AttributeError(name)
-    from monitor.notebook import audit_frame
+    from monitor.jobs.notebook import audit_frame
 
     return audit_frame

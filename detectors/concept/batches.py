@@ -14,8 +14,8 @@ would see a busy day as a change.
 
 import numpy as np
 
-from detectors.arrays import Array
 from detectors.concept.cases import Cases
+from detectors.core.arrays import Array
 
 # With fewer, as when times are given by the month, a day's effect cannot be told from a trend.
 _MIN_DAYS = 60

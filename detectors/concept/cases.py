@@ -5,11 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from detectors.arrays import Floats, Ints
-from detectors.logistic import Fit, Gaussian, fit_logistic
-from detectors.patients import MIN_PATIENTS
-from detectors.performance.calibration import Spline
-from detectors.performance.outcomes import Outcomes
+from detectors.core.arrays import Floats, Ints
+from detectors.core.logistic import Fit, Gaussian, fit_logistic
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS
+from detectors.core.spline import Spline
 
 # The changes looked for are about twice the size that counts as harm, which is near the best for anything larger.
 RISK_STEPS = (float(np.log(1.5)), 0.35)

@@ -24,9 +24,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from detectors.arrays import Floats
 from detectors.concept.cases import Cases, Change
-from detectors.logistic import softplus
+from detectors.core.arrays import Floats
+from detectors.core.logistic import softplus
 
 _ALTERNATIVES = 4
 _NO_EVIDENCE = -1e3

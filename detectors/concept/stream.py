@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from detectors.arrays import Floats
 from detectors.concept.cases import Cases, Change
+from detectors.core.arrays import Floats
 
 # river's default of 0.002 alarms in 7-15% of stable streams of 20,000 cases.
 ADWIN_DELTA = 1e-4

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from detectors.finding import Check, Kind
-from detectors.patients import MIN_PATIENTS, Patients
+from detectors.core.finding import Check, Kind
+from detectors.core.patients import MIN_PATIENTS, Patients
 
 
 class DataDetector(Protocol):

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.finding import Check, Kind
+from detectors.core.patients import MIN_PATIENTS, Patients, is_small, paired_size
+from detectors.core.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent
 from detectors.data.base import too_few
 from detectors.data.distribution import familiar_distances
-from detectors.data.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent
-from detectors.finding import Check, Kind
-from detectors.patients import MIN_PATIENTS, Patients, is_small, paired_size
 
 OTHER = "(other)"
 # Keeps records and pages the same size however many levels a column has.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from detectors.arrays import Floats
-from detectors.patients import MIN_PATIENTS, Patients
+from detectors.core.arrays import Floats
+from detectors.core.patients import MIN_PATIENTS, Patients
 
 _HISTOGRAM_BINS = 10
 # Empty bins would make PSI infinite; this floor is the usual convention.

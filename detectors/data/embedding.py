@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.base import too_few
 from detectors.data.numeric import NumericDrift
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients
 
 MAX_CASES = 4000
 # Added to each variance, as a share of their mean, so that a direction without variance does not dominate.

@@ -6,12 +6,12 @@ Every rule asks for a gross change, and returns None when the window does not lo
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, paired_size
+from detectors.core.shares import MARGIN_H, Share, p_beyond, percent
 from detectors.data.categorical import Levels
 from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
-from detectors.data.shares import MARGIN_H, Share, p_beyond, percent
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, paired_size
 
 # Practice changes what is measured by degrees; half of all patients at once is a lost join or interface.
 EMPTIED_RISE = 0.5

@@ -21,10 +21,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.base import too_few
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients
 
 MATERIAL_CHANGE = 0.2
 # Testing against half of the material change, not zero, keeps large windows from alerting on trivia.

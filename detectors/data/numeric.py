@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from detectors.core.finding import Check, Kind
+from detectors.core.patients import MIN_PATIENTS, paired_size
 from detectors.data.base import too_few
 from detectors.data.distribution import Distribution, decile_edges, familiar_distances, paired_histogram, rounded
-from detectors.finding import Check, Kind
-from detectors.patients import MIN_PATIENTS, paired_size
 
 # A tenth of the patients have crossed some cut-off; for a normal variable, a shift of 0.25 SD.
 MATERIAL_KS = 0.10

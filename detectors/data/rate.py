@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from detectors.core.finding import Check, Kind
+from detectors.core.patients import Patients
+from detectors.core.shares import MARGIN_H, MATERIAL_H, Share, p_beyond
 from detectors.data.base import too_few
-from detectors.data.shares import MARGIN_H, MATERIAL_H, Share, p_beyond
-from detectors.finding import Check, Kind
-from detectors.patients import Patients
 
 
 class RateDrift:

@@ -20,13 +20,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.arrays import Array, Floats
+from detectors.core.arrays import Array, Floats
+from detectors.core.discrimination import auroc
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
+from detectors.core.shares import arcsine_change, p_beyond
 from detectors.data.base import too_few
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
-from detectors.data.shares import arcsine_change, p_beyond
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients, paired_size
-from detectors.performance.discrimination import auroc
 
 # Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
 MARGIN_AUROC = 0.8

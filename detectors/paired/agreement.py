@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from detectors.patients import Patients
-from detectors.performance.estimate import Estimate, Metric, Undefined, clopper_pearson, from_influence
+from detectors.core.estimate import Estimate, Metric, Undefined, clopper_pearson, from_influence
+from detectors.core.patients import Patients
 
 
 def kappa(first: Any, second: Any, *, linear: bool = False, patients: Any = None, weights: Any = None) -> Metric:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from detectors.arrays import Bools, Floats
-from detectors.patients import Patients
-from detectors.performance.discrimination import auroc
-from detectors.performance.outcomes import Outcomes
+from detectors.core.arrays import Bools, Floats
+from detectors.core.discrimination import auroc
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import Patients
 
 
 @dataclass(frozen=True)

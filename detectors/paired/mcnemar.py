@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, ndtr
 
-from detectors.arrays import Floats
-from detectors.patients import Patients
+from detectors.core.arrays import Floats
+from detectors.core.patients import Patients
 
 # Beyond this many discordant rows the normal approximation is as good, and much faster.
 _MAX_EXACT = 5000

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
-from detectors.performance.outcomes import Outcomes
 
 _MAX_LEVELS = 8
 

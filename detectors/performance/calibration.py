@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, ndtri, stdtrit
 
-from detectors.arrays import Floats
-from detectors.logistic import RISK_FLOOR, Fit, Gaussian, fit_logistic
-from detectors.performance.estimate import Estimate, Metric, Undefined, degrees_of_freedom, from_influence
-from detectors.performance.outcomes import Outcomes
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Estimate, Metric, Undefined, degrees_of_freedom, from_influence
+from detectors.core.logistic import RISK_FLOOR, Fit, Gaussian, fit_logistic
+from detectors.core.outcomes import Outcomes
+from detectors.core.spline import Spline
 
 # Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
 _CURVE_PRIOR = Gaussian(np.zeros(4), np.diag([3.0, 1.5, 1.5, 1.5]) ** 2)
@@ -51,29 +52,6 @@ def slope(outcomes: Outcomes) -> Metric:
         return Undefined("the scores separate the outcomes completely")
     influence = slope_gradient(fit, outcomes.logits, outcomes.weights) * (outcomes.labels - fit.fitted)
     return from_influence(1 + fit.mean[1], influence, outcomes.patients)
-
-
-@dataclass(frozen=True)
-class Spline:
-    """A natural cubic spline in the logit of the score, with four even knots where the scores carry information."""
-
-    centre: float
-    low: float
-    width: float
-
-    @classmethod
-    def spanning(cls, logits: Floats) -> "Spline":
-        ordered = np.sort(logits)
-        information = expit(ordered) * expit(-ordered)
-        low, high = ordered[np.searchsorted(np.cumsum(information) / information.sum(), [0.02, 0.98])]
-        return cls(float(information @ ordered / information.sum()), float(low), max(float(high - low), 0.1))
-
-    def design(self, logits: Floats) -> Floats:
-        position = (logits - self.low) / self.width
-        reach = np.maximum(position - np.array([[0], [1 / 3], [2 / 3], [1]]), 0)
-        cubes = reach * reach * reach
-        bends = [cubes[0] - 3 * cubes[2] + 2 * cubes[3], cubes[1] - 2 * cubes[2] + cubes[3]]
-        return np.stack([np.ones(len(logits)), logits - self.centre, *(self.width * bend for bend in bends)]).T
 
 
 @dataclass(frozen=True)

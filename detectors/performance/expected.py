@@ -3,10 +3,10 @@
 This is the idea of NannyML's confidence-based estimation. It follows the case mix and is blind to concept drift.
 """
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.discrimination import auroc, average_precision
+from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
-from detectors.performance.discrimination import auroc, average_precision
-from detectors.performance.outcomes import Outcomes
 
 
 def expected_metrics(curve: Curve, cases: Outcomes) -> dict[str, float]:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from detectors.arrays import Floats
-from detectors.data.shares import arcsine_change
-from detectors.finding import Check
-from detectors.logistic import fit_logistic
-from detectors.patients import MIN_PATIENTS, paired_size
+from detectors.core.arrays import Floats
+from detectors.core.discrimination import auroc, placements
+from detectors.core.estimate import Estimate, Metric, share_and_size
+from detectors.core.finding import Check
+from detectors.core.logistic import fit_logistic
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS, paired_size
+from detectors.core.shares import arcsine_change
 from detectors.performance.calibration import Curve, fit_intercept, fit_slope, slope_gradient
-from detectors.performance.discrimination import auroc, placements
-from detectors.performance.estimate import Estimate, Metric, share_and_size
-from detectors.performance.outcomes import Outcomes
 
 
 @dataclass(frozen=True)

@@ -26,11 +26,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chndtr
 
-from detectors.arrays import Floats
-from detectors.logistic import Gaussian, fit_logistic
+from detectors.core.arrays import Floats
+from detectors.core.logistic import Gaussian, fit_logistic
+from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
 from detectors.performance.harm import Harm
-from detectors.performance.outcomes import Outcomes
 
 INPUT_EFFECTS = "input_effects"
 # Each term is a degree of freedom, so those most tied to the score are kept.

@@ -12,10 +12,9 @@ from typing import Literal
 
 import numpy as np
 
-from detectors.arrays import Floats, Ints
-from detectors.performance import calibration
-from detectors.performance.discrimination import auroc, average_precision
-from detectors.performance.estimate import (
+from detectors.core.arrays import Floats, Ints
+from detectors.core.discrimination import auroc, average_precision
+from detectors.core.estimate import (
     Estimate,
     Metric,
     Undefined,
@@ -25,7 +24,8 @@ from detectors.performance.estimate import (
     proportion,
     share_and_size,
 )
-from detectors.performance.outcomes import Outcomes
+from detectors.core.outcomes import Outcomes
+from detectors.performance import calibration
 
 ScoreType = Literal["probability", "points", "flag"]
 RANKING_METRICS = ("auroc", "auprc")

@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr
 
-from detectors.arrays import Floats
 from detectors.concept.cases import RISK_STEPS, Cases
-from detectors.patients import MIN_PATIENTS, Patients
-from detectors.performance.calibration import Spline
-from detectors.performance.estimate import Estimate, Metric, mean
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Estimate, Metric, mean
+from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.spline import Spline
 from detectors.performance.harm import Harm, HarmLimits
 
 QUANTITY_METRICS = ("mae", "rmse", "bias")

@@ -1,7 +1,7 @@
 """Metrics of a model with several classes or labels. Scores have one column for each.
 
 >>> import numpy as np
->>> from detectors.patients import Patients
+>>> from detectors.core.patients import Patients
 >>> scores = np.array([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.2, 0.5, 0.3], [0.1, 0.1, 0.8]])
 >>> class_metrics(np.array([0, 1, 2, 2]), scores, np.ones(4), Patients(4))["accuracy"].value
 0.75
@@ -9,13 +9,13 @@
 
 import numpy as np
 
-from detectors.arrays import Floats, Ints
+from detectors.core.arrays import Floats, Ints
+from detectors.core.discrimination import auroc
+from detectors.core.estimate import Metric, Undefined, clopper_pearson, from_influence, mean, proportion
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import Patients
 from detectors.paired.agreement import kappa
-from detectors.patients import Patients
-from detectors.performance.discrimination import auroc
-from detectors.performance.estimate import Metric, Undefined, clopper_pearson, from_influence, mean, proportion
 from detectors.performance.metrics import f1, log_losses
-from detectors.performance.outcomes import Outcomes
 
 CLASS_METRICS = ("macro_auroc", "accuracy", "kappa", "micro_f1", "log_loss")
 LABEL_METRICS = ("macro_auroc", "micro_f1", "log_loss")

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from detectors.arrays import Array, Floats
-from detectors.patients import MIN_PATIENTS, Patients
-from detectors.performance.estimate import Estimate, Metric, Undefined, from_influence, proportion
+from detectors.core.arrays import Array, Floats
+from detectors.core.estimate import Estimate, Metric, Undefined, from_influence, proportion
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.performance.metrics import binary_metrics
-from detectors.performance.outcomes import Outcomes
 
 STAY_METRICS = ("stay_auroc", "stay_recall", "stay_specificity", "lead_time_hours", "alerts_per_100_days")
 

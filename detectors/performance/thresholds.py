@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from detectors.arrays import Bools
-from detectors.performance.outcomes import Outcomes
+from detectors.core.arrays import Bools
+from detectors.core.outcomes import Outcomes
 
 _PLATEAU = 0.01
 # A loss of recall or specificity that is a fifth of what counts as harm. Enough rows make any loss significant.

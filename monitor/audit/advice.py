@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from detectors.finding import Finding
-from detectors.patients import MIN_PATIENTS
+from detectors.core.finding import Finding
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.flow import LOW_VOLUME
 from monitor.audit.harm import Look
 from monitor.audit.summary import ReferenceSummary, WindowSummary
-from monitor.record import Recommendation, Study, Subgroup
+from monitor.core.record import Recommendation, Study, Subgroup
 
 _MAX_NAMED = 3
 

@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cached_property, partial
 
-from detectors.finding import Finding
-from detectors.patients import MIN_PATIENTS
+from detectors.core.finding import Finding
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.attribution import Driver
-from monitor import __version__
 from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled, StandingStudy
 from monitor.audit.concept import NEW_CASE_AFTER, ConceptWatch, new_cases, onset
 from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Evidence, Pool, latest, sample_labelled
 from monitor.audit.harm import Look, assess_subgroups, assess_whole, follow_inputs
-from monitor.audit.history import History
 from monitor.audit.summary import FEATURE_SAMPLE, WindowSummary, summarise_reference
 from monitor.audit.trend import follow_trend
-from monitor.periods import DAY, Span, periods
-from monitor.record import Audit, Comparison, Provenance, Study
-from monitor.rows import Rows
+from monitor.core.periods import DAY, Span, periods
+from monitor.core.record import Audit, Comparison, Provenance, Study
+from monitor.core.rows import Rows
+from monitor.core.version import __version__
+from monitor.prepare.history import History
 from monitor.updates.study import Tournament, run_study
 
 Progress = Callable[[str], None]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from monitor.periods import WINDOWS_A_YEAR, Length
+from monitor.core.periods import WINDOWS_A_YEAR, Length
 
 Family = Literal["sequential", "adwin", "performance", "subgroup", "data", "feed"]
 YEARLY_SHARES: dict[Family, float] = {

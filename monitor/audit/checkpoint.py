@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from monitor.periods import Span
-from monitor.record import Comparison, Study
+from monitor.core.periods import Span
+from monitor.core.record import Comparison, Study
 
 _RESTUDY_GROWTH = 0.25
 

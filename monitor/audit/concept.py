@@ -4,18 +4,18 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from detectors.arrays import Array
 from detectors.concept.cases import ConceptDetector
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
-from detectors.finding import Finding, Status
-from detectors.patients import MIN_PATIENTS
+from detectors.core.arrays import Array
+from detectors.core.finding import Finding, Status
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
 from monitor.audit.budget import FOLLOW_UP_ALPHA, YEARLY_SHARES
 from monitor.audit.checkpoint import Checkpoint, KnownChange
 from monitor.audit.summary import ReferenceSummary
-from monitor.periods import Span
-from monitor.rows import Rows
+from monitor.core.periods import Span
+from monitor.core.rows import Rows
 
 SEQUENTIAL, ADWIN, POOLED = "sequential", "adwin", "pooled"
 # A patient's outcomes are alike for a long time, so only one who has been away this long is a new case.

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from detectors.arrays import Array
+from detectors.core.arrays import Array
 from monitor.audit.checkpoint import Pooled
-from monitor.audit.history import History, Slice
-from monitor.periods import Span
-from monitor.rows import Rows
+from monitor.core.periods import Span
+from monitor.core.rows import Rows
+from monitor.prepare.history import History, Slice
 
 # The usual minimum for validating a risk model (Vergouwe 2005).
 ENOUGH_EVENTS = 100

@@ -4,14 +4,14 @@ from itertools import groupby
 
 import numpy as np
 
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS
+from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
-from detectors.data.shares import Share
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS
 from monitor.audit.budget import alpha
-from monitor.audit.history import Slice
 from monitor.config.schema import ModelSpec
-from monitor.periods import Span, period_index, period_of
+from monitor.core.periods import Span, period_index, period_of
+from monitor.prepare.history import Slice
 from monitor.tasks import Task
 
 # Causes that alert, but leave the inputs fit to judge by.

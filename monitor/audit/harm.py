@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detectors.finding import Check, Finding, judge
-from detectors.patients import MIN_PATIENTS
+from detectors.core.finding import Check, Finding, judge
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm, limit_harm
 from detectors.performance.input_effects import accumulate
 from monitor.audit import budget
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.evidence import Pool, latest
-from monitor.audit.groups import groups_of
 from monitor.audit.summary import ReferenceSummary, WindowSummary
-from monitor.periods import Span
+from monitor.core.groups import groups_of
+from monitor.core.periods import Span
 
 # In events.
 _INPUT_MEMORY = 300

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.arrays import Bools, Ints
+from detectors.core.arrays import Bools, Ints
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.shares import Share
 from detectors.data import feed
 from detectors.data.categorical import CategoricalDrift, Levels
 from detectors.data.distribution import Distribution
@@ -14,12 +17,9 @@ from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
-from detectors.data.shares import Share
 from detectors.data.text import TextDrift
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients
 from monitor.config.schema import ModelSpec
-from monitor.rows import Rows
+from monitor.core.rows import Rows
 
 
 @dataclass(frozen=True)

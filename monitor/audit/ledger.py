@@ -6,8 +6,8 @@ from datetime import date
 from typing import Protocol
 
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.history import Checksums
-from monitor.record import Audit
+from monitor.core.record import Audit
+from monitor.prepare.history import Checksums
 
 
 @dataclass(frozen=True)

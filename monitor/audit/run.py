@@ -8,18 +8,18 @@ from functools import partial
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from monitor import __version__
 from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.flow import Volume
-from monitor.audit.history import Checksums, History
 from monitor.audit.ledger import Computed, Ledger, MemoryLedger
 from monitor.audit.state import ModelState, current_state
 from monitor.audit.summary import summarise_reference
 from monitor.config import Model, ModelSpec
-from monitor.errors import InputError
-from monitor.periods import DAY, Span, period_of, periods
-from monitor.record import Audit
+from monitor.core.errors import InputError
+from monitor.core.periods import DAY, Span, period_of, periods
+from monitor.core.record import Audit
+from monitor.core.version import __version__
+from monitor.prepare.history import Checksums, History
 
 
 @dataclass(frozen=True)

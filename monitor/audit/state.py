@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import date
 
-from detectors.finding import Finding
+from detectors.core.finding import Finding
 from monitor.config import ModelSpec
-from monitor.periods import Span, window_name
-from monitor.record import PAGING_ACTIONS, Action, Audit, Recommendation, Record
-from monitor.words import ACTIONS
+from monitor.core.periods import Span, window_name
+from monitor.core.record import PAGING_ACTIONS, Action, Audit, Recommendation, Record
+from monitor.core.words import ACTIONS
 
 
 class OpenAlert(Record):

@@ -6,21 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from detectors.arrays import Floats
 from detectors.concept.batches import daily_cap
-from detectors.finding import Finding, judge
-from detectors.patients import MIN_PATIENTS, Patients
+from detectors.core.arrays import Floats
+from detectors.core.finding import Finding, judge
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit import budget
 from monitor.audit.flow import LABELS, LOW_VOLUME, FlowWatch
-from monitor.audit.groups import groups_of
-from monitor.audit.history import History, Slice
 from monitor.audit.inputs import InputWatch
 from monitor.config import ModelSpec
-from monitor.errors import InputError, suggestion
-from monitor.periods import Span, period_index
-from monitor.record import Comparison, Curves, Metric, Metrics, Reference, Split, Subgroup, recorded
-from monitor.rows import Rows
+from monitor.core.errors import InputError, suggestion
+from monitor.core.groups import groups_of
+from monitor.core.periods import Span, period_index
+from monitor.core.record import Comparison, Curves, Metric, Metrics, Reference, Split, Subgroup, recorded
+from monitor.core.rows import Rows
+from monitor.prepare.history import History, Slice
 from monitor.tasks import Task, task_kind
 from monitor.updates.comparing import compare_shadows
 from monitor.updates.ladder import Prediction

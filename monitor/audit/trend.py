@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
-from detectors.finding import Finding
+from detectors.core.finding import Finding
 from detectors.performance.trend import MIN_WINDOWS, trend
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.summary import WindowSummary
-from monitor.record import Trend
+from monitor.core.record import Trend
+from monitor.core.words import metric_name, p_value, sentence_case
 from monitor.tasks import Task
-from monitor.words import metric_name, p_value, sentence_case
 
 SUBJECT = "trend"
 _MAX_WINDOWS = 60

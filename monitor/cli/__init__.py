@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 
-from monitor.errors import InputError, describe
+from monitor.core.errors import InputError, describe
 
 FAILED, BAD_INPUT, ALERTED = 1, 2, 3
 

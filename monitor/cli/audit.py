@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from monitor.alerts.delivery import all_destinations, deliver, pending
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model, load_config
-from monitor.errors import InputError, describe
-from monitor.periods import window_name
-from monitor.record import Audit
-from monitor.service.delivery import all_destinations, deliver, pending
-from monitor.service.job import run_and_store
+from monitor.core.errors import InputError, describe
+from monitor.core.periods import window_name
+from monitor.core.record import Audit
+from monitor.core.words import ACTIONS, interval, metric_name, sentence_case
+from monitor.jobs.recording import run_and_store
 from monitor.store import Store
-from monitor.words import ACTIONS, interval, metric_name, sentence_case
 
 _COLOURS = {"keep": "green", "insufficient_evidence": "dim"}
 _MAX_DESCRIBED = 5

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
-from monitor.audit.history import History
 from monitor.cli.terminal import print_table, progress, say
 from monitor.config import Model
-from monitor.periods import window_name
-from monitor.updates.backtest import run_backtest
-from monitor.words import difference, metric_name
+from monitor.core.periods import window_name
+from monitor.core.words import difference, metric_name
+from monitor.jobs.backtest import run_backtest
+from monitor.prepare.history import History
 
 _POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "Refit every window"}
 

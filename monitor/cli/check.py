@@ -5,23 +5,23 @@ from datetime import UTC, datetime
 from functools import partial
 from statistics import median
 
+from detectors.core.patients import paired_size
 from detectors.data.numeric import visible_shift
-from detectors.patients import paired_size
 from detectors.performance.power import reach
+from monitor.alerts.delivery import check_destinations
 from monitor.audit import budget
 from monitor.audit.evidence import ENOUGH_EVENTS
-from monitor.audit.history import History, Slice
 from monitor.audit.run import windows_with_rows
 from monitor.audit.summary import ReferenceSummary, summarise_reference
 from monitor.cli import exit_status
 from monitor.cli.terminal import print_table, progress, say, warn
 from monitor.config import Config, Model
-from monitor.errors import describe
-from monitor.periods import WINDOWS_A_YEAR
-from monitor.service.delivery import check_destinations
+from monitor.core.errors import describe
+from monitor.core.periods import WINDOWS_A_YEAR
+from monitor.core.usercode import load_object
+from monitor.core.words import interval, metric_name, sentence_case
+from monitor.prepare.history import History, Slice
 from monitor.tasks import Task
-from monitor.usercode import load_object
-from monitor.words import interval, metric_name, sentence_case
 
 _SHARES = {"recall", "specificity", "precision", "accuracy", "kappa", "micro_f1"}
 

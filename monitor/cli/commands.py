@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor import __version__
+from monitor.core.version import __version__
 
 if TYPE_CHECKING:
     from monitor.config import Config

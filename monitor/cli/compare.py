@@ -11,14 +11,14 @@ import pyarrow as pa
 from detectors.performance.metrics import binary_metrics
 from monitor.cli.terminal import print_table, say, warn
 from monitor.config import parse_model
-from monitor.errors import InputError
-from monitor.record import Comparison, Discordance, Metrics, recorded
+from monitor.core.errors import InputError
+from monitor.core.record import Comparison, Discordance, Metrics, recorded
+from monitor.core.words import difference, interval, metric_name, p_value
+from monitor.prepare.parser import Typer
 from monitor.sources.files import read_files
 from monitor.sources.table import Request
-from monitor.sources.typed import Typer
 from monitor.tasks.binary import BinaryTask, outcomes_of
 from monitor.updates.comparing import Rival, compare
-from monitor.words import difference, interval, metric_name, p_value
 
 # A comparison has no time, and a model's description needs one.
 _TIMELESS = {

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from monitor.cli.audit import run_audit
 from monitor.cli.terminal import say, warn
-from monitor.demo import CONFIG_NAME, write_hospital
-from monitor.errors import InputError
+from monitor.core.errors import InputError
+from monitor.jobs.demo import CONFIG_NAME, write_hospital
 
 
 def run_demo(folder: Path) -> int:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from monitor.audit.auditor import Auditor
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.history import History
 from monitor.audit.ledger import Ledger
 from monitor.audit.run import Result
 from monitor.cli.terminal import progress, say
 from monitor.config import Config, Model
 from monitor.config.writing import toml_key, toml_value
-from monitor.errors import InputError
-from monitor.output import make_folder, write_new
-from monitor.periods import DAY, period_of
-from monitor.record import Audit
-from monitor.service.job import run_and_store
+from monitor.core.errors import InputError
+from monitor.core.output import make_folder, write_new
+from monitor.core.periods import DAY, period_of
+from monitor.core.record import Audit
+from monitor.jobs.recording import run_and_store
+from monitor.prepare.history import History
 from monitor.store import Store
 from monitor.store.ledger import StoredLedger
 from monitor.updates.deploying import Update

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from monitor.cli.terminal import warn
-from monitor.errors import InputError
-from monitor.output import write_result
+from monitor.core.errors import InputError
+from monitor.core.output import write_result
+from monitor.jobs.starter.drafting import draft
 from monitor.sources.times import AmbiguousDates
-from monitor.starter.drafting import draft
 
 
 def run_init(file: Path, out: Path, given: Mapping[str, str]) -> None:

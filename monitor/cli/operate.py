@@ -5,14 +5,15 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from monitor.alerts import incidents
+from monitor.alerts.delivery import all_destinations, check_destinations, destinations, send
 from monitor.cli import FAILED
 from monitor.cli.terminal import print_table, say
 from monitor.config import Config
 from monitor.config.schema import ALERT_URLS
-from monitor.errors import InputError, StoreError
-from monitor.output import write_new
-from monitor.service.delivery import all_destinations, check_destinations, destinations, send
-from monitor.store import Store, incidents
+from monitor.core.errors import InputError, StoreError
+from monitor.core.output import write_new
+from monitor.store import Store
 
 
 def send_test_alert(config: Config, name: str | None) -> int:

@@ -7,8 +7,8 @@ from monitor.cli import exit_status
 from monitor.cli.audit import audit_all
 from monitor.cli.terminal import say
 from monitor.config import Config
-from monitor.errors import InputError
-from monitor.output import as_csv, write_result
+from monitor.core.errors import InputError
+from monitor.core.output import as_csv, write_result
 from monitor.report.pages import committee_report
 from monitor.report.tables import KEYS, table_csv
 

@@ -10,19 +10,19 @@ import numpy as np
 from detectors.paired.agreement import kappa
 from detectors.performance.power import cases_to_see_drop
 from monitor.audit import budget
-from monitor.audit.history import History
 from monitor.audit.summary import summarise_reference
 from monitor.cli.terminal import say
 from monitor.config import Model
-from monitor.errors import InputError
-from monitor.output import make_folder, write_new
-from monitor.periods import DAY, period_of
-from monitor.record import Metric
-from monitor.reviews.sampling import draw_worksheet
+from monitor.core.errors import InputError
+from monitor.core.output import make_folder, write_new
+from monitor.core.periods import DAY, period_of
+from monitor.core.record import Metric
+from monitor.core.words import interval
+from monitor.jobs.review_sample import draw_worksheet
+from monitor.prepare.history import History
+from monitor.prepare.words import is_yes_or_no, level_key, read_levels, read_yes_no
 from monitor.sources.files import read_files
 from monitor.sources.table import Request
-from monitor.sources.words import is_yes_or_no, level_key, read_levels, read_yes_no
-from monitor.words import interval
 
 # The metric's denominator, and the rate that gives its share of all rows.
 _DENOMINATORS = {"recall": "events", "specificity": "non-events", "precision": "flagged cases"}

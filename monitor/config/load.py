@@ -10,12 +10,12 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
-from monitor import __version__
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Section, ServiceSettings, StoreSettings
-from monitor.errors import InputError, suggestion
-from monitor.secrets import optional_secret
-from monitor.sources.decoding import read_text
+from monitor.core.decoding import read_text
+from monitor.core.errors import InputError, suggestion
+from monitor.core.secrets import optional_secret
+from monitor.core.version import __version__
 
 _INTERNAL = {"folder", "since", "number"}
 _SAME_IN_EVERY_VERSION = {"task", "window", "timezone", "schedule", "owner", "alert_urls_env"}

@@ -23,9 +23,9 @@ from monitor.config.sections import (
     UpdateSettings,
     Values,
 )
-from monitor.errors import suggestion
-from monitor.periods import DAY, Length, Span, periods
-from monitor.schedule import standard_cron
+from monitor.core.cron import standard_cron
+from monitor.core.errors import suggestion
+from monitor.core.periods import DAY, Length, Span, periods
 
 ALERT_URLS = "DRIFTROUNDS_ALERT_URLS"
 # Changing these does not change what an audit says, so it makes no revision.

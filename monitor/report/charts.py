@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from detectors.finding import Finding
-from monitor.periods import Span, window_name
-from monitor.record import Audit, Metric
+from detectors.core.finding import Finding
+from monitor.core.periods import Span, window_name
+from monitor.core.record import Audit, Metric
+from monitor.core.words import METRICS, interval, metric_name, sentence_case
 from monitor.report.plot import Axis, Plot
-from monitor.words import METRICS, interval, metric_name, sentence_case
 
 _MAX_TICKS = 5
 _MAX_TIMELINES = 4

@@ -8,12 +8,13 @@ from urllib.parse import quote
 
 import jinja2
 
-from detectors.data.shares import percent
-from detectors.patients import MIN_PATIENTS
-from monitor import __version__, words
+from detectors.core.patients import MIN_PATIENTS
+from detectors.core.shares import percent
 from monitor.audit.state import ModelState
-from monitor.periods import window_name
-from monitor.record import Audit
+from monitor.core import words
+from monitor.core.periods import window_name
+from monitor.core.record import Audit
+from monitor.core.version import __version__
 from monitor.report import charts, ranking
 
 

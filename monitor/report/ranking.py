@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from detectors.finding import SEVERITY, Finding
+from detectors.core.finding import SEVERITY, Finding
 from monitor.audit.state import ModelState
-from monitor.record import ACTIONS, PAGING_ACTIONS, Audit
+from monitor.core.record import ACTIONS, PAGING_ACTIONS, Audit
 
 MAX_WINDOWS = 120
 _MAX_COLUMNS, _MAX_ROWS = 36, 40

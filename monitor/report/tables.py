@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from monitor.errors import InputError
-from monitor.output import as_csv
-from monitor.record import Audit, Metrics
+from monitor.core.errors import InputError
+from monitor.core.output import as_csv
+from monitor.core.record import Audit, Metrics
 
 Row = dict[str, Any]
 KEYS = ("model", "version", "start", "end")

@@ -12,8 +12,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
 from monitor.config.sections import ServiceSettings
-from monitor.errors import InputError
-from monitor.secrets import optional_secret
+from monitor.core.errors import InputError
+from monitor.core.secrets import optional_secret
 
 OPERATORS, VIEWERS = "DRIFTROUNDS_OPERATORS", "DRIFTROUNDS_VIEWERS"
 # Long enough that guessing is hopeless, so no lock-out is needed.

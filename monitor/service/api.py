@@ -6,10 +6,11 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import BaseModel
 
-from monitor.record import Audit, Audits
+from monitor.alerts import incidents
+from monitor.alerts.incidents import Incident
+from monitor.core.record import Audit, Audits
 from monitor.service.overview import ModelStatus, Overview
-from monitor.store import incidents, reading, writing
-from monitor.store.incidents import Incident
+from monitor.store import reading, writing
 from monitor.store.reading import Revision
 
 Found = TypeVar("Found")

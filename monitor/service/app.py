@@ -9,16 +9,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
-from monitor import __version__
+from monitor.alerts.delivery import check_destinations
 from monitor.config import Config
-from monitor.errors import InputError, StoreError
+from monitor.core.errors import InputError, StoreError
+from monitor.core.logs import log, log_as_json
+from monitor.core.version import __version__
 from monitor.report.pages import render
 from monitor.service.access import Access
 from monitor.service.api import api_router
 from monitor.service.dashboard import dashboard_router
-from monitor.service.delivery import check_destinations
 from monitor.service.gauges import Gauges
-from monitor.service.logs import log, log_as_json
 from monitor.service.overview import Overview
 from monitor.service.scheduler import Scheduler
 from monitor.store import Store

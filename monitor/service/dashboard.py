@@ -7,12 +7,13 @@ from urllib.parse import parse_qsl, quote
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from monitor.alerts import incidents
 from monitor.report.pages import committee_report, render
 from monitor.report.ranking import MAX_WINDOWS, concern
 from monitor.report.tables import TABLES, table_csv
 from monitor.service.api import Acknowledgement, Number, acknowledge_as, found, known_model, request_audit
 from monitor.service.overview import Overview
-from monitor.store import incidents, reading
+from monitor.store import reading
 
 
 async def _acknowledgement(request: Request) -> Acknowledgement:

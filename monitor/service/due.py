@@ -3,10 +3,10 @@
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
+from monitor.alerts.failures import back_off
 from monitor.config import Config, Model
-from monitor.periods import DAY, period_of
-from monitor.schedule import next_fire
-from monitor.service.failures import back_off
+from monitor.core.cron import next_fire
+from monitor.core.periods import DAY, period_of
 from monitor.store.reading import Runs
 
 

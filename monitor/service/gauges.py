@@ -5,13 +5,14 @@ from datetime import UTC, date, datetime
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from monitor import __version__
+from monitor.alerts import incidents
+from monitor.alerts.delivery import all_destinations, pending
 from monitor.audit.state import ModelState
-from monitor.errors import StoreError
-from monitor.record import ACTIONS, Audit
-from monitor.service.delivery import all_destinations, pending
+from monitor.core.errors import StoreError
+from monitor.core.record import ACTIONS, Audit
+from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
-from monitor.store import incidents, reading
+from monitor.store import reading
 
 SERIES = {
     "build_info": "The version of driftrounds.",

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from monitor.audit.state import ModelState
 from monitor.config import Config
-from monitor.record import Record
+from monitor.core.record import Record
 from monitor.service.due import next_due
 from monitor.store import Store, reading
 from monitor.store.reading import Runs

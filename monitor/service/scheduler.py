@@ -9,11 +9,11 @@ from multiprocessing.process import BaseProcess
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from monitor.errors import StoreError, describe
+from monitor.alerts.delivery import deliver
+from monitor.alerts.failures import report_failure
+from monitor.core.errors import StoreError, describe
+from monitor.core.logs import log
 from monitor.service import worker
-from monitor.service.delivery import deliver
-from monitor.service.failures import report_failure
-from monitor.service.logs import log
 from monitor.service.overview import Overview
 
 _TICK_SECONDS = 1

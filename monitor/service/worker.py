@@ -10,8 +10,8 @@ import warnings
 from datetime import UTC, datetime
 
 from monitor.config import Config
-from monitor.errors import StoreError, describe
-from monitor.service.logs import log, log_as_json
+from monitor.core.errors import StoreError, describe
+from monitor.core.logs import log, log_as_json
 from monitor.service.overview import Overview
 from monitor.store import Store
 from monitor.store.store import Busy
@@ -33,7 +33,7 @@ def work(config: Config, name: str) -> None:
         os.nice(10)  # Scrapes and pages come first.
     warnings.simplefilter("ignore")  # A library's warning may quote data.
     log_as_json()
-    from monitor.service.job import run_and_store
+    from monitor.jobs.recording import run_and_store
 
     try:
         store = Store(config.store_url, config.folder)

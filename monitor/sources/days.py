@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from datetime import date, datetime
 
-from monitor.errors import InputError
-from monitor.periods import Span
+from monitor.core.errors import InputError
+from monitor.core.periods import Span
 
 
 class Days:

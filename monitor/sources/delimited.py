@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from monitor.errors import InputError
-from monitor.sources.decoding import read_text
+from monitor.core.decoding import read_text
+from monitor.core.errors import InputError
 from monitor.sources.header import ROWS_SEARCHED, rate_header
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 

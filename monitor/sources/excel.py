@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from monitor.errors import InputError, suggestion
+from monitor.core.errors import InputError, suggestion
 from monitor.sources.header import ROWS_SEARCHED, rate_header
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 

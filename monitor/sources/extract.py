@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.rows import Rows, scramble
+from monitor.core.rows import Rows, scramble
 
 _SALT = np.uint64(0x5EED)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from monitor.errors import InputError
+from monitor.core.errors import InputError
 from monitor.sources.delimited import read_delimited
 from monitor.sources.excel import read_workbook
 from monitor.sources.parquet import read_parquet

@@ -4,12 +4,12 @@ from datetime import datetime
 
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Query
+from monitor.prepare.parser import request_for
 from monitor.sources.files import PARQUET, find_files, read_files
 from monitor.sources.parquet_source import ParquetSource, is_dated
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.sql import read_query
 from monitor.sources.sql_source import open_by_day
-from monitor.sources.typed import request_for
 
 
 def open_source(spec: ModelSpec, now: datetime) -> Source:

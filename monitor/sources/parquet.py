@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from monitor.errors import InputError
+from monitor.core.errors import InputError
 from monitor.sources.table import RawTable, Request, match_columns
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from detectors.arrays import Array
+from detectors.core.arrays import Array
 from monitor.config.schema import ModelSpec
-from monitor.periods import DAY, Span
-from monitor.rows import Rows
+from monitor.core.periods import DAY, Span
+from monitor.core.rows import Rows
+from monitor.prepare.parser import request_for
 from monitor.sources.parquet import reading, with_zones
 from monitor.sources.source import LocalSource
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
-from monitor.sources.typed import request_for
 
 # About 25 MB of numbers: large enough that the work for each column is small beside the work for each cell.
 _BATCH_CELLS = 3_000_000

@@ -11,11 +11,11 @@ from typing import TypeVar
 import numpy as np
 
 from monitor.config.schema import ModelSpec
-from monitor.periods import Span
-from monitor.rows import Rows
+from monitor.core.periods import Span
+from monitor.core.rows import Rows
+from monitor.prepare.parser import Typer
 from monitor.sources.extract import Extract
 from monitor.sources.table import RawTable
-from monitor.sources.typed import Typer
 
 Made = TypeVar("Made")
 

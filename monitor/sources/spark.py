@@ -16,14 +16,14 @@ import pyarrow as pa
 
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Query, Table
-from monitor.errors import EngineError, InputError, describe
-from monitor.periods import Span
+from monitor.core.errors import EngineError, InputError, describe
+from monitor.core.periods import Span
+from monitor.prepare.parser import Typer, request_for
 from monitor.sources.days import Days
 from monitor.sources.extract import Extract, halvings
 from monitor.sources.files import find_files
 from monitor.sources.source import Made, Source
 from monitor.sources.table import RawTable, join_tables, match_columns
-from monitor.sources.typed import Typer, request_for
 
 try:
     from pyspark import SparkConf, cloudpickle

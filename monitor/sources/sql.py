@@ -9,9 +9,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from monitor.config.sections import Query
-from monitor.database import open_engine, safe_message
-from monitor.errors import InputError
-from monitor.secrets import secret
+from monitor.core.database import open_engine, safe_message
+from monitor.core.errors import InputError
+from monitor.core.secrets import secret
 from monitor.sources.frames import to_arrow
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 

@@ -10,13 +10,13 @@ import sqlalchemy as sa
 
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Query
-from monitor.periods import Span
-from monitor.rows import Rows
+from monitor.core.periods import Span
+from monitor.core.rows import Rows
+from monitor.prepare.parser import request_for
 from monitor.sources.days import Days
 from monitor.sources.source import LocalSource
 from monitor.sources.sql import ORIGIN, read_only, statement, to_table
 from monitor.sources.table import match_columns
-from monitor.sources.typed import request_for
 
 _BATCH_CELLS = 1_000_000
 # PostgreSQL's type numbers.

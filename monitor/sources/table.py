@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detectors.arrays import Ints
-from detectors.patients import MIN_PATIENTS
-from monitor.errors import InputError, suggestion
+from detectors.core.arrays import Ints
+from detectors.core.patients import MIN_PATIENTS
+from monitor.core.errors import InputError, suggestion
 
 MAX_COLUMNS = 10_000
 # "NA" and "None" can be real levels, so they are missing only where a number, a time or a label belongs.

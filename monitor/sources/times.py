@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from detectors.arrays import Array, Ints
-from monitor.errors import InputError
+from detectors.core.arrays import Array, Ints
+from monitor.core.errors import InputError
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
 _ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| ?[-+]\d\d(?::?\d\d)?)?)?)?"

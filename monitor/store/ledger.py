@@ -7,9 +7,9 @@ from datetime import date, datetime
 import sqlalchemy as sa
 
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.history import Checksums
 from monitor.audit.ledger import Computed
-from monitor.record import Audit
+from monitor.core.record import Audit
+from monitor.prepare.history import Checksums
 from monitor.store import Store, reading
 from monitor.store.tables import audits, checksums, windows
 

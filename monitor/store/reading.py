@@ -5,7 +5,7 @@ from datetime import date, datetime
 import sqlalchemy as sa
 
 from monitor.audit.state import ModelState
-from monitor.record import Audit, Record
+from monitor.core.record import Audit, Record
 from monitor.store.store import Store
 from monitor.store.tables import audits, models, windows
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from monitor.database import open_engine, safe_message
-from monitor.errors import InputError, StoreError
+from monitor.core.database import open_engine, safe_message
+from monitor.core.errors import InputError, StoreError
 
 # The newest migration. Knowing it here spares every start the import of Alembic.
 FORMAT = "0001"

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from detectors.arrays import Floats, Ints
 from detectors.concept.cases import Cases
-from detectors.finding import Check
-from detectors.patients import Patients
+from detectors.core.arrays import Floats, Ints
+from detectors.core.estimate import Metric
+from detectors.core.finding import Check
+from detectors.core.patients import Patients
 from detectors.performance.attribution import Driver
-from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import ScoreType
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.record import Curves
-from monitor.rows import Rows
-from monitor.sources.numbers import NumberStyle
+from monitor.core.record import Curves
+from monitor.core.rows import Rows
+from monitor.prepare.numbers import NumberStyle
 from monitor.sources.table import RawTable
 
 if TYPE_CHECKING:

@@ -7,32 +7,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit
 
-from detectors.arrays import Floats, Ints
 from detectors.concept.cases import Cases, flag_cases, risk_cases
+from detectors.core.arrays import Floats, Ints
+from detectors.core.estimate import Estimate, Metric
+from detectors.core.finding import Check
+from detectors.core.logistic import logit
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.spline import Spline
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
-from detectors.finding import Check
-from detectors.logistic import logit
-from detectors.patients import MIN_PATIENTS, Patients
 from detectors.performance.attribution import Driver, rank_drivers
-from detectors.performance.calibration import Curve, Spline
+from detectors.performance.calibration import Curve
 from detectors.performance.curves import calibration_points, threshold_points
-from detectors.performance.estimate import Estimate, Metric
 from detectors.performance.expected import expected_metrics
 from detectors.performance.harm import Harm, flag_harms, risk_harms
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
-from detectors.performance.outcomes import Outcomes
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.errors import InputError
-from monitor.periods import DAY
-from monitor.record import Curves
-from monitor.rows import LEAD, STAY, Rows
-from monitor.sources.numbers import NumberStyle, is_text, read_numbers
+from monitor.core.errors import InputError
+from monitor.core.periods import DAY
+from monitor.core.record import Curves
+from monitor.core.rows import LEAD, STAY, Rows
+from monitor.prepare.numbers import NumberStyle, is_text, read_numbers
+from monitor.prepare.words import is_yes_or_no, level_key, read_yes_no
 from monitor.sources.table import RawTable
-from monitor.sources.words import is_yes_or_no, level_key, read_yes_no
 from monitor.tasks.base import OutputWatch, Task
 
 if TYPE_CHECKING:

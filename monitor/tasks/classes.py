@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy.special import softmax
 
-from detectors.arrays import Floats, Ints
-from detectors.logistic import RISK_FLOOR
-from detectors.patients import MIN_PATIENTS
-from detectors.performance.estimate import Metric
+from detectors.core.arrays import Floats, Ints
+from detectors.core.estimate import Metric
+from detectors.core.logistic import RISK_FLOOR
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import CLASS_METRICS, class_metrics, one_hot
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.errors import InputError
-from monitor.rows import Rows
-from monitor.sources.numbers import NumberStyle, read_numbers
+from monitor.core.errors import InputError
+from monitor.core.rows import Rows
+from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.words import level_key
 from monitor.sources.table import NOT_A_VALUE, RawTable
-from monitor.sources.words import level_key
 from monitor.tasks.base import Task
 from monitor.tasks.binary import checked_probabilities, read_probabilities
 from monitor.tasks.views import View, ViewsTask, binary_rows, mistake_in_names

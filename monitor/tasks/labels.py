@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit
 
-from detectors.arrays import Floats
-from detectors.logistic import logit
-from detectors.performance.estimate import Metric
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.logistic import logit
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import LABEL_METRICS, label_metrics
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.errors import InputError
-from monitor.rows import Rows
-from monitor.sources.numbers import NumberStyle
+from monitor.core.errors import InputError
+from monitor.core.rows import Rows
+from monitor.prepare.numbers import NumberStyle
 from monitor.sources.table import RawTable
 from monitor.tasks.base import Task
 from monitor.tasks.binary import DEFAULT_THRESHOLDS, BinaryTask, checked_probabilities, read_outcome

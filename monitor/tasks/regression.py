@@ -4,22 +4,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detectors.arrays import Floats
 from detectors.concept.cases import Cases
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.numeric import NumericDrift
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients
 from detectors.performance.curves import quantity_points
-from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import ScoreType
 from detectors.performance.quantity import QUANTITY_METRICS, ErrorCurve, Quantities, quantity_metrics
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.errors import InputError
-from monitor.record import Curves
-from monitor.rows import Rows
-from monitor.sources.numbers import NumberStyle, read_numbers
+from monitor.core.errors import InputError
+from monitor.core.record import Curves
+from monitor.core.rows import Rows
+from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.sources.table import RawTable
 from monitor.tasks.base import OutputWatch, Task
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detectors.arrays import Floats
 from detectors.concept.cases import Cases
-from detectors.finding import Check
-from detectors.patients import MIN_PATIENTS, Patients
-from detectors.performance.estimate import Metric
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.finding import Check
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import binary_metrics
 from monitor.config.schema import ModelSpec
-from monitor.errors import InputError
-from monitor.record import Curves
-from monitor.rows import Rows
+from monitor.core.errors import InputError
+from monitor.core.record import Curves
+from monitor.core.rows import Rows
 from monitor.tasks.base import OutputWatch, Task
 from monitor.tasks.binary import BinaryOutputs, BinaryTask, FlagTask, RiskTask
 

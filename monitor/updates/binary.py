@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from detectors.arrays import Floats
-from detectors.logistic import RISK_FLOOR, logit
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Estimate, Metric
+from detectors.core.logistic import RISK_FLOOR, logit
+from detectors.core.outcomes import Outcomes
 from detectors.paired.difference import Difference, delong, net_benefits, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.calibration import fit_intercept, fit_slope
-from detectors.performance.estimate import Estimate, Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
-from detectors.performance.outcomes import Outcomes
 from detectors.performance.power import reach
 from detectors.performance.thresholds import NEGLIGIBLE, Sweep
-from monitor.rows import Rows
+from monitor.core.rows import Rows
 from monitor.tasks.binary import BinaryTask, outcomes_of
 from monitor.updates.ladder import SIGNIFICANT, Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung, corrections
 

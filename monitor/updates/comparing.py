@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from detectors.arrays import Array
-from detectors.finding import holm
-from detectors.patients import MIN_PATIENTS
-from monitor.audit.groups import groups_of
+from detectors.core.arrays import Array
+from detectors.core.finding import holm
+from detectors.core.patients import MIN_PATIENTS
 from monitor.config.schema import ModelSpec
-from monitor.record import Comparison, Discordance, SubgroupEffect, recorded
-from monitor.rows import Rows
+from monitor.core.groups import groups_of
+from monitor.core.record import Comparison, Discordance, SubgroupEffect, recorded
+from monitor.core.rows import Rows
 from monitor.tasks import Task
 from monitor.updates.ladder import Ladder, Prediction
 

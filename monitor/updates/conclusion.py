@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from detectors.performance.harm import Harm
 from detectors.performance.input_effects import INPUT_EFFECTS
-from monitor.record import Comparison, Study, Trial
+from monitor.core.record import Comparison, Study, Trial
+from monitor.core.words import metric_name
 from monitor.updates.ladder import Gate
-from monitor.words import metric_name
 
 
 def _what_stays_lost(harms: Sequence[Harm], winner: Trial, comparison: Comparison) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from monitor.config.schema import ModelSpec
 from monitor.config.sections import Recalibration
-from monitor.periods import DAY, Span
-from monitor.record import Study
+from monitor.core.periods import DAY, Span
+from monitor.core.record import Study
 from monitor.updates.study import Tournament
 
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
-from detectors.arrays import Array, Bools, Floats
+from detectors.core.arrays import Array, Bools, Floats
 
 _MAX_PAIRS = 6
 # Above the largest z that chance gives among this many pairs.

@@ -11,17 +11,17 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
 from monitor.config.schema import ModelSpec
-from monitor.errors import InputError
-from monitor.rows import Rows
-from monitor.scoring.base import Scorer, feature_frame
+from monitor.core.errors import InputError
+from monitor.core.rows import Rows
+from monitor.core.usercode import load_object
+from monitor.prepare.scoring.base import Scorer, feature_frame
 from monitor.tasks import Task
 from monitor.updates.extension import fit_extended
 from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung
 from monitor.updates.learners import preprocessor
 from monitor.updates.threads import one_thread
-from monitor.usercode import load_object
 
 
 def _seeded(estimator: Any) -> Any:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar
-from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import ScoreType
-from monitor.record import Action
-from monitor.rows import Rows
+from monitor.core.record import Action
+from monitor.core.rows import Rows
 
 # What each rung must gain in log loss: a part that shrinks with the rows, against luck, and a part for the upheaval.
 _LUCK, _UPHEAVAL = 0.75, 0.0003

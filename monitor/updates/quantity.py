@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detectors.arrays import Floats
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
-from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.quantity import quantity_metrics
-from monitor.rows import Rows
+from monitor.core.rows import Rows
 from monitor.tasks.regression import RegressionTask, quantities_of
 from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung, corrections
 

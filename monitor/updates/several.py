@@ -9,18 +9,18 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from detectors.arrays import Floats
-from detectors.logistic import RISK_FLOOR, logit
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.logistic import RISK_FLOOR, logit
+from detectors.core.outcomes import Outcomes
 from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.calibration import fit_intercept, fit_slope
-from detectors.performance.estimate import Metric
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import log_losses
-from detectors.performance.outcomes import Outcomes
 from detectors.performance.several import class_losses, macro_auroc, one_hot, stacked
 from monitor.config.sections import Recalibration
-from monitor.rows import Rows
+from monitor.core.rows import Rows
 from monitor.tasks.classes import MulticlassTask
 from monitor.tasks.labels import MultilabelTask
 from monitor.updates.binary import binary_discordance

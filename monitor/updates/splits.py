@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.rows import Rows, scramble
+from monitor.core.rows import Rows, scramble
 
 # The latest quarter chooses nothing, and confirms the winner.
 CHOOSING_SHARE = 0.75

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detectors.arrays import Floats
-from detectors.patients import MIN_PATIENTS
+from detectors.core.arrays import Floats
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
 from monitor.config.schema import ModelSpec
-from monitor.periods import Span
-from monitor.record import Comparison, Study, Trial
-from monitor.rows import Rows
-from monitor.scoring.base import Scorer
+from monitor.core.periods import Span
+from monitor.core.record import Comparison, Study, Trial
+from monitor.core.rows import Rows
+from monitor.prepare.scoring.base import Scorer
 from monitor.tasks import Task
 from monitor.updates.comparing import Rival, compare
 from monitor.updates.conclusion import conclude

@@ -10,10 +10,10 @@ from sklearn import metrics as sk
 from statsmodels.stats import contingency_tables, inter_rater, multitest, power, proportion
 
 import detectors as d
+from detectors.core.patients import Patients
 from detectors.data.distribution import familiar_distances
 from detectors.data.numeric import visible_shift
 from detectors.paired.difference import net_benefits, paired_mean
-from detectors.patients import Patients
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.power import cases_to_see_drop
 from detectors.performance.quantity import Quantities, quantity_metrics

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from monitor.config import load_config
-from monitor.service.job import run_and_store
+from monitor.jobs.recording import run_and_store
 from monitor.store import Store, tables
 from tests.logs import after, interacting, log, model_table, project, sicker
 from tests.programs import COMMAND, ROOT, Receiver, eventually, free_port, program, running, serving

@@ -8,10 +8,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from monitor.config import load_config
+from monitor.jobs.recording import run_and_store
 from monitor.service import gauges
 from monitor.service.access import Access
 from monitor.service.app import create_app
-from monitor.service.job import run_and_store
 from monitor.service.overview import Overview
 from monitor.store import Store
 from tests.logs import log, model_table, project, sicker

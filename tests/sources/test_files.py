@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monitor.audit.history import History
 from monitor.config import parse_model
-from monitor.errors import InputError
-from monitor.periods import Span
-from monitor.sources import decoding
+from monitor.core import decoding
+from monitor.core.errors import InputError
+from monitor.core.periods import Span
+from monitor.prepare.history import History
 from tests.logs import log, settings
 
 FRAME = log(1, rows=60)

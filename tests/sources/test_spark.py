@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from monitor import audit_frame
-from monitor.errors import InputError
+from monitor.core.errors import InputError
 from tests.logs import audits, log, project, reweighted, settings
 from tests.programs import ROOT, program
 

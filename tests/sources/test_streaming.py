@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from monitor.audit.ledger import MemoryLedger
 from monitor.audit.run import audit_model
 from monitor.config import load_config, parse_model
-from monitor.database import open_engine
-from monitor.rows import hash_texts
+from monitor.core.database import open_engine
+from monitor.core.rows import hash_texts
+from monitor.prepare.measurements import Measurements
 from monitor.sources import source
-from monitor.sources.measurements import Measurements
 from monitor.sources.parquet_source import ParquetSource
 from tests.logs import audits, log, project, settings, sicker
 

@@ -10,9 +10,9 @@ import pytest
 import skops.io
 from sklearn.linear_model import LogisticRegression
 
-from monitor.audit.history import History
 from monitor.config import load_config
-from monitor.periods import Span
+from monitor.core.periods import Span
+from monitor.prepare.history import History
 from monitor.updates.splits import forward_folds, forward_split
 from tests.logs import after, audits, interacting, log, project, reweighted, sicker
 

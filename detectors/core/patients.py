@@ -1,0 +1,114 @@
+"""Which rows belong to one patient, and how much independent evidence the rows hold."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array, Floats, Ints
+
+# The usual small-cell rule for health data: a figure about fewer people could identify one of them.
+MIN_PATIENTS = 11
+
+
+class Patients:
+    """The patient of each row. Without codes, every row is a patient of its own.
+
+    >>> patients = Patients.of(["a", "a", "b"], 3)
+    >>> patients.count, patients.weights.tolist()
+    (2, [0.5, 0.5, 1.0])
+    """
+
+    def __init__(self, size: int, codes: Ints | None = None, weights: Floats | None = None) -> None:
+        self.size = size
+        self.codes = codes
+        self._weights = weights
+
+    @classmethod
+    def of(cls, identifiers: Any, size: int, *, periods: Ints | None = None) -> "Patients":
+        """Weight each row by 1 / (its patient's rows in its period).
+
+        A long reference must be weighted period by period. Otherwise frequent visitors count for less in it
+        than they do in a short window, and that looks like drift.
+        """
+        if isinstance(identifiers, Patients):
+            return identifiers
+        if identifiers is None:
+            return cls(size)
+        if len(identifiers) != size:
+            raise ValueError(f"{len(identifiers)} patient identifiers were given for {size} rows")
+        codes, distinct = pd.factorize(np.asarray(identifiers))
+        if (codes < 0).any():
+            raise ValueError("a patient identifier is missing")
+        if len(distinct) == size:
+            return cls(size)
+        visits = codes if periods is None else pd.factorize(periods.astype(np.int64) * size + codes)[0]
+        return cls(size, codes, 1 / np.bincount(visits)[visits])
+
+    def __getitem__(self, rows: Array) -> "Patients":
+        if self.codes is None:
+            return Patients(int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows))
+        codes = self.codes[rows]
+        return Patients(len(codes), codes, self.weights[rows])
+
+    def reweighted(self, sampling_weights: Floats) -> "Patients":
+        if not self.size or sampling_weights.min() == sampling_weights.max():
+            return self
+        codes = np.arange(self.size) if self.codes is None else self.codes
+        return Patients(self.size, codes, self.weights * sampling_weights)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.ones(self.size) if self._weights is None else self._weights
+
+    @cached_property
+    def count(self) -> int:
+        return self.size if self.codes is None else int(np.count_nonzero(np.bincount(self.codes)))
+
+    @cached_property
+    def effective(self) -> float:
+        """Kish's effective sample size, were each patient's rows perfectly correlated."""
+        if self.codes is None or self.size == 0:
+            return float(self.size)
+        totals = self.totals(self.weights)
+        return float(totals.sum() ** 2 / (totals @ totals))
+
+    def one_row_each(self, limit: int) -> Ints:
+        """The first row of each patient; of more than `limit` patients, an even spread."""
+        rows = np.arange(self.size) if self.codes is None else np.sort(np.unique(self.codes, return_index=True)[1])
+        return rows[np.linspace(0, len(rows) - 1, min(len(rows), limit)).astype(np.intp)]
+
+    def totals(self, values: Floats) -> Floats:
+        """Sum the rows of each patient. Patients without rows may appear as zeros."""
+        return values if self.codes is None else np.asarray(np.bincount(self.codes, values), float)
+
+    def count_by(self, groups: Ints, size: int) -> Ints:
+        """Distinct patients in each of the groups 0 .. size - 1."""
+        if self.codes is not None:
+            groups = pd.unique(self.codes.astype(np.int64) * size + groups) % size
+        return np.bincount(groups, minlength=size)
+
+    def weight_by(self, groups: Ints, size: int) -> Floats:
+        return np.bincount(groups, self._weights, minlength=size).astype(float)
+
+    def variance_of_sum(self, terms: Floats) -> float:
+        """Cluster-robust variance of a sum of terms whose mean is zero."""
+        totals = self.totals(terms)
+        return float(totals @ totals) * self.count / max(self.count - 1, 1)
+
+    def design_effect(self, terms: Floats) -> float:
+        """How many times repeated rows inflate the variance of a sum of terms whose mean is zero; at least 1."""
+        if self.codes is None or not terms.any():
+            return 1.0
+        return max(1.0, self.variance_of_sum(terms) / float(terms @ terms))
+
+
+def is_small(count: int) -> bool:
+    """Whether a count of patients must be withheld."""
+    return 0 < count < MIN_PATIENTS
+
+
+def paired_size(first: float, second: float) -> float:
+    """The effective size of a two-sample comparison."""
+    return first * second / (first + second)

@@ -1,0 +1,65 @@
+"""The margin test for a change in a share, on Cohen's arcsine scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from detectors.core.arrays import Bools, Floats
+from detectors.core.patients import MIN_PATIENTS, Patients, is_small, paired_size
+
+# Cohen's h of 0.2 is a small effect, such as 1% becoming 4% or 50% becoming 60%.
+MATERIAL_H = 0.2
+# Testing against half of that, not zero, keeps a million rows from alerting on trivia.
+MARGIN_H = 0.1
+
+
+def arcsine_change(before: Floats | float, n: float, after: Floats | float, m: float) -> Floats:
+    """Signed Cohen's h, with Anscombe's correction so that its variance is 1/n + 1/m even for rare levels."""
+
+    def angle(share: Floats | float, size: float) -> Floats:
+        return np.asarray(2 * np.arcsin(np.sqrt((share * size + 3 / 8) / (size + 3 / 4))))
+
+    change = angle(after, m) - angle(before, n)
+    # The correction alone must not make a change: none in 60 is no more than none in 600.
+    return np.where(change * (after - before) > 0, change, 0.0)
+
+
+def p_beyond(h: float, margin: float, size: float) -> float:
+    """Two-sided p-value that the true |h| exceeds the margin."""
+    return min(1.0, 2 * float(ndtr(-(abs(h) - margin) * np.sqrt(size))))
+
+
+@dataclass(frozen=True)
+class Share:
+    """The weighted share of patients for whom something holds."""
+
+    value: float
+    effective: float
+    withheld: bool
+
+    @classmethod
+    def of(cls, holds: Bools, patients: Patients) -> "Share":
+        if not holds.any():
+            return cls(0.0, patients.effective, withheld=False)
+        groups = holds.astype(np.intp)
+        weights, counts = patients.weight_by(groups, 2), patients.count_by(groups, 2)
+        return cls(float(weights[1] / weights.sum()), patients.effective, any(is_small(n) for n in counts))
+
+    @property
+    def published(self) -> float | None:
+        return None if self.withheld else self.value
+
+    def __str__(self) -> str:
+        if self.withheld:
+            return f"{'all but ' if self.value > 0.5 else ''}fewer than {MIN_PATIENTS} patients"
+        return percent(self.value)
+
+    def change_from(self, reference: "Share") -> tuple[float, float]:
+        """Signed h, and the effective size of the comparison."""
+        h = arcsine_change(reference.value, reference.effective, self.value, self.effective)
+        return float(h), paired_size(reference.effective, self.effective)
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"

@@ -1,0 +1,22 @@
+"""What happens when a run fails."""
+
+from datetime import datetime, timedelta
+
+from monitor.alerts import incidents
+from monitor.config import Model
+from monitor.store import Store, writing
+
+# One failure may be a passing network fault. It is retried and shown, but only the next one pages.
+_FAILURES_TO_PAGE = 2
+# At most this many doublings: with the default first wait of a minute, about an hour.
+_MAX_DOUBLINGS = 6
+
+
+def back_off(first_wait: timedelta, failures: int) -> timedelta:
+    return first_wait * (1 << min(failures - 1, _MAX_DOUBLINGS)) if failures else timedelta(0)
+
+
+def report_failure(store: Store, model: Model, error: str, moment: datetime) -> None:
+    with store.transaction() as connection:
+        if writing.record_failure(connection, model.name, model.digest, error, moment) >= _FAILURES_TO_PAGE:
+            incidents.follow_failure(connection, model.name, error, moment)

@@ -1,0 +1,1 @@
+"""What every part shares: periods, rows, the records, errors and wording."""

@@ -1,0 +1,221 @@
+"""The audit record: the JSON, the stored row, and the source of every gauge, alert and page."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+from detectors.core import estimate
+from detectors.core.finding import Finding
+from detectors.paired.difference import Difference
+from detectors.performance.attribution import Driver
+from monitor.core.periods import Span
+
+Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insufficient_evidence"]
+# In rising order of concern.
+ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
+PAGING_ACTIONS = ACTIONS[2:]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Metric(Record):
+    """A value with its 95% interval, or no value and the reason."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_what_does_not_apply(self, handler: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # An annotated return type would replace this model's schema in OpenAPI.
+        return {key: value for key, value in handler(self).items() if value is not None or key == "value"}
+
+    @classmethod
+    def of(cls, metric: estimate.Metric) -> "Metric":
+        if isinstance(metric, estimate.Undefined):
+            return cls(value=None, reason=metric.reason)
+        low, high = metric.interval
+        return cls(value=metric.value, low=low, high=high)
+
+
+Metrics = dict[str, Metric]
+
+
+def recorded(metrics: Mapping[str, estimate.Metric]) -> Metrics:
+    return {name: Metric.of(metric) for name, metric in metrics.items()}
+
+
+class Subgroup(Record):
+    column: str
+    level: str
+    labelled: int
+    metrics: Metrics
+    note: str | None = None
+
+
+class Discordance(Record):
+    """McNemar's test: the cases that only one of two models got right."""
+
+    baseline_only: int
+    candidate_only: int
+    p: float
+    p_adjusted: float
+
+
+class SubgroupEffect(Record):
+    column: str
+    level: str
+    differences: dict[str, Difference]
+
+
+class Comparison(Record):
+    """A candidate against the deployed model, on the same cases. Differences are candidate less deployed."""
+
+    candidate: str
+    description: str = ""
+    shadow: bool = False
+    rows: int
+    recall: Discordance | None = None
+    specificity: Discordance | None = None
+    accuracy: Discordance | None = None
+    differences: dict[str, Difference]
+    metrics: Metrics
+    baseline_metrics: Metrics
+    subgroups: list[SubgroupEffect] = []
+
+    @property
+    def tests(self) -> dict[str, Discordance]:
+        named = {"recall": self.recall, "specificity": self.specificity, "accuracy": self.accuracy}
+        return {name: test for name, test in named.items() if test}
+
+
+class Trial(Record):
+    """How a candidate did on the rows that chose among candidates; lower is better."""
+
+    candidate: str
+    description: str
+    action: Action
+    loss: float | None = None
+    penalised: float | None = None
+    parameters: dict[str, Any] = {}
+    declined: str | None = None
+
+
+class Study(Record):
+    """The candidates that were tried."""
+
+    period: Span
+    confirmed_from: date
+    rows: int
+    available: int
+    """More than `rows` if the rows were subsampled."""
+    criterion: str
+    trials: list[Trial]
+    winner: str | None = None
+    conclusion: str
+    labels_needed: int | None = None
+
+    @property
+    def winning_trial(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.candidate == self.winner), None)
+
+
+class Recommendation(Record):
+    action: Action
+    reason: str
+    candidate: str | None = None
+    labels_needed: int | None = None
+
+
+class Split(Record):
+    """A metric's change since the reference, in two parts that add up to it."""
+
+    case_mix: float
+    relationship: float
+
+
+class Curves(Record):
+    """Points for charts, each describing at least 11 patients."""
+
+    calibration: list[dict[str, float]] = []
+    thresholds: list[dict[str, float]] = []
+    of: str | None = None
+    """The outcome that they are about, if the model has several."""
+
+
+class Trend(Record):
+    """The main metric's slope, per year, over this window and those before it."""
+
+    metric: str
+    slope: float
+    low: float
+    high: float
+    p: float
+    windows: int
+
+
+class Provenance(Record):
+    data: str
+    reference: str
+    settings: str
+    model: str | None
+    product: str
+
+
+class Reference(Record):
+    period: Span
+    rows: int
+    labelled: int
+    metrics: Metrics
+
+
+class Audit(Record):
+    model: str
+    version: int
+    task: str
+    window: Span
+    revision: int | None = None
+    """None if the audit was not stored."""
+    rows: int
+    mature: int
+    labelled: int
+    left_out: dict[str, int]
+    sampled: float | None = None
+    """The share of patients audited, if the window was too large to audit whole. Only `rows` counts them all."""
+    threshold: float | None
+    key_metrics: list[str]
+    """Those to show first."""
+    metrics: Metrics
+    by_outcome: dict[str, Metrics] = {}
+    """For each class or label, if there are several."""
+    trend: Trend | None = None
+    expected: dict[str, float]
+    """From the scores alone: follows the case mix, and is blind to concept drift."""
+    split: dict[str, Split]
+    drivers: list[Driver]
+    subgroups: list[Subgroup]
+    findings: list[Finding]
+    onset: date | None
+    comparisons: list[Comparison]
+    study: Study | None
+    recommendation: Recommendation
+    curves: Curves
+    reference: Reference
+    provenance: Provenance
+
+    @property
+    def alerts(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == "alert"]
+
+    @property
+    def pages(self) -> bool:
+        return bool(self.alerts) or self.recommendation.action in PAGING_ACTIONS
+
+
+class Audits(Record):
+    audits: list[Audit]

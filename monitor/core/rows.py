@@ -1,0 +1,165 @@
+"""The typed table that every audit works on: one row a prediction, held as arrays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array, Bools, Floats
+from detectors.core.patients import Patients
+
+_ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "void")
+_TABLES = ("features", "groups", "extras")
+# Keys of `extras`: a hash of the stay, the hours to the event, and a logged score before its recalibration.
+STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
+
+
+@dataclass(frozen=True)
+class Rows:
+    time: Array
+    content: Array
+    """A hash of all that was known when the prediction was made."""
+    patient: Array | None
+    """A hash of the identifier."""
+    labels: Floats
+    """NaN where unknown. One column a label if there are several."""
+    scores: Floats
+    """NaN where there is none. One column a class or label if there are several."""
+    weights: Floats
+    void: Bools
+    """Scored after the event that it predicts."""
+    features: dict[str, Any] = field(default_factory=dict)
+    """Floats, categoricals, text as objects, or an embedding's matrix."""
+    groups: dict[str, pd.Categorical] = field(default_factory=dict)
+    extras: dict[str, Array] = field(default_factory=dict)
+    """Shadow scores and row identifiers, by column."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: Array | slice) -> "Rows":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        return _combine([self], lambda columns: columns[0][rows])
+
+    @staticmethod
+    def concat(parts: Sequence["Rows"]) -> "Rows":
+        def join(columns: list[Any]) -> Any:
+            if isinstance(columns[0], pd.Categorical):
+                return pd.api.types.union_categoricals(columns)
+            return np.concatenate(columns)
+
+        return parts[0] if len(parts) == 1 else _combine(parts, join)
+
+    @cached_property
+    def patients(self) -> Patients:
+        return Patients.of(self.patient, len(self))
+
+    @property
+    def has_label(self) -> Bools:
+        return np.asarray(np.isfinite(_columns(self.labels)).any(axis=1))
+
+    @property
+    def has_score(self) -> Bools:
+        return np.asarray(np.isfinite(_columns(self.scores)).all(axis=1))
+
+    @property
+    def checksum(self) -> int:
+        """The sum of the rows' hashes, so the parts of a table add up to it in any order."""
+        hashes = mix(self.content + self.void, self.labels)
+        for outcome in (self.weights, *([self.extras[LEAD]] if LEAD in self.extras else [])):
+            hashes = mix(hashes, outcome)
+        return int(scramble(hashes).sum())
+
+    def labelled(self) -> "Rows":
+        return self[self.has_label & self.has_score]
+
+    def without_features(self) -> "Rows":
+        return replace(self, features={})
+
+    def unweighted(self) -> "Rows":
+        return replace(self, weights=np.ones(len(self)))
+
+    def since(self, moment: datetime) -> "Rows":
+        return self[self.time >= np.datetime64(moment)]
+
+    def capped(self, patients_a_day: int | None) -> "Rows":
+        """Busier days are thinned, without regard to outcome."""
+        if patients_a_day is None:
+            return self
+        day = self.time.astype("datetime64[D]")
+        lots = self._lots() if self.patient is None else scramble(self.patient + day.view(np.uint64))
+        return self[(pd.Series(lots >> np.uint64(12)).groupby(day).rank(method="dense") <= patients_a_day).to_numpy()]
+
+    def _lots(self) -> Array:
+        return scramble(self.content + np.arange(len(self), dtype="u8"))
+
+    def sample(self, size: int) -> "Rows":
+        """Without regard to outcome. Rows are drawn, not patients: more patients hold more evidence."""
+        if len(self) <= size:
+            return self
+        keys = self._lots()
+        return self[keys <= np.partition(keys, size - 1)[size - 1]]
+
+
+def _columns(values: Floats) -> Floats:
+    return values if values.ndim == 2 else values[:, None]
+
+
+def _combine(parts: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
+    first = parts[0]
+    fields: dict[str, Any] = {
+        name: None if getattr(first, name) is None else combine([getattr(part, name) for part in parts])
+        for name in _ARRAYS
+    }
+    for table in _TABLES:
+        fields[table] = {
+            name: combine([getattr(part, table)[name] for part in parts]) for name in getattr(first, table)
+        }
+    return Rows(**fields)
+
+
+def scramble(hashes: Array) -> Array:
+    """SplitMix64's finaliser: every bit of the input reaches every bit of the output."""
+    hashes = (hashes ^ (hashes >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    hashes = (hashes ^ (hashes >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(hashes ^ (hashes >> np.uint64(31)))
+
+
+def hash_texts(texts: Array) -> Array:
+    return np.asarray(pd.util.hash_array(texts, categorize=len(texts) > 1000))
+
+
+def mix(hashes: Array, values: Array) -> Array:
+    """Fold one more column, or each column of a matrix, into the rows' hashes."""
+    for column in values.T if values.ndim == 2 else [values]:
+        if column.dtype.kind == "f":  # Zero has two forms, and NaN many.
+            column = column + 0.0
+            np.copyto(column, np.nan, where=np.isnan(column))
+        hashes = hashes ^ column.view(np.uint64)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+def canonical_order(rows: Rows) -> tuple[Array, Array]:
+    """An order by time that owes nothing to the order of the file, and each row's hash in that order.
+
+    Ties are shuffled by hash. Identical rows are numbered first, so that they scatter: side by side they would
+    form runs of one outcome, which a sequential test would take for drift.
+    """
+    hashes = scramble(mix(rows.content, rows.labels))
+    by_hash = np.argsort(hashes)
+    ordered = hashes[by_hash]
+    keys = hashes.copy()
+    if (ordered[1:] == ordered[:-1]).any():
+        keys[by_hash] = scramble(ordered + (np.arange(len(rows)) - ordered.searchsorted(ordered)).astype(np.uint64))
+        by_hash = np.argsort(keys)
+    order = by_hash[np.argsort(rows.time[by_hash], kind="stable")]
+    return order, hashes[order]

@@ -1,0 +1,102 @@
+"""The one name and the one explanation of each term that readers meet."""
+
+from detectors.core.finding import Finding, Kind, Status
+from detectors.paired.difference import Difference
+from monitor.core.record import Action, Metric
+
+# Name, then meaning.
+METRICS = {
+    "auroc": ("AUROC", "How well it ranks patients: 0.5 is a coin toss, 1 is perfect."),
+    "auprc": ("AUPRC", "Average precision over all thresholds. It follows the event rate."),
+    "precision": ("precision", "Of those flagged, the share who had the event."),
+    "recall": ("recall", "Of those who had the event, the share flagged (sensitivity)."),
+    "specificity": ("specificity", "Of those without the event, the share not flagged."),
+    "f1": ("F1", "A balance of precision and recall: 1 is perfect."),
+    "brier": ("Brier score", "Mean squared error of the risks: lower is better."),
+    "log_loss": ("log loss", "A penalty for confident mistakes: lower is better."),
+    "oe_ratio": ("observed / expected", "Events that happened over events predicted: 1 is right."),
+    "calibration_intercept": ("calibration intercept", "0 is right; above 0, risks are too low."),
+    "calibration_slope": ("calibration slope", "1 is right; below 1, risks are too extreme."),
+    "ici": ("ICI", "The average gap between predicted and true risk: 0 is right."),
+    "event_rate": ("event rate", "The share of cases with the event."),
+    "flag_rate": ("flag rate", "The share of cases at or above the threshold."),
+    "stay_auroc": ("AUROC per stay", "How well each stay's highest score ranks the stays."),
+    "stay_recall": ("recall per stay", "Of stays with the event, the share flagged within the horizon before it."),
+    "stay_specificity": ("specificity per stay", "Of stays without the event, the share never flagged."),
+    "lead_time_hours": ("lead time in hours", "The median time from the first true flag to the event."),
+    "alerts_per_100_days": ("alerts per 100 patient-days", "A run of flags in one stay counts as one alert."),
+    "macro_auroc": ("macro AUROC", "The mean AUROC over classes or labels: 0.5 is a coin toss, 1 is perfect."),
+    "micro_f1": ("micro F1", "A balance of precision and recall over all classes or labels: 1 is perfect."),
+    "accuracy": ("accuracy", "The share of cases whose most likely class was the true one."),
+    "kappa": ("kappa", "Agreement beyond chance: 0 is none, 1 is perfect. For ordered classes a near miss counts."),
+    "mae": ("MAE", "The mean size of the error: lower is better."),
+    "rmse": ("RMSE", "Like MAE, but large errors count for more."),
+    "bias": ("bias", "The mean of predicted less observed: 0 is right."),
+    "input_effects": ("effects of the inputs", "How far inputs move a typical patient's odds beyond the score."),
+    "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
+    "mse": ("mean squared error", "The square of RMSE: lower is better."),
+    "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
+}
+ACTIONS: dict[Action, tuple[str, str]] = {
+    "keep": ("Keep", "There was enough data to see harm, and none was seen."),
+    "recalibrate": ("Recalibrate", "Keep the model, and correct its risks or move its threshold."),
+    "refit": ("Refit", "Fit the same kind of model again, on recent data."),
+    "retrain": ("Retrain", "Build a new model."),
+    "investigate": ("Investigate", "A person must look first: a feed broke, or no update mends the harm."),
+    "insufficient_evidence": ("Insufficient evidence", "Too few outcomes are known to say."),
+}
+
+# Symbol, name and meaning.
+STATUSES: dict[Status, tuple[str, str, str]] = {
+    "alert": ("\u25b2", "Alert", "real and large."),
+    "watch": ("\u25cf", "Watch", "real but small, or early."),
+    "ok": ("\u2713", "OK", "no change seen."),
+    "not_evaluable": ("\u2013", "Not checked", "too little data."),
+}
+
+KINDS: dict[Kind, str] = {
+    "feature": "Values of an input",
+    "missingness": "Missing values",
+    "text": "Wording of a text",
+    "multivariate": "How inputs move together",
+    "score": "The model's scores",
+    "label": "Outcomes",
+    "concept": "Link between score and outcome",
+    "performance": "Performance",
+    "subgroup": "Subgroup",
+    "quality": "The data feed",
+}
+
+LEFT_OUT = {"scored_after_event": "they were scored after the event", "no_score": "they have no score"}
+
+_TESTS = {"sequential": "case-by-case test", "adwin": "sliding-window test", "pooled": "latest rows together"}
+
+
+def subject_name(finding: Finding) -> str:
+    if finding.kind == "concept":
+        return sentence_case(_TESTS.get(finding.subject, finding.subject))
+    return sentence_case(metric_name(finding.subject)) if finding.kind == "performance" else finding.subject
+
+
+def metric_name(key: str) -> str:
+    """A metric of one class or label is written metric:name."""
+    metric, _, outcome = key.partition(":")
+    return (METRICS[metric][0] if metric in METRICS else metric) + (f" for {outcome}" if outcome else "")
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def interval(metric: Metric | None, digits: int = 2) -> str:
+    if metric is None or metric.value is None:
+        return "\u2013"
+    return f"{metric.value:.{digits}f} ({metric.low:.{digits}f} to {metric.high:.{digits}f})"
+
+
+def difference(change: Difference, digits: int = 3) -> str:
+    return f"{change.value:+.{digits}f} ({change.low:+.{digits}f} to {change.high:+.{digits}f})"
+
+
+def p_value(p: float) -> str:
+    return "< 0.0001" if p < 0.0001 else f"{p:.3g}"

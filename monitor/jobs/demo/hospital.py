@@ -1,0 +1,105 @@
+"""Five years of four models' logs, ending with the last quarter: training, reference, then twelve windows."""
+
+from collections.abc import Callable
+from datetime import date
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import pandas as pd
+import skops.io
+from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+
+from monitor.core.periods import DAY, Span, period_of
+from monitor.jobs.demo.radiology import reports
+
+CONFIG_NAME = "driftrounds.toml"
+_QUARTERS, _CHANGE = 20, 16
+_VITALS = ["age", "respiratory_rate", "oxygen_saturation", "systolic_bp", "temperature"]
+Rng = np.random.Generator
+
+
+def _sepsis(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
+    age = rng.normal(61 + 8 * changed, 15, size).clip(18, 99).round()
+    lactate = rng.lognormal(0.5 + 0.2 * changed, 0.5, size).round(1)
+    heart_rate = rng.normal(92, 16, size).round()
+    risk = expit(-2.6 + 0.03 * (age - 60) + 1.9 * (np.log(lactate) - 0.5) + 0.04 * (heart_rate - 92))
+    return pd.DataFrame(
+        {
+            "mrn": [f"{number:07d}" for number in rng.integers(0, 60_000, size)],
+            "age": age.astype(int),
+            "lactate": np.where(rng.random(size) < 0.08, np.nan, lactate),
+            "heart_rate": heart_rate.astype(int),
+            "ward": rng.choice(["Emergency", "Medicine", "Surgery"], size, p=[0.5, 0.3, 0.2]),
+            "risk": risk.round(4),
+            "septic": (rng.random(size) < risk).astype(int),
+        }
+    )
+
+
+def _readmission(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
+    log_odds = rng.normal(-1.7, 0.9, size)
+    return pd.DataFrame(
+        {
+            "insurance": rng.choice(["Public", "Private", "Self-pay"], size, p=[0.55, 0.35, 0.1]),
+            "vendor_risk": expit(log_odds).round(4),
+            "readmitted": np.where(rng.random(size) < expit(log_odds - 0.55 * changed), "yes", "no"),
+        }
+    )
+
+
+def _deterioration(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
+    signs = rng.normal(size=(size, len(_VITALS)))
+    effects = [0.4, 1.1, 0.1, -0.8, 0.3] if changed else [0.4, 0.5, -1.0, -0.4, 0.3]
+    frame = pd.DataFrame(signs * [14, 3.5, 2, 18, 0.6] + [64, 19, 94, 124, 37], columns=_VITALS).round(1)
+    return frame.assign(
+        unit=rng.choice(["4 East", "5 West", "Step-down"], size),
+        icu_transfer=(rng.random(size) < expit(signs @ effects - 2.5)).astype(int),
+    )
+
+
+def _log(make: Callable[[Rng, int, bool], pd.DataFrame], quarters: list[Span], size: int, time: str) -> pd.DataFrame:
+    rng, frames = np.random.default_rng(0), []
+    for index, quarter in enumerate(quarters):
+        frame = make(rng, size, index >= _CHANGE).assign(sex=rng.choice(["F", "M"], size))
+        minutes = pd.to_timedelta(np.floor(np.sort(rng.random(size)) * quarter.days * 1440), "min")
+        moments = pd.Timestamp(quarter.start) + minutes
+        frame.insert(0, time, moments.normalize() if time.endswith("_on") else moments)
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def write_hospital(folder: Path, today: date) -> None:
+    quarters = [period_of(period_of(today, "quarter").start - DAY, "quarter")]
+    while len(quarters) < _QUARTERS:
+        quarters.insert(0, period_of(quarters[0].start - DAY, "quarter"))
+    training_ends = pd.Timestamp(quarters[3].closes)
+    folder.mkdir(parents=True, exist_ok=True)
+    _log(_sepsis, quarters, 1500, "admitted_at").to_csv(folder / "sepsis.csv", index=False)
+    _log(_readmission, quarters, 1500, "discharged_on").to_csv(folder / "readmission.csv", index=False)
+
+    ward = _log(_deterioration, quarters, 1500, "observed_at")
+    ward.to_parquet(folder / "deterioration.parquet")
+    past = ward[ward["observed_at"] < training_ends]
+    encode = make_column_transformer((StandardScaler(), _VITALS), (OneHotEncoder(handle_unknown="ignore"), ["unit"]))
+    model = make_pipeline(encode, LogisticRegression()).fit(past[[*_VITALS, "unit"]], past["icu_transfer"])
+    skops.io.dump(model, folder / "deterioration.skops")
+
+    radiology = _log(reports, quarters, 1000, "signed_on")
+    past = radiology[radiology["signed_on"] < training_ends]
+    impressions = past["report"].str.partition("IMPRESSION: ")[2]
+    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LinearSVC(random_state=0))
+    skops.io.dump(model.fit(impressions, past["follow_up"]), folder / "radiology.skops")
+    radiology.to_csv(folder / "radiology.csv", index=False)
+
+    template = Template(resources.files("monitor.jobs.demo").joinpath(CONFIG_NAME).read_text(encoding="utf-8"))
+    dates = {"training_start": quarters[0].start, "training_end": quarters[3].end, "changed": quarters[_CHANGE].start}
+    dates |= {"reference_start": quarters[4].start, "reference_end": quarters[7].end}
+    (folder / CONFIG_NAME).write_text(template.substitute(dates), encoding="utf-8")

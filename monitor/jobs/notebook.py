@@ -1,0 +1,70 @@
+"""Audit a DataFrame, with no file and no store."""
+
+import html
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from monitor.audit.run import Result, audit_model, moment_of
+from monitor.config import ModelSpec, parse_model
+from monitor.core.errors import InputError
+from monitor.prepare.history import History
+from monitor.prepare.parser import request_for
+from monitor.report.pages import committee_report
+from monitor.report.tables import table_rows
+from monitor.sources.frames import read_frame
+from monitor.sources.source import Source, WholeTable
+
+
+class FrameAudit(Result):
+    def to_frame(self, table: str = "windows") -> pd.DataFrame:
+        """One row for each of the windows, findings, subgroups or comparisons."""
+        return pd.DataFrame(table_rows(self.audits, table))
+
+    def to_html(self) -> str:
+        """The committee's report."""
+        return committee_report(self.state, self.audits, datetime.now(UTC).date())
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles and the notebook's apart.
+        page = html.escape(self.to_html())
+        return f'<iframe title="Model audit" sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"{self.state.model}, {len(self.audits)} window(s): {self.state.verdict}"
+
+
+def audit_frame(
+    frame: Any, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
+) -> FrameAudit:
+    """The frame is from pandas or Spark. `settings` are a model's keys from the configuration file, except `source`.
+
+    `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
+    """
+    if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "sparkSession"):
+        raise InputError("The frame must be a DataFrame from pandas or Spark.")
+    in_memory = {"source": "DataFrame"} | ({} if estimator is None else {"artifact": "estimator"})
+    model = parse_model(name, settings | in_memory, Path.cwd())
+
+    def open_history(spec: ModelSpec, now: datetime) -> History:
+        source: Source
+        if isinstance(frame, pd.DataFrame):
+            source = WholeTable(spec, now, read_frame(frame, request_for(spec)))
+        else:
+            from monitor.sources.spark import SparkSource
+
+            source = SparkSource(spec, now, frame)
+        if estimator is None:
+            return History(spec, now, source)
+        from monitor.prepare.scoring.sklearn_model import SklearnScorer
+
+        return History(spec, now, source, SklearnScorer(spec, estimator))
+
+    try:
+        day = None if as_of is None else datetime.fromisoformat(str(as_of))
+    except ValueError:
+        raise InputError('as_of must be a date, such as "2025-06-01".') from None
+    result = audit_model(model, moment_of(model, day), open_history=open_history)
+    return FrameAudit(result.audits, result.state)

@@ -1,0 +1,113 @@
+"""What each column of an unknown export seems to hold."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from detectors.core.arrays import Floats
+from monitor.core.errors import InputError
+from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.words import level_key
+from monitor.sources.table import NOT_A_VALUE, RawTable
+from monitor.sources.times import AmbiguousDates, read_times
+
+Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
+
+_IDENTIFYING = {
+    *("id", "mrn", "csn", "ssn", "nhs", "uuid", "guid", "accession", "participant", "dob", "birth", "birthdate"),
+    *("surname", "firstname", "lastname", "phone", "email", "address", "zip", "zipcode", "postcode", "unnamed"),
+}
+_PERSON = {"mrn", "patient", "pat", "pt", "subject", "participant", "person", "member", "patientid", "pid", "nhs"}
+_NUMBERING = {"id", "no", "nbr", "num", "number", "key", "hash", "identifier"}
+# Numbers that stand for a place or a person, and have no order.
+_CODED = {"surgeon", "hospital", "site", "ward", "unit", "clinic", "centre", "center", "department", "code", "race"}
+_CLASSIFYING = {*_CODED, "country", "state", "region", "diagnosis", "icd", "drg", "specialty", "service", "language"}
+_TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
+# A column with more might be surnames, in any language. Only a name that says otherwise allows the larger number.
+_MAX_LEVELS, _MAX_CODES = 25, 600
+_WORDS_IN_A_NOTE = 4
+
+
+def words_in(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    values: Floats
+    """The number, or else a code for the level. NaN where empty."""
+    levels: list[str]
+    numeric: bool
+    doubt: InputError | None = None
+    """Why it cannot be read without a setting."""
+
+    @property
+    def words(self) -> set[str]:
+        return words_in(self.name)
+
+    @property
+    def names_patient(self) -> bool:
+        return (bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2) or (
+            self.kind == "identifier"
+            and bool(re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I))
+        )
+
+
+def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]) -> bool:
+    """Dates with a fault count, so that the fault is what gets reported."""
+    try:
+        read_times(table, name, "UTC", form)
+    except AmbiguousDates:
+        return True
+    except InputError:
+        return bool(np.mean([bool(re.match(r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b", level)) for level in levels]) > 0.8)
+    return True
+
+
+def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | None) -> Column:
+    try:
+        codes, texts = table.distinct(name)
+    except InputError as error:
+        return Column(name, "empty", np.full(len(table), np.nan), [], False, error)
+    keys = pd.Series([None if text.casefold() in NOT_A_VALUE else level_key(text) for text in texts], dtype=object)
+    positions = pd.factorize(keys)[0]
+    levels = [texts[index] for index in keys.dropna().drop_duplicates().index]
+    coded, words = np.where(positions[codes] < 0, np.nan, positions[codes]), words_in(name)
+    filled = int(np.isfinite(coded).sum())
+    if not levels:
+        return Column(name, "empty", coded, levels, numeric=False)
+    try:
+        numbers, doubt = read_numbers(table, name, style), None
+    except InputError as error:
+        mostly_numbers = np.mean([bool(re.fullmatch(r"[-+<>\d.,% ]+", level)) for level in levels]) > 0.8
+        numbers, doubt = None, error if mostly_numbers else None
+    # A plain number is a time only if its name says so.
+    may_be_time = numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)
+    if may_be_time and _holds_times(table, name, time_format, levels):
+        return Column(name, "time", coded, levels, numeric=False)
+    kind: Kind
+    whole = numbers is None or not np.nansum(numbers % 1)
+    serial = len(levels) > _MAX_LEVELS and len({len(level) for level in levels}) == 1 and len(levels[0]) >= 5
+    personal = words & _IDENTIFYING or any(word.endswith("name") or word == "nm" for word in words)
+    if len(levels) == 1 and filled == len(table):
+        kind = "empty"
+    elif personal and whole and not words & _CODED:
+        kind = "identifier"
+    elif numbers is None and np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
+        kind = "text"
+    elif numbers is None:
+        most = _MAX_CODES if words & _CLASSIFYING else _MAX_LEVELS
+        kind = "levels" if len(levels) <= min(most, filled / 5) and not doubt else "identifier"
+    elif whole and (
+        (serial and not words & _CODED) or len(levels) > 0.9 * filled or (words and words <= _PERSON | _NUMBERING)
+    ):
+        kind = "identifier"
+    else:
+        kind = "levels" if len(levels) <= 2 or (whole and words & _CODED) else "number"
+    return Column(name, kind, coded if numbers is None else numbers, levels, numbers is not None, doubt)

@@ -1,0 +1,193 @@
+"""Choose the time, the label and the score, and find the columns that give the outcome away."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Floats
+from detectors.core.discrimination import auroc
+from monitor.core.errors import InputError
+from monitor.jobs.starter.columns import Column
+from monitor.prepare.words import is_yes_or_no, level_key
+
+_OUTCOME = {
+    *("label", "outcome", "target", "truth", "actual", "observed", "event", "died", "dead", "death", "deceased"),
+    *("expired", "mortality", "readmit", "readmitted", "readmission", "septic", "survived", "alive"),
+}
+_AFTERWARDS = {"discharge", "discharged", "disposition", "los", "final"}
+_SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
+_FLAG = {"pred", "predicted", "prediction", "flag", "flagged", "alert", "model", "yhat"}
+_EARLIER = {"prior", "previous", "prev", "history", "past"}
+_PREDICTED_AT = {"scored", "score", "prediction", "predicted", "admit", "admitted", "admission", "visit", "encounter"}
+_NOT_PREDICTED_AT = {"birth", "dob", "birthdate", *_OUTCOME, *_AFTERWARDS}
+SUBGROUPS = {"sex", "gender", "race", "ethnicity", "language", "insurance", "payer"}
+# No honest input ranks a clinical outcome this well alone.
+_LEAKING_AUROC = 0.95
+_ENOUGH = 30
+# An outcome that no name gives away must be ranked by the score at least this far from chance.
+_RELATED = 0.08
+
+
+@dataclass(frozen=True)
+class Outcome:
+    column: Column
+    events: Floats
+    settings: dict[str, Any]
+
+
+def choose_time(columns: Sequence[Column]) -> Column:
+    def likely(column: Column) -> tuple[bool, ...]:
+        words = column.words
+        return not words & _NOT_PREDICTED_AT, not np.isnan(column.values).any(), bool(words & _PREDICTED_AT)
+
+    if not (times := [column for column in columns if column.kind == "time"]):
+        raise InputError("No column holds dates. Name it with --time, and its form with --time-format.")
+    return max(times, key=likely)
+
+
+def as_outcome(column: Column, positive: str | None) -> Outcome | None:
+    """None unless it has two values, or one and blanks. Beside yes and no, words such as "pending" are unknown."""
+    plain = [index for index, level in enumerate(column.levels) if is_yes_or_no([level])]
+    if len(plain) == 2 and 2 < len(column.levels) <= 5 and not column.numeric:
+        values = np.select([column.values == index for index in plain], [0.0, 1.0], np.nan)
+        outcome = as_outcome(replace(column, values=values, levels=[column.levels[index] for index in plain]), positive)
+        unknown = [level for index, level in enumerate(column.levels) if index not in plain]
+        return outcome and Outcome(column, outcome.events, outcome.settings | {"missing": unknown})
+    keys, known = [level_key(level) for level in column.levels], np.isfinite(column.values)
+    if len(keys) not in (1, 2) or (len(keys) == 1 and known.all()):
+        return None
+    numbers = list(pd.unique(column.values[known])) if column.numeric else [0, 1]
+    wanted = {level_key(positive)} if positive else {"1", "yes", "y", "t"} if is_yes_or_no(keys) else set()
+    if len(keys) == 1 and not wanted & set(keys):
+        return None
+    rarer = int(np.sum(column.values == numbers[-1]) < known.sum() / 2)
+    event = next((index for index, key in enumerate(keys) if key in wanted), None if positive else rarer)
+    if event is None:
+        return None
+    settings = {} if is_yes_or_no(keys) and not positive else {"positive": column.levels[event]}
+    events = np.where(known | (len(keys) == 1), column.values == numbers[event], np.nan)
+    return Outcome(column, events, settings | ({"blank_label": "negative"} if len(keys) == 1 else {}))
+
+
+def score_type(column: Column) -> str | None:
+    """None if it cannot be a score."""
+    if len(column.levels) == 2 and (is_yes_or_no(column.levels) or not column.numeric):
+        return "flag"
+    if not column.numeric or len(column.levels) < 3:
+        return None
+    low, high = np.nanmin(column.values), np.nanmax(column.values)
+    if low >= 0 and high <= 1:
+        return "probability"
+    whole = not np.nansum(column.values % 1)
+    said = "%" in column.name or column.words & {"pct", "percent"}
+    return (
+        "percent"
+        if low >= 0 and high <= 100 and (said or (not whole and column.words & _SCORE - {"score"}))
+        else "points"
+    )
+
+
+def _area(events: Floats, values: Floats) -> float:
+    known = np.isfinite(events + values)
+    if not 0 < events[known].sum() < known.sum():
+        return 0.5
+    return auroc(events[known], np.unique(values[known], return_inverse=True)[1], np.ones(known.sum()))[0]
+
+
+def _flag_word(outcome: Outcome, score: Column) -> str | None:
+    """A prediction may be in the outcome's own words."""
+    return None if is_yes_or_no(score.levels) else str(outcome.settings.get("positive"))
+
+
+def _plausible(outcome: Outcome, score: Column, *, named: bool) -> bool:
+    if score_type(score) == "flag":
+        flag = as_outcome(score, _flag_word(outcome, score))
+        values = flag.events if flag else None
+    else:
+        values = score.values
+    if outcome.column is score or values is None:
+        return False
+    return named or bool(outcome.column.words & _OUTCOME) or abs(_area(outcome.events, values) - 0.5) > _RELATED
+
+
+def _fit(outcome: Outcome, score: Column) -> float:
+    """Names count, and so does a score that ranks this outcome and predicts about as many events as there are."""
+    kind, words = score_type(score), outcome.column.words
+    values = flag.events if kind == "flag" and (flag := as_outcome(score, _flag_word(outcome, score))) else score.values
+    named = bool(words & _OUTCOME) - bool(words & (_FLAG | SUBGROUPS | _EARLIER)) + bool(score.words & (_SCORE | _FLAG))
+    total = named + 4 * (_area(outcome.events, values) - 0.5)
+    if kind in ("probability", "percent"):
+        ratio = np.nanmean(values) / (100 if kind == "percent" else 1) / max(float(np.nanmean(outcome.events)), 1e-9)
+        total += 2 - min(abs(np.log(max(ratio, 1e-9))), 1.0)
+    return float(total)
+
+
+def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tuple[Outcome, Column]:
+    labels = [columns[given["label"]]] if "label" in given else columns.values()
+    if not (outcomes := list(filter(None, (as_outcome(column, given.get("positive")) for column in labels)))):
+        raise InputError(
+            "No outcome with two values was found. Name it with --label, and its event with --positive. For classes, "
+            "several labels or a quantity, start from docs/tasks.md."
+        )
+    wanted = {"probability": None, "percent": None, "points": _SCORE, "flag": _FLAG}
+    scores = [
+        column
+        for column in columns.values()
+        if (kind := score_type(column))
+        and (
+            column.name == given["score"]
+            if "score" in given
+            else not wanted[kind] or column.words & (wanted[kind] or set())
+        )
+    ]
+    pairs = [
+        (outcome, score)
+        for outcome in outcomes
+        for score in scores
+        if _plausible(outcome, score, named="label" in given)
+    ]
+    if scores and not pairs:
+        raise InputError(
+            "No outcome with two values goes with the score. Name it with --label, and its event with --positive."
+        )
+    if not pairs:
+        named = [c for c in columns.values() if c.doubt and (c.name == given.get("score") or c.words & _SCORE)]
+        raise (named and named[0].doubt) or InputError(
+            "No column looks like a model's score. Name it with --score. To have a model file scored instead, start "
+            "from docs/configuration.md."
+        )
+    return max(pairs, key=lambda pair: _fit(*pair))
+
+
+def leak(column: Column, events: Floats) -> str | None:
+    """Why the column may be known only once the outcome is."""
+    if column.words & (_OUTCOME | _AFTERWARDS) and not column.words & _EARLIER:
+        return "its name suggests an outcome"
+    gaps = np.isnan(column.values)
+    areas = [_area(events, gaps.astype(float))]
+    if column.kind == "number":
+        areas.append(_area(events, column.values))
+    elif column.kind == "levels":
+        groups = pd.Series(events).groupby(np.nan_to_num(column.values, nan=-np.inf))
+        rates, sizes = groups.transform("mean").to_numpy(), groups.transform("count").to_numpy()
+        areas.append(_area(events, np.where(sizes >= _ENOUGH, rates, np.nanmean(events))))
+        if ((rates > 0.99) & (sizes >= _ENOUGH)).any() and np.nanmean(events) < 0.7:
+            areas.append(1.0)
+    return "it gives the outcome away" if max(abs(area - 0.5) for area in areas) > _LEAKING_AUROC - 0.5 else None
+
+
+def other_score(column: Column) -> bool:
+    return score_type(column) == "probability" and bool(column.words & _SCORE)
+
+
+def delay_in(*names: str) -> str | None:
+    """A horizon in a name, such as died_30d."""
+    for name in names:
+        if match := re.search(r"(?<![a-z\d])(\d{1,3})[_ ]?(h|d|w|m|y)[a-z]*(?![a-z\d])", name.lower()):
+            count, unit = int(match[1]), match[2]
+            return f"{round(count * {'m': 30.5, 'y': 366}[unit])}d" if unit in "my" else f"{count}{unit}"
+    return None

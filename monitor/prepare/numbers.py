@@ -1,0 +1,129 @@
+"""Numbers as people write them: decimal commas, thousands marks, percentages and detection limits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from detectors.core.arrays import Floats
+from monitor.sources.table import NOT_A_VALUE, RawTable
+
+_NUMBER = re.compile(
+    r"(?P<limit>[<>]=?|[≤≥])?(?P<sign>[-+]?)(?P<digits>[\d.,]*\d[.,]?)(?P<power>e[-+]?\d+)?(?P<percent>%)?"
+)
+_SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|(?<=[<>=≤≥+-])\s+|\s+(?=%)")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_FORMS = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
+}
+# Values that can be read with this decimal mark only.
+_PROOF = {
+    mark: rf"(^\D*0?|\d{{4}}|[{other}]\d{{3}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}})($|%| )"
+    for mark, other in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    """`columns` are all that hold numbers: together they show which decimal mark a file uses."""
+
+    columns: Sequence[str]
+    decimal: str | None = None
+    percent: str | None = "fraction"
+    missing: Sequence[str] = ()
+
+
+def is_text(values: pa.ChunkedArray) -> bool:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def _marks_used(table: RawTable, columns: Sequence[str], origin: int) -> set[str]:
+    texts = [table.data[name].cast(pa.large_string()) for name in columns if is_text(table.data[name])]
+    texts = [column.filter(pa.array(table.origin == origin)) for column in texts]
+    return {m for m, proof in _PROOF.items() if any(pc.any(pc.match_substring_regex(t, proof)).as_py() for t in texts)}
+
+
+def _plain(table: RawTable, column: str, style: NumberStyle) -> Floats | None:
+    """The fast path: the column is typed, or is plain text in a file that has no decimal commas."""
+    values = table.data[column]
+    if is_text(values):
+        values = values.cast(pa.large_string())
+        others = [table.data[name].cast(pa.large_string()) for name in style.columns if is_text(table.data[name])]
+        grouped = pc.any(pc.match_substring_regex(values, rf"^-?{_AMBIGUOUS.pattern}$")).as_py()
+        if grouped and (style.decimal == "," or any(pc.any(pc.match_substring(t, ",")).as_py() for t in others)):
+            return None
+        values = pc.if_else(pc.equal(values, ""), None, values)
+    elif pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())  # Through text, so that it rounds as the same number in a CSV does.
+    try:
+        return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), float)
+    except pa.ArrowException:
+        return None
+
+
+def read_numbers(table: RawTable, column: str, style: NumberStyle) -> Floats:
+    numbers = _plain(table, column, style)
+    if numbers is None:
+        numbers = _written(table, column, style)
+    if np.isinf(numbers).any():
+        table.notes.add(f"'{column}' has infinite values: read as missing.")
+        numbers = np.where(np.isinf(numbers), np.nan, numbers)
+    codes = [float(text) for text in style.missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
+    return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
+
+
+def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:
+    codes, texts = table.distinct(column)
+    blanks = NOT_A_VALUE | {text.casefold() for text in style.missing}
+    readings = {mark: np.full(len(texts), np.nan) for mark in _FORMS}
+    percents = np.zeros(len(texts), bool)
+    for code, text in enumerate(texts):
+        if text.casefold() in blanks:
+            continue
+        if text.lower().lstrip("+-") in {"inf", "infinity"}:
+            readings["."][code] = np.inf
+            continue
+        match = _NUMBER.fullmatch(_SPACING.sub("", text.lower().replace("\u2212", "-")))
+        marks = [mark for mark, form in _FORMS.items() if match and form.fullmatch(match["digits"])]
+        if not match or not marks:
+            problem = 'is not a number. If it stands for a missing value, list it: missing = ["..."].'
+            raise table.error_at(column, codes, code, text, problem)
+        if match["limit"]:
+            table.notes.add(f"'{column}' has values such as <x or >x: read as x.")
+        percents[code] = bool(match["percent"])
+        power = int((match["power"] or "e0")[1:]) - (2 if percents[code] and style.percent != "number" else 0)
+        for mark in marks:
+            digits = match["digits"].replace("," if mark == "." else ".", "").replace(",", ".")
+            if not match["power"] or mark in match["digits"] or digits == match["digits"]:
+                readings[mark][code] = float(f"{match['sign']}{digits}e{power}")
+    with_point, with_comma = readings["."][codes], readings[","][codes]
+    numbers = np.where(np.isnan(with_point), with_comma, with_point)
+    doubtful = np.abs(with_point - with_comma) > 0 if not np.isinf(with_comma).any() else np.zeros(len(codes), bool)
+    for origin in np.unique(table.origin[doubtful]):
+        rows = doubtful & (table.origin == origin)
+        own = _marks_used(table, [column], origin)
+        used = {style.decimal} if style.decimal else own or _marks_used(table, style.columns, origin)
+        if used == {","}:
+            numbers[rows] = with_comma[rows]
+        elif used != {"."} and (used or any("," in texts[code] for code in np.unique(codes[rows]))):
+            problem = 'has a mark that may divide decimals or thousands. Set decimal = "." or decimal = ",".'
+            raise table.error(column, int(rows.argmax()), f"the value {problem}")
+    if percents.any():
+        _check_percentages(table, column, style, percents[codes], numbers)
+    return numbers
+
+
+def _check_percentages(table: RawTable, column: str, style: NumberStyle, percents: Floats, numbers: Floats) -> None:
+    setting = 'Set percent = "fraction" to read 5% as 0.05, or percent = "number" to read it as 5.'
+    if style.percent is None:
+        raise table.error(column, int(percents.argmax()), f"the model's input is a percentage. {setting}")
+    bare = np.logical_not(percents) & (np.abs(numbers) > 1)
+    if style.percent == "fraction" and bare.any():
+        problem = 'the value has no % sign, but others do. If all are percentages, set percent = "number".'
+        raise table.error(column, int(bare.argmax()), problem)
+    table.notes.add(f"'{column}' has percentages: 5% is read as {5 if style.percent == 'number' else 0.05}.")

@@ -1,0 +1,116 @@
+"""Give each configured column its type, and hash each row."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array, Floats
+from monitor.config.schema import ModelSpec
+from monitor.core.rows import LEAD, STAY, Rows, hash_texts, mix, scramble
+from monitor.prepare.measurements import Measurements
+from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.reviews import Reviews
+from monitor.prepare.words import level_key, read_identifiers, read_levels, read_notes
+from monitor.sources.table import RawTable, Request
+from monitor.sources.times import read_times
+from monitor.tasks import task_kind
+
+
+def request_for(spec: ModelSpec) -> Request:
+    return Request(spec.columns, spec.label_columns if spec.reviews else [], spec.sheet)
+
+
+def _hashable(column: Any) -> Array:
+    if isinstance(column, pd.Categorical):
+        return np.asarray(hash_texts(np.array([*map(level_key, column.categories), ""], object))[column.codes])
+    return np.asarray(hash_texts(column) if column.dtype == object else column)
+
+
+def _within_horizon(time: Array, horizon: np.timedelta64, event: Array, follow_up_end: Array) -> Floats:
+    """1 if the event came within the horizon; unknown if follow-up ended before either; otherwise 0."""
+    censored = np.isnat(event) & (follow_up_end < time + horizon)
+    return np.where(event <= time + horizon, 1.0, np.where(censored, np.nan, 0.0))
+
+
+class Typer:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.spellings: dict[str, dict[str, str]] = defaultdict(dict)
+        numbers = [*spec.numeric, *spec.score_columns, *spec.embedding_columns[:3]]
+        # Drift does not care whether 5% is 5 or 0.05, but a model that is given the value does.
+        percent = spec.percent or ("fraction" if spec.score else None)
+        self.feature_style = NumberStyle(numbers, spec.decimal, percent, spec.missing)
+        self.score_style = NumberStyle(numbers, spec.decimal, "fraction", spec.missing)
+        self.reviews = Reviews(spec) if spec.reviews else None
+        self.measurements = Measurements(spec) if spec.measurements else None
+        self.notes = set(self.measurements.notes if self.measurements else ())
+        self.digest = [joined.digest for joined in (self.reviews, self.measurements) if joined]
+
+    def _times(self, table: RawTable, column: str | None) -> Array:
+        if column is None:
+            return np.full(len(table), np.datetime64("NaT", "us"))
+        return read_times(table, column, self.spec.timezone, self.spec.time_format)
+
+    def row_times(self, table: RawTable) -> Array:
+        time = self._times(table, self.spec.time)
+        if np.isnat(time).any():
+            problem = "the time is empty, so the row belongs to no window. Fill it in, or remove the row."
+            raise table.error(self.spec.time, int(np.isnat(time).argmax()), problem)
+        return time
+
+    def _identified(self, table: RawTable, column: str, content: Array) -> Array:
+        identifiers = read_identifiers(table, column)
+        unnamed = pd.isna(identifiers)
+        if unnamed.any():
+            table.notes.add(f"'{column}' is empty in some rows: each counts as a patient of its own.")
+        return np.where(unnamed, content, hash_texts(identifiers))
+
+    def _inputs(self, table: RawTable) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
+        spec = self.spec
+        levels = {
+            name: read_levels(table, name, spec.missing, self.spellings[name])
+            for name in dict.fromkeys([*spec.categorical, *spec.groupings])
+        }
+        features = {
+            **{name: read_numbers(table, name, self.feature_style) for name in spec.numeric},
+            **{name: levels[name] for name in spec.categorical},
+            **{name: read_notes(table, name, spec.sections.get(name)) for name in spec.text},
+        }
+        for name, columns in spec.embeddings.items():
+            features[name] = np.stack([read_numbers(table, column, self.feature_style) for column in columns], axis=1)
+        return features, {name: levels[name] for name in spec.groupings}
+
+    def rows(self, table: RawTable) -> Rows:
+        spec, kind, time = self.spec, task_kind(self.spec), self.row_times(table)
+        features, groups = self._inputs(table)
+        scores = kind.read_scores(spec, table, spec.score, self.score_style)
+        extras = {
+            name: kind.read_scores(spec, table, own, self.score_style) for name, own in spec.shadow_scores.items()
+        }
+        if spec.id:
+            extras[spec.id] = read_identifiers(table, spec.id)
+
+        content = scramble(time.view(np.uint64))
+        for column in (scores, *(groups | features | extras).values()):
+            content = mix(content, _hashable(column))
+        identified = [self._identified(table, name, content) for name in (spec.patient, spec.stay) if name]
+        for hashes in identified:
+            content = mix(content, hashes)
+        if spec.stay or spec.horizon:
+            extras[STAY] = identified[-1]
+        if self.measurements:
+            summaries, hashes = self.measurements.summarise(extras[STAY], time)
+            features, content = features | summaries, mix(content, hashes)
+
+        event = self._times(table, spec.event_time)
+        if spec.horizon:
+            labels = _within_horizon(time, np.timedelta64(spec.horizon), event, self._times(table, spec.follow_up_end))
+            extras[LEAD] = np.where(labels == 1, (event - time) / np.timedelta64(1, "h"), np.nan)
+        else:
+            labels = kind.read_labels(spec, table)
+        patient = identified[0] if identified else None
+        rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), time > event, features, groups, extras)
+        self.notes |= table.notes
+        return self.reviews.join(rows) if self.reviews else rows

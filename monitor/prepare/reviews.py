@@ -1,0 +1,85 @@
+"""Join the labels of filled-in worksheets to a source's rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array
+from monitor.config.schema import ModelSpec
+from monitor.core.errors import InputError
+from monitor.core.rows import Rows, hash_texts, mix
+from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.words import read_identifiers
+from monitor.sources.files import matching_files, read_file
+from monitor.sources.table import RawTable, Request, join_tables
+from monitor.tasks import task_kind
+
+# A spreadsheet turns the identifier 0002 into 2. It leaves a key made of letters alone.
+KEY, WEIGHT = "review_key", "review_weight"
+
+
+def review_keys(identifiers: Array) -> list[str]:
+    return [f"k{number:016x}" for number in hash_texts(identifiers)]
+
+
+def _keys(table: RawTable, column: str) -> Array:
+    keys, identifiers = read_identifiers(table, KEY), read_identifiers(table, column)
+    return np.where(pd.isna(keys) & ~pd.isna(identifiers), np.array(review_keys(identifiers), object), keys)
+
+
+class Reviews:
+    def __init__(self, spec: ModelSpec) -> None:
+        assert spec.reviews and spec.id
+        self.column, self.keys = spec.id, pd.Index([], dtype=object)
+        self.digest = 0
+        files = matching_files(spec.reviews, spec.folder)
+        if not files:  # The first worksheet has yet to be drawn.
+            return
+        request = Request([KEY, WEIGHT, spec.id, *spec.label_columns], [KEY, WEIGHT, spec.id])
+        table = join_tables([read_file(path, request) for path in files], request)
+        labels, keys = task_kind(spec).read_labels(spec, table), _keys(table, spec.id)
+        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], spec.decimal)), nan=1.0)
+        reviewed = np.flatnonzero(np.isfinite(labels).reshape(len(table), -1).any(axis=1)) if len(table) else table.row
+        verdicts = pd.DataFrame({"key": keys, "label": mix(np.zeros(len(table), np.uint64), labels)}).iloc[reviewed]
+        for column, faulty, problem in (
+            (spec.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
+            (WEIGHT, weights[reviewed] <= 0, "a weight must be above 0."),
+            (
+                spec.label_columns[0],
+                (verdicts.duplicated("key") & ~verdicts.duplicated()).to_numpy(),
+                "an earlier row gives this case another label. Keep the one that the reviewers agreed on.",
+            ),
+        ):
+            if faulty.any():
+                raise table.error(column, int(reviewed[faulty.argmax()]), problem)
+        kept = reviewed[~verdicts.duplicated("key").to_numpy()]
+        self.keys, self.labels, self.weights = pd.Index(keys[kept], dtype=object), labels[kept], weights[kept]
+        self._numbers = pd.Index(np.array([_number(key) for key in self.keys], np.uint64))
+        if not self._numbers.is_unique or 0 in self._numbers:
+            raise InputError(
+                f"A {KEY} in {spec.reviews} has been edited. Restore it, or empty it to join by {spec.id}."
+            )
+        self.digest = int(mix(mix(self._numbers.to_numpy(), self.labels), self.weights).sum())
+
+    def _positions(self, rows: Rows) -> Array:
+        return np.asarray(self._numbers.get_indexer(hash_texts(rows.extras[self.column])))
+
+    def join(self, rows: Rows) -> Rows:
+        """A reviewer's label takes the place of the source's."""
+        if self.keys.empty:
+            return rows
+        positions = self._positions(rows)
+        found, labels, weights = positions >= 0, rows.labels.copy(), rows.weights.copy()
+        labels[found], weights[found] = self.labels[positions[found]], self.weights[positions[found]]
+        return replace(rows, labels=labels, weights=weights)
+
+    def unmatched(self, rows: Rows) -> int:
+        return 0 if self.keys.empty else len(self.keys) - len(set(self._positions(rows).tolist()) - {-1})
+
+
+def _number(key: str) -> int:
+    try:
+        return int(key[1:], 16) if len(key) == 17 else 0
+    except ValueError:
+        return 0

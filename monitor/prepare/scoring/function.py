@@ -1,0 +1,67 @@
+"""Models that are run in batches and return arrays: the base for them, and a Python function that the user names."""
+
+import hashlib
+import inspect
+from typing import Any
+
+import numpy as np
+
+from detectors.core.arrays import Floats
+from monitor.config.schema import ModelSpec
+from monitor.core.errors import InputError
+from monitor.core.rows import STAY, Rows
+from monitor.core.usercode import load_object
+from monitor.prepare.measurements import Measurements, Sequences
+from monitor.prepare.scoring.base import Scorer, feature_frame
+from monitor.tasks import task_kind
+
+# Keeps a batch of sequences, and a network's activations, to tens of megabytes.
+_BATCH_ROWS = 1024
+
+
+class BatchScorer(Scorer):
+    opaque = True
+
+    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
+        self.spec, self.measurements, self.name = spec, measurements, spec.function or spec.artifact
+
+    def run(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+    def sequences(self, rows: Rows) -> Sequences:
+        if self.measurements is None:
+            raise InputError(f"{self.name} takes sequences, which are built from a measurements table. Add one.")
+        return self.measurements.sequences(rows.extras[STAY], rows.time)
+
+    def _batch(self, rows: Rows) -> Floats:
+        try:
+            output = np.asarray(self.run(rows), float)
+        except InputError:
+            raise
+        except Exception as error:  # The model's own message may quote a patient's data.
+            raise InputError(f"{self.name} could not score the rows ({type(error).__name__}).") from None
+        if output.shape[:1] != (len(rows),) or output.ndim > 2:
+            raise InputError(
+                f"{self.name} returned the shape {output.shape} for {len(rows)} rows: one row a case is needed."
+            )
+        return task_kind(self.spec).from_output(self.spec, output.reshape(len(rows), -1))
+
+    def score(self, rows: Rows) -> Floats:
+        batches = [self._batch(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS)]
+        return np.concatenate(batches) if batches else rows.scores
+
+
+class FunctionScorer(BatchScorer):
+    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
+        super().__init__(spec, measurements)
+        self.function = load_object(str(spec.function), spec.folder)
+        try:
+            self._takes_sequences = "sequences" in inspect.signature(self.function).parameters
+        except (TypeError, ValueError):
+            raise InputError(f"{spec.function} is not a function.") from None
+        if (place := str(spec.function).rpartition(":")[0]).endswith(".py"):
+            self.digest = hashlib.sha256((spec.folder / place).read_bytes()).hexdigest()
+
+    def run(self, rows: Rows) -> Any:
+        extra = {"sequences": self.sequences(rows)} if self._takes_sequences else {}
+        return self.function(feature_frame(self.spec, rows).copy(), **extra)

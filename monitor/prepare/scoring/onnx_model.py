@@ -1,0 +1,111 @@
+"""Score rows with an ONNX model. Each of its inputs is matched to the data by name or shape, or by `inputs`."""
+
+import os
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from monitor.config.schema import ModelSpec
+from monitor.core.errors import InputError, suggestion
+from monitor.core.rows import Rows
+from monitor.prepare.measurements import Measurements
+from monitor.prepare.scoring.artifact import read_pinned
+from monitor.prepare.scoring.base import flat_features
+from monitor.prepare.scoring.function import BatchScorer
+
+_SEQUENCE_PARTS = {"sequence": "values", "mask": "mask", "lengths": "lengths"}
+_TABLE = "numeric"
+_TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32, "bool": bool}
+
+
+class OnnxScorer(BatchScorer):
+    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
+        super().__init__(spec, measurements)
+        self._content, self.digest = read_pinned(spec)
+        wanted = self._session.get_inputs()
+        for name in set(spec.inputs) - {node.name for node in wanted}:
+            raise InputError(f"{self.name} has no input '{name}'. Its inputs are {', '.join(n.name for n in wanted)}.")
+        self._sources = {node.name: self._source_of(node) for node in wanted}
+        outputs = {node.name: node.type for node in self._session.get_outputs()}
+        numbers = [name for name, kind in outputs.items() if "float" in kind or "double" in kind]
+        likely = [name for name in numbers if "prob" in name.lower()] or numbers
+        if spec.output not in outputs and (spec.output or len(likely) != 1):
+            raise InputError(f'{self.name} has the outputs {", ".join(outputs)}. Name the score\'s: output = "...".')
+        self._output = spec.output or likely[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A session cannot be sent to an executor; its bytes can."""
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    @cached_property
+    def _session(self) -> Any:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        try:
+            import onnxruntime
+        except ImportError:
+            raise InputError(f"{self.name} needs ONNX Runtime: install driftrounds with its onnx extra.") from None
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # Its messages may quote an input.
+        try:
+            return onnxruntime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise InputError(f"{self.name} cannot be loaded as ONNX ({type(error).__name__}).") from None
+
+    def _source_of(self, node: Any) -> str:
+        spec, name = self.spec, node.name.lower()
+        known = [*spec.features, *spec.embedding_columns, *_SEQUENCE_PARTS, _TABLE]
+        if (source := spec.inputs.get(node.name, node.name)) in known:
+            return str(source)
+        if node.name not in spec.inputs:
+            if "string" in node.type and len(spec.text) == 1:
+                return spec.text[0]
+            if len(node.shape) == 3:
+                return "mask" if "mask" in name else "sequence"
+            if "len" in name and len(node.shape) == 1:
+                return "lengths"
+            if len(node.shape) == 2 and ("float" in node.type or "double" in node.type):
+                return _TABLE
+        raise InputError(
+            f"Nothing matches the input '{node.name}' of {self.name}.{suggestion(source, known)} Set inputs = "
+            f'{{ {node.name} = "..." }} to a feature, or to one of {", ".join([_TABLE, *_SEQUENCE_PARTS])}.'
+        )
+
+    def _table(self, columns: dict[str, Any], width: Any) -> Any:
+        """The numeric columns in their order; then, if the input is wide enough, summaries and embeddings."""
+        spec = self.spec
+        choices = [
+            [*spec.numbers, *spec.embedding_columns],
+            spec.numbers,
+            [*spec.numeric, *spec.embedding_columns],
+            spec.numeric,
+        ]
+        fitting = [names for names in choices if names and (len(names) == width or not isinstance(width, int))]
+        if not fitting:
+            raise InputError(
+                f"{self.name} takes {width} numbers a case, and the numeric features are {len(choices[0])}."
+            )
+        return np.stack([columns[name] for name in fitting[0]], axis=1)
+
+    def run(self, rows: Rows) -> Any:
+        columns, sequences, feed = (
+            rows.features | flat_features(self.spec, rows),
+            cache(lambda: self.sequences(rows)),
+            {},
+        )
+        for node in self._session.get_inputs():
+            source, kind = self._sources[node.name], node.type.removeprefix("tensor(").removesuffix(")")
+            if source in columns:
+                values = np.asarray(columns[source])
+            elif source == _TABLE:
+                values = self._table(columns, node.shape[1])
+            else:
+                values = getattr(sequences(), _SEQUENCE_PARTS[source])
+            values = (
+                np.where(pd.isna(values), "", values) if kind == "string" else values.astype(float).astype(_TYPES[kind])
+            )
+            feed[node.name] = values[:, None] if values.ndim < len(node.shape) else values
+        (output,) = self._session.run([self._output], feed)
+        # scikit-learn's converter gives one table of class probabilities for each case.
+        return [list(case.values()) for case in output] if isinstance(output, list) else output

@@ -7,7 +7,10 @@ import subprocess
 import pytest
 
 from monitor.cli.commands import app
-from monitor.config import ModelSpec, sections
+from monitor.config.checks import HarmSettings, UpdateSettings
+from monitor.config.inputs import MeasurementSettings
+from monitor.config.load import KEYS
+from monitor.config.service import ServiceSettings
 from monitor.service.gauges import SERIES
 from tests.programs import ROOT
 
@@ -39,8 +42,8 @@ def test_a_wheel_installed_elsewhere_runs_the_demo_and_writes_a_report(tmp_path)
 
 def test_the_docs_name_every_command_key_and_series():
     text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-    tables = [ModelSpec, sections.ServiceSettings, sections.MeasurementSettings, sections.HarmSettings]
-    keys = {key for table in [*tables, sections.UpdateSettings] for key in table.model_fields} - {"folder", "number"}
+    tables = [ServiceSettings, MeasurementSettings, HarmSettings, UpdateSettings]
+    keys = KEYS | {key for table in tables for key in table.model_fields}
     assert [name for name in [*keys, *SERIES] if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
     commands = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
     assert [name for name in commands if f"driftrounds {name}" not in text] == []

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from monitor.alerts.failures import back_off
 from monitor.config import Config
-from monitor.config.schema import ALERT_URLS
+from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError
 from monitor.core.logs import log
 from monitor.core.secrets import optional_secret, secret
@@ -34,7 +34,7 @@ def destinations(variables: Sequence[str]) -> dict[str, str]:
 
 
 def all_destinations(config: Config) -> dict[str, str]:
-    return destinations(sorted({name for model in config.models.values() for name in model.versions[0].alert_urls_env}))
+    return destinations(sorted({name for model in config.models.values() for name in model.schedule.alert_urls_env}))
 
 
 def check_destinations(config: Config) -> None:
@@ -71,7 +71,7 @@ def deliver(config: Config, store: Store, stopping: Callable[[], bool] = lambda:
         blocked: set[str] = set()
         for message in connection.execute(query.where(outbox.c.done_at.is_(None)).order_by(outbox.c.id)).all():
             now, model = datetime.now(UTC), config.models.get(message.model)
-            targets = destinations(model.versions[0].alert_urls_env if model else [ALERT_URLS])
+            targets = destinations(model.schedule.alert_urls_env if model else [ALERT_URLS])
             if not message.attempts and message.resolved_at and now - message.resolved_at > _STALE:
                 targets = {}
             done = message.delivered_to.split()

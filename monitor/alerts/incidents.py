@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from monitor.audit.state import ModelState
 from monitor.core.errors import InputError
 from monitor.core.record import PAGING_ACTIONS, Record
+from monitor.core.state import ModelState
 from monitor.core.words import ACTIONS
 from monitor.store.store import Store
 from monitor.store.tables import incident_events, incidents, outbox

@@ -106,7 +106,7 @@ def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdic
         if many:
             reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
         if trial := study.winning_trial:
-            reason += _treatment_caution(reference.spec.treatment, window.subgroups)
+            reason += _treatment_caution(reference.spec.inputs.treatment, window.subgroups)
             return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)
         return Recommendation(action="investigate", reason=reason + study.conclusion, labels_needed=study.labels_needed)
     if groups := verdicts.harmed_groups:

@@ -36,8 +36,8 @@ class Auditor:
         self.evidence = Evidence(history, self.reference.daily_cap)
         self.tournament: Tournament | None = None
         """The latest that harm called for, with its fitted candidates."""
-        wanted = history.scorer.opaque if self.spec.baseline is None else self.spec.baseline
-        if wanted and self.spec.features:
+        wanted = history.scorer.opaque if self.spec.scoring.baseline is None else self.spec.scoring.baseline
+        if wanted and self.spec.inputs.features:
             from monitor.updates.fitting import standing_baseline  # scikit-learn is slow to import.
 
             self.reference.baseline = standing_baseline(self.spec, self.task, self.training or self.reference.sample)
@@ -69,7 +69,7 @@ class Auditor:
         return Audit(
             model=self.name,
             version=self.spec.number,
-            task=self.spec.task,
+            task=self.spec.outcome.task,
             window=window.span,
             rows=window.rows,
             mature=window.mature,
@@ -105,7 +105,7 @@ class Auditor:
         return [
             *self.concept.unevaluable(reason),
             *(Finding("performance", name, "not_evaluable", reason) for name in self.reference.harm_metrics),
-            *(Finding("subgroup", column, "not_evaluable", reason) for column in self.spec.subgroups),
+            *(Finding("subgroup", column, "not_evaluable", reason) for column in self.spec.inputs.subgroups),
         ]
 
     def _past_year(self, day: date) -> list[Span]:
@@ -113,8 +113,8 @@ class Auditor:
         if self.reference.labelled.patient is None:
             return []
         spans = [
-            *self.spec.reference_periods,
-            *periods(self.spec.first_audited_day, day - DAY, self.spec.window),
+            *self.spec.periods.reference_periods,
+            *periods(self.spec.periods.first_audited_day, day - DAY, self.spec.periods.window),
         ]
         return [span for span in spans if span.end >= day - NEW_CASE_AFTER]
 
@@ -156,7 +156,7 @@ class Auditor:
 
     @cached_property
     def training(self) -> Rows | None:
-        if not (span := self.spec.training):
+        if not (span := self.spec.periods.training):
             return None
         ((rows, _),) = self.history.apply([span], partial(sample_labelled, span, self.reference.study_rows))
         return rows
@@ -194,7 +194,7 @@ class Auditor:
         return study, comparisons
 
     def _drivers(self) -> list[Driver]:
-        if not self.spec.numbers and not self.spec.categorical:
+        if not self.spec.inputs.numbers and not self.spec.inputs.categorical:
             return []
         pooled = latest(self.checkpoint.pooled, support=AMPLE_EVENTS)
         rows = self.evidence.with_features(pooled, onset(self.checkpoint) or date.min, FEATURE_SAMPLE)[0].rows

@@ -41,13 +41,13 @@ class ConceptWatch:
     def __init__(self, reference: ReferenceSummary, checkpoint: Checkpoint) -> None:
         self.task, spec = reference.task, reference.spec
         streams = self.task.streams(new_cases(reference.labelled, []))
-        self.names = [SEQUENTIAL, *dict.fromkeys([ADWIN, *(name.lower() for name in spec.river_detectors)])]
+        self.names = [SEQUENTIAL, *dict.fromkeys([ADWIN, *(name.lower() for name in spec.checks.river_detectors)])]
         self.detectors: dict[tuple[str, str], ConceptDetector] = {}
         for stream, cases in streams.items():
             self.detectors[SEQUENTIAL, stream] = SequentialTest(cases, alpha=YEARLY_SHARES["sequential"] / len(streams))
-            for name in dict.fromkeys(["ADWIN", *spec.river_detectors]):
+            for name in dict.fromkeys(["ADWIN", *spec.checks.river_detectors]):
                 self.detectors[name.lower(), stream] = StreamDetector(
-                    cases, name=name, years=spec.reference.years, peers=len(streams)
+                    cases, name=name, years=spec.periods.reference.years, peers=len(streams)
                 )
         for (name, stream), detector in self.detectors.items():
             if state := checkpoint.detectors.get(f"{name}/{stream}"):

@@ -9,7 +9,7 @@ from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.budget import alpha
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.periods import Span, period_index, period_of
 from monitor.prepare.history import Slice
 from monitor.tasks import Task
@@ -33,12 +33,12 @@ def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) ->
 class Volume:
     """How many rows to expect, going by the reference's own periods."""
 
-    def __init__(self, spec: ModelSpec, reference: Slice) -> None:
-        self.length, rows = spec.window, reference.rows
-        spans = spec.reference_periods
+    def __init__(self, spec: Version, reference: Slice) -> None:
+        self.length, rows = spec.periods.window, reference.rows
+        spans = spec.periods.reference_periods
         counts = np.bincount(period_index(rows.time, spans), minlength=len(spans)) / reference.share
         days = np.array([span.days for span in spans])
-        whole = np.array([span == period_of(span.start, spec.window) for span in spans])
+        whole = np.array([span == period_of(span.start, spec.periods.window) for span in spans])
         self.longest_gap = max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0)
         busy = np.flatnonzero(whole & (counts > 0))
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
@@ -70,7 +70,7 @@ class Volume:
 
 
 class FlowWatch:
-    def __init__(self, spec: ModelSpec, task: Task, reference: Slice) -> None:
+    def __init__(self, spec: Version, task: Task, reference: Slice) -> None:
         self.spec, self.task, rows = spec, task, reference.rows.without_features()
         self.volume = Volume(spec, reference)
         self.duplicates = Share.of(reference.duplicate, rows.patients)
@@ -97,7 +97,7 @@ class FlowWatch:
 
     def _labels(self, window: Slice) -> Check:
         mature = window.rows.without_features()[window.mature]
-        if self.spec.reviews:
+        if self.spec.outcome.reviews:
             return Check("quality", LABELS, "Labels come from reviewed samples, so most rows are expected to lack one.")
         if mature.patients.count < MIN_PATIENTS:
             return Check("quality", LABELS, f"Fewer than {MIN_PATIENTS} patients have mature rows.")
@@ -106,7 +106,9 @@ class FlowWatch:
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
         if not broken and len(labelled := mature.labelled()):
             seen, patients = self.task.support(labelled), labelled.patients.count
-            floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (self.spec.blank_label == "negative")
+            floor = (
+                _EVENTS_VANISHED * self.support / self.labelled_patients * (self.spec.outcome.blank_label == "negative")
+            )
             if broken := seen / patients <= floor:
                 message = "Nearly every patient now has the same outcome, as if a default were written in its place."
                 p = p_of_fewer(seen, patients, self.support, self.labelled_patients)

@@ -62,7 +62,7 @@ def follow_inputs(reference: ReferenceSummary, checkpoint: Checkpoint, window: W
         keep = max(0.0, 1 - checkpoint.pooled[-1].support / _INPUT_MEMORY)
         sums = accumulate(np.array(checkpoint.input_sums), sums, keep)
     checkpoint.input_sums = sums.tolist()
-    harm = reference.effects.harm(sums, reference.spec.harm.input_odds_factor)
+    harm = reference.effects.harm(sums, reference.spec.checks.harm.input_odds_factor)
     start = latest(checkpoint.pooled, support=_INPUT_MEMORY)[0].span.start
     return [Look(harm, Span(start=start, end=window.span.end))] if harm else []
 
@@ -75,15 +75,17 @@ def assess_whole(
     for pool in pools:
         if pool.rows.patients.count < MIN_PATIENTS:
             continue
-        metrics = task.metrics(pool.rows) if spec.limits else {}
-        limits = [limit_harm(name, metrics[name], limit.min, limit.max) for name, limit in spec.limits.items()]
+        metrics = task.metrics(pool.rows) if spec.checks.limits else {}
+        limits = [limit_harm(name, metrics[name], limit.min, limit.max) for name, limit in spec.checks.limits.items()]
         for harm in filter(None, [*task.harms(pool.rows), *limits]):
             looks.setdefault(harm.metric, []).append(Look(harm, pool.span))
     looks |= {look.harm.metric: [look] for look in of_inputs}
-    alpha = budget.FOLLOW_UP_ALPHA if follow_up else budget.alpha("performance", spec.window)
-    findings = judge([_check(group, window) for group in looks.values()], alpha, budget.watch_alpha(spec.window))
+    alpha = budget.FOLLOW_UP_ALPHA if follow_up else budget.alpha("performance", spec.periods.window)
+    findings = judge(
+        [_check(group, window) for group in looks.values()], alpha, budget.watch_alpha(spec.periods.window)
+    )
     harmed = [_strongest(looks[finding.subject]) for finding in findings if finding.status == "alert"]
-    untested = [name for name in dict.fromkeys([*reference.harm_metrics, *spec.limits]) if name not in looks]
+    untested = [name for name in dict.fromkeys([*reference.harm_metrics, *spec.checks.limits]) if name not in looks]
     reason = "It cannot be estimated from these rows."
     return Assessment(
         [*findings, *(Finding("performance", name, "not_evaluable", reason) for name in untested)], harmed
@@ -94,10 +96,10 @@ def assess_subgroups(
     reference: ReferenceSummary, pools: Sequence[Pool], window: WindowSummary, standing: Sequence[str]
 ) -> list[Finding]:
     spec = reference.spec
-    present = [f"{group.column}={group.level}" for group in window.subgroups if group.column in spec.subgroups]
+    present = [f"{group.column}={group.level}" for group in window.subgroups if group.column in spec.inputs.subgroups]
     looks: dict[str, list[Look]] = {}
     for pool in pools:
-        for group in groups_of(pool.rows, spec.subgroups):
+        for group in groups_of(pool.rows, spec.inputs.subgroups):
             rows = pool.rows[group.rows]
             if group.subject in present and reference.task.support(rows) >= MIN_PATIENTS:
                 task = reference.subgroups.get(group.subject) or reference.task.within(reference.labelled[:0])
@@ -107,7 +109,7 @@ def assess_subgroups(
         for subject, group in looks.items()
         if group
     ]
-    judged = judge(checks, budget.alpha("subgroup", spec.window), budget.watch_alpha(spec.window))
+    judged = judge(checks, budget.alpha("subgroup", spec.periods.window), budget.watch_alpha(spec.periods.window))
     findings = [
         judge([check], budget.FOLLOW_UP_ALPHA)[0] if check.subject in standing else finding
         for check, finding in zip(checks, judged, strict=True)
@@ -116,7 +118,7 @@ def assess_subgroups(
         if not looks.get(subject):
             lacking = reference.task.support_noun if subject in present else "labelled patients in this window"
             findings.append(Finding("subgroup", subject, "not_evaluable", f"It has too few {lacking} to judge."))
-    for column in spec.subgroups:
+    for column in spec.inputs.subgroups:
         if not any(group.column == column for group in window.subgroups):
             reason = f"Every subgroup is too small to show: none has {MIN_PATIENTS} labelled patients."
             findings.append(Finding("subgroup", column, "not_evaluable", reason))

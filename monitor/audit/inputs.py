@@ -18,7 +18,7 @@ from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.data.text import TextDrift
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.rows import Rows
 
 
@@ -43,17 +43,21 @@ def _constant_in_some_period(column: Any, period: Ints) -> bool:
 
 
 class InputWatch:
-    def __init__(self, spec: ModelSpec, reference: Rows, patients: Patients, period: Ints) -> None:
+    def __init__(self, spec: Version, reference: Rows, patients: Patients, period: Ints) -> None:
         columns, self.patients = reference.features, patients.effective
-        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.numbers}
-        self.categorical = {name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.categorical}
-        self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.text}
-        self.embeddings = {name: EmbeddingDrift(columns[name], patients, subject=name) for name in spec.embeddings}
+        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.inputs.numbers}
+        self.categorical = {
+            name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.inputs.categorical
+        }
+        self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.inputs.text}
+        self.embeddings = {
+            name: EmbeddingDrift(columns[name], patients, subject=name) for name in spec.inputs.embeddings
+        }
         # A test that is ordered three times as often has not changed its unit.
-        self.counts = set(spec.measurements.features("count") if spec.measurements else [])
-        self.tabular = [*spec.numbers, *spec.categorical]
+        self.counts = set(spec.inputs.measurements.features("count") if spec.inputs.measurements else [])
+        self.tabular = [*spec.inputs.numbers, *spec.inputs.categorical]
         self.may_be_constant = {name for name in self.tabular if _constant_in_some_period(columns[name], period)}
-        self.score_name = spec.score if isinstance(spec.score, str) else "score"
+        self.score_name = spec.scoring.score if isinstance(spec.scoring.score, str) else "score"
         self.missing = {
             name: RateDrift(gaps, patients, subject=name, kind="missingness", noun="Missing")
             for name, gaps in self._all_gaps(reference).items()

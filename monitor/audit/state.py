@@ -3,60 +3,9 @@
 from collections.abc import Sequence
 from datetime import date
 
-from detectors.core.finding import Finding
-from monitor.config import ModelSpec
-from monitor.core.periods import Span, window_name
-from monitor.core.record import PAGING_ACTIONS, Action, Audit, Recommendation, Record
-from monitor.core.words import ACTIONS
-
-
-class OpenAlert(Record):
-    finding: Finding
-    since: date
-
-
-class ModelState(Record):
-    model: str
-    version: int
-    owner: str | None
-    recommendation: Recommendation | None
-    """The latest advice other than insufficient_evidence, if there has been any; None before the first window."""
-    window: Span | None
-    """The window that gave the advice."""
-    since: date | None
-    """The start of the first window in the run that gave this advice."""
-    latest: Span | None
-    since_then: str | None
-    """Why later windows than the one that gave the advice could not be judged, if there are any."""
-    measured: Span | None
-    """The latest window that has metrics."""
-    alerts: list[OpenAlert]
-    source_stopped: bool
-    last_row: date | None
-    notes: list[str]
-
-    @property
-    def action(self) -> Action | None:
-        return self.recommendation.action if self.recommendation else None
-
-    @property
-    def verdict(self) -> str:
-        if not self.recommendation or not self.window:
-            return f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
-        return " ".join(
-            filter(None, [f"{ACTIONS[self.recommendation.action][0]}.", self.recommendation.reason, self.caveat])
-        )
-
-    @property
-    def caveat(self) -> str | None:
-        if not (self.since_then and self.window and self.latest):
-            return None
-        judged, latest = window_name(self.window), window_name(self.latest)
-        return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
-
-    @property
-    def pages(self) -> bool:
-        return bool(self.alerts) or self.action in PAGING_ACTIONS or self.source_stopped
+from monitor.config import Version
+from monitor.core.record import Audit
+from monitor.core.state import ModelState, OpenAlert
 
 
 def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
@@ -79,7 +28,14 @@ def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
 
 
 def current_state(
-    name: str, spec: ModelSpec, audits: Sequence[Audit], last_row: date | None, *, stopped: bool, notes: list[str]
+    name: str,
+    owner: str | None,
+    spec: Version,
+    audits: Sequence[Audit],
+    last_row: date | None,
+    *,
+    stopped: bool,
+    notes: list[str],
 ) -> ModelState:
     own = [audit for audit in audits if audit.version == spec.number]
     decided = [audit for audit in own if audit.recommendation.action != "insufficient_evidence"] or own
@@ -91,7 +47,7 @@ def current_state(
     return ModelState(
         model=name,
         version=spec.number,
-        owner=spec.owner,
+        owner=owner,
         recommendation=decided[-1].recommendation if decided else None,
         window=decided[-1].window if decided else None,
         since=since,

@@ -14,7 +14,7 @@ from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit import budget
 from monitor.audit.flow import LABELS, LOW_VOLUME, FlowWatch
 from monitor.audit.inputs import InputWatch
-from monitor.config import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError, suggestion
 from monitor.core.groups import groups_of
 from monitor.core.periods import Span, period_index
@@ -72,9 +72,13 @@ class WindowSummary:
         return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
 
 
-def _refuse_unusable(spec: ModelSpec, reference: Slice) -> None:
+def _refuse_unusable(spec: Version, reference: Slice) -> None:
     rows = reference.rows.without_features()
-    remedy = f". Draw some with: driftrounds review sample --window {spec.reference.start}" if spec.reviews else ""
+    remedy = (
+        f". Draw some with: driftrounds review sample --window {spec.periods.reference.start}"
+        if spec.outcome.reviews
+        else ""
+    )
     for count, problem in (
         (len(rows), "has no rows. Check its dates against the time column"),
         (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
@@ -86,12 +90,12 @@ def _refuse_unusable(spec: ModelSpec, reference: Slice) -> None:
 
 
 def summarise_reference(history: History) -> "ReferenceSummary":
-    (summary,) = history.apply([history.spec.reference], partial(ReferenceSummary, history.spec))
+    (summary,) = history.apply([history.spec.periods.reference], partial(ReferenceSummary, history.spec))
     return summary
 
 
 class ReferenceSummary:
-    def __init__(self, spec: ModelSpec, reference: Slice) -> None:
+    def __init__(self, spec: Version, reference: Slice) -> None:
         _refuse_unusable(spec, reference)
         self.spec, self.baseline = spec, dict[str, Callable[[Rows], Prediction]]()
         rows, labelled = reference.rows, reference.rows.labelled()
@@ -103,9 +107,9 @@ class ReferenceSummary:
             self.task = task_kind(spec).learn(spec, evidence.without_features(), reference.score_type)
         self.effects = self.task.input_effects(evidence.sample(_EFFECTS_SAMPLE))
         self.harm_metrics = [*self.task.harm_metrics, *([INPUT_EFFECTS] if self.effects else [])]
-        for name in set(spec.limits) - set(self.task.metric_names):
+        for name in set(spec.checks.limits) - set(self.task.metric_names):
             raise InputError(f"limits.{name} is not a metric.{suggestion(name, self.task.metric_names)}")
-        period = period_index(rows.time, spec.reference_periods)
+        period = period_index(rows.time, spec.periods.reference_periods)
         patients = Patients.of(rows.patient, len(rows), periods=period)
         self.inputs = InputWatch(spec, rows, patients, period)
         self.outputs = self.task.watch_outputs(rows, patients)
@@ -117,10 +121,10 @@ class ReferenceSummary:
         self.study_rows = rows_to_study(spec, self.task, self.labelled)
         self.subgroups = {
             group.subject: self.task.within(self.labelled[group.rows])
-            for group in groups_of(self.labelled, spec.subgroups)
+            for group in groups_of(self.labelled, spec.inputs.subgroups)
         }
         self.record = Reference(
-            period=spec.reference,
+            period=spec.periods.reference,
             rows=reference.size,
             labelled=len(labelled),
             metrics=self._metrics(rows.without_features(), labelled.without_features()),
@@ -147,8 +151,8 @@ class ReferenceSummary:
         inputs, light = self.inputs.checks(rows), rows.without_features()
         drift = [*inputs.drift, *self.outputs.checks(light)]
         findings = [
-            *judge([*inputs.faults, *self.flow.checks(window)], budget.alpha("feed", spec.window)),
-            *judge(drift, budget.alpha("data", spec.window), budget.watch_alpha(spec.window)),
+            *judge([*inputs.faults, *self.flow.checks(window)], budget.alpha("feed", spec.periods.window)),
+            *judge(drift, budget.alpha("data", spec.periods.window), budget.watch_alpha(spec.periods.window)),
         ]
         scored, labelled = light[light.has_score], light.labelled()
         shown = labelled.patients.count >= MIN_PATIENTS
@@ -180,7 +184,7 @@ class ReferenceSummary:
                     metrics=recorded(task.metrics(labelled[group.rows])),
                     note=group.note,
                 )
-                for group in groups_of(labelled, spec.groupings)
+                for group in groups_of(labelled, spec.inputs.groupings)
             ],
             shadows=compare_shadows(spec, task, rows.labelled() if self.baseline else labelled, self.baseline),
             curves=task.curves(labelled) if shown else Curves(),

@@ -10,11 +10,12 @@ from monitor.alerts.delivery import all_destinations, deliver, pending
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
-from monitor.config import Config, Model, load_config
+from monitor.config import Config, Model
 from monitor.core.errors import InputError, describe
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
 from monitor.core.words import ACTIONS, interval, metric_name, sentence_case
+from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.store import Store
 

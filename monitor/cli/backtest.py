@@ -15,7 +15,7 @@ _POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "
 def show_backtest(model: Model, *, as_json: bool) -> None:
     spec = model.versions[0]
     with progress(model.name) as step:
-        result = run_backtest(model.name, History(spec, spec.local(datetime.now(UTC))), step)
+        result = run_backtest(model.name, History(spec, model.schedule.local(datetime.now(UTC))), step)
     if as_json:
         print(result.model_dump_json())
         return
@@ -35,7 +35,7 @@ def show_backtest(model: Model, *, as_json: bool) -> None:
             for name in result.advice_less["never"]
         ),
     )
-    if not spec.features:
+    if not spec.inputs.features:
         say("\nOnly the scores are known, so refitting means recalibrating.")
-    elif spec.score and not spec.updates.train:
+    elif spec.scoring.score and not spec.checks.updates.train:
         say("\nThe model itself is not available, so a stand-in is refitted in its place.")

@@ -34,12 +34,14 @@ def _sizes(task: Task, window: Slice) -> list[float]:
 def _show_power(reference: ReferenceSummary, patients: float, labelled: float, support: float) -> None:
     """The amounts are those of a typical window."""
     spec, task, record = reference.spec, reference.task, reference.record
-    say(f"  A typical {spec.window}: {patients:,.0f} patients, {support:,.0f} {task.support_noun} to judge by.")
+    say(f"  A typical {spec.periods.window}: {patients:,.0f} patients, {support:,.0f} {task.support_noun} to judge by.")
     if 0 < support < ENOUGH_EVENTS:
         say(f"  Windows are pooled: a first verdict of keep takes about {math.ceil(ENOUGH_EVENTS / support)} of them.")
     say("\nThe smallest change that would alert four times in five:\n")
-    spans = {f"In one {spec.window}": 1} | ({} if spec.window == "year" else {"In a year": WINDOWS_A_YEAR[spec.window]})
-    strict, rows = reach(budget.alpha("performance", spec.window) / len(reference.harm_metrics)), []
+    spans = {f"In one {spec.periods.window}": 1} | (
+        {} if spec.periods.window == "year" else {"In a year": WINDOWS_A_YEAR[spec.periods.window]}
+    )
+    strict, rows = reach(budget.alpha("performance", spec.periods.window) / len(reference.harm_metrics)), []
     for name in task.key_metrics[:3]:
         metric = record.metrics[name]
         if metric.low is not None and metric.high is not None and labelled:
@@ -49,16 +51,16 @@ def _show_power(reference: ReferenceSummary, patients: float, labelled: float, s
             beyond_reach = 0.5 if "auroc" in name else 1.0 if name in _SHARES else math.inf
             cells = [f"{change:.2g}" if change < beyond_reach else "none" for change in changes]
             rows.append([sentence_case(metric_name(name)), interval(metric), *cells])
-    if spec.numbers and patients:
+    if spec.inputs.numbers and patients:
         size = paired_size(reference.inputs.patients, patients)
-        shift = visible_shift(size, budget.alpha("data", spec.window) / (2 * len(spec.features) + 4))
+        shift = visible_shift(size, budget.alpha("data", spec.periods.window) / (2 * len(spec.inputs.features) + 4))
         rows.append(["A numeric input", "", f"{shift:.2g} SD" if shift else "none"])
     print_table(["Measure", "Reference (95% CI)", *spans], rows)
     say("\nThese are approximate. The sequential test often sees a change sooner.")
 
 
 def _check_model(model: Model) -> None:
-    now = model.versions[0].local(datetime.now(UTC))
+    now = model.schedule.local(datetime.now(UTC))
     for spec, until in model.in_use(now.date()):
         with progress(model.name) as step:
             step("reading")
@@ -66,10 +68,12 @@ def _check_model(model: Model) -> None:
             reference = summarise_reference(history)
             windows = windows_with_rows(history, until)
             sizes = [own for own in history.apply(windows, partial(_sizes, reference.task)) if own[0]]
-            for name in filter(None, [spec.updates.train, *(entry.estimator for entry in spec.updates.estimators)]):
-                load_object(name, spec.folder)
+            for name in filter(
+                None, [spec.checks.updates.train, *(entry.estimator for entry in spec.checks.updates.estimators)]
+            ):
+                load_object(name, spec.source.folder)
         record = reference.record
-        say(f"\n{model.name}{f', version {spec.number}' if spec.since else ''}: ready to audit", "bold")
+        say(f"\n{model.name}{f', version {spec.number}' if spec.periods.since else ''}: ready to audit", "bold")
         say(f"  Reference {record.period}: {record.rows:,} rows, {record.labelled:,} with a known outcome.")
         say(f"  {len(windows)} closed window(s) since; the last row is from {history.source.last_day}.")
         for note in sorted(history.source.notes):
@@ -81,7 +85,7 @@ def _check_model(model: Model) -> None:
                 f"  The reference has under {ENOUGH_EVENTS} {reference.task.support_noun}. A longer one would see more."
             )
         usual = [reference.inputs.patients, record.labelled, reference.flow.support]
-        labelled = [own for own in sizes if own[1]] or [[size / len(spec.reference_periods) for size in usual]]
+        labelled = [own for own in sizes if own[1]] or [[size / len(spec.periods.reference_periods) for size in usual]]
         _show_power(reference, *map(median, zip(*labelled, strict=True)))
 
 

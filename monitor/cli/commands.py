@@ -52,7 +52,7 @@ class Share(StrEnum):
 
 
 def _config(path: Path) -> "Config":
-    from monitor.config import load_config
+    from monitor.jobs.loading import load_config
 
     return load_config(path)
 

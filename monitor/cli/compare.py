@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from detectors.performance.metrics import binary_metrics
 from monitor.cli.terminal import print_table, say, warn
-from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.record import Comparison, Discordance, Metrics, recorded
 from monitor.core.words import difference, interval, metric_name, p_value
+from monitor.jobs.loading import load_model
 from monitor.prepare.parser import Typer
 from monitor.sources.files import read_files
 from monitor.sources.table import Request
@@ -32,20 +32,20 @@ _TIMELESS = {
 def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metrics], list[Comparison]]:
     """`settings` are configuration keys: the baseline is `score`, and the candidates are `shadows`."""
     given = {key: value for key, value in settings.items() if value is not None}
-    (spec,) = parse_model("compare", given | _TIMELESS | {"source": str(path)}, Path()).versions
-    table = read_files(str(path), Path(), Request([name for name in spec.columns if name != spec.time]))
+    (spec,) = load_model("compare", given | _TIMELESS | {"source": str(path)}, Path()).versions
+    table = read_files(str(path), Path(), Request([name for name in spec.columns if name != spec.source.time]))
     if not len(table):
         raise InputError(f"{path.name} has no rows.")
     times = pa.array(np.zeros(len(table), "datetime64[us]"))
-    rows = Typer(spec).rows(replace(table, data=table.data.append_column(spec.time, times)))
+    rows = Typer(spec).rows(replace(table, data=table.data.append_column(spec.source.time, times)))
     labelled = rows.labelled()
     if not len(labelled):
-        raise InputError(f"No row has both a label and a score in '{spec.score}'.")
+        raise InputError(f"No row has both a label and a score in '{spec.scoring.score}'.")
     if left_out := len(rows) - len(labelled):
         table.notes.add(f"{left_out:,} row(s) lack a label or the baseline's score, and are left out.")
     ladder = BinaryTask.learn(spec, labelled, None).ladder()
     rivals = {}
-    for name in dict.fromkeys(spec.shadows):
+    for name in dict.fromkeys(spec.scoring.shadows):
         scored = labelled[np.isfinite(labelled.extras[name])]
         if not len(scored):
             raise InputError(f"No labelled row has a score in '{name}'.")
@@ -59,11 +59,11 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
                 rival.prediction.score_type,
             )
         )
-        for name, rival in ({str(spec.score): Rival(labelled, ladder.deployed(labelled))} | rivals).items()
+        for name, rival in ({str(spec.scoring.score): Rival(labelled, ladder.deployed(labelled))} | rivals).items()
     }
     for note in sorted(table.notes):
         warn(f"Note: {note}")
-    return metrics, compare(ladder, rivals, spec.subgroups)
+    return metrics, compare(ladder, rivals, spec.inputs.subgroups)
 
 
 def _test(test: Discordance) -> list[str]:

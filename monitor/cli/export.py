@@ -37,7 +37,7 @@ def _rebuild(model: Model, result: Result, advising: Audit, ledger: Ledger) -> U
     index = next(index for index, audit in enumerate(own) if audit.study == study)
     checkpoint = ledger.checkpoint(own[index - 1].window.start) if index else Checkpoint()
     with progress(model.name) as step:
-        auditor = Auditor(model.name, History(spec, spec.local(datetime.now(UTC))), checkpoint, step)
+        auditor = Auditor(model.name, History(spec, model.schedule.local(datetime.now(UTC))), checkpoint, step)
         (again,) = auditor.audits([own[index].window])
     if not auditor.tournament or not again.study or again.study.winner != study.winner:
         raise InputError("The data changed while the update was being rebuilt. Run the command again.")
@@ -46,11 +46,11 @@ def _rebuild(model: Model, result: Result, advising: Audit, ledger: Ledger) -> U
 
 def _version_table(model: Model, update: Update, artifact: str, digest: str | None) -> str:
     spec = model.versions[-1]
-    since = max(spec.local(datetime.now(UTC)).date(), spec.since or update.training.end) + DAY
+    since = max(model.schedule.local(datetime.now(UTC)).date(), spec.periods.since or update.training.end) + DAY
     settings = {"since": since, **update.settings(artifact), **({"artifact_sha256": digest} if digest else {})}
     if update.estimator is not None:
         settings["training"] = update.training.model_dump()
-    reference = update.reference or period_of(period_of(since, spec.window).end + DAY, spec.window)
+    reference = update.reference or period_of(period_of(since, spec.periods.window).end + DAY, spec.periods.window)
     lines = [
         "# Add this to the configuration once the update is deployed, with since set to its first day in use.",
         *(["# Leave out recalibration if the logged scores are corrected already."] if update.recalibration else []),

@@ -10,7 +10,7 @@ from monitor.alerts.delivery import all_destinations, check_destinations, destin
 from monitor.cli import FAILED
 from monitor.cli.terminal import print_table, say
 from monitor.config import Config
-from monitor.config.schema import ALERT_URLS
+from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError, StoreError
 from monitor.core.output import write_new
 from monitor.store import Store
@@ -18,7 +18,7 @@ from monitor.store import Store
 
 def send_test_alert(config: Config, name: str | None) -> int:
     check_destinations(config)
-    targets = destinations(config.model(name).versions[0].alert_urls_env) if name else all_destinations(config)
+    targets = destinations(config.model(name).schedule.alert_urls_env) if name else all_destinations(config)
     if not targets:
         raise InputError(f"No destination is set. Put Apprise URLs in {ALERT_URLS}.")
     body = "This is a test. Nothing is wrong, and nothing needs doing."

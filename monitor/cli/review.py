@@ -29,7 +29,7 @@ _DENOMINATORS = {"recall": "events", "specificity": "non-events", "precision": "
 
 
 def _current_history(model: Model) -> History:
-    now = model.versions[0].local(datetime.now(UTC))
+    now = model.schedule.local(datetime.now(UTC))
     return History(model.version_on(now.date()), now)
 
 
@@ -62,7 +62,7 @@ def run_plan(
     if reference:
         size = reference.labelled.patients.count * share
         # The audit's test is one-sided, and shares its budget with the other metrics.
-        strict = 2 * budget.alpha("performance", reference.spec.window) / len(reference.harm_metrics)
+        strict = 2 * budget.alpha("performance", reference.spec.periods.window) / len(reference.harm_metrics)
         for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
             cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
             _say_size(f"  Against your reference, {lead}", cases, share, metric)
@@ -70,14 +70,16 @@ def run_plan(
 
 def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
     spec = model.versions[0]
-    now = spec.local(datetime.now(UTC))
-    span = period_of(day or period_of((now - spec.label_delay).date(), spec.window).start - DAY, spec.window)
+    now = model.schedule.local(datetime.now(UTC))
+    span = period_of(
+        day or period_of((now - spec.outcome.label_delay).date(), spec.periods.window).start - DAY, spec.periods.window
+    )
     spec = model.version_on(day or span.end)
     worksheet, drawn, total = draw_worksheet(History(spec, now), span, size, stratified=stratified, seed=seed)
     make_folder(out.parent)
     write_new(out, worksheet, private=True)
     say(f"Drew {drawn:,} of {total:,} unlabelled rows from {span} into {out}. It holds patient data.")
-    say(f"Fill in {', '.join(spec.label_columns)}, and keep the file where the model's reviews setting finds it.")
+    say(f"Fill in {', '.join(spec.outcome.columns)}, and keep the file where the model's reviews setting finds it.")
     if stratified:
         say("Hide the last column from reviewers: a row's weight shows how the model scored it.")
 

@@ -1,6 +1,6 @@
-"""The TOML configuration."""
+"""The TOML configuration. A model's flat keys are divided into sections, so that each part gets only its own."""
 
-from monitor.config.load import Config, Model, load_config, parse_model
-from monitor.config.schema import ModelSpec
+from monitor.config.load import Config, Model, parse_model, read_config
+from monitor.config.version import Version
 
-__all__ = ["Config", "Model", "ModelSpec", "load_config", "parse_model"]
+__all__ = ["Config", "Model", "Version", "parse_model", "read_config"]

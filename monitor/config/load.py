@@ -10,15 +10,33 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Section, ServiceSettings, StoreSettings
+from monitor.config.checks import CheckSettings
+from monitor.config.inputs import InputSettings
+from monitor.config.outcome import OutcomeSettings
+from monitor.config.schedule import PeriodSettings, ScheduleSettings
+from monitor.config.scoring import ScoringSettings
+from monitor.config.service import ServiceSettings, StoreSettings
+from monitor.config.source import SourceSettings
+from monitor.config.values import Section
+from monitor.config.version import Version
 from monitor.core.decoding import read_text
 from monitor.core.errors import InputError, suggestion
 from monitor.core.secrets import optional_secret
 from monitor.core.version import __version__
 
-_INTERNAL = {"folder", "since", "number"}
-_SAME_IN_EVERY_VERSION = {"task", "window", "timezone", "schedule", "owner", "alert_urls_env"}
+_SECTIONS: dict[str, type[Section]] = {
+    "source": SourceSettings,
+    "outcome": OutcomeSettings,
+    "scoring": ScoringSettings,
+    "inputs": InputSettings,
+    "periods": PeriodSettings,
+    "checks": CheckSettings,
+    "schedule": ScheduleSettings,
+}
+_INTERNAL = {"folder", "since"}
+KEYS = {key for section in _SECTIONS.values() for key in section.model_fields} - _INTERNAL
+_MAY_BE_EMPTY = {"positive", "negative", "missing"}
+_SAME_IN_EVERY_VERSION = {"task", *ScheduleSettings.model_fields}
 # A version that names its model anew drops what belonged to the old one.
 _OF_THE_MODEL = {"score", "score_type", "artifact", "artifact_sha256", "function", "inputs", "output", "recalibration"}
 _EXAMPLES = {
@@ -41,21 +59,24 @@ class _File(Section):
 @dataclass(frozen=True)
 class Model:
     name: str
-    versions: tuple[ModelSpec, ...]
+    versions: tuple[Version, ...]
+    schedule: ScheduleSettings
 
     @property
     def digest(self) -> str:
-        """Of every setting, to notice any edit."""
-        settings = [spec.model_dump_json(exclude={"folder"}) for spec in self.versions]
-        return hashlib.sha256(repr([__version__, settings]).encode()).hexdigest()
+        """A hash of every setting, to notice any edit."""
+        settings = [
+            version.model_dump_json(exclude={"source": {"folder"}, "scoring": {"folder"}}) for version in self.versions
+        ]
+        return hashlib.sha256(repr([__version__, settings, self.schedule]).encode()).hexdigest()
 
-    def in_use(self, today: date) -> list[tuple[ModelSpec, date | None]]:
+    def in_use(self, today: date) -> list[tuple[Version, date | None]]:
         """The versions so far, each with the day on which the next took over."""
-        versions = [spec for spec in self.versions if spec.since is None or spec.since <= today]
-        return list(zip(versions, [*(spec.since for spec in versions[1:]), None], strict=True))
+        versions = [version for version in self.versions if (version.periods.since or today) <= today]
+        return list(zip(versions, [*(version.periods.since for version in versions[1:]), None], strict=True))
 
-    def version_on(self, day: date) -> ModelSpec:
-        return next(spec for spec in reversed(self.versions) if spec.since is None or spec.since <= day)
+    def version_on(self, day: date) -> Version:
+        return self.in_use(day)[-1][0]
 
 
 @dataclass(frozen=True)
@@ -132,13 +153,31 @@ def _validate(schema: type[Parsed], values: dict[str, Any], prefix: str) -> Pars
         raise InputError(_explain(schema, prefix, error)) from None
 
 
-def _parse_version(values: dict[str, Any], prefix: str) -> ModelSpec:
-    from monitor.tasks import task_kind  # The tasks import this package.
+def _sections(values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Give each key to the sections that have it, and report the mistakes of all of them together."""
+    problems = [
+        f"{prefix}.{key} is not a known key.{suggestion(key, KEYS)}" for key in values if key not in KEYS | _INTERNAL
+    ]
+    problems += [
+        f"{prefix} has an empty {key}: give it a value, or remove it."
+        for key, value in values.items()
+        if key not in _MAY_BE_EMPTY and isinstance(value, str | list) and value in ("", [""])
+    ]
+    sections = {}
+    for name, schema in _SECTIONS.items():
+        try:
+            sections[name] = schema.model_validate({key: values[key] for key in schema.model_fields if key in values})
+        except ValidationError as error:
+            problems += _explain(schema, prefix, error).splitlines()
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
+    return sections
 
-    spec = _validate(ModelSpec, values, prefix)
-    if problem := task_kind(spec).mistake(spec):
-        raise InputError(f"{prefix} {problem}.")
-    return spec
+
+def _parse_version(values: dict[str, Any], prefix: str, number: int) -> tuple[Version, ScheduleSettings]:
+    sections = _sections(values, prefix)
+    schedule = sections.pop("schedule")
+    return _validate(Version, sections | {"number": number}, prefix), schedule
 
 
 def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
@@ -148,7 +187,8 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     settings = {key: value for key, value in table.items() if key != "versions"}
     if internal := _INTERNAL & set(settings):
         raise InputError(f"{prefix}.{internal.pop()} is not a known key.")
-    versions = [_parse_version(settings | {"folder": folder}, prefix)]
+    first, schedule = _parse_version(settings | {"folder": folder}, prefix, 1)
+    versions = [first]
     later = table.get("versions", [])
     if not isinstance(later, list) or not all(isinstance(changes, dict) for changes in later):
         raise InputError(f"{prefix}.versions must be written as [[{prefix}.versions]], with double brackets.")
@@ -163,15 +203,15 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
         if {"score", "artifact", "function"} & set(changes):
             settings = {key: value for key, value in settings.items() if key not in _OF_THE_MODEL}
         settings |= changes
-        version = _parse_version(settings | {"folder": folder, "number": index + 2}, where)
-        earliest = versions[-1].since or versions[-1].reference.end
-        if (version.since or earliest) <= earliest:
+        version, _ = _parse_version(settings | {"folder": folder}, where, index + 2)
+        earliest = versions[-1].periods.since or versions[-1].periods.reference.end
+        if (version.periods.since or earliest) <= earliest:
             raise InputError(f"{where}.since must be after {earliest}: list versions in the order of their use.")
         versions.append(version)
-    return Model(name, tuple(versions))
+    return Model(name, tuple(versions), schedule)
 
 
-def load_config(path: Path) -> Config:
+def read_config(path: Path) -> Config:
     try:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

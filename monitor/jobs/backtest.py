@@ -12,7 +12,7 @@ from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.run import windows_with_rows
 from monitor.audit.summary import summarise_reference
-from monitor.config import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Action, Record
@@ -48,9 +48,9 @@ class Backtest(Record):
     """Following the advice, less each other policy."""
 
 
-def _matures(spec: ModelSpec, span: Span) -> datetime:
+def _matures(spec: Version, span: Span) -> datetime:
     """The first midnight at which every label of the span is known."""
-    return span.closes + -(-spec.label_delay // DAY) * DAY
+    return span.closes + -(-spec.outcome.label_delay // DAY) * DAY
 
 
 def _in_use(auditor: Auditor, since: datetime, action: Action) -> Deployment:
@@ -87,7 +87,9 @@ def _refitted(history: History, task: Task, rows: Rows, since: datetime) -> Depl
     from monitor.updates.fitting import Learners
 
     ladder, spec = task.ladder(), history.spec
-    candidates = [Learners(spec, ladder, history.scorer).refit(rows)] if spec.features else ladder.recalibrations(())
+    candidates = (
+        [Learners(spec, ladder, history.scorer).refit(rows)] if spec.inputs.features else ladder.recalibrations(())
+    )
     if not candidates:
         raise Declined("nothing can be updated")
     tournament = Tournament(spec, task, rows)

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from monitor.audit.run import Result, audit_model, moment_of
-from monitor.config import ModelSpec, parse_model
+from monitor.config import Version
 from monitor.core.errors import InputError
+from monitor.jobs.loading import load_model
 from monitor.prepare.history import History
 from monitor.prepare.parser import request_for
 from monitor.report.pages import committee_report
@@ -46,9 +47,9 @@ def audit_frame(
     if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "sparkSession"):
         raise InputError("The frame must be a DataFrame from pandas or Spark.")
     in_memory = {"source": "DataFrame"} | ({} if estimator is None else {"artifact": "estimator"})
-    model = parse_model(name, settings | in_memory, Path.cwd())
+    model = load_model(name, settings | in_memory, Path.cwd())
 
-    def open_history(spec: ModelSpec, now: datetime) -> History:
+    def open_history(spec: Version, now: datetime) -> History:
         source: Source
         if isinstance(frame, pd.DataFrame):
             source = WholeTable(spec, now, read_frame(frame, request_for(spec)))

@@ -27,15 +27,17 @@ def allocate(sizes: Ints, total: int) -> Ints:
 def draw_worksheet(history: History, span: Span, size: int, *, stratified: bool, seed: int) -> tuple[bytes, int, int]:
     """The worksheet, the rows in it and the rows that they were drawn from. It does not show the model's score."""
     spec = history.spec
-    if not spec.id:
+    if not spec.source.id:
         raise InputError('To draw a sample, name the column that identifies each row: id = "...".')
     window = history.read(span)
     rows = window.rows[window.mature & window.rows.has_score & ~window.rows.has_label]
     if not len(rows):
         raise InputError(f"No row from {span} is scored, past its label_delay and still without a label.")
-    identifiers = rows.extras[spec.id]
+    identifiers = rows.extras[spec.source.id]
     if pd.isna(identifiers).any() or not pd.Index(identifiers).is_unique:
-        raise InputError(f"'{spec.id}' is empty or repeated in some rows from {span}, so it cannot identify them.")
+        raise InputError(
+            f"'{spec.source.id}' is empty or repeated in some rows from {span}, so it cannot identify them."
+        )
     strata = task_kind(spec).strata(spec, rows, history.scorer.score_type) if stratified else np.zeros(len(rows))
     _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     counts = allocate(sizes, size)
@@ -44,15 +46,15 @@ def draw_worksheet(history: History, span: Span, size: int, *, stratified: bool,
     order = np.argsort(scramble(hash_texts(identifiers) + np.uint64(seed + 1)))
     chosen = np.concatenate([order[strata[order] == stratum][:count] for stratum, count in enumerate(counts)])
     chosen = np.sort(chosen)  # By time, so that the order does not give the stratum away.
-    labels = [*spec.label_columns, *map(SECOND.format, spec.label_columns)]
+    labels = [*spec.outcome.columns, *map(SECOND.format, spec.outcome.columns)]
     columns = [
         identifiers[chosen],
         np.datetime_as_string(rows.time[chosen], "m").tolist(),
-        *(rows.features[name][chosen] for name in spec.text),
+        *(rows.features[name][chosen] for name in spec.inputs.text),
         *([""] * len(chosen) for _ in labels),
         review_keys(identifiers[chosen]),
         # Two decimals: with three, 1.250 could be read as a thousand.
         [f"{weight:.2f}" for weight in (sizes / counts)[strata[chosen]]],
     ]
-    headings = [spec.id, spec.time, *spec.text, *labels, KEY, WEIGHT]
+    headings = [spec.source.id, spec.source.time, *spec.inputs.text, *labels, KEY, WEIGHT]
     return as_csv(headings, zip(*columns, strict=True)), len(chosen), len(rows)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from detectors.core.arrays import Bools
 from detectors.performance.metrics import ScoreType
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import LOGGED, Rows, canonical_order
@@ -54,18 +54,18 @@ class Checksums:
     used: dict[str, str] = field(default_factory=dict)
 
 
-def _scored(spec: ModelSpec, scorer: Scorer, rows: Rows) -> Rows:
+def _scored(spec: Version, scorer: Scorer, rows: Rows) -> Rows:
     scores = scorer.score(rows)
-    if spec.recalibration is None:
+    if spec.scoring.recalibration is None:
         return replace(rows, scores=scores)
-    corrected = task_kind(spec).recalibrate(spec, scores, spec.recalibration)
+    corrected = task_kind(spec).recalibrate(spec, scores, spec.scoring.recalibration)
     return replace(rows, scores=corrected, extras=rows.extras | {LOGGED: scores})
 
 
 def _prepare(
-    spec: ModelSpec, now: datetime, scorer: Scorer, use: Callable[[Slice], Made], span: Span, extract: Extract
+    spec: Version, now: datetime, scorer: Scorer, use: Callable[[Slice], Made], span: Span, extract: Extract
 ) -> Made:
-    rows, matured_by = extract.rows, np.datetime64(now - spec.label_delay)
+    rows, matured_by = extract.rows, np.datetime64(now - spec.outcome.label_delay)
     rows = rows[~rows.void & (rows.time < np.datetime64(now))]
     # Deaths are recorded before survivals, so an early label says something about its own value.
     labels = rows.labels.copy()
@@ -82,14 +82,14 @@ def _prepare(
     size = len(rows) if extract.share == 1 else extract.total - extract.void
     digest = hashlib.sha256(hashes.tobytes()).hexdigest()
     mature = rows.time <= matured_by
-    if spec.reviews:
+    if spec.outcome.reviews:
         rows = rebalanced(rows, mature, task_kind(spec).strata(spec, rows, scorer.score_type))
     return use(Slice(span, rows, size, extract.share, mature, duplicate, extract.void, digest, scorer.score_type))
 
 
 class History:
     def __init__(
-        self, spec: ModelSpec, now: datetime, source: Source | None = None, scorer: Scorer | None = None
+        self, spec: Version, now: datetime, source: Source | None = None, scorer: Scorer | None = None
     ) -> None:
         """`now` is a wall-clock time in the model's zone."""
         self.spec, self.now = spec, now
@@ -105,7 +105,7 @@ class History:
         checksum = checksums.known[key] if key and key in checksums.known else self.source.checksum(span)
         if key:
             checksums.used[key] = checksum
-        matured_by = self.now - self.spec.label_delay
+        matured_by = self.now - self.spec.outcome.label_delay
         return f"{span}|{checksum}|{min(max(matured_by, span.opens), span.closes)}|{matured_by < span.opens}"
 
     def apply(self, spans: Sequence[Span], use: Callable[[Slice], Made]) -> Iterator[Made]:

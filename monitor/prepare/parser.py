@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Floats
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.rows import LEAD, STAY, Rows, hash_texts, mix, scramble
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.numbers import NumberStyle, read_numbers
@@ -18,8 +18,8 @@ from monitor.sources.times import read_times
 from monitor.tasks import task_kind
 
 
-def request_for(spec: ModelSpec) -> Request:
-    return Request(spec.columns, spec.label_columns if spec.reviews else [], spec.sheet)
+def request_for(spec: Version) -> Request:
+    return Request(spec.columns, spec.outcome.columns if spec.outcome.reviews else [], spec.source.sheet)
 
 
 def _hashable(column: Any) -> Array:
@@ -35,29 +35,29 @@ def _within_horizon(time: Array, horizon: np.timedelta64, event: Array, follow_u
 
 
 class Typer:
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: Version) -> None:
         self.spec = spec
         self.spellings: dict[str, dict[str, str]] = defaultdict(dict)
-        numbers = [*spec.numeric, *spec.score_columns, *spec.embedding_columns[:3]]
+        numbers = [*spec.inputs.numeric, *spec.scoring.columns, *spec.inputs.embedding_columns[:3]]
         # Drift does not care whether 5% is 5 or 0.05, but a model that is given the value does.
-        percent = spec.percent or ("fraction" if spec.score else None)
-        self.feature_style = NumberStyle(numbers, spec.decimal, percent, spec.missing)
-        self.score_style = NumberStyle(numbers, spec.decimal, "fraction", spec.missing)
-        self.reviews = Reviews(spec) if spec.reviews else None
-        self.measurements = Measurements(spec) if spec.measurements else None
+        percent = spec.source.percent or ("fraction" if spec.scoring.score else None)
+        self.feature_style = NumberStyle(numbers, spec.source.decimal, percent, spec.source.missing)
+        self.score_style = NumberStyle(numbers, spec.source.decimal, "fraction", spec.source.missing)
+        self.reviews = Reviews(spec) if spec.outcome.reviews else None
+        self.measurements = Measurements(spec) if spec.inputs.measurements else None
         self.notes = set(self.measurements.notes if self.measurements else ())
         self.digest = [joined.digest for joined in (self.reviews, self.measurements) if joined]
 
     def _times(self, table: RawTable, column: str | None) -> Array:
         if column is None:
             return np.full(len(table), np.datetime64("NaT", "us"))
-        return read_times(table, column, self.spec.timezone, self.spec.time_format)
+        return read_times(table, column, self.spec.source.timezone, self.spec.source.time_format)
 
     def row_times(self, table: RawTable) -> Array:
-        time = self._times(table, self.spec.time)
+        time = self._times(table, self.spec.source.time)
         if np.isnat(time).any():
             problem = "the time is empty, so the row belongs to no window. Fill it in, or remove the row."
-            raise table.error(self.spec.time, int(np.isnat(time).argmax()), problem)
+            raise table.error(self.spec.source.time, int(np.isnat(time).argmax()), problem)
         return time
 
     def _identified(self, table: RawTable, column: str, content: Array) -> Array:
@@ -70,43 +70,48 @@ class Typer:
     def _inputs(self, table: RawTable) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
         spec = self.spec
         levels = {
-            name: read_levels(table, name, spec.missing, self.spellings[name])
-            for name in dict.fromkeys([*spec.categorical, *spec.groupings])
+            name: read_levels(table, name, spec.source.missing, self.spellings[name])
+            for name in dict.fromkeys([*spec.inputs.categorical, *spec.inputs.groupings])
         }
         features = {
-            **{name: read_numbers(table, name, self.feature_style) for name in spec.numeric},
-            **{name: levels[name] for name in spec.categorical},
-            **{name: read_notes(table, name, spec.sections.get(name)) for name in spec.text},
+            **{name: read_numbers(table, name, self.feature_style) for name in spec.inputs.numeric},
+            **{name: levels[name] for name in spec.inputs.categorical},
+            **{name: read_notes(table, name, spec.inputs.sections.get(name)) for name in spec.inputs.text},
         }
-        for name, columns in spec.embeddings.items():
+        for name, columns in spec.inputs.embeddings.items():
             features[name] = np.stack([read_numbers(table, column, self.feature_style) for column in columns], axis=1)
-        return features, {name: levels[name] for name in spec.groupings}
+        return features, {name: levels[name] for name in spec.inputs.groupings}
 
     def rows(self, table: RawTable) -> Rows:
         spec, kind, time = self.spec, task_kind(self.spec), self.row_times(table)
         features, groups = self._inputs(table)
-        scores = kind.read_scores(spec, table, spec.score, self.score_style)
+        scores = kind.read_scores(spec, table, spec.scoring.score, self.score_style)
         extras = {
-            name: kind.read_scores(spec, table, own, self.score_style) for name, own in spec.shadow_scores.items()
+            name: kind.read_scores(spec, table, own, self.score_style)
+            for name, own in spec.scoring.shadow_scores.items()
         }
-        if spec.id:
-            extras[spec.id] = read_identifiers(table, spec.id)
+        if spec.source.id:
+            extras[spec.source.id] = read_identifiers(table, spec.source.id)
 
         content = scramble(time.view(np.uint64))
         for column in (scores, *(groups | features | extras).values()):
             content = mix(content, _hashable(column))
-        identified = [self._identified(table, name, content) for name in (spec.patient, spec.stay) if name]
+        identified = [
+            self._identified(table, name, content) for name in (spec.source.patient, spec.source.stay) if name
+        ]
         for hashes in identified:
             content = mix(content, hashes)
-        if spec.stay or spec.horizon:
+        if spec.source.stay or spec.outcome.horizon:
             extras[STAY] = identified[-1]
         if self.measurements:
             summaries, hashes = self.measurements.summarise(extras[STAY], time)
             features, content = features | summaries, mix(content, hashes)
 
-        event = self._times(table, spec.event_time)
-        if spec.horizon:
-            labels = _within_horizon(time, np.timedelta64(spec.horizon), event, self._times(table, spec.follow_up_end))
+        event = self._times(table, spec.outcome.event_time)
+        if spec.outcome.horizon:
+            labels = _within_horizon(
+                time, np.timedelta64(spec.outcome.horizon), event, self._times(table, spec.outcome.follow_up_end)
+            )
             extras[LEAD] = np.where(labels == 1, (event - time) / np.timedelta64(1, "h"), np.nan)
         else:
             labels = kind.read_labels(spec, table)

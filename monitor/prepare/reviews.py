@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows, hash_texts, mix
 from monitor.prepare.numbers import NumberStyle, read_numbers
@@ -29,24 +29,24 @@ def _keys(table: RawTable, column: str) -> Array:
 
 
 class Reviews:
-    def __init__(self, spec: ModelSpec) -> None:
-        assert spec.reviews and spec.id
-        self.column, self.keys = spec.id, pd.Index([], dtype=object)
+    def __init__(self, spec: Version) -> None:
+        assert spec.outcome.reviews and spec.source.id
+        self.column, self.keys = spec.source.id, pd.Index([], dtype=object)
         self.digest = 0
-        files = matching_files(spec.reviews, spec.folder)
+        files = matching_files(spec.outcome.reviews, spec.source.folder)
         if not files:  # The first worksheet has yet to be drawn.
             return
-        request = Request([KEY, WEIGHT, spec.id, *spec.label_columns], [KEY, WEIGHT, spec.id])
+        request = Request([KEY, WEIGHT, spec.source.id, *spec.outcome.columns], [KEY, WEIGHT, spec.source.id])
         table = join_tables([read_file(path, request) for path in files], request)
-        labels, keys = task_kind(spec).read_labels(spec, table), _keys(table, spec.id)
-        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], spec.decimal)), nan=1.0)
+        labels, keys = task_kind(spec).read_labels(spec, table), _keys(table, spec.source.id)
+        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], spec.source.decimal)), nan=1.0)
         reviewed = np.flatnonzero(np.isfinite(labels).reshape(len(table), -1).any(axis=1)) if len(table) else table.row
         verdicts = pd.DataFrame({"key": keys, "label": mix(np.zeros(len(table), np.uint64), labels)}).iloc[reviewed]
         for column, faulty, problem in (
-            (spec.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
+            (spec.source.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
             (WEIGHT, weights[reviewed] <= 0, "a weight must be above 0."),
             (
-                spec.label_columns[0],
+                spec.outcome.columns[0],
                 (verdicts.duplicated("key") & ~verdicts.duplicated()).to_numpy(),
                 "an earlier row gives this case another label. Keep the one that the reviewers agreed on.",
             ),
@@ -58,7 +58,7 @@ class Reviews:
         self._numbers = pd.Index(np.array([_number(key) for key in self.keys], np.uint64))
         if not self._numbers.is_unique or 0 in self._numbers:
             raise InputError(
-                f"A {KEY} in {spec.reviews} has been edited. Restore it, or empty it to join by {spec.id}."
+                f"A {KEY} in {spec.outcome.reviews} has been edited. Restore it, or empty it to join by id."
             )
         self.digest = int(mix(mix(self._numbers.to_numpy(), self.labels), self.weights).sum())
 

@@ -10,10 +10,10 @@ import jinja2
 
 from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import percent
-from monitor.audit.state import ModelState
 from monitor.core import words
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
+from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
 

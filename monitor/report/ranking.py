@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from detectors.core.finding import SEVERITY, Finding
-from monitor.audit.state import ModelState
 from monitor.core.record import ACTIONS, PAGING_ACTIONS, Audit
+from monitor.core.state import ModelState
 
 MAX_WINDOWS = 120
 _MAX_COLUMNS, _MAX_ROWS = 36, 40

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from monitor.config.sections import ServiceSettings
+from monitor.config.service import ServiceSettings
 from monitor.core.errors import InputError
 from monitor.core.secrets import optional_secret
 

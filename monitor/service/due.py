@@ -12,23 +12,24 @@ from monitor.store.reading import Runs
 
 def _next_milestone(model: Model, after: datetime, last_row: date | None) -> datetime:
     """The next time that a window closes or matures."""
-    now = model.versions[0].local(after)
-    length, today = model.versions[0].window, now.date()
+    now = model.schedule.local(after)
+    length, today = model.schedule.window, now.date()
     moments = [period_of(today, length).closes]
     for spec in model.versions:
-        moments.append(period_of((now - spec.label_delay).date(), length).closes + spec.label_delay)
-        if spec.since:
+        moments.append(period_of((now - spec.outcome.label_delay).date(), length).closes + spec.outcome.label_delay)
+        if spec.periods.since:
             moments += [
-                datetime.combine(spec.since, datetime.min.time()) + wait for wait in (0 * DAY, spec.label_delay)
+                datetime.combine(spec.periods.since, datetime.min.time()) + wait
+                for wait in (0 * DAY, spec.outcome.label_delay)
             ]
     # Exports land late. Look again on the next day, and on every day while the last window's rows are incomplete.
     closed = period_of(today, length).opens
-    matured = period_of((now - model.version_on(today).label_delay).date(), length).opens
-    just_passed = now - closed < DAY or now - model.version_on(today).label_delay - matured < DAY
+    matured = period_of((now - model.version_on(today).outcome.label_delay).date(), length).opens
+    just_passed = now - closed < DAY or now - model.version_on(today).outcome.label_delay - matured < DAY
     if just_passed or last_row is None or last_row < closed.date():
         moments.append(now + DAY)
     soonest = min(moment for moment in moments if moment > now)
-    return soonest.replace(tzinfo=ZoneInfo(model.versions[0].timezone), fold=1).astimezone(UTC)
+    return soonest.replace(tzinfo=ZoneInfo(model.schedule.timezone), fold=1).astimezone(UTC)
 
 
 def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) -> datetime | None:
@@ -40,5 +41,9 @@ def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) ->
         return runs.requested_at
     if runs.failures_in_a_row:
         return last_run + back_off(config.service.retry_after, runs.failures_in_a_row)
-    spec, since = model.versions[0], runs.last_success or last_run
-    return next_fire(spec.schedule, spec.timezone, since) if spec.schedule else _next_milestone(model, since, last_row)
+    schedule, since = model.schedule, runs.last_success or last_run
+    return (
+        next_fire(schedule.schedule, schedule.timezone, since)
+        if schedule.schedule
+        else _next_milestone(model, since, last_row)
+    )

@@ -7,9 +7,9 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from monitor.alerts import incidents
 from monitor.alerts.delivery import all_destinations, pending
-from monitor.audit.state import ModelState
 from monitor.core.errors import StoreError
 from monitor.core.record import ACTIONS, Audit
+from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import reading

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from monitor.audit.state import ModelState
 from monitor.config import Config
 from monitor.core.record import Record
+from monitor.core.state import ModelState
 from monitor.service.due import next_due
 from monitor.store import Store, reading
 from monitor.store.reading import Runs
@@ -30,7 +30,7 @@ class Overview:
         if known is None or known.runs != runs:
             model, state = self.config.models[name], reading.state(self.store, name)
             due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
-            known = ModelStatus(name=name, owner=model.versions[0].owner, state=state, runs=runs, next_audit=due)
+            known = ModelStatus(name=name, owner=model.schedule.owner, state=state, runs=runs, next_audit=due)
             self._known[name] = known
         return known
 

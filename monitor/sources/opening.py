@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Query
+from monitor.config import Version
+from monitor.config.source import Query
 from monitor.prepare.parser import request_for
 from monitor.sources.files import PARQUET, find_files, read_files
 from monitor.sources.parquet_source import ParquetSource, is_dated
@@ -12,15 +12,15 @@ from monitor.sources.sql import read_query
 from monitor.sources.sql_source import open_by_day
 
 
-def open_source(spec: ModelSpec, now: datetime) -> Source:
-    if spec.engine == "spark":
+def open_source(spec: Version, now: datetime) -> Source:
+    if spec.source.engine == "spark":
         from monitor.sources.spark import open_on_spark
 
         return open_on_spark(spec, now)
-    if isinstance(spec.source, Query):
-        by_day = open_by_day(spec, spec.source, now)
-        return by_day or WholeTable(spec, now, read_query(spec.source, spec.folder, request_for(spec)))
-    files = find_files(str(spec.source), spec.folder)
-    if all(path.suffix.lower() in PARQUET and is_dated(path, spec.time) for path in files):
+    if isinstance(spec.source.source, Query):
+        by_day = open_by_day(spec, spec.source.source, now)
+        return by_day or WholeTable(spec, now, read_query(spec.source.source, spec.source.folder, request_for(spec)))
+    files = find_files(str(spec.source.source), spec.source.folder)
+    if all(path.suffix.lower() in PARQUET and is_dated(path, spec.source.time) for path in files):
         return ParquetSource(spec, now, files)
-    return WholeTable(spec, now, read_files(str(spec.source), spec.folder, request_for(spec)))
+    return WholeTable(spec, now, read_files(str(spec.source.source), spec.source.folder, request_for(spec)))

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detectors.core.arrays import Array
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
 from monitor.prepare.parser import request_for
@@ -59,7 +60,7 @@ class _Group:
 
 
 class ParquetSource(LocalSource):
-    def __init__(self, spec: ModelSpec, now: datetime, files: list[Path]) -> None:
+    def __init__(self, spec: Version, now: datetime, files: list[Path]) -> None:
         super().__init__(spec)
         self._groups: list[_Group] = []
         self._times: dict[int, Array] = {}
@@ -84,7 +85,7 @@ class ParquetSource(LocalSource):
             found = match_columns(header, request_for(self.spec), path.name)
             columns = {name: header[index] for name, index in found.items()}
             empty = file.schema_arrow.empty_table().select(list(columns.values())).rename_columns(list(columns))
-            position = [column.path for column in file.schema].index(columns[self.spec.time])
+            position = [column.path for column in file.schema].index(columns[self.spec.source.time])
         # A copy can keep its modification time, but not its change time.
         version, row = f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", 1
         for index in range(metadata.num_row_groups):
@@ -104,13 +105,17 @@ class ParquetSource(LocalSource):
         if not isinstance(value, datetime):
             return datetime.combine(value, datetime.min.time())
         # An hour's slack, since wall clocks can go back.
-        return self.spec.local(value) + side * DAY / 24 if value.tzinfo else value
+        return (
+            value.astimezone(ZoneInfo(self.spec.source.timezone)).replace(tzinfo=None) + side * DAY / 24
+            if value.tzinfo
+            else value
+        )
 
     def _times_of(self, group: _Group) -> Array:
         if id(group) not in self._times:
             if sum(map(len, self._times.values())) > _BATCH_CELLS:
                 self._times.clear()
-            batches = group.batches([self.spec.time], _BATCH_CELLS)
+            batches = group.batches([self.spec.source.time], _BATCH_CELLS)
             self._times[id(group)] = times = np.concatenate([self.typer.row_times(table) for table in batches])
             group.in_order = bool((times[1:] >= times[:-1]).all())
         return self._times[id(group)]

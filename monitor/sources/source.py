@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from monitor.prepare.parser import Typer
@@ -29,7 +29,7 @@ class Source(ABC):
     last_day: date | None
     """Of the newest row before the moment at which the source was opened."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: Version) -> None:
         self.spec, self.typer = spec, Typer(spec)
         self._checksums: dict[Span, str] = {}
 
@@ -70,10 +70,10 @@ class LocalSource(Source):
         running: deque[tuple[int, Future[Made]]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:
             for span in spans:
-                extract = Extract.gather(map(Extract.of, self.pieces(span)), self.spec.max_window_rows)
+                extract = Extract.gather(map(Extract.of, self.pieces(span)), self.spec.source.max_window_rows)
                 cells = len(extract.rows) * len(self.spec.columns)
                 # A user's function may not be safe on another thread.
-                threaded = len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1 and not self.spec.function
+                threaded = len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1 and not self.spec.scoring.function
                 if threaded:
                     running.append((cells, pool.submit(use, span, extract)))
                     del extract
@@ -92,14 +92,16 @@ def _has_room(running: Sequence[tuple[int, object]]) -> bool:
 class WholeTable(LocalSource):
     """Held in memory, for formats that cannot be read by period."""
 
-    def __init__(self, spec: ModelSpec, now: datetime, table: RawTable) -> None:
+    def __init__(self, spec: Version, now: datetime, table: RawTable) -> None:
         super().__init__(spec)
         rows = self.typer.rows(table)
         self._rows = rows[np.argsort(rows.time, kind="stable")]
         position = self._position(now)
         self.last_day = self._rows.time[position - 1].item().date() if position else None
         if self.typer.reviews and (unmatched := self.typer.reviews.unmatched(rows)):
-            self.notes.add(f"{unmatched:,} reviewed row(s) match no '{spec.id}' in the source, and are not used.")
+            self.notes.add(
+                f"{unmatched:,} reviewed row(s) match no '{spec.source.id}' in the source, and are not used."
+            )
 
     def _position(self, moment: datetime) -> int:
         return int(self._rows.time.searchsorted(np.datetime64(moment, "us")))

@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Query, Table
+from monitor.config import Version
+from monitor.config.source import Query, Table
 from monitor.core.errors import EngineError, InputError, describe
 from monitor.core.periods import Span
 from monitor.prepare.parser import Typer, request_for
@@ -104,8 +104,8 @@ def _finisher(spans: Sequence[Span], limit: int, use: Callable[[Span, Extract], 
 
 
 class SparkSource(Source):
-    def __init__(self, spec: ModelSpec, now: datetime, frame: Any) -> None:
-        if spec.measurements:
+    def __init__(self, spec: Version, now: datetime, frame: Any) -> None:
+        if spec.inputs.measurements:
             raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
         super().__init__(spec)
         with _spark_errors():
@@ -119,15 +119,15 @@ class SparkSource(Source):
             self._nothing = Extract.of(self.typer.rows(join_tables([empty], request_for(spec))))
             self._time, kind = self._frame[0], self._frame.dtypes[0][1]
             if kind not in ("date", "timestamp", "timestamp_ntz"):
-                raise InputError(f"On Spark, '{spec.time}' must be a date or a timestamp, and it is {kind}.")
+                raise InputError(f"On Spark, '{spec.source.time}' must be a date or a timestamp, and it is {kind}.")
             local = self._time.cast("timestamp_ntz")
             if kind == "timestamp":
-                local = functions.convert_timezone(None, functions.lit(spec.timezone), local)
+                local = functions.convert_timezone(None, functions.lit(spec.source.timezone), local)
             # Null is given a hash of its own: otherwise a value that moved to the next column would go unseen.
             cells = [part for name in self._frame.columns for part in (plain[name], plain[name].isNull())]
             hashes = functions.sum(functions.xxhash64(*cells).cast("decimal(38,0)"))
             by_day = self._frame.groupBy(local.cast("date")).agg(functions.count("*"), hashes)
-            self._days = Days(map(tuple, by_day.collect()), spec.time)
+            self._days = Days(map(tuple, by_day.collect()), spec.source.time)
         self.last_day = self._days.last_before(now)
 
     def mark(self, span: Span) -> str:
@@ -135,7 +135,7 @@ class SparkSource(Source):
 
     def _job(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
         # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
-        plan = [(span, halvings(0.9 * self._days.rows(span), self.spec.max_window_rows)) for span in spans]
+        plan = [(span, halvings(0.9 * self._days.rows(span), self.spec.source.max_window_rows)) for span in spans]
         # Two days' slack covers any pair of time zones; the executors cut exactly.
         near = [
             self._time.between(
@@ -150,7 +150,7 @@ class SparkSource(Source):
             )
             # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
             groups = parts.repartitionById(len(spans) + 1, functions.col("span") + 1).groupBy("span")
-            finished = groups.applyInArrow(_finisher(spans, self.spec.max_window_rows, use), _BLOBS).toArrow()
+            finished = groups.applyInArrow(_finisher(spans, self.spec.source.max_window_rows, use), _BLOBS).toArrow()
         blobs = dict(zip(finished["span"].to_pylist(), finished["blob"], strict=True))
         if _FAILED in blobs:
             raise pickle.loads(blobs[_FAILED].as_py())
@@ -163,7 +163,7 @@ class SparkSource(Source):
         waiting: list[Span] = []
         for span in spans:
             waiting.append(span)
-            size = sum(min(self._days.rows(span), self.spec.max_window_rows) for span in waiting)
+            size = sum(min(self._days.rows(span), self.spec.source.max_window_rows) for span in waiting)
             if size >= _ROWS_A_JOB or len(waiting) >= 100 or span is spans[-1]:
                 yield from self._job(waiting, use)
                 waiting = []
@@ -183,15 +183,19 @@ def _session() -> Any:
     return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
 
 
-def open_on_spark(spec: ModelSpec, now: datetime) -> SparkSource:
-    if isinstance(spec.source, Query):
+def open_on_spark(spec: Version, now: datetime) -> SparkSource:
+    if isinstance(spec.source.source, Query):
         raise InputError('engine = "spark" reads Parquet paths or a catalog table: source = { table = "db.scores" }.')
     with _spark_errors():
         reader = _session().read
-        if isinstance(spec.source, Table):
-            frame = reader.table(spec.source.table)
+        if isinstance(spec.source.source, Table):
+            frame = reader.table(spec.source.source.table)
         else:
-            remote = "://" in spec.source or spec.source.startswith("dbfs:")
-            paths = [spec.source] if remote else [f"file://{path}" for path in find_files(spec.source, spec.folder)]
+            remote = "://" in spec.source.source or spec.source.source.startswith("dbfs:")
+            paths = (
+                [spec.source.source]
+                if remote
+                else [f"file://{path}" for path in find_files(spec.source.source, spec.source.folder)]
+            )
             frame = reader.option("mergeSchema", "true").parquet(*paths)
     return SparkSource(spec, now, frame)

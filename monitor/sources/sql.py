@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from monitor.config.sections import Query
+from monitor.config.source import Query
 from monitor.core.database import open_engine, safe_message
 from monitor.core.errors import InputError
 from monitor.core.secrets import secret

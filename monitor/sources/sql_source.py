@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Query
+from monitor.config import Version
+from monitor.config.source import Query
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from monitor.prepare.parser import request_for
@@ -26,7 +26,7 @@ _ISO_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 class SqlSource(LocalSource):
     def __init__(
-        self, spec: ModelSpec, query: Query, now: datetime, rows: Any, days: Days, bound: Callable[[datetime], object]
+        self, spec: Version, query: Query, now: datetime, rows: Any, days: Days, bound: Callable[[datetime], object]
     ) -> None:
         """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it."""
         super().__init__(spec)
@@ -39,7 +39,7 @@ class SqlSource(LocalSource):
     def pieces(self, span: Span) -> Iterator[Rows]:
         time, request = self._rows.selected_columns[0], request_for(self.spec)
         select = self._rows.where(time >= self._bound(span.opens), time < self._bound(span.closes))
-        with read_only(self._query, self.spec.folder) as connection:
+        with read_only(self._query, self.spec.source.folder) as connection:
             result = connection.execution_options(stream_results=True).execute(select)
             header, first = list(result.keys()), 1
             while True:
@@ -50,17 +50,17 @@ class SqlSource(LocalSource):
                 first += len(records)
 
 
-def _postgresql(connection: sa.Connection, spec: ModelSpec, rows: Any, kind: object) -> tuple[Any, Any] | None:
+def _postgresql(connection: sa.Connection, spec: Version, rows: Any, kind: object) -> tuple[Any, Any] | None:
     if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
         return None
-    time, zone = rows.selected_columns[0], ZoneInfo(spec.timezone) if kind == _TIMESTAMPTZ else None
-    day = sa.cast(sa.func.timezone(spec.timezone, time) if zone else time, sa.Date).label("(day)")
+    time, zone = rows.selected_columns[0], ZoneInfo(spec.source.timezone) if kind == _TIMESTAMPTZ else None
+    day = sa.cast(sa.func.timezone(spec.source.timezone, time) if zone else time, sa.Date).label("(day)")
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
     summaries = connection.execute(sa.select(day, sa.func.count(), hashes).group_by(sa.text("1"))).all()
     return summaries, lambda moment: moment.replace(tzinfo=zone)
 
 
-def _sqlite(connection: sa.Connection, spec: ModelSpec, rows: Any) -> tuple[Any, Any] | None:
+def _sqlite(connection: sa.Connection, spec: Version, rows: Any) -> tuple[Any, Any] | None:
     time = rows.selected_columns[0]
     # ISO text without an offset sorts as time does.
     plain = time.op("GLOB")(f"{_ISO_DAY}*") & ~sa.func.substr(time, 11).op("GLOB", is_comparison=True)("*[^0-9:. T]*")
@@ -76,11 +76,11 @@ def _sqlite(connection: sa.Connection, spec: ModelSpec, rows: Any) -> tuple[Any,
     return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
 
 
-def open_by_day(spec: ModelSpec, query: Query, now: datetime) -> SqlSource | None:
+def open_by_day(spec: Version, query: Query, now: datetime) -> SqlSource | None:
     """None if the query has to be read whole."""
-    with read_only(query, spec.folder) as connection:
+    with read_only(query, spec.source.folder) as connection:
         dialect = connection.dialect.name
-        if dialect not in ("postgresql", "sqlite") or spec.time_format:
+        if dialect not in ("postgresql", "sqlite") or spec.source.time_format:
             return None
         probe = connection.execute(sa.select(sa.text("*")).select_from(statement(query).columns().subquery()).limit(0))
         header, kinds = list(probe.keys()), [column[1] for column in probe.cursor.description]
@@ -91,4 +91,4 @@ def open_by_day(spec: ModelSpec, query: Query, now: datetime) -> SqlSource | Non
             survey = _sqlite(connection, spec, rows)
         else:
             survey = _postgresql(connection, spec, rows, kinds[positions[0]])
-    return SqlSource(spec, query, now, rows, Days(survey[0], spec.time), survey[1]) if survey else None
+    return SqlSource(spec, query, now, rows, Days(survey[0], spec.source.time), survey[1]) if survey else None

@@ -4,8 +4,8 @@ from datetime import date, datetime
 
 import sqlalchemy as sa
 
-from monitor.audit.state import ModelState
 from monitor.core.record import Audit, Record
+from monitor.core.state import ModelState
 from monitor.store.store import Store
 from monitor.store.tables import audits, models, windows
 

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from monitor.audit.state import ModelState
+from monitor.core.state import ModelState
 from monitor.store.tables import models
 
 

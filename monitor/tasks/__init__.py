@@ -1,6 +1,6 @@
 """All that differs between kinds of outcome."""
 
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.tasks.base import Task
 from monitor.tasks.binary import BinaryTask
 from monitor.tasks.classes import MulticlassTask, OrdinalTask
@@ -18,5 +18,5 @@ _TASKS: dict[str, type[Task]] = {
 }
 
 
-def task_kind(spec: ModelSpec) -> type[Task]:
-    return _TASKS[spec.task]
+def task_kind(spec: Version) -> type[Task]:
+    return _TASKS[spec.outcome.task]

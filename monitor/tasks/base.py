@@ -15,8 +15,8 @@ from detectors.performance.attribution import Driver
 from detectors.performance.harm import Harm
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import ScoreType
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Recalibration
+from monitor.config import Version
+from monitor.config.scoring import Recalibration
 from monitor.core.record import Curves
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import NumberStyle
@@ -40,39 +40,39 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
-    def mistake(spec: ModelSpec) -> str | None:
+    def mistake(spec: Version) -> str | None:
         """What does not suit this task in a configuration, as the end of a sentence about the model."""
 
     @staticmethod
     @abstractmethod
-    def read_labels(spec: ModelSpec, table: RawTable) -> Floats: ...
+    def read_labels(spec: Version, table: RawTable) -> Floats: ...
 
     @staticmethod
     @abstractmethod
-    def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
+    def read_scores(spec: Version, table: RawTable, column: Any, style: NumberStyle) -> Floats:
         """All NaN, in the right shape, if there is no column."""
 
     @staticmethod
     @abstractmethod
-    def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+    def predict(spec: Version, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         """A fitted scikit-learn model's scores."""
 
     @staticmethod
     @abstractmethod
-    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+    def from_output(spec: Version, output: Floats) -> Floats:
         """The scores in what a network or a function returned: a matrix, one row a case."""
 
     @staticmethod
     @abstractmethod
-    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats: ...
+    def recalibrate(spec: Version, scores: Floats, correction: Recalibration) -> Floats: ...
 
     @classmethod
     @abstractmethod
-    def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> "Task":
+    def learn(cls, spec: Version, reference: Rows, score_type: ScoreType | None) -> "Task":
         """`score_type` is what the model file gives, if there is one."""
 
     @staticmethod
-    def strata(spec: ModelSpec, rows: Rows, score_type: ScoreType | None) -> Ints:
+    def strata(spec: Version, rows: Rows, score_type: ScoreType | None) -> Ints:
         """Groups, by score alone, within which rows are drawn for review with equal chance."""
         return np.zeros(len(rows), np.intp)
 

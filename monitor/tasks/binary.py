@@ -25,8 +25,8 @@ from detectors.performance.harm import Harm, flag_harms, risk_harms
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Recalibration
+from monitor.config import Version
+from monitor.config.scoring import Recalibration
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
@@ -49,9 +49,9 @@ def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> O
     return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
 
 
-def read_outcome(spec: ModelSpec, table: RawTable, column: str) -> Floats:
-    blank = 0.0 if spec.blank_label == "negative" else np.nan
-    return read_yes_no(table, column, spec.positive, spec.negative, spec.missing, blank)
+def read_outcome(spec: Version, table: RawTable, column: str) -> Floats:
+    blank = 0.0 if spec.outcome.blank_label == "negative" else np.nan
+    return read_yes_no(table, column, spec.outcome.positive, spec.outcome.negative, spec.source.missing, blank)
 
 
 def read_probabilities(table: RawTable, column: str, style: NumberStyle, score_type: str | None) -> Floats:
@@ -87,17 +87,21 @@ def read_binary_scores(
     return read_probabilities(table, column, style, score_type)
 
 
-def checked_probabilities(spec: ModelSpec, output: Floats) -> Floats:
+def checked_probabilities(spec: Version, output: Floats) -> Floats:
     """What a network or a function returned, as probabilities unless it is declared to be in points."""
-    scores = expit(output) if spec.score_type == "logit" else output / (100 if spec.score_type == "percent" else 1)
-    if spec.score_type != "points" and ((scores < 0) | (scores > 1)).any():
+    scores = (
+        expit(output)
+        if spec.scoring.score_type == "logit"
+        else output / (100 if spec.scoring.score_type == "percent" else 1)
+    )
+    if spec.scoring.score_type != "points" and ((scores < 0) | (scores > 1)).any():
         raise InputError('The model returns values outside 0 to 1. If they are log-odds, set score_type = "logit".')
     return np.asarray(scores)
 
 
-def _event_position(spec: ModelSpec, classes: Any) -> int:
+def _event_position(spec: Version, classes: Any) -> int:
     keys = [level_key(str(name)) for name in classes]
-    for wanted in ({level_key(name) for name in spec.positive}, {"1", "yes", "y"}):
+    for wanted in ({level_key(name) for name in spec.outcome.positive}, {"1", "yes", "y"}):
         if len(keys) == 2 and (matches := [index for index, key in enumerate(keys) if key in wanted]):
             return matches[0]
     raise InputError(f"The model's classes are {keys[:5]}. It must have two; name the event's: positive = \"...\".")
@@ -129,34 +133,39 @@ class BinaryTask(Task):
     support_noun = "events or non-events"
     threshold: float
 
-    def __init__(self, spec: ModelSpec, score_type: ScoreType) -> None:
+    def __init__(self, spec: Version, score_type: ScoreType) -> None:
         self.spec, self.score_type = spec, score_type
-        given = spec.threshold if score_type != "flag" else None
+        given = spec.scoring.threshold if score_type != "flag" else None
         self.threshold = DEFAULT_THRESHOLDS[score_type] if given is None else given
-        self.metric_names = (*BINARY_METRICS, *(STAY_METRICS if spec.horizon else ()))
+        self.metric_names = (*BINARY_METRICS, *(STAY_METRICS if spec.outcome.horizon else ()))
 
     @staticmethod
-    def mistake(spec: ModelSpec) -> str | None:
-        if any(isinstance(columns, dict) for columns in (spec.label, spec.score)) or spec.classes:
+    def mistake(spec: Version) -> str | None:
+        if (
+            any(isinstance(columns, dict) for columns in (spec.outcome.label, spec.scoring.score))
+            or spec.outcome.classes
+        ):
             return 'names several classes or labels, so set task = "multiclass", "ordinal" or "multilabel"'
-        if spec.recalibration and spec.score_type in ("points", "flag"):
+        if spec.scoring.recalibration and spec.scoring.score_type in ("points", "flag"):
             return "has a recalibration but no probabilities to apply it to; move its threshold instead"
         return None
 
     @staticmethod
-    def read_labels(spec: ModelSpec, table: RawTable) -> Floats:
-        return read_outcome(spec, table, str(spec.label))
+    def read_labels(spec: Version, table: RawTable) -> Floats:
+        return read_outcome(spec, table, str(spec.outcome.label))
 
     @staticmethod
-    def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
+    def read_scores(spec: Version, table: RawTable, column: Any, style: NumberStyle) -> Floats:
         if column is None:
             return np.full(len(table), np.nan)
-        return read_binary_scores(table, column, style, spec.score_type, spec.positive, spec.negative)
+        return read_binary_scores(
+            table, column, style, spec.scoring.score_type, spec.outcome.positive, spec.outcome.negative
+        )
 
     @staticmethod
-    def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+    def predict(spec: Version, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         event = _event_position(spec, getattr(estimator, "classes_", [0, 1]))
-        if spec.score_type != "flag":
+        if spec.scoring.score_type != "flag":
             if hasattr(estimator, "predict_proba"):
                 return estimator.predict_proba(inputs)[:, event], "probability"
             if hasattr(estimator, "decision_function"):
@@ -164,39 +173,43 @@ class BinaryTask(Task):
         return np.asarray(estimator.predict(inputs) == estimator.classes_[event], float), "flag"
 
     @staticmethod
-    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+    def from_output(spec: Version, output: Floats) -> Floats:
         if output.shape[1] > 2:
             raise InputError(f"The model returns {output.shape[1]} values a case, where a binary one gives 1 or 2.")
-        two_logits = spec.score_type == "logit" and output.shape[1] == 2
+        two_logits = spec.scoring.score_type == "logit" and output.shape[1] == 2
         return checked_probabilities(spec, output[:, 1] - output[:, 0] if two_logits else output[:, -1])
 
     @staticmethod
-    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats:
+    def recalibrate(spec: Version, scores: Floats, correction: Recalibration) -> Floats:
         intercept, slope = correction.of()
         return np.asarray(expit(intercept + slope * logit(scores)))
 
     @classmethod
-    def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> Task:
+    def learn(cls, spec: Version, reference: Rows, score_type: ScoreType | None) -> Task:
         if len(np.unique(reference.labels)) < 2:
             raise InputError(
                 f"Every label in the reference is {'an event' if reference.labels[0] else 'a non-event'}. Check "
                 'positive, and set blank_label = "negative" if an empty cell means no event.'
             )
-        if score_type is None and spec.score_type == "points" and spec.threshold is None:
+        if score_type is None and spec.scoring.score_type == "points" and spec.scoring.threshold is None:
             raise InputError("Scores in points need a threshold: the lowest score that flags a patient.")
-        declared = None if spec.score_type == "percent" or spec.score_type == "logit" else spec.score_type
+        declared = (
+            None
+            if spec.scoring.score_type == "percent" or spec.scoring.score_type == "logit"
+            else spec.scoring.score_type
+        )
         kind = score_type or declared or ("flag" if np.isin(reference.scores, [0, 1]).all() else "probability")
         if kind != "probability":
             return FlagTask(spec, kind, reference)
-        if spec.threshold is not None and not 0 < spec.threshold < 1:
+        if spec.scoring.threshold is not None and not 0 < spec.scoring.threshold < 1:
             raise InputError("threshold must be a probability between 0 and 1, such as 0.2.")
         return RiskTask(spec, reference)
 
     @staticmethod
-    def strata(spec: ModelSpec, rows: Rows, score_type: ScoreType | None) -> Ints:
+    def strata(spec: Version, rows: Rows, score_type: ScoreType | None) -> Ints:
         """Flagged; not flagged; and, of those, far below a probability threshold."""
-        kind: ScoreType = "points" if "points" in (score_type, spec.score_type) else "probability"
-        threshold = DEFAULT_THRESHOLDS[kind] if spec.threshold is None else spec.threshold
+        kind: ScoreType = "points" if "points" in (score_type, spec.scoring.score_type) else "probability"
+        threshold = DEFAULT_THRESHOLDS[kind] if spec.scoring.threshold is None else spec.scoring.threshold
         return np.digitize(rows.scores, [threshold / 4, threshold] if kind == "probability" else [threshold])
 
     @abstractmethod
@@ -208,7 +221,7 @@ class BinaryTask(Task):
     def metrics(self, rows: Rows) -> dict[str, Metric]:
         outcomes = self.outcomes(rows)
         metrics = binary_metrics(outcomes, self.score_type)
-        if self.spec.horizon:
+        if self.spec.outcome.horizon:
             metrics |= stay_metrics(outcomes, rows.extras[STAY], rows.extras[LEAD]) | self.workload(rows)
         return metrics
 
@@ -226,25 +239,27 @@ class BinaryTask(Task):
         return None
 
     def workload(self, rows: Rows) -> dict[str, Metric]:
-        if not self.spec.horizon:
+        if not self.spec.outcome.horizon:
             return {}
         days = rows.time.astype(np.int64) / 86_400e6
-        rate = alert_rate(self.outcomes(rows), rows.extras[STAY], days, self.spec.horizon / DAY)
+        rate = alert_rate(self.outcomes(rows), rows.extras[STAY], days, self.spec.outcome.horizon / DAY)
         return {"alerts_per_100_days": rate}
 
     def support(self, rows: Rows) -> int:
         return self.outcomes(rows).rarer_class
 
     def watch_outputs(self, reference: Rows, patients: Patients) -> OutputWatch:
-        score = self.spec.score if isinstance(self.spec.score, str) else "score"
-        return BinaryOutputs(self, reference, patients, score, str(self.spec.label or self.spec.event_time))
+        score = self.spec.scoring.score if isinstance(self.spec.scoring.score, str) else "score"
+        return BinaryOutputs(
+            self, reference, patients, score, str(self.spec.outcome.label or self.spec.outcome.event_time)
+        )
 
 
 class RiskTask(BinaryTask):
     key_metrics = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
     harm_metrics = ("calibration_intercept", "calibration_slope", "auroc")
 
-    def __init__(self, spec: ModelSpec, reference: Rows, spline: Spline | None = None) -> None:
+    def __init__(self, spec: Version, reference: Rows, spline: Spline | None = None) -> None:
         super().__init__(spec, "probability")
         self.curve = Curve.fit(self.outcomes(reference), spline)
 
@@ -255,15 +270,15 @@ class RiskTask(BinaryTask):
         return {"": risk_cases(self.outcomes(rows), self.curve.spline)}
 
     def harms(self, rows: Rows) -> list[Harm]:
-        return risk_harms(self.curve, self.outcomes(rows), self.spec.harm.limits())
+        return risk_harms(self.curve, self.outcomes(rows), self.spec.checks.harm.limits())
 
     def expected(self, rows: Rows) -> dict[str, float]:
         return expected_metrics(self.curve, self.outcomes(rows))
 
     def _inputs(self, rows: Rows) -> dict[str, Any]:
         """Subgroups are judged on their own."""
-        names = [*self.spec.numbers, *self.spec.categorical]
-        return {name: rows.features[name] for name in names if name not in self.spec.groupings}
+        names = [*self.spec.inputs.numbers, *self.spec.inputs.categorical]
+        return {name: rows.features[name] for name in names if name not in self.spec.inputs.groupings}
 
     def input_effects(self, reference: Rows) -> InputEffects | None:
         inputs = self._inputs(reference)
@@ -273,7 +288,7 @@ class RiskTask(BinaryTask):
         return effects.sums(self.outcomes(rows), self._inputs(rows))
 
     def drivers(self, reference: Rows, rows: Rows) -> list[Driver]:
-        names = [*self.spec.numbers, *self.spec.categorical]
+        names = [*self.spec.inputs.numbers, *self.spec.inputs.categorical]
         before, after = ({name: side.features[name] for name in names} for side in (reference, rows))
         return rank_drivers(self.curve, self.outcomes(reference), before, self.outcomes(rows), after)
 
@@ -291,7 +306,7 @@ class FlagTask(BinaryTask):
     key_metrics = ("recall", "specificity", "precision", "f1")
     harm_metrics = ("recall", "specificity")
 
-    def __init__(self, spec: ModelSpec, score_type: ScoreType, reference: Rows) -> None:
+    def __init__(self, spec: Version, score_type: ScoreType, reference: Rows) -> None:
         super().__init__(spec, score_type)
         self.reference = self.outcomes(reference)
 
@@ -302,7 +317,7 @@ class FlagTask(BinaryTask):
         return {"": flag_cases(self.outcomes(rows))}
 
     def harms(self, rows: Rows) -> list[Harm]:
-        return flag_harms(self.reference, self.outcomes(rows), self.spec.harm.limits())
+        return flag_harms(self.reference, self.outcomes(rows), self.spec.checks.harm.limits())
 
     def curves(self, rows: Rows) -> Curves:
         return Curves(

@@ -12,8 +12,8 @@ from detectors.core.logistic import RISK_FLOOR
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import CLASS_METRICS, class_metrics, one_hot
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Recalibration
+from monitor.config import Version
+from monitor.config.scoring import Recalibration
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import NumberStyle, read_numbers
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 _ROUNDING = 0.006
 
 
-def class_names(spec: ModelSpec) -> list[str]:
-    return spec.classes or list(spec.score if isinstance(spec.score, dict) else ())
+def class_names(spec: Version) -> list[str]:
+    return spec.outcome.classes or list(spec.scoring.score if isinstance(spec.scoring.score, dict) else ())
 
 
-def _read_classes(spec: ModelSpec, table: RawTable, column: str) -> Floats:
-    numbers = dict.fromkeys([*NOT_A_VALUE, *map(level_key, spec.missing)], np.nan)
+def _read_classes(spec: Version, table: RawTable, column: str) -> Floats:
+    numbers = dict.fromkeys([*NOT_A_VALUE, *map(level_key, spec.source.missing)], np.nan)
     numbers |= {level_key(name): float(number) for number, name in enumerate(class_names(spec))}
     codes, texts = table.distinct(column)
     for code in np.unique(codes):
@@ -70,35 +70,42 @@ class MulticlassTask(ViewsTask):
     ordered: ClassVar[bool] = False
 
     @staticmethod
-    def mistake(spec: ModelSpec) -> str | None:
+    def mistake(spec: Version) -> str | None:
         names = class_names(spec)
         if len({level_key(name) for name in names}) < max(len(names), 2):
             return 'needs distinct classes, in order: score = { a = "p_a", b = "p_b" }, or classes = ["a", "b"]'
-        if not isinstance(spec.label, str) or spec.positive or spec.threshold or spec.blank_label != "unknown":
+        if (
+            not isinstance(spec.outcome.label, str)
+            or spec.outcome.positive
+            or spec.scoring.threshold
+            or spec.outcome.blank_label != "unknown"
+        ):
             return "takes one label column, and no positive, threshold or blank_label"
-        if spec.recalibration and isinstance(spec.recalibration.slope, dict):
+        if spec.scoring.recalibration and isinstance(spec.scoring.recalibration.slope, dict):
             return "takes one recalibration slope for all classes"
         return mistake_in_names(spec, names)
 
     @staticmethod
-    def read_labels(spec: ModelSpec, table: RawTable) -> Floats:
-        return _read_classes(spec, table, str(spec.label))
+    def read_labels(spec: Version, table: RawTable) -> Floats:
+        return _read_classes(spec, table, str(spec.outcome.label))
 
     @staticmethod
-    def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
+    def read_scores(spec: Version, table: RawTable, column: Any, style: NumberStyle) -> Floats:
         names = class_names(spec)
         if not isinstance(column, dict):
             return _certain(_read_classes(spec, table, column) if column else np.full(len(table), np.nan), len(names))
-        if spec.score_type == "logit":
+        if spec.scoring.score_type == "logit":
             return np.asarray(softmax(np.stack([read_numbers(table, column[name], style) for name in names], 1), 1))
-        scores = np.stack([read_probabilities(table, column[name], style, spec.score_type) for name in names], axis=1)
+        scores = np.stack(
+            [read_probabilities(table, column[name], style, spec.scoring.score_type) for name in names], axis=1
+        )
         if (wrong := _far_from_one(scores)).any():
             problem = 'the classes\' scores do not add up to 1. Is one missing, or is this task = "multilabel"?'
             raise table.error(column[names[0]], int(wrong.argmax()), problem)
         return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
     @staticmethod
-    def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+    def predict(spec: Version, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         keys, fitted = [level_key(name) for name in class_names(spec)], list(getattr(estimator, "classes_", []))
         own = [level_key(str(name)) for name in fitted]
         if not own or not set(own) <= set(keys):
@@ -112,23 +119,23 @@ class MulticlassTask(ViewsTask):
         return scores, "probability"
 
     @staticmethod
-    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+    def from_output(spec: Version, output: Floats) -> Floats:
         if output.shape[1] != len(class_names(spec)):
             raise InputError(
                 f"The model returns {output.shape[1]} values a case, for {len(class_names(spec))} classes."
             )
-        scores = softmax(output, axis=1) if spec.score_type == "logit" else checked_probabilities(spec, output)
+        scores = softmax(output, axis=1) if spec.scoring.score_type == "logit" else checked_probabilities(spec, output)
         if _far_from_one(scores).any():
             raise InputError('The model\'s values do not add up to 1. If they are logits, set score_type = "logit".')
         return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
     @staticmethod
-    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats:
+    def recalibrate(spec: Version, scores: Floats, correction: Recalibration) -> Floats:
         intercepts, slopes = np.array([correction.of(name) for name in class_names(spec)]).T
         return np.asarray(softmax(intercepts + slopes * np.log(np.maximum(scores, RISK_FLOOR)), axis=1))
 
     @classmethod
-    def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> Task:
+    def learn(cls, spec: Version, reference: Rows, score_type: ScoreType | None) -> Task:
         return cls(spec, reference, class_names(spec))
 
     def _counts(self, rows: Rows) -> Ints:

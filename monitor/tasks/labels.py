@@ -12,8 +12,8 @@ from detectors.core.estimate import Metric
 from detectors.core.logistic import logit
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import LABEL_METRICS, label_metrics
-from monitor.config.schema import ModelSpec
-from monitor.config.sections import Recalibration
+from monitor.config import Version
+from monitor.config.scoring import Recalibration
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import NumberStyle
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from monitor.updates.ladder import Ladder
 
 
-def _names(spec: ModelSpec) -> list[str]:
-    return list(spec.label) if isinstance(spec.label, dict) else []
+def _names(spec: Version) -> list[str]:
+    return list(spec.outcome.label) if isinstance(spec.outcome.label, dict) else []
 
 
 def _one_label(index: int, rows: Rows) -> Rows:
@@ -47,51 +47,55 @@ class MultilabelTask(ViewsTask):
     support_noun = "events of a typical label"
     threshold: float
 
-    def __init__(self, spec: ModelSpec, reference: Rows) -> None:
+    def __init__(self, spec: Version, reference: Rows) -> None:
         super().__init__(spec, reference, _names(spec))
-        self.threshold = spec.threshold or DEFAULT_THRESHOLDS["probability"]
+        self.threshold = spec.scoring.threshold or DEFAULT_THRESHOLDS["probability"]
         if self.hard:
             self.key_metrics = ("micro_f1", "macro_auroc")
 
     @staticmethod
-    def mistake(spec: ModelSpec) -> str | None:
-        if len(_names(spec)) < 2 or any(isinstance(own, str) for own in (spec.score, *spec.shadow_scores.values())):
+    def mistake(spec: Version) -> str | None:
+        if len(_names(spec)) < 2 or any(
+            isinstance(own, str) for own in (spec.scoring.score, *spec.scoring.shadow_scores.values())
+        ):
             return 'must map two or more names to columns, in label and in score: { a = "has_a", b = "has_b" }'
-        if spec.threshold is not None and not 0 < spec.threshold < 1:
+        if spec.scoring.threshold is not None and not 0 < spec.scoring.threshold < 1:
             return "needs a threshold between 0 and 1"
         return mistake_in_names(spec, _names(spec))
 
     @staticmethod
-    def read_labels(spec: ModelSpec, table: RawTable) -> Floats:
-        return np.stack([read_outcome(spec, table, column) for column in spec.label_columns], axis=1)
+    def read_labels(spec: Version, table: RawTable) -> Floats:
+        return np.stack([read_outcome(spec, table, column) for column in spec.outcome.columns], axis=1)
 
     @staticmethod
-    def read_scores(spec: ModelSpec, table: RawTable, column: Any, style: NumberStyle) -> Floats:
+    def read_scores(spec: Version, table: RawTable, column: Any, style: NumberStyle) -> Floats:
         columns = [column[name] if column else None for name in _names(spec)]
         return np.stack([BinaryTask.read_scores(spec, table, own, style) for own in columns], axis=1)
 
     @staticmethod
-    def predict(spec: ModelSpec, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+    def predict(spec: Version, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         if not hasattr(estimator, "predict_proba"):
             return MultilabelTask.from_output(spec, np.asarray(estimator.predict(inputs), float)), "flag"
         output = estimator.predict_proba(inputs)
         if isinstance(output, list):  # One table a label, with one column if that label never varied.
             output = np.stack([own @ known for own, known in zip(output, estimator.classes_, strict=True)], axis=1)
-        return MultilabelTask.from_output(spec.model_copy(update={"score_type": None}), output), "probability"
+        return MultilabelTask.from_output(
+            spec.model_copy(update={"scoring": spec.scoring.model_copy(update={"score_type": None})}), output
+        ), "probability"
 
     @staticmethod
-    def from_output(spec: ModelSpec, output: Floats) -> Floats:
+    def from_output(spec: Version, output: Floats) -> Floats:
         if output.shape[1:] != (len(_names(spec)),):
             raise InputError(f"The model must return {len(_names(spec))} values a case, in the order of label.")
         return checked_probabilities(spec, output)
 
     @staticmethod
-    def recalibrate(spec: ModelSpec, scores: Floats, correction: Recalibration) -> Floats:
+    def recalibrate(spec: Version, scores: Floats, correction: Recalibration) -> Floats:
         intercepts, slopes = np.array([correction.of(name) for name in _names(spec)]).T
         return np.asarray(expit(intercepts + slopes * logit(scores)))
 
     @classmethod
-    def learn(cls, spec: ModelSpec, reference: Rows, score_type: ScoreType | None) -> Task:
+    def learn(cls, spec: Version, reference: Rows, score_type: ScoreType | None) -> Task:
         return cls(spec, reference)
 
     def views(self, reference: Rows) -> list[View]:

@@ -14,7 +14,7 @@ from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import binary_metrics
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.record import Curves
 from monitor.core.rows import Rows
@@ -48,7 +48,7 @@ class _Outputs(OutputWatch):
 
 
 class ViewsTask(Task):
-    def __init__(self, spec: ModelSpec, reference: Rows, names: list[str]) -> None:
+    def __init__(self, spec: Version, reference: Rows, names: list[str]) -> None:
         self.spec, self.names = spec, names
         self.hard = bool(np.isin(reference.scores, [0, 1]).all())
         self.parts: list[tuple[View, BinaryTask]] = []
@@ -112,12 +112,12 @@ class ViewsTask(Task):
         return Curves()
 
 
-def mistake_in_names(spec: ModelSpec, names: list[str]) -> str | None:
-    for columns in (spec.score, *spec.shadow_scores.values()):
+def mistake_in_names(spec: Version, names: list[str]) -> str | None:
+    for columns in (spec.scoring.score, *spec.scoring.shadow_scores.values()):
         if isinstance(columns, dict) and set(columns) != set(names):
             return f"must give a score for each of {', '.join(names)}, and no others"
-    if spec.recalibration and (unknown := set(spec.recalibration.names) - set(names)):
+    if spec.scoring.recalibration and (unknown := set(spec.scoring.recalibration.names) - set(names)):
         return f"has a recalibration for '{unknown.pop()}', which is not among its classes or labels"
-    if spec.horizon or spec.score_type == "points":
+    if spec.outcome.horizon or spec.scoring.score_type == "points":
         return 'has a horizon or scores in points, which only task = "binary" takes'
     return None

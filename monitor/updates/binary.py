@@ -52,7 +52,7 @@ class BinaryLadder(Ladder):
         if scores is not None and np.isin(scores, [0, 1]).all():
             return Prediction(scores, 0.5, "flag")
         if scores is not None and self.task.score_type == "flag":
-            return Prediction(scores, self.task.spec.threshold or 0.5, "probability")
+            return Prediction(scores, self.task.spec.scoring.threshold or 0.5, "probability")
         return Prediction(rows.scores if scores is None else scores, self.task.threshold, self.task.score_type)
 
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]:
@@ -89,7 +89,7 @@ class BinaryLadder(Ladder):
         return rows.labels.astype(int)
 
     def _threshold_limits(self) -> dict[str, tuple[float | None, float | None]]:
-        limits = self.task.spec.limits
+        limits = self.task.spec.checks.limits
         return {name: (limit.min, limit.max) for name, limit in limits.items() if name in _SET_BY_THRESHOLD}
 
     def _new_threshold(self) -> Candidate:
@@ -211,4 +211,10 @@ class FlagLadder(BinaryLadder):
         return classifiers(sparse=sparse, width=width, probabilities=False)
 
     def scores_of(self, estimator: Any, inputs: Any) -> Floats:
-        return self.task.predict(self.task.spec.model_copy(update={"score_type": None}), estimator, inputs)[0]
+        return self.task.predict(
+            self.task.spec.model_copy(
+                update={"scoring": self.task.spec.scoring.model_copy(update={"score_type": None})}
+            ),
+            estimator,
+            inputs,
+        )[0]

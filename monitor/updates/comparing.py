@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from detectors.core.arrays import Array
 from detectors.core.finding import holm
 from detectors.core.patients import MIN_PATIENTS
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.groups import groups_of
 from monitor.core.record import Comparison, Discordance, SubgroupEffect, recorded
 from monitor.core.rows import Rows
@@ -69,15 +69,15 @@ def compare(
 
 
 def compare_shadows(
-    spec: ModelSpec, task: Task, labelled: Rows, baselines: Mapping[str, Callable[[Rows], Prediction]]
+    spec: Version, task: Task, labelled: Rows, baselines: Mapping[str, Callable[[Rows], Prediction]]
 ) -> list[Comparison]:
     """Each logged shadow model, on the rows that it scored, and the standing baseline."""
     rivals = {}
-    for name in spec.shadow_scores:
+    for name in spec.scoring.shadow_scores:
         rows = labelled[replace(labelled, scores=labelled.extras[name]).has_score]
         if rows.patients.count >= MIN_PATIENTS:
             rivals[name] = Rival(rows, task.ladder().deployed(rows, rows.extras[name]), "A logged shadow model")
     if labelled.patients.count >= MIN_PATIENTS:
         for name, predict in baselines.items():
             rivals[name] = Rival(labelled, predict(labelled), "A plain linear model, as a standing baseline")
-    return compare(task.ladder(), rivals, spec.subgroups, shadow=True) if rivals else []
+    return compare(task.ladder(), rivals, spec.inputs.subgroups, shadow=True) if rivals else []

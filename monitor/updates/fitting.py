@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from detectors.core.arrays import Floats
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.core.usercode import load_object
@@ -55,7 +55,7 @@ def _guarded(step: Callable[[], Any]) -> Any:
 
 
 class Learners:
-    def __init__(self, spec: ModelSpec, ladder: Ladder, scorer: Scorer) -> None:
+    def __init__(self, spec: Version, ladder: Ladder, scorer: Scorer) -> None:
         self.spec, self.ladder, self.scorer = spec, ladder, scorer
         # Encoding, of text above all, costs more than most fits, so the searched models share it.
         self._encoders: dict[int, tuple[Rows, Any, Any]] = {}
@@ -88,7 +88,11 @@ class Learners:
         def fit(rows: Rows) -> Fitted:
             encoder, matrix = self._encoder(rows)
             if estimator is fit_extended:
-                old = self.spec.training.holds(rows.time) if self.spec.training else np.zeros(len(rows), bool)
+                old = (
+                    self.spec.periods.training.holds(rows.time)
+                    if self.spec.periods.training
+                    else np.zeros(len(rows), bool)
+                )
                 fitted = fit_extended(matrix, self.ladder.targets(rows), rows.weights, old)
             else:
                 fitted = _fit(_seeded(estimator), matrix, self.ladder.targets(rows), rows)
@@ -100,12 +104,12 @@ class Learners:
         return self._candidate(name, rung, description, fit)
 
     def _estimators(self, rows: Rows) -> dict[str, Any]:
-        built_in = list(self.ladder.learners(bool(self.spec.text), self._encoder(rows)[1].shape[1]).items())
-        if self.ladder.two_outcomes and not self.spec.text:
+        built_in = list(self.ladder.learners(bool(self.spec.inputs.text), self._encoder(rows)[1].shape[1]).items())
+        if self.ladder.two_outcomes and not self.spec.inputs.text:
             built_in.insert(1, ("logistic regression with interactions", fit_extended))
         own = []
-        for entry in self.spec.updates.estimators:
-            kind = load_object(entry.estimator, self.spec.folder)
+        for entry in self.spec.checks.updates.estimators:
+            kind = load_object(entry.estimator, self.spec.source.folder)
             for settings in ParameterGrid(entry.grid):
                 try:
                     own.append(
@@ -117,8 +121,8 @@ class Learners:
 
     def refit(self, rows: Rows) -> Candidate:
         """The user's own training function; else the model file, fitted again; else a linear stand-in."""
-        if self.spec.updates.train:
-            train = load_object(self.spec.updates.train, self.spec.folder)
+        if self.spec.checks.updates.train:
+            train = load_object(self.spec.checks.updates.train, self.spec.source.folder)
 
             def inputs(rows: Rows) -> Any:
                 return feature_frame(self.spec, rows)
@@ -144,7 +148,7 @@ class Learners:
 
     @property
     def stands_in(self) -> bool:
-        return self.scorer.estimator is None and not self.spec.updates.train
+        return self.scorer.estimator is None and not self.spec.checks.updates.train
 
     def new_models(self, rows: Rows) -> list[Candidate]:
         """For a stand-in, a linear model counts as a refit, and is not tried twice."""
@@ -159,11 +163,11 @@ class Learners:
         ]
 
 
-def standing_baseline(spec: ModelSpec, task: Task, rows: Rows) -> dict[str, Callable[[Rows], Prediction]]:
+def standing_baseline(spec: Version, task: Task, rows: Rows) -> dict[str, Callable[[Rows], Prediction]]:
     """The plain linear model on the same features, which a deep one often fails to beat. Empty if it cannot be fit."""
     ladder = task.ladder()
     rows = ladder.learnable(rows)
-    plain = next(iter(ladder.learners(bool(spec.text), 1).values()))
+    plain = next(iter(ladder.learners(bool(spec.inputs.text), 1).values()))
     model = Pipeline([("encode", preprocessor(spec)), ("model", plain)])
     try:
         with one_thread():

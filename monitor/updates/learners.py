@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
 
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 
 _MAX_TERMS = 20_000
 _MAX_LEVELS = 30
@@ -26,17 +26,17 @@ _MAX_LEVELS = 30
 _MANY_OUTCOMES = 5
 
 
-def preprocessor(spec: ModelSpec) -> ColumnTransformer:
+def preprocessor(spec: Version) -> ColumnTransformer:
     imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=5, max_categories=_MAX_LEVELS)
     steps: list[tuple[str, Any, Any]] = [
-        ("numeric", make_pipeline(imputer, StandardScaler()), [*spec.numbers, *spec.embedding_columns]),
-        ("categorical", encoder, spec.categorical),
+        ("numeric", make_pipeline(imputer, StandardScaler()), [*spec.inputs.numbers, *spec.inputs.embedding_columns]),
+        ("categorical", encoder, spec.inputs.categorical),
     ]
-    for index, column in enumerate(spec.text):
+    for index, column in enumerate(spec.inputs.text):
         words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, max_features=_MAX_TERMS, sublinear_tf=True)
         steps.append((f"text{index}", words, column))
-    return ColumnTransformer(steps, sparse_threshold=1.0 if spec.text else 0.0)
+    return ColumnTransformer(steps, sparse_threshold=1.0 if spec.inputs.text else 0.0)
 
 
 def _logistic(strength: float) -> LogisticRegression:

@@ -19,7 +19,7 @@ from detectors.performance.calibration import fit_intercept, fit_slope
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import log_losses
 from detectors.performance.several import class_losses, macro_auroc, one_hot, stacked
-from monitor.config.sections import Recalibration
+from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
 from monitor.tasks.classes import MulticlassTask
 from monitor.tasks.labels import MultilabelTask

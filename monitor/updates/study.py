@@ -12,7 +12,7 @@ import numpy as np
 from detectors.core.arrays import Floats
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Study, Trial
 from monitor.core.rows import Rows
@@ -42,10 +42,12 @@ _USUAL_ROWS, _MOST_ROWS, _EVENTS_WANTED = 12_000, 100_000, 400
 _EVENTS_A_TERM, _TERMS_A_CATEGORY = 30, 8
 
 
-def rows_to_study(spec: ModelSpec, task: Task, reference: Rows) -> int:
-    terms = len(spec.numbers) + len(spec.embedding_columns) + _TERMS_A_CATEGORY * len(spec.categorical)
+def rows_to_study(spec: Version, task: Task, reference: Rows) -> int:
+    terms = (
+        len(spec.inputs.numbers) + len(spec.inputs.embedding_columns) + _TERMS_A_CATEGORY * len(spec.inputs.categorical)
+    )
     wanted = max(_EVENTS_WANTED, _EVENTS_A_TERM * terms) * len(reference) // max(task.support(reference), 1)
-    return spec.updates.max_rows or min(max(wanted, _USUAL_ROWS), _MOST_ROWS)
+    return spec.checks.updates.max_rows or min(max(wanted, _USUAL_ROWS), _MOST_ROWS)
 
 
 @dataclass
@@ -61,7 +63,7 @@ class Entry:
 class Tournament:
     def __init__(
         self,
-        spec: ModelSpec,
+        spec: Version,
         task: Task,
         rows: Rows,
         harms: Sequence[Harm] = (),
@@ -150,7 +152,7 @@ class Tournament:
         old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
         reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * (len(choices) - 1)
         heats = []
-        for model in models[: max(1, self.spec.updates.max_fits - reserved)]:
+        for model in models[: max(1, self.spec.checks.updates.max_fits - reserved)]:
             candidate = self._on(model, old_rows=old_helps)
             self.progress(f"trying {model.description[0].lower()}{model.description[1:]}")
             try:
@@ -167,7 +169,7 @@ class Tournament:
     def play(self) -> None:
         for candidate in self.ladder.recalibrations(self.harms):
             self._enter(candidate)
-        if self.scorer and self.spec.features:
+        if self.scorer and self.spec.inputs.features:
             from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and only harm needs it.
 
             with one_thread():
@@ -232,7 +234,7 @@ def run_study(tournament: Tournament, period: Span, available: int) -> tuple[Stu
     rows = tournament.size
     tournament.play()
     rivals = tournament.confirm()
-    comparisons = compare(ladder, rivals, tournament.spec.subgroups if harms else ())
+    comparisons = compare(ladder, rivals, tournament.spec.inputs.subgroups if harms else ())
     trials, gates, winner = [*tournament.trials(), *tournament.declined], dict[str, Gate](), None
     if rivals:
         loss = ladder.loss(tournament.held_out, ladder.deployed(tournament.held_out))
@@ -253,7 +255,7 @@ def run_study(tournament: Tournament, period: Span, available: int) -> tuple[Stu
                 winner = name
                 break
     needed = next((math.ceil(g.labels_needed / (1 - CHOOSING_SHARE)) for g in gates.values() if g.labels_needed), None)
-    floor = MIN_TO_LEARN if tournament.spec.features else MIN_TO_RECALIBRATE
+    floor = MIN_TO_LEARN if tournament.spec.inputs.features else MIN_TO_RECALIBRATE
     if harms and not winner and tournament.support < floor:
         needed = math.ceil(max(rows, MIN_PATIENTS) * (floor / max(tournament.support, 1) - 1))
     study = Study(
@@ -267,5 +269,5 @@ def run_study(tournament: Tournament, period: Span, available: int) -> tuple[Stu
         conclusion="",
         labels_needed=None if winner else needed,
     )
-    conclusion = conclude(study, comparisons, gates, harms, has_features=bool(tournament.spec.features))
+    conclusion = conclude(study, comparisons, gates, harms, has_features=bool(tournament.spec.inputs.features))
     return study.model_copy(update={"conclusion": conclusion}), comparisons

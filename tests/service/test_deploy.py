@@ -7,7 +7,7 @@ import sys
 
 import yaml
 
-from monitor.config import load_config
+from monitor.jobs.loading import load_config
 from tests.programs import ROOT, program
 
 DEPLOY = ROOT / "deploy"

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from monitor.config import load_config
+from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.store import Store, tables
 from tests.logs import after, interacting, log, model_table, project, sicker

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from monitor.config import load_config
+from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.service import gauges
 from monitor.service.access import Access

@@ -9,9 +9,10 @@ import sqlalchemy as sa
 
 from monitor.audit.ledger import MemoryLedger
 from monitor.audit.run import audit_model
-from monitor.config import load_config, parse_model
+from monitor.config import parse_model
 from monitor.core.database import open_engine
 from monitor.core.rows import hash_texts
+from monitor.jobs.loading import load_config
 from monitor.prepare.measurements import Measurements
 from monitor.sources import source
 from monitor.sources.parquet_source import ParquetSource

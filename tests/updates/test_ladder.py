@@ -10,8 +10,8 @@ import pytest
 import skops.io
 from sklearn.linear_model import LogisticRegression
 
-from monitor.config import load_config
 from monitor.core.periods import Span
+from monitor.jobs.loading import load_config
 from monitor.prepare.history import History
 from monitor.updates.splits import forward_folds, forward_split
 from tests.logs import after, audits, interacting, log, project, reweighted, sicker

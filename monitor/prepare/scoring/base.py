@@ -7,21 +7,23 @@ import pandas as pd
 
 from detectors.core.arrays import Floats
 from detectors.performance.metrics import ScoreType
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.rows import LOGGED, Rows
 
 
-def flat_features(spec: ModelSpec, rows: Rows) -> dict[str, Any]:
+def flat_features(spec: Version, rows: Rows) -> dict[str, Any]:
     """Every feature by its column, with an embedding as its own columns again."""
-    columns = {name: rows.features[name] for name in spec.features if name not in spec.embeddings}
-    for name, dimensions in spec.embeddings.items():
+    columns = {name: rows.features[name] for name in spec.inputs.features if name not in spec.inputs.embeddings}
+    for name, dimensions in spec.inputs.embeddings.items():
         columns |= zip(dimensions, rows.features[name].T, strict=True)
     return columns
 
 
-def feature_frame(spec: ModelSpec, rows: Rows) -> pd.DataFrame:
+def feature_frame(spec: Version, rows: Rows) -> pd.DataFrame:
     columns = flat_features(spec, rows)
-    return pd.DataFrame(columns | {name: np.asarray(columns[name], object) for name in spec.categorical}, copy=False)
+    return pd.DataFrame(
+        columns | {name: np.asarray(columns[name], object) for name in spec.inputs.categorical}, copy=False
+    )
 
 
 class Scorer:

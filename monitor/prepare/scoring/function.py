@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detectors.core.arrays import Floats
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import STAY, Rows
 from monitor.core.usercode import load_object
@@ -22,8 +22,8 @@ _BATCH_ROWS = 1024
 class BatchScorer(Scorer):
     opaque = True
 
-    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
-        self.spec, self.measurements, self.name = spec, measurements, spec.function or spec.artifact
+    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
+        self.spec, self.measurements, self.name = spec, measurements, spec.scoring.function or spec.scoring.artifact
 
     def run(self, rows: Rows) -> Any:
         raise NotImplementedError
@@ -52,15 +52,15 @@ class BatchScorer(Scorer):
 
 
 class FunctionScorer(BatchScorer):
-    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
+    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
         super().__init__(spec, measurements)
-        self.function = load_object(str(spec.function), spec.folder)
+        self.function = load_object(str(spec.scoring.function), spec.source.folder)
         try:
             self._takes_sequences = "sequences" in inspect.signature(self.function).parameters
         except (TypeError, ValueError):
-            raise InputError(f"{spec.function} is not a function.") from None
-        if (place := str(spec.function).rpartition(":")[0]).endswith(".py"):
-            self.digest = hashlib.sha256((spec.folder / place).read_bytes()).hexdigest()
+            raise InputError(f"{spec.scoring.function} is not a function.") from None
+        if (place := str(spec.scoring.function).rpartition(":")[0]).endswith(".py"):
+            self.digest = hashlib.sha256((spec.source.folder / place).read_bytes()).hexdigest()
 
     def run(self, rows: Rows) -> Any:
         extra = {"sequences": self.sequences(rows)} if self._takes_sequences else {}

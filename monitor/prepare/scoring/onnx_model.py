@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import Rows
 from monitor.prepare.measurements import Measurements
@@ -21,19 +21,19 @@ _TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32":
 
 
 class OnnxScorer(BatchScorer):
-    def __init__(self, spec: ModelSpec, measurements: Measurements | None) -> None:
+    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
         super().__init__(spec, measurements)
         self._content, self.digest = read_pinned(spec)
         wanted = self._session.get_inputs()
-        for name in set(spec.inputs) - {node.name for node in wanted}:
+        for name in set(spec.scoring.inputs) - {node.name for node in wanted}:
             raise InputError(f"{self.name} has no input '{name}'. Its inputs are {', '.join(n.name for n in wanted)}.")
         self._sources = {node.name: self._source_of(node) for node in wanted}
         outputs = {node.name: node.type for node in self._session.get_outputs()}
         numbers = [name for name, kind in outputs.items() if "float" in kind or "double" in kind]
         likely = [name for name in numbers if "prob" in name.lower()] or numbers
-        if spec.output not in outputs and (spec.output or len(likely) != 1):
+        if spec.scoring.output not in outputs and (spec.scoring.output or len(likely) != 1):
             raise InputError(f'{self.name} has the outputs {", ".join(outputs)}. Name the score\'s: output = "...".')
-        self._output = spec.output or likely[0]
+        self._output = spec.scoring.output or likely[0]
 
     def __getstate__(self) -> dict[str, Any]:
         """A session cannot be sent to an executor; its bytes can."""
@@ -55,12 +55,12 @@ class OnnxScorer(BatchScorer):
 
     def _source_of(self, node: Any) -> str:
         spec, name = self.spec, node.name.lower()
-        known = [*spec.features, *spec.embedding_columns, *_SEQUENCE_PARTS, _TABLE]
-        if (source := spec.inputs.get(node.name, node.name)) in known:
+        known = [*spec.inputs.features, *spec.inputs.embedding_columns, *_SEQUENCE_PARTS, _TABLE]
+        if (source := spec.scoring.inputs.get(node.name, node.name)) in known:
             return str(source)
-        if node.name not in spec.inputs:
-            if "string" in node.type and len(spec.text) == 1:
-                return spec.text[0]
+        if node.name not in spec.scoring.inputs:
+            if "string" in node.type and len(spec.inputs.text) == 1:
+                return spec.inputs.text[0]
             if len(node.shape) == 3:
                 return "mask" if "mask" in name else "sequence"
             if "len" in name and len(node.shape) == 1:
@@ -76,10 +76,10 @@ class OnnxScorer(BatchScorer):
         """The numeric columns in their order; then, if the input is wide enough, summaries and embeddings."""
         spec = self.spec
         choices = [
-            [*spec.numbers, *spec.embedding_columns],
-            spec.numbers,
-            [*spec.numeric, *spec.embedding_columns],
-            spec.numeric,
+            [*spec.inputs.numbers, *spec.inputs.embedding_columns],
+            spec.inputs.numbers,
+            [*spec.inputs.numeric, *spec.inputs.embedding_columns],
+            spec.inputs.numeric,
         ]
         fitting = [names for names in choices if names and (len(names) == width or not isinstance(width, int))]
         if not fitting:

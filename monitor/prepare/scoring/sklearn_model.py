@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import Pipeline
 
 from detectors.core.arrays import Floats
-from monitor.config.schema import ModelSpec
+from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.artifact import load_estimator, read_pinned
@@ -73,22 +73,22 @@ def _takes_bare_text(estimator: Any) -> bool:
 
 
 class SklearnScorer(Scorer):
-    def __init__(self, spec: ModelSpec, estimator: Any, digest: str | None = None, versions: str = "") -> None:
+    def __init__(self, spec: Version, estimator: Any, digest: str | None = None, versions: str = "") -> None:
         self.spec, self.estimator, self.digest, self._versions = spec, estimator, digest, versions
-        offered = [*spec.numbers, *spec.categorical, *spec.text, *spec.embedding_columns]
+        offered = [*spec.inputs.numbers, *spec.inputs.categorical, *spec.inputs.text, *spec.inputs.embedding_columns]
         self._columns = list(getattr(estimator, "feature_names_in_", offered))
         if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
-                f"{spec.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
+                f"{spec.scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
             )
         self._levels = _fitted_levels(estimator, self._columns)
 
     def inputs(self, rows: Rows) -> Any:
-        if _takes_bare_text(self.estimator) and len(self.spec.text) == 1:
-            return pd.Series(rows.features[self.spec.text[0]])
+        if _takes_bare_text(self.estimator) and len(self.spec.inputs.text) == 1:
+            return pd.Series(rows.features[self.spec.inputs.text[0]])
         offered = flat_features(self.spec, rows)
         columns = {name: offered[name] for name in self._columns}
-        for name in set(self.spec.categorical) & set(columns):
+        for name in set(self.spec.inputs.categorical) & set(columns):
             columns[name] = _as_fitted(columns[name], self._levels.get(name))
         frame = pd.DataFrame(columns, copy=False)
         return frame if hasattr(self.estimator, "feature_names_in_") else frame.to_numpy()
@@ -121,12 +121,12 @@ class SklearnScorer(Scorer):
             raise
         except Exception as error:  # The model's own message may quote a patient's data.
             raise InputError(
-                f"{self.spec.artifact} could not score the rows ({type(error).__name__}). It is given "
+                f"{self.spec.scoring.artifact} could not score the rows ({type(error).__name__}). It is given "
                 f"{', '.join(self._columns[:12])} as a DataFrame.{self._versions}"
             ) from None
 
 
-def open_artifact(spec: ModelSpec) -> Scorer:
+def open_artifact(spec: Version) -> Scorer:
     content, digest = read_pinned(spec)
     estimator, versions = load_estimator(content, digest, spec)
     return SklearnScorer(spec, estimator, digest, versions)

@@ -1,0 +1,86 @@
+"""A model's features, and the groups of patients that are judged apart."""
+
+from datetime import timedelta
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from monitor.config.source import Query
+from monitor.config.values import (
+    Columns,
+    Duration,
+    Section,
+    Values,
+)
+
+MAX_STEPS = 2000
+
+
+class MeasurementSettings(Section):
+    source: str | Query
+    stay: str | None = None
+    time: str
+    variable: str
+    value: str
+    variables: Values = Field(min_length=1)
+    look_back: Duration = Field(gt=timedelta(0))
+    summaries: list[Literal["last", "mean", "min", "max", "count"]] = Field(["last", "count"], min_length=1)
+    step: Duration = Field(timedelta(hours=1), gt=timedelta(0))
+    padding: Literal["before", "after"] = "before"
+
+    @property
+    def steps(self) -> int:
+        return -(-self.look_back // self.step)
+
+    def features(self, *summaries: str) -> list[str]:
+        return [f"{variable}_{summary}" for variable in self.variables for summary in summaries or self.summaries]
+
+
+class InputSettings(Section):
+    numeric: list[str] = []
+    categorical: list[str] = []
+    text: list[str] = []
+    sections: dict[str, str] = {}
+    embeddings: dict[str, Columns] = {}
+    measurements: MeasurementSettings | None = None
+    subgroups: list[str] = []
+    treatment: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if repeated := [name for name in self.features if self.features.count(name) > 1]:
+            raise ValueError(f"lists '{repeated[0]}' twice among numeric, categorical and text")
+        if unknown := set(self.sections) - set(self.text):
+            raise ValueError(f"has a section for '{unknown.pop()}', which is not listed under text")
+        return self
+
+    @property
+    def numbers(self) -> list[str]:
+        """The numeric columns, then the summaries of measurements."""
+        return [*self.numeric, *(self.measurements.features() if self.measurements else [])]
+
+    @property
+    def features(self) -> list[str]:
+        return [*self.numbers, *self.categorical, *self.text, *self.embeddings]
+
+    @property
+    def embedding_columns(self) -> list[str]:
+        return [column for columns in self.embeddings.values() for column in columns]
+
+    @property
+    def groupings(self) -> list[str]:
+        return list(dict.fromkeys([*self.subgroups, *([self.treatment] if self.treatment else [])]))
+
+    @property
+    def tabular(self) -> list[str]:
+        return [*self.numbers, *self.categorical]
+
+    @property
+    def leveled(self) -> list[str]:
+        """Every column that holds levels."""
+        return list(dict.fromkeys([*self.categorical, *self.groupings]))
+
+    @property
+    def columns(self) -> list[str]:
+        """The source's columns that hold them."""
+        return [*self.numeric, *self.categorical, *self.text, *self.embedding_columns, *self.groupings]

@@ -1,0 +1,87 @@
+"""Where a model's scores come from, and how they are used."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from monitor.config.values import (
+    ColumnsByOutcome,
+    Function,
+    Positive,
+    Section,
+    listed,
+)
+
+
+class Recalibration(Section):
+    """A table gives each class or label a value of its own; those that it leaves out stay as they are."""
+
+    intercept: float | dict[str, float]
+    slope: Positive | dict[str, Positive] = 1.0
+
+    def of(self, name: str = "") -> tuple[float, float]:
+        intercept, slope = self.intercept, self.slope
+        return (
+            intercept.get(name, 0.0) if isinstance(intercept, dict) else intercept,
+            slope.get(name, 1.0) if isinstance(slope, dict) else slope,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [name for values in (self.intercept, self.slope) if isinstance(values, dict) for name in values]
+
+    def after(self, earlier: "Recalibration | None") -> "Recalibration":
+        """The one correction that does both."""
+        if earlier is None:
+            return self
+        pairs = {name: (self.of(name), earlier.of(name)) for name in ["", *self.names, *earlier.names]}
+        intercepts = {name: round(a + b * c, 6) for name, ((a, b), (c, _)) in pairs.items()}
+        slopes = {name: round(b * d, 6) for name, ((_, b), (_, d)) in pairs.items()}
+        intercept, slope = intercepts.pop(""), slopes.pop("")
+        return Recalibration(
+            intercept=intercepts or intercept, slope=slopes if set(slopes.values()) - {slope} else slope
+        )
+
+
+class ScoringSettings(Section):
+    score: ColumnsByOutcome | None = None
+    score_type: Literal["probability", "percent", "logit", "points", "flag"] | None = None
+    artifact: str | None = None
+    artifact_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    trusted_types: list[str] = []
+    function: Function | None = None
+    inputs: dict[str, str] = {}
+    output: str | None = None
+    recalibration: Recalibration | None = None
+    threshold: float | None = None
+    shadows: list[str] | dict[str, ColumnsByOutcome] = []
+    baseline: bool | None = None
+
+    folder: Path = Path()
+
+    @field_validator("threshold")
+    @classmethod
+    def _as_probability(cls, threshold: float | None, given: ValidationInfo) -> float | None:
+        in_percent = threshold is not None and threshold >= 1 and given.data.get("score_type") == "percent"
+        return threshold / 100 if threshold and in_percent else threshold
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if sum(model is not None for model in (self.score, self.artifact, self.function)) != 1:
+            raise ValueError("needs exactly one of score (logged scores), artifact (a model file) and function")
+        return self
+
+    @property
+    def name(self) -> str:
+        """What findings call the score."""
+        return self.score if isinstance(self.score, str) else "score"
+
+    @property
+    def shadow_scores(self) -> dict[str, ColumnsByOutcome]:
+        return self.shadows if isinstance(self.shadows, dict) else {name: name for name in self.shadows}
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of logged scores, the shadows' too."""
+        return [column for columns in [self.score, *self.shadow_scores.values()] for column in listed(columns)]

@@ -1,0 +1,46 @@
+"""Where a model's rows are, and how their cells are written."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from monitor.config.values import (
+    Section,
+    Values,
+    Zone,
+)
+
+
+class Query(Section):
+    url_env: str
+    query: str
+
+
+class Table(Section):
+    """In a Spark catalog."""
+
+    table: str
+
+
+class SourceSettings(Section):
+    source: str | Query | Table
+    engine: Literal["local", "spark"] = "local"
+    time: str
+    patient: str | None = None
+    id: str | None = None
+    stay: str | None = None
+    timezone: Zone = "UTC"
+    time_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    percent: Literal["fraction", "number"] | None = None
+    missing: Values = []
+    sheet: str | None = None
+    max_window_rows: int = Field(1_000_000, ge=1000)
+    folder: Path = Path()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if isinstance(self.source, Table) and self.engine != "spark":
+            raise ValueError('reads a catalog table, which needs engine = "spark"')
+        return self

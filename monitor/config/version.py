@@ -1,0 +1,73 @@
+"""One version of one model: its sections, and the rules that span them. docs/configuration.md has every key."""
+
+import hashlib
+from typing import Self
+
+from pydantic import model_validator
+
+from monitor.config.checks import CheckSettings
+from monitor.config.inputs import InputSettings
+from monitor.config.outcome import OutcomeSettings
+from monitor.config.schedule import PeriodSettings
+from monitor.config.scoring import ScoringSettings
+from monitor.config.source import SourceSettings
+from monitor.config.values import Section
+
+# Where things are. Changing these does not change what an audit says, so it makes no revision.
+_PLACES = {"source", "engine", "reviews", "artifact", "artifact_sha256", "trusted_types", "folder", "since"}
+# These bear on how a window is judged, or on cells whose change shows in the rows, and not on the reference's fit.
+_BEYOND_REFERENCE = {
+    *CheckSettings.model_fields,
+    *("shadows", "baseline", "training", "time_format", "decimal", "missing", "sheet"),
+}
+
+
+class Version(Section):
+    number: int = 1
+    source: SourceSettings
+    outcome: OutcomeSettings
+    scoring: ScoringSettings
+    inputs: InputSettings
+    periods: PeriodSettings
+    checks: CheckSettings
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        source, outcome, inputs = self.source, self.outcome, self.inputs
+        if not self.scoring.score and not inputs.features:
+            raise ValueError("has a model to run but no inputs for it: list them under numeric, categorical or text")
+        special = {"patient": source.patient, "id": source.id, "stay": source.stay, "time": source.time}
+        for key, column in [*special.items(), *(("label", column) for column in outcome.columns)]:
+            if column in [*inputs.features, *inputs.subgroups]:
+                raise ValueError(f"uses its {key} column '{column}' as a feature or a subgroup; remove it from there")
+        if inputs.measurements and not source.stay:
+            raise ValueError('has measurements but no column to join them by: add stay = "..."')
+        if outcome.horizon is not None and not (source.stay or source.patient):
+            raise ValueError("has a horizon, so it needs stay (or patient)")
+        if outcome.reviews and not source.id:
+            raise ValueError("has reviews but no id: name the column that identifies each row")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column to read from the source, the time first."""
+        source, outcome = self.source, self.outcome
+        named = [source.time, source.patient, source.id, source.stay, outcome.event_time, outcome.follow_up_end]
+        return list(
+            dict.fromkeys(filter(None, [*named, *outcome.columns, *self.scoring.columns, *self.inputs.columns]))
+        )
+
+    def _digest(self, without: set[str]) -> str:
+        sections = [section for _, section in self if isinstance(section, Section)]
+        settings = [section.model_dump_json(exclude=without, exclude_defaults=True) for section in sections]
+        return hashlib.sha256(f"{settings}{self.outcome.reviews is not None}".encode()).hexdigest()
+
+    @property
+    def digest(self) -> str:
+        """A hash of the settings that an audit depends on."""
+        return self._digest(_PLACES)
+
+    @property
+    def reference_digest(self) -> str:
+        """A hash of the settings that the fitted reference depends on."""
+        return self._digest(_PLACES | _BEYOND_REFERENCE)

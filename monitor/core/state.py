@@ -1,0 +1,77 @@
+"""A model's one current state, which gauges, incidents, the overview and --fail-on all use."""
+
+from datetime import date, datetime
+
+from detectors.core.finding import Finding
+from monitor.core.periods import Span, window_name
+from monitor.core.record import PAGING_ACTIONS, Action, Recommendation, Record
+from monitor.core.words import ACTIONS
+
+
+class OpenAlert(Record):
+    finding: Finding
+    since: date
+
+
+class Awaiting(Record):
+    """What stood against an earlier version. It stands until the version in use earns keep, or advice of its own."""
+
+    version: int
+    action: Action | None
+    """Its advice to act; None if only alerts stood."""
+
+
+class ModelState(Record):
+    model: str
+    version: int
+    owner: str | None
+    recommendation: Recommendation | None
+    """The latest advice other than insufficient_evidence, if there has been any; None before the first window."""
+    window: Span | None
+    """The window that gave the advice."""
+    since: date | None
+    """The start of the first window in the run that gave this advice."""
+    latest: Span | None
+    since_then: str | None
+    """Why later windows than the one that gave the advice could not be judged, if there are any."""
+    measured: Span | None
+    """The latest window that has metrics."""
+    alerts: list[OpenAlert]
+    source_stopped: bool
+    last_row: date | None
+    notes: list[str]
+    vanished: list[Span] = []
+    """Audited periods whose rows the source has lost. Their audits stand."""
+    aged_out_before: date | None = None
+    """The source keeps only recent rows, and has let go of those before this day."""
+    awaiting: Awaiting | None = None
+    as_of: datetime | None = None
+    """The wall-clock time of the run, in the model's zone."""
+
+    @property
+    def action(self) -> Action | None:
+        return self.recommendation.action if self.recommendation else None
+
+    @property
+    def verdict(self) -> str:
+        if not self.recommendation or not self.window:
+            return f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
+        return " ".join(
+            filter(None, [f"{ACTIONS[self.recommendation.action][0]}.", self.recommendation.reason, self.caveat])
+        )
+
+    @property
+    def caveat(self) -> str | None:
+        if not (self.since_then and self.window and self.latest):
+            return None
+        judged, latest = window_name(self.window), window_name(self.latest)
+        return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
+
+    @property
+    def pages(self) -> bool:
+        return (
+            bool(self.alerts)
+            or self.action in PAGING_ACTIONS
+            or self.source_stopped
+            or bool(self.vanished or self.awaiting)
+        )

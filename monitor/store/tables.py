@@ -40,6 +40,17 @@ windows = sa.Table(
     sa.Column("revision", sa.Integer, nullable=False),
     sa.Column("fingerprint", sa.String(64), nullable=False),
     sa.Column("checkpoint", sa.LargeBinary, nullable=False),
+    # JSON: the rows that the audit rested on. Null for a window audited under format 0001.
+    sa.Column("basis", sa.Text),
+)
+
+# Each version's reference, as it was fitted.
+references = sa.Table(
+    "fitted_references",
+    metadata,
+    sa.Column("model", sa.String(80), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("record", sa.LargeBinary, nullable=False),
 )
 
 # What a span's rows added up to when its files were as a mark describes them. Only ever a short cut.
@@ -63,6 +74,15 @@ models = sa.Table(
     sa.Column("failures_in_a_row", sa.Integer, nullable=False, default=0),
     sa.Column("failures", sa.Integer, nullable=False, default=0),
     sa.Column("requested_at", Moment),
+    sa.Column("retired_at", Moment),
+)
+
+# The configuration files that list each model. Several files may share a store.
+listings = sa.Table(
+    "listings",
+    metadata,
+    sa.Column("model", sa.String(80), primary_key=True),
+    sa.Column("file", sa.Text, primary_key=True),
 )
 
 incidents = sa.Table(

@@ -6,15 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from detectors.core.arrays import Floats, Ints
-from detectors.core.logistic import Fit, Gaussian, fit_logistic
+from detectors.core.logistic import Fit, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
-from detectors.core.spline import Spline
+from detectors.core.spline import Spline, coefficient_prior
 
 # The changes looked for are about twice the size that counts as harm, which is near the best for anything larger.
 RISK_STEPS = (float(np.log(1.5)), 0.35)
 FLAG_STEPS = (0.6, 0.6)
-_PRIOR_SD = np.array([3.0, 1.5, 1.5, 1.5])
 # Blocks keep single patients out of the state, and the work for a year bounded.
 _MIN_BLOCK = 16
 _BLOCKS_A_YEAR = 800
@@ -35,8 +34,7 @@ class Cases:
         return len(self.response)
 
     def fit(self) -> Fit:
-        size = self.design.shape[1]
-        prior = Gaussian(np.zeros(size), np.diag(_PRIOR_SD[:size] ** 2))
+        prior = coefficient_prior(self.design.shape[1])
         return fit_logistic(self.design, self.response, self.offset, prior=prior)
 
     def block_edges(self, years: float) -> Ints:
@@ -74,7 +72,7 @@ class Change:
 
 
 class ConceptDetector(Protocol):
-    """Built as `Detector(reference_cases, ...)`."""
+    """A detector of concept drift, built as `Detector(reference_cases, ...)` or `Detector.resumed(state, ...)`."""
 
     def update(self, cases: Cases, positions: Floats, years: float) -> list[Change]:
         """Take the next cases, which span `years`. Positions are their times or numbers, in any rising unit."""

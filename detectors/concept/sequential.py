@@ -19,7 +19,7 @@ change it reaches 1 / alpha in about a share alpha of years at most. See Steiner
 """
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -28,18 +28,29 @@ from detectors.concept.cases import Cases, Change
 from detectors.core.arrays import Floats
 from detectors.core.logistic import softplus
 
+YEARLY_ALPHA = 0.035
 _ALTERNATIVES = 4
 _NO_EVIDENCE = -1e3
 _STATE = ("means", "covariances", "log_factors", "log_best", "onsets")
 
 
 class SequentialTest:
-    def __init__(self, reference: Cases, *, alpha: float = 0.035) -> None:
+    """A sequential test for a step in a watched coefficient. `alpha` is its yearly chance of a false alarm."""
+
+    def __init__(self, reference: Cases, *, alpha: float = YEARLY_ALPHA) -> None:
         self.alpha = alpha
-        self._shifts = np.zeros((_ALTERNATIVES, reference.design.shape[1]))
-        self._shifts[:2, 0], self._shifts[2:, 1] = np.outer(reference.steps, [1, -1])
+        self.steps = np.zeros((_ALTERNATIVES, reference.design.shape[1]))
+        self.steps[:2, 0], self.steps[2:, 1] = np.outer(reference.steps, [1, -1])
         fit = reference.fit()
         self._restart(fit.mean, fit.covariance)
+
+    @classmethod
+    def resumed(cls, state: dict[str, Any], *, alpha: float = YEARLY_ALPHA) -> Self:
+        """The test whose `state()` this is."""
+        test = cls.__new__(cls)
+        test.alpha, test.steps = alpha, np.array(state["steps"])
+        test.restore(state)
+        return test
 
     def _restart(self, mean: Floats, covariance: Floats) -> None:
         # Row 0 is "no change".
@@ -63,15 +74,15 @@ class SequentialTest:
                 leader = int(self.log_factors.argmax())
                 changes.append(Change(float(self.onsets[leader]), float(positions[stop - 1]), cases.meanings[leader]))
                 # Watch on from the new state of affairs, of which only the direction is known so far.
-                doubt = np.diag((2 * np.abs(self._shifts).max(axis=0)) ** 2)
-                self._restart(self.means[leader + 1], self.covariances[leader + 1] + doubt)
+                uncertainty = np.diag((2 * np.abs(self.steps).max(axis=0)) ** 2)
+                self._restart(self.means[leader + 1], self.covariances[leader + 1] + uncertainty)
         return changes
 
     def _admit_change(self, log_prior: float, position: float) -> None:
         """Add "it changes now" to each alternative, merging it with earlier change times by matching moments."""
         total = np.logaddexp(self.log_factors, log_prior)
         share = np.exp(log_prior - total)[:, None]
-        gap = self.means[0] + self._shifts - self.means[1:]
+        gap = self.means[0] + self.steps - self.means[1:]
         self.means[1:] += share * gap
         spread = ((1 - share) * gap)[:, :, None] * gap[:, None, :]
         self.covariances[1:] += share[:, :, None] * (self.covariances[0] - self.covariances[1:] + spread)
@@ -95,8 +106,10 @@ class SequentialTest:
         self.log_best += marginal[1:] - marginal[0]
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).tolist() for name in _STATE}
+        return {name: getattr(self, name).tolist() for name in ("steps", *_STATE)}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a state. One without steps keeps this test's own."""
+        self.steps = np.array(state.get("steps", self.steps))
         for name in _STATE:
             setattr(self, name, np.array(state[name]))

@@ -15,7 +15,7 @@ are replayed into a fresh detector, so nothing is pickled. See Bifet and Gavalda
 True
 """
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -34,6 +34,12 @@ _MEMORY = 1000
 _ERROR_Z = 1.28
 # ADWIN's bound has a term that does not scale. Blocks of 16 cases, each of variance 1, would have this SD.
 _ADWIN_SCALE = 4.0
+
+
+def _known(name: str) -> str:
+    if name not in RIVER_DETECTORS:
+        raise ValueError(f"unknown river detector {name!r}; choose from {', '.join(RIVER_DETECTORS)}")
+    return name
 
 
 def _build(name: str, peers: int) -> Any:
@@ -57,15 +63,23 @@ def _best_split(sums: list[float]) -> tuple[int, bool]:
 
 
 class StreamDetector:
+    """One of river's detectors on each watched coefficient. The initial state is the same for all of them."""
+
     def __init__(self, reference: Cases, *, name: str = "ADWIN", years: float = 1.0, peers: int = 1) -> None:
         """`years` is the span of the reference, which fills the memory. `peers` detectors share ADWIN's delta."""
-        if name not in RIVER_DETECTORS:
-            raise ValueError(f"unknown river detector {name!r}; choose from {', '.join(RIVER_DETECTORS)}")
-        self.name, self._peers = name, peers
+        self.name, self._peers = _known(name), peers
         self._coefficients = reference.fit().mean
         self.blocks: list[list[float]] = self._sum_blocks(reference, years)[-_MEMORY:].tolist()
         self.starts: list[float] = []
         """The position of each remembered block that came after the reference."""
+
+    @classmethod
+    def resumed(cls, state: dict[str, Any], *, name: str = "ADWIN", peers: int = 1) -> Self:
+        """The detector called `name`, going on from the `state()` of any stream detector."""
+        detector = cls.__new__(cls)
+        detector.name, detector._peers, detector._coefficients = _known(name), peers, np.array(state["coefficients"])
+        detector.restore(state)
+        return detector
 
     def _sum_blocks(self, cases: Cases, years: float) -> Floats:
         """Standardised residual sums, one row a block and one column a watched coefficient."""
@@ -107,7 +121,9 @@ class StreamDetector:
         return changes
 
     def state(self) -> dict[str, Any]:
-        return {"blocks": list(self.blocks), "starts": list(self.starts)}
+        return {"coefficients": self._coefficients.tolist(), "blocks": list(self.blocks), "starts": list(self.starts)}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a state. One without baseline coefficients keeps this detector's own."""
+        self._coefficients = np.array(state.get("coefficients", self._coefficients))
         self.blocks, self.starts = list(state["blocks"]), list(state["starts"])

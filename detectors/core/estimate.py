@@ -43,32 +43,32 @@ class Estimate:
 Metric = Estimate | Undefined
 
 
-def wald(value: float, variance: float, freedom: float, scale: Scale = "linear") -> Estimate:
+def wald(value: float, variance: float, degrees_of_freedom: float, scale: Scale = "linear") -> Estimate:
     """A t interval, built on a scale where the estimate is closer to normal."""
-    error = float(np.sqrt(variance))
+    standard_error = float(np.sqrt(variance))
 
     def bounds(tail: float) -> tuple[float, float]:
-        reach = np.array([1.0, -1.0]) * stdtrit(freedom, tail) * error
+        offsets = np.array([1.0, -1.0]) * stdtrit(degrees_of_freedom, tail) * standard_error
         if scale == "log" and value > 0:
-            low, high = value * np.exp(np.clip(reach / value, -50, 50))
+            low, high = value * np.exp(np.clip(offsets / value, -50, 50))
         elif scale == "logit" and 0 < value < 1:
-            low, high = expit(np.log(value / (1 - value)) + reach / (value * (1 - value)))
+            low, high = expit(np.log(value / (1 - value)) + offsets / (value * (1 - value)))
         else:
-            low, high = value + reach
+            low, high = value + offsets
         return min(float(low), value), max(float(high), value)
 
     return Estimate(value, bounds)
 
 
 def degrees_of_freedom(influence: Floats, patients: Patients) -> float:
-    """Satterthwaite's: when a few patients carry the variance, it is itself uncertain."""
+    """Satterthwaite's degrees of freedom: when a few patients carry the variance, it is itself uncertain."""
     squares = patients.totals(influence) ** 2
     spread = squares @ squares - squares.sum() ** 2 / max(patients.count, 1)
     return max(min(patients.count - 1, 2 * float(squares.sum() ** 2 / spread) if spread > 0 else np.inf), 1)
 
 
 def from_influence(value: float, influence: Floats, patients: Patients, scale: Scale = "linear") -> Estimate:
-    """`influence` is each row's first-order contribution to the estimate's error."""
+    """An estimate with a t interval. `influence` is each row's first-order contribution to its error."""
     return wald(float(value), patients.variance_of_sum(influence), degrees_of_freedom(influence, patients), scale)
 
 

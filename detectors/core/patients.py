@@ -1,5 +1,6 @@
 """Which rows belong to one patient, and how much independent evidence the rows hold."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -102,6 +103,31 @@ class Patients:
         if self.codes is None or not terms.any():
             return 1.0
         return max(1.0, self.variance_of_sum(terms) / float(terms @ terms))
+
+
+@dataclass(frozen=True)
+class Headcount:
+    """How many patients there are, and their effective sample size. Any number from 1 to 10 is kept as 10."""
+
+    count: int
+    effective: float
+
+    @classmethod
+    def of(cls, patients: Patients) -> "Headcount":
+        if is_small(patients.count):
+            return cls(MIN_PATIENTS - 1, MIN_PATIENTS - 1.0)
+        return cls(patients.count, patients.effective)
+
+
+def inner_range(values: Floats, patients: Patients) -> tuple[float, float]:
+    """The widest range with 11 patients beyond each end. With too few for that, the mean plus and minus one SD."""
+    order = np.argsort(values, kind="stable")
+    if patients.count > 2 * MIN_PATIENTS + 1:
+        low, high = (
+            values[rows[patients[rows].one_row_each(len(rows))[MIN_PATIENTS]]] for rows in (order, order[::-1])
+        )
+        return float(low), float(high)
+    return float(values.mean() - values.std()), float(values.mean() + values.std())
 
 
 def is_small(count: int) -> bool:

@@ -30,6 +30,14 @@ def p_beyond(h: float, margin: float, size: float) -> float:
     return min(1.0, 2 * float(ndtr(-(abs(h) - margin) * np.sqrt(size))))
 
 
+def small_share_bound(share: float, effective: float) -> float:
+    """An upper bound on the share of fewer than 11 patients that does not give their number away."""
+    bound = (MIN_PATIENTS - 1) / effective
+    while bound < share - 1e-12:  # Frequent visitors weigh more.
+        bound *= 2
+    return min(bound, 1.0)
+
+
 @dataclass(frozen=True)
 class Share:
     """The weighted share of patients for whom something holds."""
@@ -37,6 +45,8 @@ class Share:
     value: float
     effective: float
     withheld: bool
+    slack: float = 0.0
+    """How far the true share may lie from `value`, once it is coarsened."""
 
     @classmethod
     def of(cls, holds: Bools, patients: Patients) -> "Share":
@@ -45,6 +55,15 @@ class Share:
         groups = holds.astype(np.intp)
         weights, counts = patients.weight_by(groups, 2), patients.count_by(groups, 2)
         return cls(float(weights[1] / weights.sum()), patients.effective, any(is_small(n) for n in counts))
+
+    def coarsened(self) -> "Share":
+        """The share as it may be stored: if it is withheld, only the range in which it lies."""
+        if not self.withheld or self.slack:
+            return self
+        if self.effective < 2 * MIN_PATIENTS:
+            return Share(0.5, max(self.effective, MIN_PATIENTS - 1.0), True, 0.5)
+        slack = small_share_bound(min(self.value, 1 - self.value), self.effective) / 2
+        return Share(1 - slack if self.value > 0.5 else slack, self.effective, True, slack)
 
     @property
     def published(self) -> float | None:
@@ -57,7 +76,8 @@ class Share:
 
     def change_from(self, reference: "Share") -> tuple[float, float]:
         """Signed h, and the effective size of the comparison."""
-        h = arcsine_change(reference.value, reference.effective, self.value, self.effective)
+        nearest = min(max(self.value, reference.value - reference.slack), reference.value + reference.slack)
+        h = arcsine_change(nearest, reference.effective, self.value, self.effective)
         return float(h), paired_size(reference.effective, self.effective)
 
 

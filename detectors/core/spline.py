@@ -6,6 +6,15 @@ import numpy as np
 from scipy.special import expit
 
 from detectors.core.arrays import Floats
+from detectors.core.logistic import Gaussian
+
+# Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
+_PRIOR_SD = np.array([3.0, 1.5, 1.5, 1.5])
+
+
+def coefficient_prior(size: int = len(_PRIOR_SD)) -> Gaussian:
+    """The weak prior of a spline's first `size` coefficients."""
+    return Gaussian(np.zeros(size), np.diag(_PRIOR_SD[:size] ** 2))
 
 
 @dataclass(frozen=True)
@@ -17,15 +26,16 @@ class Spline:
     width: float
 
     @classmethod
-    def spanning(cls, logits: Floats) -> "Spline":
+    def spanning(cls, logits: Floats, limits: tuple[float, float] = (-np.inf, np.inf)) -> "Spline":
+        """The spline for these logits, with its outer knots kept within `limits`."""
         ordered = np.sort(logits)
         information = expit(ordered) * expit(-ordered)
-        low, high = ordered[np.searchsorted(np.cumsum(information) / information.sum(), [0.02, 0.98])]
+        low, high = ordered[np.searchsorted(np.cumsum(information) / information.sum(), [0.02, 0.98])].clip(*limits)
         return cls(float(information @ ordered / information.sum()), float(low), max(float(high - low), 0.1))
 
     def design(self, logits: Floats) -> Floats:
         position = (logits - self.low) / self.width
-        reach = np.maximum(position - np.array([[0], [1 / 3], [2 / 3], [1]]), 0)
-        cubes = reach * reach * reach
+        past_knot = np.maximum(position - np.array([[0], [1 / 3], [2 / 3], [1]]), 0)
+        cubes = past_knot * past_knot * past_knot
         bends = [cubes[0] - 3 * cubes[2] + 2 * cubes[3], cubes[1] - 2 * cubes[2] + cubes[3]]
         return np.stack([np.ones(len(logits)), logits - self.centre, *(self.width * bend for bend in bends)]).T

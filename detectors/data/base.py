@@ -3,19 +3,27 @@
 from typing import Any, Protocol
 
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
 
 
 class DataDetector(Protocol):
-    """Built as `Detector(reference, patients=None, *, subject=...)`."""
+    """A test of windows against a reference, built as `Detector(reference, patients=None, *, subject=...)`.
+
+    Each is a dataclass of aggregates, which pydantic can store and load.
+    """
 
     def check(self, window: Any, patients: Any = None) -> Check: ...
 
 
-def too_few(kind: Kind, subject: str, reference: Patients, window: Patients) -> Check | None:
+def too_few(kind: Kind, subject: str, reference: Headcount, window: Patients | Headcount) -> Check | None:
     """The check to return when either side has too few patients to test or to describe."""
     for side, patients in (("reference", reference), ("window", window)):
         if patients.count < MIN_PATIENTS:
             amount = f"values from fewer than {MIN_PATIENTS} patients" if patients.count else "no values"
             return Check(kind, subject, f"The {side} has {amount}.")
     return None
+
+
+def rows_gone(kind: Kind, subject: str, seen: str) -> Check:
+    """The check to return when the aggregates show nothing material: without the rows, that is no all-clear."""
+    return Check(kind, subject, f"The reference's rows are gone, so only some of the tests could be run. {seen}")

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from detectors.core.arrays import Floats
+from detectors.core.encoding import level_codes
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import MIN_PATIENTS, Patients, is_small, paired_size
-from detectors.core.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent
+from detectors.core.patients import MIN_PATIENTS, Headcount, Patients, is_small, paired_size
+from detectors.core.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent, small_share_bound
 from detectors.data.base import too_few
 from detectors.data.distribution import familiar_distances
 
@@ -25,6 +25,8 @@ OTHER = "(other)"
 # Keeps records and pages the same size however many levels a column has.
 _MAX_SHOWN = 12
 _MAX_NAMED = 5
+# A level is called new when its share exceeds that of any rare level at this significance.
+_CLEAR = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,11 @@ class Levels:
 
     @classmethod
     def of(cls, values: Any, patients: Any = None) -> "Levels":
-        column = values if isinstance(values, pd.Categorical) else pd.Categorical(values)
-        present = column.codes >= 0
-        people, codes = Patients.of(patients, len(column))[present], column.codes[present].astype(np.intp)
-        size = len(column.categories)
+        codes, levels = level_codes(values)
+        people, codes, size = Patients.of(patients, len(codes))[codes >= 0], codes[codes >= 0], len(levels)
         weights, counts = people.weight_by(codes, size), people.count_by(codes, size)
         seen = np.flatnonzero(counts)
-        names = [str(name) for name in np.asarray(column.categories)[seen]]
+        names = [levels[code] for code in seen]
         shares = (weights[seen] / (weights.sum() or 1.0)).tolist()
         return cls(dict(zip(names, shares, strict=True)), dict(zip(names, counts[seen].tolist(), strict=True)), people)
 
@@ -58,30 +58,92 @@ class Levels:
         return [None if share is None else round(share, 4) for share in [*shown, rest]]
 
 
+@dataclass(frozen=True)
+class LevelSummary:
+    """The levels of a reference as they may be stored: those of 11 patients or more, and the rare ones pooled."""
+
+    shares: dict[str, float]
+    patients: Headcount
+    rest: float = 0.0
+    """The pooled share of the rare levels. If they too have fewer than 11 patients, it joins the commonest level."""
+    folded: float = 0.0
+    """An upper bound on the share that joined the commonest level."""
+    rare_levels: int = 0
+    """How many levels were pooled; 1 if they were folded."""
+    rare_bound: float = 0.0
+    """An upper bound on the share of any one rare level."""
+
+    @classmethod
+    def of(cls, values: Any, patients: Any = None) -> "LevelSummary":
+        levels = Levels.of(values, patients)
+        people = Headcount.of(levels.patients)
+        shares = {name: share for name, share in levels.shares.items() if levels.counts[name] >= MIN_PATIENTS}
+        rare = [share for name, share in levels.shares.items() if name not in shares]
+        if not rare or people.count < MIN_PATIENTS:
+            return cls(shares, people)
+        codes, names = level_codes(values)
+        in_rare = np.array([name not in shares for name in names])[codes[codes >= 0]]
+        if levels.patients[in_rare].count >= MIN_PATIENTS:
+            bound = min(small_share_bound(max(rare), people.effective), sum(rare))
+            return cls(shares, people, rest=sum(rare), rare_levels=len(rare), rare_bound=bound)
+        shares[_commonest(shares)] += sum(rare)
+        bound = small_share_bound(sum(rare), people.effective)
+        return cls(shares, people, folded=bound, rare_levels=1, rare_bound=bound)
+
+    def nearest(self, names: list[str], window: Floats) -> Floats:
+        """The shares nearest to the window's that the reference may have had: of `names`, then of all others."""
+        unnamed = sum(name not in self.shares for name in names)
+        low = [*(self.shares.get(name, 0.0) for name in names), self.rest - unnamed * self.rare_bound]
+        high = [*(self.shares.get(name, self.rare_bound) for name in names), self.rest + self.folded]
+        if self.folded:
+            low[names.index(_commonest(self.shares))] -= self.folded
+        return np.asarray(np.clip(window, low, np.minimum(high, 1.0)))
+
+    def published(self, names: list[str]) -> list[float | None]:
+        """Shares of `names`, then of all others. None for a level that may have been a rare one."""
+        shown = [self.shares.get(name, None if self.rare_levels else 0.0) for name in names]
+        rest = max(1 - sum(share or 0.0 for share in shown), 0.0)
+        return [None if share is None else round(share, 4) for share in [*shown, rest]]
+
+
+def _commonest(shares: dict[str, float]) -> str:
+    return max(sorted(shares), key=shares.__getitem__)
+
+
+@dataclass(init=False, eq=False)
 class CategoricalDrift:
+    """The margin test on each level's share. A level that the reference does not name may have been a rare one."""
+
+    subject: str
+    kind: Kind
+    reference: LevelSummary
+
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "level", kind: Kind = "feature") -> None:
         self.subject, self.kind = subject, kind
-        self.reference = Levels.of(reference, patients)
+        self.reference = LevelSummary.of(reference, patients)
 
     def check(self, window: Any, patients: Any = None) -> Check:
         before, after = self.reference, window if isinstance(window, Levels) else Levels.of(window, patients)
         if refusal := too_few(self.kind, self.subject, before.patients, after.patients):
             return refusal
-        union = sorted(before.counts | after.counts)
-        names = [n for n in union if max(before.counts.get(n, 0), after.counts.get(n, 0)) >= MIN_PATIENTS]
-        rare = set(union) - set(names)
-
-        def pooled(side: Levels) -> Floats:
-            others = sum(share for name, share in side.shares.items() if name in rare)
-            return np.minimum([*(side.shares.get(name, 0.0) for name in names), others], 1.0)
-
+        names = sorted({*before.shares, *(name for name, count in after.counts.items() if count >= MIN_PATIENTS)})
+        rare = sorted(set(after.counts) - set(names))
+        others = sum(after.shares[name] for name in rare)
+        shares = np.minimum([*(after.shares.get(name, 0.0) for name in names), others], 1.0)
         n, m = before.patients.effective, after.patients.effective
-        changes = np.abs(arcsine_change(pooled(before), n, pooled(after), m))
+        changes = np.abs(arcsine_change(before.nearest(names, shares), n, shares, m))
         h, size = float(changes.max()), paired_size(n, m)
         # Levels were chosen by their counts, so all of them count as tests. Two levels make one test.
-        tests = len(union) if len(union) > 2 else 1
-        ranked = [names[i] for i in np.argsort(-changes[:-1].round(9), kind="stable")]
-        new = [name for name in ranked if name not in before.counts][:_MAX_NAMED]
+        levels = len(before.shares) + max(before.rare_levels, len(after.counts.keys() - before.shares.keys()))
+        tests = levels if levels > 2 else 1
+        change = {names[i]: changes[i] for i in np.argsort(-changes[:-1].round(9), kind="stable")}
+        ranked = list(change)
+        new = [
+            name
+            for name in ranked
+            if name not in before.shares
+            and (not before.rare_levels or tests * p_beyond(change[name], 0, size) < _CLEAR)
+        ][:_MAX_NAMED]
         gone = [name for name in ranked if name not in after.counts][:_MAX_NAMED]
         shown = sorted(ranked[:_MAX_SHOWN])
         table: dict[str, Any] = {
@@ -106,7 +168,7 @@ class CategoricalDrift:
                 "gone_levels": gone,
                 **familiar_distances(*([share or 0.0 for share in table[side]] for side in ("reference", "window"))),
             },
-            withheld=any(_gives_away(side, top, shown) for side in (before, after)),
+            withheld=_gives_away(after, top, shown),
         )
 
 

@@ -1,4 +1,4 @@
-"""A sorted, weighted sample of numbers, and the summaries of two of them that are safe to publish."""
+"""A sorted, weighted sample of numbers, and the familiar distances between two sets of shares."""
 
 from functools import lru_cache
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from detectors.core.arrays import Floats
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 
-_HISTOGRAM_BINS = 10
 # Empty bins would make PSI infinite; this floor is the usual convention.
 _SHARE_FLOOR = 1e-4
 
@@ -62,32 +61,6 @@ class Distribution:
 def rounded(value: float) -> float:
     """Three significant figures: a summary, not any one patient's measurement."""
     return float(f"{value:.3g}")
-
-
-def decile_edges(reference: Distribution) -> Floats:
-    if not len(reference.values):
-        return np.empty(0)
-    deciles = reference.quantiles(np.arange(1, _HISTOGRAM_BINS) / _HISTOGRAM_BINS)
-    low, high = reference.values[[0, -1]]
-    # Round to a hundredth of the spread, so that pH keeps its decimals and age loses them.
-    digits = int(2 - np.floor(np.log10((deciles[-1] - deciles[0]) or (high - low) or 1.0)))
-    edges = np.unique(np.round(deciles, digits))
-    return np.asarray(edges[edges > low])
-
-
-def paired_histogram(reference: Distribution, window: Distribution, edges: Floats) -> dict[str, Any]:
-    """Shares in open-ended bins, merged until no bin describes fewer than 11 patients."""
-    while len(edges):
-        counts = np.stack([reference.patients_in_bins(edges), window.patients_in_bins(edges)])
-        small = np.flatnonzero(((counts > 0) & (counts < MIN_PATIENTS)).any(axis=0))
-        if not len(small):
-            break
-        edges = np.delete(edges, min(small[0], len(edges) - 1))
-    return {
-        "edges": edges.tolist(),
-        "reference": reference.shares_in_bins(edges).round(4).tolist(),
-        "window": window.shares_in_bins(edges).round(4).tolist(),
-    }
 
 
 def familiar_distances(before: Any, after: Any) -> dict[str, float]:

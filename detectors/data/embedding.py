@@ -11,20 +11,24 @@ distance from the reference's centre. Both go to the KS margin test, so width co
 ['ok', 'alert']
 """
 
-from dataclasses import replace
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, Sample
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, Patients
-from detectors.data.base import too_few
+from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
+from detectors.core.shares import p_beyond
+from detectors.data.base import rows_gone, too_few
 from detectors.data.numeric import NumericDrift
 
 MAX_CASES = 4000
 # Added to each variance, as a share of their mean, so that a direction without variance does not dominate.
 _RIDGE = 0.1
+# In standard deviations: the shifts of a normal variable that give the material KS distance and its margin.
+_MATERIAL_SHIFT, _MARGIN_SHIFT = 0.25, 0.125
 
 
 def _cases(vectors: Any, patients: Any) -> Floats:
@@ -33,37 +37,86 @@ def _cases(vectors: Any, patients: Any) -> Floats:
     return np.asarray(matrix[present[Patients.of(patients, len(matrix))[present].one_row_each(MAX_CASES)]])
 
 
+@dataclass(init=False, eq=False)
 class EmbeddingDrift:
+    """Tests of an embedding's position and spread. Without the reference's vectors, position is the mean."""
+
+    subject: str
+    centre: Floats
+    whitening: Floats
+    """With `centre`, fitted on one half of the reference. Windows are compared with the other half."""
+    held_out_mean: Floats
+    spread: NumericDrift
+    sample: Sample = None
+    """The whitened vectors of the held-out half."""
+
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "embedding") -> None:
         self.subject = subject
         cases = _cases(reference, patients)
-        self._tested, self._centre, self._whiten = cases[1::2], np.zeros(cases.shape[1]), np.eye(cases.shape[1])
-        if len(self._tested) >= MIN_PATIENTS:
-            self._centre = cases[::2].mean(axis=0)
+        enough = len(cases) // 2 >= MIN_PATIENTS
+        self.centre, self.whitening = np.zeros(cases.shape[1]), np.eye(cases.shape[1])
+        if enough:
+            self.centre = cases[::2].mean(axis=0)
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(cases[::2].T)))
-            self._whiten = axes / np.sqrt(np.abs(variances) + (_RIDGE * variances.mean() or 1.0))
-        self._tested = self._white(self._tested)
+            scales = np.sqrt(np.abs(variances) + (_RIDGE * variances.mean() or 1.0))
+            self.whitening = np.ascontiguousarray(axes / scales)
+        self.sample = self._whitened(cases[1::2])
+        self.held_out_mean = self.sample.mean(axis=0) if enough else np.zeros(cases.shape[1])
+        self.spread = NumericDrift(_distances(self.sample), subject=subject)
 
-    def _white(self, cases: Floats) -> Floats:
-        return np.asarray((cases - self._centre) @ self._whiten)
+    def with_rows(self, reference: Any, patients: Any = None) -> Self:
+        """A copy that holds the vectors again. Pass what the detector was fitted on."""
+        restored = copy(self)
+        restored.sample = self._whitened(_cases(reference, patients)[1::2])
+        return restored
+
+    def _whitened(self, cases: Floats) -> Floats:
+        return np.asarray((cases - self.centre) @ self.whitening)
 
     def check(self, window: Any, patients: Any = None) -> Check:
-        cases = self._white(_cases(window, patients))
-        if refusal := too_few("feature", self.subject, Patients(len(self._tested)), Patients(len(cases) // 2)):
+        cases = self._whitened(_cases(window, patients))
+        if refusal := too_few("feature", self.subject, self.spread.reference.patients, Patients(len(cases) // 2)):
             return refusal
+        spread = self.spread.check(_distances(cases))
+        if spread.p is None:
+            return spread
         direction = cases[::2].mean(axis=0)
-        moved, spread = (
-            NumericDrift(before.round(9), subject=self.subject).check(after.round(9))
-            for before, after in (
-                (self._tested @ direction, cases[1::2] @ direction),
-                (np.linalg.norm(self._tested, axis=1), np.linalg.norm(cases, axis=1)),
-            )
-        )
+        along = (cases[1::2] @ direction).round(9)
+        if self.sample is None:
+            moved = self._mean_shift(along, float(self.held_out_mean @ direction))
+            message = f"The mean moved by {moved.effect:.2f} SD; KS distance {spread.effect:.2f} in spread."
+            if not (moved.material or spread.material):
+                return rows_gone("feature", self.subject, message)
+        else:
+            moved = NumericDrift((self.sample @ direction).round(9), subject=self.subject).check(along)
+            if moved.p is None:
+                return moved
+            message = f"KS distance {moved.effect:.2f} along the largest move, and {spread.effect:.2f} in spread."
         worst = min(moved, spread, key=lambda check: (not check.material, check.p))
+        histogram = (worst.details or spread.details)["histogram"]
         return replace(
             worst,
-            message=f"KS distance {moved.effect:.2f} along the largest move, and {spread.effect:.2f} in spread.",
+            message=message,
             p=min(1.0, 2 * (worst.p or 0.0)),
             p_change=min(1.0, 2 * min(moved.p_change, spread.p_change)),
-            details={"histogram": worst.details["histogram"], "move": moved.effect, "spread": spread.effect},
+            details={"histogram": histogram, "move": moved.effect, "spread": spread.effect},
         )
+
+    def _mean_shift(self, along: Floats, reference_mean: float) -> Check:
+        """The margin z test of a standardised mean difference. With no change, the window's SD is the reference's."""
+        shift = abs(float(along.mean()) - reference_mean) / max(float(along.std(ddof=1)), 1e-6)
+        size = paired_size(self.spread.reference.patients.effective, len(along))
+        return Check(
+            "feature",
+            self.subject,
+            "",
+            p=p_beyond(shift, _MARGIN_SHIFT, size),
+            p_change=p_beyond(shift, 0, size),
+            material=shift >= _MATERIAL_SHIFT,
+            effect=shift,
+            threshold=_MATERIAL_SHIFT,
+        )
+
+
+def _distances(whitened: Floats) -> Floats:
+    return np.asarray(np.linalg.norm(whitened, axis=1).round(9))

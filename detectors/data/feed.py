@@ -9,9 +9,10 @@ from scipy.special import bdtr, bdtrc
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, paired_size
 from detectors.core.shares import MARGIN_H, Share, p_beyond, percent
-from detectors.data.categorical import Levels
+from detectors.data.categorical import Levels, LevelSummary
 from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
+from detectors.data.quantiles import OUTER_TAIL, Quantiles
 
 # Practice changes what is measured by degrees; half of all patients at once is a lost join or interface.
 EMPTIED_RISE = 0.5
@@ -41,7 +42,7 @@ def p_of_rise(before: Share, after: Share) -> float:
 
 
 def emptied(subject: str, before: Share, after: Share, rise: float = EMPTIED_RISE) -> Check | None:
-    """The shares are those of missing values."""
+    """A column that has gone empty. The shares are those of missing values."""
     if after.value - before.value < rise and not (after.value == 1 and before.value < 0.9):
         return None
     message = (
@@ -58,17 +59,18 @@ def _stuck(subject: str, share_before: float, n: float, m: float) -> Check | Non
     return _fault(subject, "constant", message, p_of_rise(Share(share_before, n, False), Share(1.0, m, False)))
 
 
-def level_fault(subject: str, before: Levels, after: Levels, *, may_be_constant: bool = False) -> Check | None:
+def level_fault(subject: str, before: LevelSummary, after: Levels, *, may_be_constant: bool = False) -> Check | None:
     n, m = before.patients.effective, after.patients.effective
     if min(before.patients.count, after.patients.count) < MIN_PATIENTS:
         return None
-    if len(after.shares) == 1 and len(before.shares) > 1:
-        return None if may_be_constant else _stuck(subject, before.shares.get(next(iter(after.shares)), 0.0), n, m)
+    if len(after.shares) == 1 and len(before.shares) + before.rare_levels > 1:
+        share = before.shares.get(next(iter(after.shares)), before.rare_bound)
+        return None if may_be_constant else _stuck(subject, share, n, m)
     unseen = min(1.0, sum(share for name, share in after.shares.items() if name not in before.shares))
     if unseen < _RECODED_SHARE:
         return None
-    # Good and Turing: the share of levels seen once estimates how often a healthy feed brings a new one.
-    expected = min(1.0, sum(before.shares[name] for name, count in before.counts.items() if count == 1))
+    # A healthy feed brings levels that the reference does not name as often as the reference had rare ones.
+    expected = min(1.0, before.rest + before.folded)
     if expected > 0.5:
         return None
     message = f"Nearly all values of {subject} were never seen in the reference. Likely cause: a new coding."
@@ -77,24 +79,24 @@ def level_fault(subject: str, before: Levels, after: Levels, *, may_be_constant:
 
 def numeric_fault(detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False) -> Check | None:
     subject, before = detector.subject, detector.reference
-    if min(before.patients.count, after.patients.count) < MIN_PATIENTS:
+    if not len(before.cuts) or after.patients.count < MIN_PATIENTS:
         return None
     if after.values[0] == after.values[-1]:
-        if may_be_constant or before.values[0] == before.values[-1]:
+        if may_be_constant or before.is_constant:
             return None
-        share = float(before.up_to(after.values[0]) - before.below(after.values[0]))
+        share = before.share_at_most(after.values[0])
         return _stuck(subject, share, before.patients.effective, after.patients.effective)
     return (
         _placeholder(subject, before, after) or _changed_unit(detector, after) or _out_of_range(subject, before, after)
     )
 
 
-def _placeholder(subject: str, before: Distribution, after: Distribution) -> Check | None:
+def _placeholder(subject: str, before: Quantiles, after: Distribution) -> Check | None:
     values = np.array([*_PLACEHOLDERS, after.values[0], after.values[-1]])
     now = after.up_to(values) - after.below(values)
     for value, share in zip(values[now >= _PLACEHOLDER_SHARE], now[now >= _PLACEHOLDER_SHARE], strict=True):
-        low, high = before.quantiles([0.002, 0.998])
-        earlier = float(before.up_to(value) - before.below(value))
+        low, high = before.usual_range(OUTER_TAIL)
+        earlier = before.share_at_most(value)
         if low < value < high or earlier > share / 10 or after.patients[after.values == value].count < MIN_PATIENTS:
             continue
         # Among patients with this value, the part that falls in the window is binomial if nothing changed.
@@ -124,7 +126,7 @@ def _changed_unit(detector: NumericDrift, after: Distribution) -> Check | None:
     if not known and size < _ANY_FACTOR:
         return None
     distance = detector.distance(after)
-    if distance < _CONVERSION_KS or before.below(0.0) > 0.01 or detector.distance(after, factor) > distance / 2:
+    if distance < _CONVERSION_KS or before.quantiles(0.01) < 0 or detector.distance(after, factor) > distance / 2:
         return None
     message = (
         f"{detector.subject} keeps its shape but is {size:.3g} times {'larger' if factor > 1 else 'smaller'}. "
@@ -134,21 +136,21 @@ def _changed_unit(detector: NumericDrift, after: Distribution) -> Check | None:
     return _fault(detector.subject, "unit", message, ks_p(distance, MARGIN_KS, effective))
 
 
-def _out_of_range(subject: str, before: Distribution, after: Distribution) -> Check | None:
-    """Catches a unit with an offset, such as Fahrenheit, and one that changed during the window."""
-    low, high = before.quantiles([0.005, 0.995])
-    floor, ceiling = low - (high - low), high + (high - low)
-    if low > 0:
-        floor = max(floor, low / max(high / low, 2.0))
+def _out_of_range(subject: str, before: Quantiles, after: Distribution) -> Check | None:
+    """Values far outside the reference's range.
+
+    This catches a unit with an offset, such as Fahrenheit, and one that changed during the window.
+    """
+    floor, ceiling = before.fences()
     outside = float(after.below(floor) + 1 - after.up_to(ceiling))
-    if outside < _OUT_OF_RANGE_SHARE or low == high:
+    if outside < _OUT_OF_RANGE_SHARE or before.is_nearly_constant:
         return None
     share = Share.of((after.values < floor) | (after.values > ceiling), after.patients)
     message = (
         f"{subject} lies far outside the reference's range for {share}. "
         "Likely cause: a change of unit or of instrument, or a column swapped for another."
     )
-    earlier = Share.of((before.values < floor) | (before.values > ceiling), before.patients)
+    earlier = Share(min(before.far_out_at_most(), 1.0), before.patients.effective, False)
     return _fault(subject, "range", message, p_of_rise(earlier, share))
 
 

@@ -21,9 +21,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, Ints
+from detectors.core.encoding import Term, choose_terms
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
 from detectors.data.base import too_few
 
 MATERIAL_CHANGE = 0.2
@@ -39,13 +40,11 @@ _MAX_PAIRS_SHOWN = 3
 
 @dataclass(frozen=True)
 class _Correlations:
+    """Each pair's correlation and its variance; NaN where too few patients have both columns."""
+
     values: Floats
     variances: Floats
-    patients: Patients
-
-
-def _is_numeric(column: Any) -> bool:
-    return not isinstance(column, pd.Categorical) and np.asarray(column).dtype.kind in "fiub"
+    patients: Headcount
 
 
 def _centred_ranks(values: Floats, weights: Floats) -> Floats:
@@ -59,22 +58,28 @@ def _centred_ranks(values: Floats, weights: Floats) -> Floats:
     return ranks
 
 
+@dataclass(init=False, eq=False)
 class CorrelationDrift:
-    """Columns map names to arrays. A categorical column enters as indicators of its commonest levels."""
+    """The margin test on each pair's rank correlation.
+
+    Columns map names to arrays. A categorical column enters as indicators of its commonest levels.
+    """
+
+    subject: str
+    terms: list[Term]
+    reference: _Correlations
 
     def __init__(self, reference: Mapping[str, Any], patients: Any = None, *, subject: str = "correlations") -> None:
         self.subject = subject
-        self._terms: list[tuple[str, Any]] = []
-        for name, column in reference.items():
-            if _is_numeric(column):
-                self._terms.append((name, None))
-                continue
-            counts = pd.Series(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            levels = counts[counts > 0].index
-            self._terms += [(name, level) for level in levels[: min(_MAX_LEVELS, len(levels) - 1)]]
-        owners = pd.factorize(np.array([name for name, _ in self._terms], dtype=object))[0]
-        self._pairs = np.nonzero(owners[:, None] < owners)
-        self.reference = self._correlate(reference, patients)
+        people = Patients.of(patients, len(next(iter(reference.values()))))
+        self.terms = choose_terms(reference, people, max_levels=_MAX_LEVELS, drop_last=True)
+        self.reference = self._correlate(reference, people)
+
+    @property
+    def _pairs(self) -> tuple[Ints, ...]:
+        """The indices of every two terms from different columns."""
+        owners = pd.factorize(np.array([term.column for term in self.terms], dtype=object))[0]
+        return np.nonzero(owners[:, None] < owners)
 
     def _correlate(self, columns: Mapping[str, Any], patients: Any) -> _Correlations:
         size = len(next(iter(columns.values())))
@@ -82,16 +87,9 @@ class CorrelationDrift:
         people = Patients.of(patients, size)
         if size > MAX_ROWS:
             people = Patients.of(None if people.codes is None else people.codes[rows], len(rows))
-        ranks = np.empty((len(self._terms), len(rows)))
-        for index, (name, level) in enumerate(self._terms):
-            if level is None:
-                values = np.asarray(columns[name], float)[rows]
-            else:
-                column = columns[name] if isinstance(columns[name], pd.Categorical) else pd.Categorical(columns[name])
-                codes = column.codes[rows]
-                code = column.categories.get_loc(level) if level in column.categories else -1
-                values = np.where(codes < 0, np.nan, codes == code)
-            ranks[index] = _centred_ranks(values, people.weights)
+        ranks = np.empty((len(self.terms), len(rows)))
+        for index, term in enumerate(self.terms):
+            ranks[index] = _centred_ranks(term.values(columns)[rows], people.weights)
         # Every sum runs over the rows that hold both columns, so new gaps do not dilute a correlation.
         present, ranks = np.isfinite(ranks).astype(float), np.nan_to_num(ranks)
         weighted, squares = present * people.weights, ranks**2
@@ -105,7 +103,8 @@ class CorrelationDrift:
             paired = mass * people.effective / max(people.weights.sum(), 1.0)
             variances = np.maximum(fourth - values**2, 1.0) / paired
         usable = (paired >= _MIN_PAIRED) & (scale > 1e-9)
-        return _Correlations(np.where(usable, values, np.nan)[self._pairs], variances[self._pairs], people)
+        values, variances = (np.where(usable, matrix, np.nan)[self._pairs] for matrix in (values, variances))
+        return _Correlations(values, variances, Headcount.of(people))
 
     def check(self, window: Mapping[str, Any], patients: Any = None) -> Check:
         before, after = self.reference, self._correlate(window, patients)
@@ -116,13 +115,13 @@ class CorrelationDrift:
             reason = f"No two columns vary together in {max(_MIN_PAIRED, MIN_PATIENTS)} patients of both periods."
             return Check("multivariate", self.subject, reason)
         change = np.abs(after.values - before.values)[usable]
-        error = np.sqrt((before.variances + after.variances)[usable])
-        p_values = np.minimum(1.0, 2 * len(usable) * ndtr(-(change - MARGIN) / error))
-        order = np.lexsort(((MARGIN - change) / error, (change < MATERIAL_CHANGE) | (p_values == 1)))
+        standard_error = np.sqrt((before.variances + after.variances)[usable])
+        p_values = np.minimum(1.0, 2 * len(usable) * ndtr(-(change - MARGIN) / standard_error))
+        order = np.lexsort(((MARGIN - change) / standard_error, (change < MATERIAL_CHANGE) | (p_values == 1)))
         top = [order[0], *(i for i in order[1:_MAX_PAIRS_SHOWN] if p_values[i] < 0.05)]
         pairs: list[dict[str, Any]] = [
             {
-                "columns": [self._terms[side[usable[i]]][0] for side in self._pairs],
+                "columns": [self.terms[side[usable[i]]].column for side in self._pairs],
                 "reference": round(float(before.values[usable[i]]), 2),
                 "window": round(float(after.values[usable[i]]), 2),
             }
@@ -136,7 +135,7 @@ class CorrelationDrift:
             self.subject,
             f"Largest change in rank correlation: {described}.",
             p=float(p_values[top[0]]),
-            p_change=min(1.0, 2 * len(usable) * float(ndtr(-(change / error).max()))),
+            p_change=min(1.0, 2 * len(usable) * float(ndtr(-(change / standard_error).max()))),
             material=bool(change[top[0]] >= MATERIAL_CHANGE),
             effect=float(change[top[0]]),
             threshold=MATERIAL_CHANGE,

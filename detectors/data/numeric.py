@@ -10,6 +10,7 @@ The p-value is the Dvoretzky-Kiefer-Wolfowitz bound (Massart 1990), which also h
 ['ok', 'alert']
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,22 @@ from scipy.special import ndtri
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import MIN_PATIENTS, paired_size
 from detectors.data.base import too_few
-from detectors.data.distribution import Distribution, decile_edges, familiar_distances, paired_histogram, rounded
+from detectors.data.distribution import Distribution, familiar_distances, rounded
+from detectors.data.quantiles import Quantiles
 
 # A tenth of the patients have crossed some cut-off; for a normal variable, a shift of 0.25 SD.
 MATERIAL_KS = 0.10
 # Testing against half of that, not zero, keeps a million rows from alerting on trivia.
 MARGIN_KS = 0.05
-# Comparing at this many reference quantiles understates the distance by at most its reciprocal.
-_MAX_POINTS = 2048
+_DECILES = np.arange(1, 10) / 10
 # 0.84 standard errors of at most 0.5, less the upward bias of a largest gap.
 _POWER_ROOM = 0.15
-_PERCENTILES = np.arange(0.5, 100) / 100
+# The outer twentieths are left out, so that no extreme value shows in the Wasserstein distance.
+_PERCENTILES = np.arange(5.5, 95) / 100
 
 
 def ks_p(distance: float, margin: float, size: float) -> float:
+    """The p-value that the true KS distance exceeds the margin."""
     return min(1.0, 2 * float(np.exp(-2 * size * max(distance - margin, 0) ** 2)))
 
 
@@ -42,33 +45,59 @@ def visible_shift(size: float, alpha: float) -> float | None:
     return float(2 * ndtri((1 + distance) / 2)) if distance < 1 else None
 
 
+def _histogram(reference: Quantiles, window: Distribution) -> dict[str, Any]:
+    """Shares in open-ended bins near the reference's deciles, merged until none describes fewer than 11 patients."""
+    chosen = np.unique(reference.below.searchsorted(_DECILES + 1e-9)) - 1
+    chosen = chosen[(chosen >= 0) & (reference.below[chosen] > 0)]
+    # Round to a hundredth of the spread, so that pH keeps its decimals and age loses them.
+    spread = np.ptp(reference.quantiles(_DECILES)) or np.ptp(reference.quantiles([1e-6, 1 - 1e-6])) or 1.0
+    digits = int(2 - np.floor(np.log10(spread)))
+    above_tie = np.isin(reference.cuts, np.nextafter(reference.ties, np.inf))
+    edges = np.round(reference.cuts + above_tie * 10.0**-digits, digits)
+    chosen = chosen[np.unique(edges[chosen], return_index=True)[1]]
+    while len(chosen):
+        counts = window.patients_in_bins(reference.cuts[chosen])
+        small = np.flatnonzero((counts > 0) & (counts < MIN_PATIENTS))
+        if not len(small):
+            break
+        chosen = np.delete(chosen, min(small[0], len(chosen) - 1))
+    return {
+        "edges": edges[chosen].tolist(),
+        "reference": np.diff(reference.below[chosen], prepend=0, append=1).round(4).tolist(),
+        "window": window.shares_in_bins(reference.cuts[chosen]).round(4).tolist(),
+    }
+
+
+@dataclass(init=False, eq=False)
 class NumericDrift:
+    """The KS margin test against a summary of the reference."""
+
+    subject: str
+    kind: Kind
+    reference: Quantiles
+
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "value", kind: Kind = "feature") -> None:
         self.subject, self.kind = subject, kind
-        self.reference = Distribution(reference, patients)
-        points = self.reference.values
-        if len(points) > _MAX_POINTS:
-            points = self.reference.quantiles(np.linspace(0, 1, _MAX_POINTS + 1))
-        self._points = np.unique(points)
-        self._below, self._up_to = self.reference.below(self._points), self.reference.up_to(self._points)
-        self._edges = decile_edges(self.reference)
-        self._percentiles = self.reference.quantiles(_PERCENTILES) if len(points) else points
+        self.reference = Quantiles.of(Distribution(reference, patients))
 
     def distance(self, window: Distribution, scale: float = 1.0) -> float:
-        """The KS distance, after dividing the window's values by `scale`."""
-        points = self._points * scale
-        gaps = np.concatenate([window.below(points) - self._below, window.up_to(points) - self._up_to])
-        return float(np.abs(gaps).max())
+        """The KS distance at the reference's cuts, after dividing the window's values by `scale`."""
+        cuts = self.reference.cuts
+        # A cut just above a tie must stay above it once scaled.
+        above_tie = np.isin(cuts, np.nextafter(self.reference.ties, np.inf))
+        cuts = np.where(above_tie, np.nextafter(np.nextafter(cuts, -np.inf) * scale, np.inf), cuts * scale)
+        return float(np.abs(window.below(cuts) - self.reference.below).max())
 
     def check(self, window: Any, patients: Any = None) -> Check:
         current = window if isinstance(window, Distribution) else Distribution(window, patients)
         if refusal := too_few(self.kind, self.subject, self.reference.patients, current.patients):
             return refusal
+        if not len(self.reference.cuts):
+            return Check(self.kind, self.subject, "The reference has values from too few patients to summarise.")
         distance = self.distance(current)
         size = paired_size(self.reference.patients.effective, current.patients.effective)
-        histogram = paired_histogram(self.reference, current, self._edges)
-        # The outer twentieths are left out, so that no extreme value shows in the figure.
-        gaps = np.abs(current.quantiles(_PERCENTILES) - self._percentiles)[5:-5]
+        histogram = _histogram(self.reference, current)
+        gaps = np.abs(current.quantiles(_PERCENTILES) - self.reference.quantiles(_PERCENTILES))
         before, after = (rounded(float(side.quantiles(0.5))) for side in (self.reference, current))
         return Check(
             self.kind,

@@ -8,23 +8,34 @@
 ('alert', 'Missing values: 8.0%, against 1.0% in the reference.')
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import Patients
+from detectors.core.patients import Headcount, Patients
 from detectors.core.shares import MARGIN_H, MATERIAL_H, Share, p_beyond
 from detectors.data.base import too_few
 
 
+@dataclass(init=False, eq=False)
 class RateDrift:
+    """The margin test on the share of patients for whom something holds."""
+
+    subject: str
+    kind: Kind
+    noun: str
+    patients: Headcount
+    share: Share
+
     def __init__(
         self, reference: Any, patients: Any = None, *, subject: str = "rate", kind: Kind = "feature", noun: str = "Rate"
     ) -> None:
         self.subject, self.kind, self.noun = subject, kind, noun
-        self.patients = Patients.of(patients, len(reference))
-        self.share = Share.of(np.asarray(reference, bool), self.patients)
+        people = Patients.of(patients, len(reference))
+        self.patients = Headcount.of(people)
+        self.share = Share.of(np.asarray(reference, bool), people).coarsened()
 
     def check(self, window: Any, patients: Any = None) -> Check:
         people = Patients.of(patients, len(window))

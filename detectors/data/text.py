@@ -13,19 +13,21 @@ See Lopez-Paz and Oquab 2017 for classifier two-sample tests.
 ('alert', 'template', 'follow')
 """
 
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Array, Floats
+from detectors.core.arrays import Array, Floats, Ints, Sample
 from detectors.core.discrimination import auroc
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
 from detectors.core.shares import arcsine_change, p_beyond
-from detectors.data.base import too_few
+from detectors.data.base import rows_gone, too_few
+from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
 
 # Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
@@ -55,36 +57,87 @@ class _Corpus:
         return cls(lengths[lengths > 0], people, column.iloc[rows].to_numpy(object))
 
 
+@dataclass(init=False, eq=False)
 class TextDrift:
+    """Tests of a text column. The classifier and the test of unseen words need the reference's own documents."""
+
+    subject: str
+    length: NumericDrift
+    documents: int
+    """How many documents were counted, one a patient."""
+    terms: list[str]
+    """The words of 11 patients or more."""
+    counts: Ints
+    """The documents that hold each term; all of them, if fewer than 11 lack it."""
+    sample: Sample = None
+    """The documents themselves."""
+
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "text") -> None:
-        self.subject = subject
-        self.reference = _Corpus.of(reference, patients)
-        self._length = NumericDrift(self.reference.lengths, self.reference.patients, subject=subject, kind="text")
+        corpus = _Corpus.of(reference, patients)
+        self.subject, self.sample = subject, corpus.documents
+        self.length = NumericDrift(corpus.lengths, corpus.patients, subject=subject, kind="text")
+        self.documents = min(self.length.reference.patients.count, MAX_DOCUMENTS)
+        terms, present = _terms(corpus.documents)
+        counts = _document_counts(present)[: len(terms)]
+        common = counts >= MIN_PATIENTS
+        self.terms = terms[common].tolist()
+        self.counts = np.where(self.documents - counts < MIN_PATIENTS, self.documents, counts)[common]
+
+    def with_rows(self, reference: Any, patients: Any = None) -> Self:
+        """A copy that holds the documents again. Pass what the detector was fitted on."""
+        restored = copy(self)
+        restored.sample = _Corpus.of(reference, patients).documents
+        return restored
+
+    def _term_shares(self, documents: Array) -> tuple[Array, Floats, Floats]:
+        """The common terms of either period, the nearest shares that the reference may have had, and the window's."""
+        terms, present = _terms(documents)
+        now = dict(zip(terms.tolist(), _document_counts(present).tolist(), strict=False))
+        then = dict(zip(self.terms, self.counts.tolist(), strict=True))
+        names = sorted({*then, *(term for term, count in now.items() if count >= MIN_PATIENTS)})
+        old, new = (np.array([side.get(name, 0) for name in names], float) for side in (then, now))
+        low = np.where(old == self.documents, old - (MIN_PATIENTS - 1), old)
+        high = np.where(old == 0, MIN_PATIENTS - 1, old)
+        shares = new / len(documents)
+        return np.array(names, object), np.clip(shares, low / self.documents, high / self.documents), shares
 
     def check(self, window: Any, patients: Any = None) -> Check:
-        """The strongest of the three tests, with Bonferroni's correction."""
-        before, after = self.reference, _Corpus.of(window, patients)
-        if refusal := too_few("text", self.subject, before.patients, after.patients):
+        """The strongest of the tests, with Bonferroni's correction."""
+        after = _Corpus.of(window, patients)
+        if refusal := too_few("text", self.subject, self.length.reference.patients, after.patients):
             return refusal
-        length = self._length.check(after.lengths, after.patients)
-        tests = [(length.material, length.p or 0.0)]
+        length = self.length.check(after.lengths, after.patients)
+        if length.p is None:
+            return length
+        tests = [(length.material, length.p)]
         sentences = [f"Length in characters: {length.message[0].lower()}{length.message[1:]}"]
         details: dict[str, Any] = {"histogram": length.details["histogram"], "length_ks": length.effect}
-        p_change, area = length.p_change, None
-        terms, present = _terms(np.concatenate([before.documents, after.documents]))
-        recent = np.arange(present.shape[0]) >= len(before.documents)
-        if len(terms) and min(len(before.documents), len(after.documents)) >= _MIN_FOR_CLASSIFIER:
-            area, error = _separability(present, recent)
-            novelty, p_novelty = _novelty(present, recent)
-            tests += [(area >= MATERIAL_AUROC, float(ndtr((MARGIN_AUROC - area) / error))), p_novelty]
-            p_change = min(p_change, float(ndtr((0.5 - area) / error)))
-            details |= {"classifier_auroc": area, "unseen_words": novelty, **_moved_terms(terms, present, recent)}
-            sentences.append(f"A classifier tells the periods apart at AUROC {area:.2f}.")
-            sentences.append(f"Words unseen in the reference: {novelty[1]:.0%}, against {novelty[0]:.0%} within it.")
+        p_change, separation = length.p_change, None
+        n, m = self.documents, len(after.documents)
+        if min(n, m) >= _MIN_FOR_CLASSIFIER:
+            names, old, new = self._term_shares(after.documents)
+            if self.sample is None:
+                tests.append(_best_single_term(old, new, paired_size(n, m)))
+                p_change = min(p_change, tests[-1][1])
+            elif (present := _terms(np.concatenate([self.sample, after.documents]))[1]).nnz:
+                recent = np.arange(present.shape[0]) >= len(self.sample)
+                separation, standard_error = _separability(present, recent)
+                novelty, p_novelty = _novelty(present, recent)
+                p_separation = float(ndtr((MARGIN_AUROC - separation) / standard_error))
+                tests += [(separation >= MATERIAL_AUROC, p_separation), p_novelty]
+                p_change = min(p_change, float(ndtr((0.5 - separation) / standard_error)))
+                details |= {"classifier_auroc": separation, "unseen_words": novelty}
+                sentences.append(f"A classifier tells the periods apart at AUROC {separation:.2f}.")
+                sentences.append(
+                    f"Words unseen in the reference: {novelty[1]:.0%}, against {novelty[0]:.0%} within it."
+                )
+            details |= _moved_terms(names, old, n, new, m)
             for key, heading in (("rose", "More"), ("fell", "Less")):
                 if details[key]:
                     sentences.append(f"{heading} common: {', '.join(details[key])}.")
         material, p = min(tests, key=lambda test: (not test[0], test[1]))
+        if self.sample is None and not material and min(n, m) >= _MIN_FOR_CLASSIFIER:
+            return rows_gone("text", self.subject, " ".join(sentences))
         return Check(
             "text",
             self.subject,
@@ -92,19 +145,30 @@ class TextDrift:
             p=min(1.0, len(tests) * p),
             p_change=min(1.0, 2 * p_change),
             material=material,
-            effect=area,
+            effect=separation,
             threshold=MATERIAL_AUROC,
             details=details,
         )
 
 
 def _terms(documents: Array) -> tuple[Array, Any]:
+    """The vocabulary, and a sparse matrix of which document holds which term."""
     from sklearn.feature_extraction.text import CountVectorizer  # Slow to import, and most models have no text.
 
     vectorizer = CountVectorizer(binary=True, token_pattern=_WORD, dtype=np.float64)
     # The extra document keeps the vocabulary from being empty when no note holds a word.
     present = vectorizer.fit_transform([*documents, "none"])[:-1]
     return (vectorizer.get_feature_names_out() if present.nnz else np.empty(0)), present
+
+
+def _document_counts(present: Any) -> Ints:
+    return np.asarray(present.sum(axis=0)).ravel().astype(int)
+
+
+def _best_single_term(old: Floats, new: Floats, size: float) -> tuple[bool, float]:
+    """Whether one term alone tells the periods apart, which bounds a classifier's AUROC from below; and its p-value."""
+    gap = float(np.abs(new - old).max(initial=0.0))
+    return 0.5 + gap / 2 >= MATERIAL_AUROC, min(1.0, max(len(old), 1) * ks_p(gap, 2 * MARGIN_AUROC - 1, size))
 
 
 def _separability(present: Any, recent: Array) -> tuple[float, float]:
@@ -117,10 +181,10 @@ def _separability(present: Any, recent: Array) -> tuple[float, float]:
     model = LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0)
     scores = model.fit(features[~held_out], recent[~held_out]).decision_function(features[held_out])
     ranks = np.unique(scores, return_inverse=True)[1]
-    area, influence = auroc(recent[held_out].astype(float), ranks, np.ones(len(ranks)))
+    value, influence = auroc(recent[held_out].astype(float), ranks, np.ones(len(ranks)))
     smaller = min(recent[held_out].sum(), (~recent[held_out]).sum())
     # At the margin the variance is near this, however small it looks after a lucky split.
-    return area, float(np.sqrt(max(influence @ influence, 0.05 / smaller)))
+    return value, float(np.sqrt(max(influence @ influence, 0.05 / smaller)))
 
 
 def _novelty(present: Any, recent: Array) -> tuple[list[float], tuple[bool, float]]:
@@ -129,20 +193,18 @@ def _novelty(present: Any, recent: Array) -> tuple[list[float], tuple[bool, floa
     unseen = np.asarray(present[dictionary].sum(axis=0)).ravel() == 0
     shares = (present @ unseen) / np.maximum(np.asarray(present.sum(axis=1)).ravel(), 1)
     old, new = shares[~recent & ~dictionary], shares[recent]
-    distance = NumericDrift(old).check(new).effect or 0.0
+    distance = float(np.abs(Distribution(old).up_to(shares) - Distribution(new).up_to(shares)).max())
     # A few new words are normal, so the mean must rise by a twentieth of all words.
     material = bool(new.mean() - old.mean() >= 0.05)
     p = ks_p(distance, MARGIN_KS, paired_size(len(old), len(new)))
     return [round(float(side.mean()), 4) for side in (old, new)], (material, p)
 
 
-def _moved_terms(terms: Array, present: Any, recent: Array) -> dict[str, list[str]]:
-    old, new = (np.asarray(present[side].sum(axis=0)).ravel() for side in (~recent, recent))
-    n, m = int((~recent).sum()), int(recent.sum())
-    change = arcsine_change(old / n, n, new / m, m)
-    common = np.maximum(old, new) >= MIN_PATIENTS
-    order = [index for index in np.argsort(-np.abs(change), kind="stable")[:200] if common[index]]
-    real = [index for index in order if p_beyond(change[index], 0, paired_size(n, m)) * common.sum() < 0.05]
+def _moved_terms(terms: Array, old: Floats, n: int, new: Floats, m: int) -> dict[str, list[str]]:
+    """The terms whose share of the documents clearly rose or fell, largest change first."""
+    change = arcsine_change(old, n, new, m)
+    order = np.argsort(-np.abs(change), kind="stable")[:200]
+    real = [index for index in order if p_beyond(change[index], 0, paired_size(n, m)) * len(terms) < 0.05]
     return {
         "rose": [str(terms[index]) for index in real if change[index] > 0][:_TERMS_NAMED],
         "fell": [str(terms[index]) for index in real if change[index] < 0][:_TERMS_NAMED],

@@ -21,13 +21,19 @@ class Difference:
     p: float
 
     @classmethod
-    def of(cls, value: float, variance: float, freedom: int | None = None) -> "Difference":
-        error = float(np.sqrt(variance))
-        if error < 1e-15:
+    def of(cls, value: float, variance: float, degrees_of_freedom: int | None = None) -> "Difference":
+        standard_error = float(np.sqrt(variance))
+        if standard_error < 1e-15:
             return cls(value, value, value, 1.0)
-        z = -abs(value) / error
-        reach, tail = (ndtri(0.975), ndtr(z)) if freedom is None else (stdtrit(freedom, 0.975), stdtr(freedom, z))
-        return cls(value, value - float(reach) * error, value + float(reach) * error, 2 * float(tail))
+        z = -abs(value) / standard_error
+        critical, tail = (
+            (ndtri(0.975), ndtr(z))
+            if degrees_of_freedom is None
+            else (stdtrit(degrees_of_freedom, 0.975), stdtr(degrees_of_freedom, z))
+        )
+        return cls(
+            value, value - float(critical) * standard_error, value + float(critical) * standard_error, 2 * float(tail)
+        )
 
 
 def delong(baseline: Outcomes, candidate: Outcomes) -> Difference:

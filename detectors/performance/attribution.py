@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from detectors.core.arrays import Floats
+from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
 
@@ -28,25 +28,6 @@ class Driver:
     """That change over its standard error."""
 
 
-def _encode(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[list[str], Floats, Floats]:
-    """Standardised columns and level indicators, with gaps at the reference mean."""
-    owners, pairs = [], []
-    for name, column in before.items():
-        old, new = pd.Series(column), pd.Series(after[name])
-        if pd.api.types.is_numeric_dtype(old):
-            terms = [(old.to_numpy(float), new.to_numpy(float))]
-        else:
-            levels = old.value_counts().index[:_MAX_LEVELS]
-            terms = [((old == level).to_numpy(float), (new == level).to_numpy(float)) for level in levels]
-        for first, second in terms:
-            if np.isfinite(first).any() and (spread := np.nanstd(first)) > 0:
-                owners.append(name)
-                pairs.append([np.nan_to_num((side - np.nanmean(first)) / spread) for side in (first, second)])
-    if not pairs:
-        return [], np.empty((0, 0)), np.empty((0, 0))
-    return owners, np.stack([pair[0] for pair in pairs]).T, np.stack([pair[1] for pair in pairs]).T
-
-
 def _added_effects(terms: Floats, outcomes: Outcomes, curve: Curve) -> tuple[Floats, Floats]:
     """Each term's one-step coefficient when added to the reference curve with a free intercept, and its variance."""
     risks = curve.risks(outcomes.logits)
@@ -59,24 +40,47 @@ def _added_effects(terms: Floats, outcomes: Outcomes, curve: Curve) -> tuple[Flo
     return residuals @ centred / precision, np.array(variances) / precision**2
 
 
+@dataclass(init=False, eq=False)
+class Attribution:
+    """How each feature bore on the score, and on the outcome beyond the score, in a reference."""
+
+    curve: Curve
+    terms: list[ScaledTerm]
+    score_slopes: Floats
+    """The ridge regression of the score's log-odds on the terms."""
+    effects: Floats
+    variances: Floats
+
+    def __init__(self, curve: Curve, reference: Outcomes, columns: Mapping[str, Any]) -> None:
+        self.curve = curve
+        chosen = choose_terms(columns, reference.patients, max_levels=_MAX_LEVELS)
+        self.terms = scale_terms(chosen, columns, reference.patients)
+        self.score_slopes = self.effects = self.variances = np.empty(0)
+        if self.terms:
+            design = standardise(self.terms, columns, len(reference))
+            ridge = np.eye(len(design)) * 1e-3 * len(reference)
+            centred = reference.logits - reference.logits.mean()
+            self.score_slopes = np.linalg.solve(design @ design.T + ridge, design @ centred)
+            self.effects, self.variances = _added_effects(design.T, reference, curve)
+
+    def drivers(self, outcomes: Outcomes, columns: Mapping[str, Any]) -> list[Driver]:
+        """One driver for each feature, most changed relationship first."""
+        if not self.terms:
+            return []
+        design = standardise(self.terms, columns, len(outcomes))
+        moved = self.score_slopes * design.mean(axis=1)
+        effects, variances = _added_effects(design.T, outcomes, self.curve)
+        change = effects - self.effects
+        z = change / np.sqrt(self.variances + variances)
+        owners, drivers = [scaled.term.column for scaled in self.terms], []
+        for name in dict.fromkeys(owners):
+            terms = np.flatnonzero(np.array(owners) == name)
+            top = terms[np.abs(z[terms]).argmax()]
+            drivers.append(Driver(name, float(moved[terms].sum()), float(change[top]), float(z[top])))
+        return sorted(drivers, key=lambda driver: -abs(driver.z))
+
+
 def rank_drivers(
     curve: Curve, reference: Outcomes, before: Mapping[str, Any], outcomes: Outcomes, after: Mapping[str, Any]
 ) -> list[Driver]:
-    """Most changed relationship first. `before` and `after` hold the features of the two sets of outcomes."""
-    owners, old, new = _encode(before, after)
-    if not owners:
-        return []
-    ridge = np.eye(len(owners)) * 1e-3 * len(old)
-    pull = np.linalg.solve(old.T @ old + ridge, old.T @ (reference.logits - reference.logits.mean()))
-    moved = pull * new.mean(axis=0)
-    (then, then_variance), (now, now_variance) = (
-        _added_effects(old, reference, curve),
-        _added_effects(new, outcomes, curve),
-    )
-    z = (now - then) / np.sqrt(then_variance + now_variance)
-    drivers = []
-    for name in dict.fromkeys(owners):
-        terms = np.flatnonzero(np.array(owners) == name)
-        top = terms[np.abs(z[terms]).argmax()]
-        drivers.append(Driver(name, float(moved[terms].sum()), float((now - then)[top]), float(z[top])))
-    return sorted(drivers, key=lambda driver: -abs(driver.z))
+    return Attribution(curve, reference, before).drivers(outcomes, after)

@@ -9,10 +9,10 @@ from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric, Undefined, degrees_of_freedom, from_influence
 from detectors.core.logistic import RISK_FLOOR, Fit, Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
-from detectors.core.spline import Spline
+from detectors.core.patients import inner_range
+from detectors.core.spline import Spline, coefficient_prior
 
-# Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
-_CURVE_PRIOR = Gaussian(np.zeros(4), np.diag([3.0, 1.5, 1.5, 1.5]) ** 2)
+_CURVE_PRIOR = coefficient_prior()
 _ICI_POINTS = 40
 # A little under 2.5%, because the shape and the noise are themselves estimates.
 _ICI_TAIL = 0.02
@@ -63,8 +63,11 @@ class Curve:
 
     @classmethod
     def fit(cls, outcomes: Outcomes, spline: Spline | None = None) -> "Curve":
-        """Sampling weights are ignored: choosing rows by their score does not change risk given the score."""
-        spline = spline or Spline.spanning(outcomes.logits)
+        """The curve of these outcomes. No knot is an extreme score.
+
+        Sampling weights are ignored: choosing rows by their score does not change risk given the score.
+        """
+        spline = spline or Spline.spanning(outcomes.logits, inner_range(outcomes.logits, outcomes.patients))
         if not len(outcomes):
             return cls(spline, _CURVE_PRIOR)
         design = spline.design(outcomes.logits)
@@ -104,8 +107,11 @@ def ici(outcomes: Outcomes) -> Estimate:
     sensitivity = np.stack([by_band(column * information) for column in design.T])
     noise = _ICI_DRAWS @ np.linalg.cholesky(covariance + 1e-12 * np.eye(4)).T @ sensitivity
     noise *= stdtrit(degrees_of_freedom(outcomes.labels - fit.fitted, outcomes.patients), 0.025) / ndtri(0.025)
-    reach = 6 * float(np.abs(noise).sum(axis=1).mean())
-    sizes, width = np.linspace(max(value - reach, 0), value + reach, 9), np.maximum(by_band(np.ones(len(band))), 1e-300)
+    half_width = 6 * float(np.abs(noise).sum(axis=1).mean())
+    sizes, width = (
+        np.linspace(max(value - half_width, 0), value + half_width, 9),
+        np.maximum(by_band(np.ones(len(band))), 1e-300),
+    )
 
     def size_at(shape: Floats, level: float) -> float:
         """The size of miscalibration under which this share of estimates would be below the one seen."""

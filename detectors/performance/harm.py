@@ -22,6 +22,8 @@ from detectors.performance.calibration import Curve, fit_intercept, fit_slope, s
 
 @dataclass(frozen=True)
 class HarmLimits:
+    """How much worse each metric must be for the worsening to be material."""
+
     odds_factor: float = 1.25
     slope: tuple[float, float] = (0.8, 1.25)
     auroc_drop: float = 0.03
@@ -44,9 +46,9 @@ class Harm:
     limit: float
     material: bool
     p_moved: float = 1.0
-    """That it is no worse than the reference leads one to expect."""
+    """The p-value that it is no worse than the reference leads one to expect."""
     p_outside: float = 1.0
-    """That it lies within its absolute limits."""
+    """The p-value that it lies within its absolute limits."""
     newly: bool = False
     """The move is material in itself: the model was not this far off in the reference."""
 
@@ -108,9 +110,9 @@ class ResidualTest:
         return float(ndtr(z) if self.patients.codes is None else stdtr(self.patients.count - 1, z))
 
 
-def _p_outside(value: float, limits: tuple[float, float], error: float, outcomes: Outcomes) -> float:
+def _p_outside(value: float, limits: tuple[float, float], standard_error: float, outcomes: Outcomes) -> float:
     excess = max(limits[0] - value, value - limits[1])
-    return min(0.999, float(stdtr(outcomes.patients.count - 1, -excess / error)))
+    return min(0.999, float(stdtr(outcomes.patients.count - 1, -excess / standard_error)))
 
 
 def _calibration_harm(
@@ -132,7 +134,7 @@ def _calibration_harm(
     return Harm(metric, message, value, expected, limit, material, p_moved, p_outside, newly)
 
 
-def _error(gradient: Floats, fitted: Floats, outcomes: Outcomes) -> float:
+def _standard_error(gradient: Floats, fitted: Floats, outcomes: Outcomes) -> float:
     """The larger of the model-based and the robust standard error: with few events the robust one runs small."""
     terms = gradient * (outcomes.labels - fitted)
     modelled = float(gradient**2 @ (fitted * (1 - fitted))) * outcomes.patients.design_effect(terms)
@@ -149,15 +151,15 @@ def risk_harms(curve: Curve, outcomes: Outcomes, limits: HarmLimits) -> list[Har
 
     seen, foreseen = (fit_intercept(logits, response, weights) for response in (labels, test.expected))
     if seen.converged and foreseen.converged:
-        shift, expected, reach = float(seen.mean[0]), float(foreseen.mean[0]), float(np.log(limits.odds_factor))
+        shift, expected, log_limit = float(seen.mean[0]), float(foreseen.mean[0]), float(np.log(limits.odds_factor))
         message = (
             f"{_describe_ratio(outcomes)}: the true odds are {np.exp(shift):.2f} times those predicted "
             f"({np.exp(expected):.2f} going by the reference)."
         )
-        error = _error(weights * seen.covariance[0, 0], seen.fitted, outcomes)
-        evidence = test.p_at_most(weights), _p_outside(shift, (-reach, reach), error, outcomes)
+        standard_error = _standard_error(weights * seen.covariance[0, 0], seen.fitted, outcomes)
+        evidence = test.p_at_most(weights), _p_outside(shift, (-log_limit, log_limit), standard_error, outcomes)
         harms.append(
-            _calibration_harm("calibration_intercept", message, (shift, expected), (-reach, reach), 0, evidence)
+            _calibration_harm("calibration_intercept", message, (shift, expected), (-log_limit, log_limit), 0, evidence)
         )
 
     if outcomes.rarer_class < MIN_PATIENTS or np.ptp(logits) == 0:
@@ -171,20 +173,20 @@ def risk_harms(curve: Curve, outcomes: Outcomes, limits: HarmLimits) -> list[Har
             f"{f'Predicted risks are {verdict}: the' if verdict else 'The'} calibration slope is {slope:.2f} "
             f"({expected:.2f} going by the reference)."
         )
-        error = _error(slope_gradient(seen, logits, weights), seen.fitted, outcomes)
+        standard_error = _standard_error(slope_gradient(seen, logits, weights), seen.fitted, outcomes)
         evidence = (
             test.p_at_most(slope_gradient(foreseen, logits, weights)),
-            _p_outside(slope, limits.slope, error, outcomes),
+            _p_outside(slope, limits.slope, standard_error, outcomes),
         )
         harms.append(_calibration_harm("calibration_slope", message, (slope, expected), limits.slope, 1, evidence))
 
-    area, expected = (auroc(response, outcomes.ranks, weights)[0] for response in (labels, test.expected))
+    observed, expected = (auroc(response, outcomes.ranks, weights)[0] for response in (labels, test.expected))
     _, as_event, as_other = placements(test.joint.fitted, outcomes.ranks, weights)
-    material = expected - area >= limits.auroc_drop
-    message = f"AUROC is {area:.2f}, where the reference and this case mix lead one to expect {expected:.2f}."
+    material = expected - observed >= limits.auroc_drop
+    message = f"AUROC is {observed:.2f}, where the reference and this case mix lead one to expect {expected:.2f}."
     p_moved = test.p_at_most(as_event - as_other)
     harms.append(
-        Harm("auroc", message, area, expected, expected - limits.auroc_drop, material, p_moved, newly=material)
+        Harm("auroc", message, observed, expected, expected - limits.auroc_drop, material, p_moved, newly=material)
     )
     return harms
 
@@ -196,14 +198,34 @@ def _describe_ratio(outcomes: Outcomes) -> str:
     return f"The model predicted {abs(excess):.0%} {'more' if excess > 0 else 'fewer'} events than occurred"
 
 
-def flag_harms(reference: Outcomes, outcomes: Outcomes, limits: HarmLimits) -> list[Harm]:
+@dataclass(frozen=True)
+class FlagRates:
+    """Recall and specificity, each with its effective sample size; None if it rests on fewer than 11 patients."""
+
+    recall: tuple[float, float] | None
+    specificity: tuple[float, float] | None
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> "FlagRates":
+        def share_right(side: Outcomes) -> tuple[float, float] | None:
+            if side.patients.count < MIN_PATIENTS:
+                return None
+            return share_and_size(side.flags == side.events, side.weights, side.patients)
+
+        return cls(share_right(outcomes[outcomes.events]), share_right(outcomes[~outcomes.events]))
+
+
+def flag_harms(reference: FlagRates | Outcomes, outcomes: Outcomes, limits: HarmLimits) -> list[Harm]:
     """Recall and specificity, for a model without probabilities. Neither depends on the event rate."""
+    then, now = reference if isinstance(reference, FlagRates) else FlagRates.of(reference), FlagRates.of(outcomes)
     harms = []
-    for metric, label, drop in (("recall", 1, limits.recall_drop), ("specificity", 0, limits.specificity_drop)):
-        sides = [side[side.labels == label] for side in (reference, outcomes)]
-        if min(side.patients.count for side in sides) < MIN_PATIENTS:
+    for metric, old, new, drop in (
+        ("recall", then.recall, now.recall, limits.recall_drop),
+        ("specificity", then.specificity, now.specificity, limits.specificity_drop),
+    ):
+        if old is None or new is None:
             continue
-        (before, n), (after, m) = (share_and_size(s.flags == s.events, s.weights, s.patients) for s in sides)
+        (before, n), (after, m) = old, new
         p = float(ndtr(arcsine_change(before, n, after, m) * np.sqrt(paired_size(n, m))))
         message = f"{metric.capitalize()} is {after:.2f}, against {before:.2f} in the reference."
         material = before - after >= drop
@@ -212,7 +234,7 @@ def flag_harms(reference: Outcomes, outcomes: Outcomes, limits: HarmLimits) -> l
 
 
 def limit_harm(metric: str, estimate: Metric, low: float | None, high: float | None) -> Harm | None:
-    """Against a floor or a ceiling that the user set."""
+    """The harm of a metric that lies beyond a floor or a ceiling that the user set."""
     if not isinstance(estimate, Estimate):
         return None
     gaps = [(low - estimate.value, low, "at least")] if low is not None else []

@@ -19,14 +19,15 @@ typical error in a patient's log-odds. Only its growth since the reference count
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import chndtr
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, Ints
+from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
@@ -35,6 +36,7 @@ from detectors.performance.harm import Harm
 INPUT_EFFECTS = "input_effects"
 # Each term is a degree of freedom, so those most tied to the score are kept.
 _MAX_SINGLE, _MAX_PAIRED, _MAX_LEVELS = 40, 8, 3
+_MIN_LEVEL_SHARE = 0.05
 # In standard deviations: no outlier may carry a term.
 _CLIP = 3.0
 _LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
@@ -44,64 +46,67 @@ _REDUNDANT = 0.05
 _MARGIN = 0.25
 
 
-def _column(columns: Mapping[str, Any], name: str, level: Any) -> Floats:
-    if level is None:
-        return np.asarray(columns[name], float)
-    column = pd.Categorical(columns[name])
-    return np.asarray(
-        column.codes == column.categories.get_loc(level) if level in column.categories else np.zeros(len(column)), float
-    )
-
-
 def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:
     """The weighted least-squares coefficients that take `others` out of `terms`. Cases run along the last axis."""
     weighted = others * weights
     return np.asarray(np.linalg.pinv(weighted @ others.T, rcond=1e-9) @ (weighted @ terms.T)).T
 
 
+@dataclass(init=False, eq=False)
 class InputEffects:
+    """What the inputs and their pairs add to the score in a reference, and the test that it has grown."""
+
+    curve: Curve
+    terms: list[ScaledTerm]
+    pairs: Ints
+    """Of shape (2, pairs): the terms whose product is a term too."""
+    directions: Floats
+    single_directions: int
+    """How many of the directions belong to the inputs themselves. The others belong to their pairs."""
+    reference_sums: Floats
+    repeats: float
+
     def __init__(self, curve: Curve, reference: Outcomes, columns: Mapping[str, Any]) -> None:
-        self.curve, self._repeats = curve, 1.0
-        candidates: list[tuple[float, str, Any, float, float]] = []
-        for name, column in columns.items():
-            levels = [None]
-            if not pd.api.types.is_numeric_dtype(column):
-                counts = pd.Series(column, dtype=object).value_counts().sort_index()
-                levels = list(counts[counts >= 0.05 * len(column)].nlargest(_MAX_LEVELS).index)
-            for level in levels:
-                values = _column(columns, name, level)
-                if np.isfinite(values).any() and (spread := float(np.nanstd(values))) > 0:
-                    centre = float(np.nanmean(values))
-                    tie = abs(np.nan_to_num(values - centre) @ reference.logits) / spread
-                    candidates.append((-round(tie, 6), name, level, centre, spread))
-        self._terms = [term[1:] for term in sorted(candidates, key=lambda term: term[0])[:_MAX_SINGLE]]
-        paired = [index for index, term in enumerate(self._terms) if term[1] is None][:_MAX_PAIRED]
-        self._pairs = np.array(list(combinations(paired, 2)), np.intp).reshape(-1, 2).T
-        names = [term[0] for term in self._terms]
-        self._names = [*names, *(f"{names[a]} with {names[b]}" for a, b in self._pairs.T)]
+        self.curve, self.repeats = curve, 1.0
+        chosen = choose_terms(columns, reference.patients, max_levels=_MAX_LEVELS, min_share=_MIN_LEVEL_SHARE)
+
+        def tie_to_score(term: ScaledTerm) -> float:
+            return round(abs(float(standardise([term], columns, len(reference))[0] @ reference.logits)), 6)
+
+        self.terms = sorted(scale_terms(chosen, columns, reference.patients), key=tie_to_score, reverse=True)[
+            :_MAX_SINGLE
+        ]
+        paired = [index for index, scaled in enumerate(self.terms) if scaled.term.level is None][:_MAX_PAIRED]
+        self.pairs = np.array(list(combinations(paired, 2)), np.intp).reshape(-1, 2).T
 
         # Two blocks of uncorrelated directions, each of variance 1: the inputs, and what their pairs add.
         terms, information, _ = self._beyond_score(reference, columns)
         shares, basis = information / information.sum(), np.eye(len(terms))
         blocks: list[Floats] = []
-        for block in (basis[: len(names)], basis[len(names) :]):
+        for block in (basis[: len(self.terms)], basis[len(self.terms) :]):
             if blocks:
                 block = block - _without(block @ terms, blocks[0] @ terms, shares) @ blocks[0]
             values = block @ terms
             variances, axes = np.linalg.eigh((values * shares) @ values.T)
             kept = variances > _REDUNDANT
             blocks.append((axes[:, kept] / np.sqrt(variances[kept])).T @ block)
-        self._directions = np.concatenate(blocks)
-        self._blocks = [block for block in np.split(np.arange(len(self._directions)), [len(blocks[0])]) if len(block)]
-        self._reference = self.sums(reference, columns)
-        self._repeats = _repeats(reference)
+        self.directions, self.single_directions = np.ascontiguousarray(np.concatenate(blocks)), len(blocks[0])
+        self.reference_sums = self.sums(reference, columns)
+        self.repeats = _repeats(reference)
+
+    @property
+    def _blocks(self) -> list[Ints]:
+        return [block for block in np.split(np.arange(len(self.directions)), [self.single_directions]) if len(block)]
+
+    @property
+    def _names(self) -> list[str]:
+        names = [scaled.term.column for scaled in self.terms]
+        return [*names, *(f"{names[a]} with {names[b]}" for a, b in self.pairs.T)]
 
     def _beyond_score(self, outcomes: Outcomes, columns: Mapping[str, Any]) -> tuple[Floats, Floats, Floats]:
         """The terms, each case's information and its residual, once the score's level and slope are refitted."""
-        single = np.zeros((len(self._terms), len(outcomes)))
-        for index, (name, level, centre, spread) in enumerate(self._terms):
-            single[index] = np.nan_to_num((_column(columns, name, level) - centre) / spread).clip(-_CLIP, _CLIP)
-        terms = np.concatenate([single, single[self._pairs[0]] * single[self._pairs[1]]])
+        single = standardise(self.terms, columns, len(outcomes)).clip(-_CLIP, _CLIP)
+        terms = np.concatenate([single, single[self.pairs[0]] * single[self.pairs[1]]])
         design = self.curve.spline.design(outcomes.logits)
         offset = outcomes.logits + design @ self.curve.posterior.mean
         fitted = fit_logistic(design[:, :2], outcomes.labels, offset, prior=_LEVEL_AND_SLOPE).fitted
@@ -111,28 +116,31 @@ class InputEffects:
     def sums(self, outcomes: Outcomes, columns: Mapping[str, Any]) -> Floats:
         """For each direction: its score, its information, and the score's variance. Periods add up."""
         terms, information, residuals = self._beyond_score(outcomes, columns)
-        values = self._directions @ terms
+        values = self.directions @ terms
         known = values**2 @ information
         # As if a patient's rows were copies. They are not, which leaves room for those who span windows.
-        return np.stack([values @ residuals, known, known * max(_repeats(outcomes), self._repeats)])
+        return np.stack([values @ residuals, known, known * max(_repeats(outcomes), self.repeats)])
 
     def harm(self, sums: Floats, odds_factor: float) -> Harm | None:
         if not self._blocks or sums[1].min() <= 0:
             return None
-        (before, doubt_before), (after, doubt) = ((s[0] / s[1], s[2] / s[1] ** 2) for s in (self._reference, sums))
+        (before, variance_before), (after, variance_after) = (
+            (s[0] / s[1], s[2] / s[1] ** 2) for s in (self.reference_sums, sums)
+        )
         limit, tests = float(np.log(odds_factor)), []
         for block in self._blocks:
             then, now = (
-                max(float(np.sum(b[block] ** 2 - d[block])), 0.0) for b, d in ((before, doubt_before), (after, doubt))
+                max(float(np.sum(b[block] ** 2 - d[block])), 0.0)
+                for b, d in ((before, variance_before), (after, variance_after))
             )
-            variance = (doubt_before + doubt)[block]
+            variance = (variance_before + variance_after)[block]
             statistic = np.sum((after - before)[block] ** 2 / variance)
             p = 1 - float(chndtr(statistic, len(block), (_MARGIN * limit) ** 2 / variance.min()))
             tests.append((now - then < limit**2, p, then, now, block))
         small, p, then, now, block = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
         message = "The inputs add no more to the score than they did in the reference."
         if not small:
-            moved = np.abs((after - before)[block] @ self._directions[block])
+            moved = np.abs((after - before)[block] @ self.directions[block])
             named = dict.fromkeys(self._names[i] for i in np.argsort(-moved)[:3] if moved[i] > moved.max() / 2)
             message = (
                 f"Inputs bear on the outcome in new ways, above all {', '.join(named)}: a typical patient's odds are "
@@ -149,5 +157,5 @@ def _repeats(outcomes: Outcomes) -> float:
 
 
 def accumulate(earlier: Floats, latest: Floats, keep: float) -> Floats:
-    """`keep` is the share of the earlier evidence that still counts."""
+    """The sums of two periods together. `keep` is the share of the earlier evidence that still counts."""
     return np.asarray(earlier * np.array([[keep], [keep], [keep**2]]) + latest)

@@ -55,8 +55,8 @@ def f1(outcomes: Outcomes) -> Metric:
     return Estimate(2 * overlap.value / (1 + overlap.value), bounds)
 
 
-def _area(outcomes: Outcomes, area: Callable[[Floats, Ints, Floats], tuple[float, Floats]]) -> Estimate:
-    value, influence = area(outcomes.labels, outcomes.ranks, outcomes.weights)
+def _ranking_metric(outcomes: Outcomes, statistic: Callable[[Floats, Ints, Floats], tuple[float, Floats]]) -> Estimate:
+    value, influence = statistic(outcomes.labels, outcomes.ranks, outcomes.weights)
     if np.abs(influence).max() < 1e-12:  # A perfect ranking has no variance to build on.
         return clopper_pearson(value, outcomes.rarer_class)
     return from_influence(value, influence, outcomes.patients, "logit")
@@ -84,8 +84,8 @@ def _event_share(name: str, outcomes: Outcomes) -> Metric:
 
 
 _FORMULAS: dict[str, Callable[[Outcomes], Metric]] = {
-    "auroc": lambda o: _area(o, auroc),
-    "auprc": lambda o: _area(o, average_precision),
+    "auroc": lambda o: _ranking_metric(o, auroc),
+    "auprc": lambda o: _ranking_metric(o, average_precision),
     **{name: partial(_event_share, name) for name in ("precision", "recall", "specificity")},
     "f1": f1,
     "brier": lambda o: mean((o.labels - o.scores) ** 2, o.weights, o.patients, "log"),

@@ -22,14 +22,14 @@ from scipy.special import stdtr
 from detectors.concept.cases import RISK_STEPS, Cases
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric, mean
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import MIN_PATIENTS, Patients, inner_range
 from detectors.core.spline import Spline
 from detectors.performance.harm import Harm, HarmLimits
 
 QUANTITY_METRICS = ("mae", "rmse", "bias")
 # Below this many patients a curve would be mostly noise.
 _MIN_FOR_CURVE = 50
-_LEVELS = np.linspace(0, 1, 41)
+_MAX_STEPS = 40
 # On ranks scaled to a standard deviation of 1.
 _RANK_SPLINE = Spline(0.0, -(3**0.5), 2 * 3**0.5)
 
@@ -68,59 +68,82 @@ def quantity_metrics(cases: Quantities) -> dict[str, Metric]:
     }
 
 
+@dataclass(frozen=True, eq=False)
 class _Regression:
-    """Least squares with a cluster-robust covariance."""
+    """A least-squares fit with a cluster-robust covariance."""
 
-    def __init__(self, design: Floats, values: Floats, patients: Patients) -> None:
+    coefficients: Floats
+    covariance: Floats
+
+    @classmethod
+    def fit(cls, design: Floats, values: Floats, patients: Patients) -> "_Regression":
         inverse = np.linalg.pinv(design.T @ design, rcond=1e-10)
-        self.coefficients = inverse @ design.T @ values
-        self.residuals = values - design @ self.coefficients
-        totals = np.stack([patients.totals(column * self.residuals) for column in design.T])
-        self.covariance = inverse @ totals @ totals.T @ inverse
+        coefficients = inverse @ design.T @ values
+        residuals = values - design @ coefficients
+        totals = np.stack([patients.totals(column * residuals) for column in design.T])
+        return cls(coefficients, inverse @ totals @ totals.T @ inverse)
 
 
+@dataclass(init=False, eq=False)
 class ErrorCurve:
     """The error, and its size, that go with each prediction in a reference."""
 
+    patients: int
+    levels: Floats
+    quantiles: Floats
+    """Of the predictions, at `levels`. None is an extreme value."""
+    fits: dict[str, _Regression]
+    least_size: float
+    noise: dict[str, float]
+
     def __init__(self, reference: Quantities) -> None:
-        self._patients = reference.patients.count
-        self._quantiles = np.quantile(reference.predicted, _LEVELS)
-        self._spread = float(self._quantiles[-2] - self._quantiles[1]) or 1.0
+        self.patients = reference.patients.count
+        steps = min(max(self.patients // MIN_PATIENTS, 3), _MAX_STEPS)
+        self.levels = np.arange(1, steps) / steps
+        self.quantiles = np.quantile(reference.predicted, self.levels).clip(
+            *inner_range(reference.predicted, reference.patients)
+        )
         design, errors = self._design(reference.predicted), reference.errors
-        self._fits = {
-            "bias": _Regression(design, errors, reference.patients),
-            "mae": _Regression(design, np.abs(errors), reference.patients),
-        }
-        self._least_size = float(np.abs(errors).mean()) / 4 or 1e-12
+        responses = {"bias": errors, "mae": np.abs(errors)}
+        self.fits = {name: _Regression.fit(design, values, reference.patients) for name, values in responses.items()}
+        self.least_size = float(np.abs(errors).mean()) / 4 or 1e-12
         sizes = self._sizes(reference.predicted)
-        self._noise = {name: float(np.mean((fit.residuals / sizes) ** 2)) for name, fit in self._fits.items()}
+        self.noise = {
+            name: float(np.mean(((values - design @ self.fits[name].coefficients) / sizes) ** 2))
+            for name, values in responses.items()
+        }
 
     def _design(self, predicted: Floats) -> Floats:
-        design = Spline(0.5, 0.0, 1.0).design((predicted - self._quantiles[1]) / self._spread)
-        return design if self._patients >= _MIN_FOR_CURVE else design[:, :2]
+        spread = float(self.quantiles[-1] - self.quantiles[0]) or 1.0
+        design = Spline(0.5, 0.0, 1.0).design((predicted - self.quantiles[0]) / spread)
+        return design if self.patients >= _MIN_FOR_CURVE else design[:, :2]
 
     def _sizes(self, predicted: Floats) -> Floats:
-        return np.asarray(np.maximum(self._design(predicted) @ self._fits["mae"].coefficients, self._least_size))
+        return np.asarray(np.maximum(self._design(predicted) @ self.fits["mae"].coefficients, self.least_size))
 
     def _moved(self, name: str, values: Floats, cases: Quantities) -> tuple[float, float, float]:
         """The mean, what the reference expects of it, and the chance of one this high if nothing changed."""
-        fit, design, shares = self._fits[name], self._design(cases.predicted), cases.weights / cases.weights.sum()
+        fit, design, shares = self.fits[name], self._design(cases.predicted), cases.weights / cases.weights.sum()
         value, expected = float(shares @ values), float(shares @ design @ fit.coefficients)
         terms = shares * (values - design @ fit.coefficients - (value - expected))
         # With skewed errors, a window that looks extreme also looks steady; the reference's noise is a floor.
-        usual = self._noise[name] * float(shares**2 @ self._sizes(cases.predicted) ** 2)
+        usual = self.noise[name] * float(shares**2 @ self._sizes(cases.predicted) ** 2)
         own = max(cases.patients.variance_of_sum(terms), usual * cases.patients.design_effect(terms))
-        error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
-        return value, expected, float(stdtr(min(cases.patients.count, self._patients) - 1, (expected - value) / error))
+        standard_error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
+        return (
+            value,
+            expected,
+            float(stdtr(min(cases.patients.count, self.patients) - 1, (expected - value) / standard_error)),
+        )
 
     def harms(self, cases: Quantities, limits: HarmLimits) -> list[Harm]:
-        """A model of medians is biased by design, so bias is harm only when it has grown."""
+        """Bias and MAE. A model of medians is biased by design, so bias is harm only when it has grown."""
         if cases.patients.count < MIN_PATIENTS:
             return []
         mae, usual, p_mae = self._moved("mae", np.abs(cases.errors), cases)
         bias, expected, p_high = self._moved("bias", cases.errors, cases)
-        ceiling, reach = usual * (1 + limits.mae_rise), abs(expected) + limits.bias * usual
-        wide, biased = mae > ceiling, abs(bias) > reach
+        ceiling, bias_limit = usual * (1 + limits.mae_rise), abs(expected) + limits.bias * usual
+        wide, biased = mae > ceiling, abs(bias) > bias_limit
         digits = 2 - int(np.floor(np.log10(max(mae, 1e-12))))
         direction = "high" if bias > 0 else "low"
         return [
@@ -130,7 +153,7 @@ class ErrorCurve:
                 f"(a bias of {round(expected, digits) + 0.0:g} going by the reference).",
                 bias,
                 expected,
-                float(np.copysign(reach, bias)),
+                float(np.copysign(bias_limit, bias)),
                 biased,
                 min(1.0, 2 * (p_high if bias > 0 else 1 - p_high)),
                 newly=biased,
@@ -149,7 +172,7 @@ class ErrorCurve:
 
     def streams(self, cases: Quantities) -> dict[str, Cases]:
         """Two yes-or-no questions about each error, so that no outlier can raise an alarm by itself."""
-        ranks = np.interp(cases.predicted, self._quantiles, _LEVELS)
+        ranks = np.interp(cases.predicted, self.quantiles, self.levels)
         design, offset = _RANK_SPLINE.design((ranks - 0.5) * _RANK_SPLINE.width), np.zeros(len(ranks))
         questions = {
             "direction": (cases.errors < 0, "higher outcomes", "lower outcomes"),

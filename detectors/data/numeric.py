@@ -52,8 +52,7 @@ def _histogram(reference: Quantiles, window: Distribution) -> dict[str, Any]:
     # Round to a hundredth of the spread, so that pH keeps its decimals and age loses them.
     spread = np.ptp(reference.quantiles(_DECILES)) or np.ptp(reference.quantiles([1e-6, 1 - 1e-6])) or 1.0
     digits = int(2 - np.floor(np.log10(spread)))
-    above_tie = np.isin(reference.cuts, np.nextafter(reference.ties, np.inf))
-    edges = np.round(reference.cuts + above_tie * 10.0**-digits, digits)
+    edges = np.round(reference.values + reference.above_tie * 10.0**-digits, digits)
     chosen = chosen[np.unique(edges[chosen], return_index=True)[1]]
     while len(chosen):
         counts = window.patients_in_bins(reference.cuts[chosen])
@@ -82,11 +81,9 @@ class NumericDrift:
 
     def distance(self, window: Distribution, scale: float = 1.0) -> float:
         """The KS distance at the reference's cuts, after dividing the window's values by `scale`."""
-        cuts = self.reference.cuts
-        # A cut just above a tie must stay above it once scaled.
-        above_tie = np.isin(cuts, np.nextafter(self.reference.ties, np.inf))
-        cuts = np.where(above_tie, np.nextafter(np.nextafter(cuts, -np.inf) * scale, np.inf), cuts * scale)
-        return float(np.abs(window.below(cuts) - self.reference.below).max())
+        values = self.reference.values * scale
+        shares = np.where(self.reference.above_tie, window.up_to(values), window.below(values))
+        return float(np.abs(shares - self.reference.below).max())
 
     def check(self, window: Any, patients: Any = None) -> Check:
         current = window if isinstance(window, Distribution) else Distribution(window, patients)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Bools, Floats
 from detectors.core.patients import MIN_PATIENTS, Headcount
 from detectors.data.distribution import Distribution
 
@@ -55,6 +55,16 @@ class Quantiles:
         return np.concatenate([[0.0], self.below, [1.0]])
 
     @property
+    def above_tie(self) -> Bools:
+        """Which cuts lie just above a tie."""
+        return np.isin(self.cuts, np.nextafter(self.ties, np.inf))
+
+    @property
+    def values(self) -> Floats:
+        """The value at each cut: for one just above a tie, the tie."""
+        return np.where(self.above_tie, np.nextafter(self.cuts, -np.inf), self.cuts)
+
+    @property
     def is_constant(self) -> bool:
         return len(self.ties) == 1 and self.share_at_most(self.ties[0]) == 1
 
@@ -70,7 +80,7 @@ class Quantiles:
         tie_in_bin[self.cuts.searchsorted(self.ties, "right")] = self.ties
         # The tolerance keeps rounding in the running sum from choosing a neighbour.
         tie = tie_in_bin[self.below.searchsorted(np.asarray(levels) - 1e-9)]
-        return np.asarray(np.where(np.isnan(tie), np.interp(levels, self.below, self.cuts), tie))
+        return np.asarray(np.where(np.isnan(tie), np.interp(levels, self.below, self.values), tie))
 
     def usual_range(self, tail: float) -> tuple[float, float]:
         """The range that leaves `tail` on each side. Beyond the outer cuts, tails are taken to be exponential."""

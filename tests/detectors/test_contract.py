@@ -235,3 +235,9 @@ def test_a_concept_detector_needs_no_reference_cases(name, rng):
     later = second, np.arange(1500.0, 3000), 0.5
     assert resumed.update(*later) == whole.update(*later)
     assert resumed.state() == whole.state()
+
+
+def test_a_small_reference_that_is_mostly_zero_has_a_histogram():
+    values = [0] * 28 + [1] * 8 + [2] * 4
+    histogram = d.NumericDrift(values).check(values).details["histogram"]
+    assert histogram == {"edges": [0.01], "reference": [0.7, 0.3], "window": [0.7, 0.3]}

@@ -11,9 +11,12 @@ from scipy.special import ndtri
 POWER = 0.8
 
 
-def reach(alpha: float, power: float = POWER) -> float:
+def standard_errors_needed(alpha: float, power: float = POWER) -> float:
     """How many standard errors a change must span, for a two-sided test."""
     return float(ndtri(1 - alpha / 2) + ndtri(power))
+
+
+reach = standard_errors_needed
 
 
 def angle(share: float) -> float:
@@ -28,7 +31,7 @@ def cases_to_see_drop(
 
     Without a reference, two periods of equal size are planned, and this is the size of each.
     """
-    variance = ((angle(before) - angle(after)) / reach(alpha, power)) ** 2
+    variance = ((angle(before) - angle(after)) / standard_errors_needed(alpha, power)) ** 2
     if reference is None:
         return math.ceil(2 / variance)
     return math.ceil(1 / (variance - 1 / reference)) if variance > 1 / reference else None

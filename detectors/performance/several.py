@@ -50,18 +50,24 @@ def class_losses(classes: Ints, scores: Floats, floor: float = _EPSILON) -> Floa
 
 
 def class_metrics(
-    classes: Ints, scores: Floats, weights: Floats, patients: Patients, *, ordered: bool = False, hard: bool = False
+    classes: Ints,
+    scores: Floats,
+    weights: Floats,
+    patients: Patients,
+    *,
+    ordered: bool = False,
+    probabilities: bool = True,
 ) -> dict[str, Metric]:
-    """Classes are numbered from 0. `hard` scores are 1 for the predicted class and 0 for the others."""
+    """The metrics of classes numbered from 0. Without `probabilities`, the predicted class scores 1 and others 0."""
     predicted = scores.argmax(axis=1)
     accuracy = proportion(predicted == classes, weights, patients)
     truth = one_hot(classes, scores.shape[1])
     metrics: dict[str, Metric] = {
-        "macro_auroc": _NO_SCORES if hard else _macro_metric(truth, scores, weights, patients),
+        "macro_auroc": _macro_metric(truth, scores, weights, patients) if probabilities else _NO_SCORES,
         "accuracy": accuracy,
         "kappa": kappa(classes, predicted, linear=ordered, patients=patients, weights=weights),
         "micro_f1": accuracy,  # With one class a case, the two are equal.
-        "log_loss": _NO_SCORES if hard else mean(class_losses(classes, scores), weights, patients, "log"),
+        "log_loss": mean(class_losses(classes, scores), weights, patients, "log") if probabilities else _NO_SCORES,
     }
     if ordered:
         metrics["mae"] = mean(np.abs(predicted - classes).astype(float), weights, patients, "log")
@@ -76,12 +82,12 @@ def stacked(labels: Floats, scores: Floats, threshold: float, weights: Floats, p
 
 
 def label_metrics(
-    labels: Floats, scores: Floats, threshold: float, weights: Floats, patients: Patients, *, hard: bool = False
+    labels: Floats, scores: Floats, threshold: float, weights: Floats, patients: Patients, *, probabilities: bool = True
 ) -> dict[str, Metric]:
     pairs = stacked(labels, scores, threshold, weights, patients)
     losses = log_losses(pairs.labels, pairs.scores)
     return {
-        "macro_auroc": _NO_SCORES if hard else _macro_metric(labels, scores, weights, patients),
+        "macro_auroc": _macro_metric(labels, scores, weights, patients) if probabilities else _NO_SCORES,
         "micro_f1": f1(pairs),
-        "log_loss": _NO_SCORES if hard else mean(losses, pairs.weights, pairs.patients, "log"),
+        "log_loss": mean(losses, pairs.weights, pairs.patients, "log") if probabilities else _NO_SCORES,
     }

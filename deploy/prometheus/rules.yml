@@ -1,23 +1,31 @@
 # Each rule takes the maximum over replicas, which all read one store.
+# Advice that awaits evidence keeps its alert's labels, so that a new version alone does not resolve it.
 groups:
   - name: driftrounds
     rules:
       - alert: DriftroundsUpdateAdvised
-        expr: max by (model, action) (driftrounds_recommendation{action=~"recalibrate|refit|retrain"}) == 1
+        expr: |
+          max by (model, action) (driftrounds_recommendation{action=~"recalibrate|refit|retrain"}) == 1
+          or max by (model, action) (driftrounds_awaiting_evidence{action=~"recalibrate|refit|retrain"}) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }}: {{ $labels.action }} is advised"
           description: The model has become materially worse, and an update helps.
           runbook: docs/runbook.md#update-advised
       - alert: DriftroundsInvestigate
-        expr: max by (model) (driftrounds_recommendation{action="investigate"}) == 1
+        expr: |
+          max by (model) (driftrounds_recommendation{action="investigate"}) == 1
+          or max by (model) (driftrounds_awaiting_evidence{action="investigate"}) == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} needs a person to look"
           description: A feed broke, or there is harm that no update mends.
           runbook: docs/runbook.md#investigate
       - alert: DriftroundsDrift
-        expr: max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
+        expr: |
+          max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
+          or max by (model) (driftrounds_awaiting_evidence{action="none"})
+          or max by (model) (driftrounds_awaiting_evidence) and on (model) ALERTS{alertname="DriftroundsDrift"}
         labels: {severity: info}
         annotations:
           summary: "The data of {{ $labels.model }} have changed"
@@ -45,6 +53,13 @@ groups:
           summary: "The source of {{ $labels.model }} has stopped"
           description: No new rows arrive, so the model is not being watched.
           runbook: docs/runbook.md#source-stopped
+      - alert: DriftroundsRowsVanished
+        expr: max by (model) (driftrounds_vanished_periods) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Audited rows of {{ $labels.model }} have vanished"
+          description: Its source has lost rows that were audited. The audits and their advice stand.
+          runbook: docs/runbook.md#rows-vanished
       - alert: DriftroundsDown
         expr: absent(up{job="driftrounds"} == 1)
         for: 10m

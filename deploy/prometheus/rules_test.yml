@@ -124,3 +124,40 @@ tests:
               summary: "driftrounds cannot deliver its alerts"
               description: Messages have waited an hour for a receiver.
               runbook: docs/runbook.md#alerts-undelivered
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_vanished_periods{model="a"}', values: 0 2}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DriftroundsRowsVanished, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsRowsVanished
+        exp_alerts:
+          - exp_labels: {model: a, severity: warning}
+            exp_annotations:
+              summary: "Audited rows of a have vanished"
+              description: Its source has lost rows that were audited. The audits and their advice stand.
+              runbook: docs/runbook.md#rows-vanished
+  # New versions begin at 2m, and earn keep at 21m. Until then the same alerts fire, without a gap.
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_recommendation{model="a",action="refit"}', values: 1 1 stale}
+      - {series: 'driftrounds_open_alerts{model="a",kind="feature"}', values: 3 3 stale}
+      - {series: 'driftrounds_awaiting_evidence{model="a",action="refit"}', values: _ _ 1x18 stale}
+      - {series: 'driftrounds_recommendation{model="b",action="investigate"}', values: 1 1 0x20}
+      - {series: 'driftrounds_awaiting_evidence{model="b",action="investigate"}', values: _ _ 1x18 stale}
+      - {series: 'driftrounds_open_alerts{model="c",kind="feature"}', values: 1 1 stale}
+      - {series: 'driftrounds_awaiting_evidence{model="c",action="none"}', values: _ _ 1x18 stale}
+    promql_expr_test:
+      - expr: sum without (alertstate, severity) (count_over_time(ALERTS{alertname="DriftroundsUpdateAdvised"}[1h]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="DriftroundsUpdateAdvised",model="a",action="refit"}', value: 21}
+      - expr: sum by (model) (count_over_time(ALERTS{alertname="DriftroundsInvestigate"}[1h]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{model="b"}', value: 21}
+      - expr: sum by (model) (count_over_time(ALERTS{alertname="DriftroundsDrift"}[1h]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{model="a"}', value: 21}
+          - {labels: '{model="c"}', value: 21}

@@ -8,15 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.alerts.failures import back_off
+from monitor.alerts.failures import back_off, unless_future
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError
 from monitor.core.logs import log
 from monitor.core.secrets import optional_secret, secret
-from monitor.store import Store
+from monitor.store import Store, outbox
 from monitor.store.store import Busy
-from monitor.store.tables import incidents, outbox
 
 # News of an incident that ended this long ago, and that nobody was ever set up to hear, is not sent.
 _STALE = timedelta(days=7)
@@ -57,26 +56,34 @@ def send(url: str, title: str, body: str, link: str, severity: str = "info") -> 
     return bool(sender.add(url) and sender.notify(text, title, notify_type=severity, body_format="text"))
 
 
-def pending(store: Store) -> int:
-    with store.connect() as connection:
-        return int(connection.scalar(sa.select(sa.func.count()).where(outbox.c.done_at.is_(None))) or 0)
+def _targets(config: Config, connection: sa.Connection, message: outbox.Queued) -> dict[str, str]:
+    """A model that has left the configuration is reported to those who heard of its incident, or else by default."""
+    if model := config.models.get(message.model):
+        return destinations(model.schedule.alert_urls_env)
+    variables = {name.rpartition("#")[0] for name in outbox.reached(connection, message.incident)}
+    return destinations(sorted(filter(optional_secret, variables)) or [ALERT_URLS])
 
 
-def deliver(config: Config, store: Store, stopping: Callable[[], bool] = lambda: False) -> None:
+def deliver(
+    config: Config,
+    store: Store,
+    stopping: Callable[[], bool] = lambda: False,
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+) -> None:
     """Try each message that is due. A dead receiver holds up only its own messages, and keeps their order."""
-    if not all_destinations(config) or not pending(store):
+    if not all_destinations(config) or not outbox.pending(store):
         return
     with suppress(Busy), store.lock("outbox", wait=False) as connection:
-        query = sa.select(outbox, incidents.c.model, incidents.c.resolved_at).join(incidents)
         blocked: set[str] = set()
-        for message in connection.execute(query.where(outbox.c.done_at.is_(None)).order_by(outbox.c.id)).all():
-            now, model = datetime.now(UTC), config.models.get(message.model)
-            targets = destinations(model.schedule.alert_urls_env if model else [ALERT_URLS])
-            if not message.attempts and message.resolved_at and now - message.resolved_at > _STALE:
+        for message in outbox.queued(connection):
+            now, targets = clock(), _targets(config, connection, message)
+            long_over = message.resolved_at and now - message.resolved_at > _STALE
+            if long_over and not message.attempts and not outbox.reached(connection, message.incident):
                 targets = {}
             done = message.delivered_to.split()
             waiting = [name for name in targets if name not in done]
-            resting = now < (message.last_attempt or now) + back_off(config.service.retry_after, message.attempts)
+            last = unless_future(message.last_attempt, now)
+            resting = last is not None and now < last + back_off(config.service.retry_after, message.attempts)
             tried = [] if resting or stopping() else [name for name in waiting if name not in blocked]
             for name in tried:
                 link = config.service.public_url.rstrip("/") + message.path
@@ -90,14 +97,5 @@ def deliver(config: Config, store: Store, stopping: Callable[[], bool] = lambda:
                 )
             blocked |= set(waiting) - set(done)
             if tried or not waiting:
-                finished = now if set(waiting) <= set(done) else None
-                update = outbox.update().where(outbox.c.id == message.id)
                 with store.transaction(connection):
-                    connection.execute(
-                        update.values(
-                            delivered_to=" ".join(done),
-                            attempts=message.attempts + 1,
-                            last_attempt=now,
-                            done_at=finished,
-                        )
-                    )
+                    outbox.record_attempt(connection, message, done, now, done=set(waiting) <= set(done))

@@ -1,8 +1,8 @@
-"""What happens when a run fails."""
+"""What happens when a run fails, and when to try again."""
 
 from datetime import datetime, timedelta
 
-from monitor.alerts import incidents
+from monitor.alerts.incidents import ModelIncidents
 from monitor.config import Model
 from monitor.store import Store, writing
 
@@ -10,6 +10,13 @@ from monitor.store import Store, writing
 _FAILURES_TO_PAGE = 2
 # At most this many doublings: with the default first wait of a minute, about an hour.
 _MAX_DOUBLINGS = 6
+# The clocks of replicas may differ by this much.
+_CLOCK_SKEW = timedelta(seconds=5)
+
+
+def unless_future(moment: datetime | None, now: datetime) -> datetime | None:
+    """A stored time, or None if it is in the future: a clock was wrong then or is now, so it says nothing."""
+    return moment if moment and moment <= now + _CLOCK_SKEW else None
 
 
 def back_off(first_wait: timedelta, failures: int) -> timedelta:
@@ -19,4 +26,4 @@ def back_off(first_wait: timedelta, failures: int) -> timedelta:
 def report_failure(store: Store, model: Model, error: str, moment: datetime) -> None:
     with store.transaction() as connection:
         if writing.record_failure(connection, model.name, model.digest, error, moment) >= _FAILURES_TO_PAGE:
-            incidents.follow_failure(connection, model.name, error, moment)
+            ModelIncidents(connection, model.name, moment).follow_failure(error)

@@ -1,177 +1,94 @@
-"""Incidents: opened once, escalated when the advice worsens, acknowledged and resolved. Messages go to the outbox."""
+"""Apply the rules to a model's incidents, and put their messages in the outbox."""
 
-from collections import Counter
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
-from urllib.parse import quote
 
 import sqlalchemy as sa
 
+from monitor.alerts import messages, rules
+from monitor.alerts.messages import News
+from monitor.alerts.rules import Grounds
 from monitor.core.errors import InputError
-from monitor.core.record import PAGING_ACTIONS, Record
 from monitor.core.state import ModelState
-from monitor.core.words import ACTIONS
-from monitor.store.store import Store
-from monitor.store.tables import incident_events, incidents, outbox
+from monitor.store import Store, incidents, outbox
+from monitor.store.incidents import Event, EventName, Incident, Kind
 
-Kind = Literal["model", "source", "audit"]
-# Alerts stand, but the advice is not to act.
-DRIFT = "drift"
-_LEVELS = (DRIFT, *PAGING_ACTIONS)
 MAX_NAME, MAX_NOTE = 100, 2000
-_MAX_ALERTS_LISTED = 5
 
 
-class Event(Record):
-    at: datetime
-    event: Literal["opened", "escalated", "changed", "eased", "acknowledged", "resolved"]
-    level: str
-    by: str | None
-    note: str
+class ModelIncidents:
+    """One model's open incidents, for one change within a transaction that has locked the model's row."""
 
+    def __init__(self, connection: sa.Connection, model: str, moment: datetime) -> None:
+        self.connection, self.model, self.moment = connection, model, moment
+        self.open = {own.kind: own for own in incidents.select(connection, model=model, open_only=True)}
 
-class Incident(Record):
-    id: int
-    model: str
-    kind: Kind
-    level: str
-    summary: str
-    opened_at: datetime
-    resolved_at: datetime | None
-    acknowledged_by: str | None
-    events: list[Event]
+    def follow_state(self, state: ModelState, previous: ModelState | None) -> ModelState:
+        """Bring the incidents into line with a state. Returns it, marked as awaiting if an incident is unanswered."""
+        # An incident from a store of format 0001 has no grounds, but followed the previous state.
+        of_model = self._grounds("model", rules.model_grounds(previous, None) if previous else None)
+        of_source = self._grounds("source", rules.source_grounds(previous, None) if previous else None)
+        state = rules.with_unanswered(state, of_model)
+        of_model, of_source = rules.model_grounds(state, of_model), rules.source_grounds(state, of_source)
+        self._resolve("audit")
+        self._follow("model", rules.model_level(state), state, of_model)
+        self._follow("source", rules.source_level(state, of_source), state, of_source)
+        return state
 
+    def follow_failure(self, error: str) -> None:
+        self._raise("audit", rules.FAILING, messages.about_failure(error), None)
 
-@dataclass(frozen=True)
-class Trouble:
-    level: str
-    headline: str
-    what_happened: str
-    what_to_do: str
-    path: str = ""
+    def retire(self) -> None:
+        for incident in reversed(self.open.values()):
+            self._close(incident, "retired", messages.RETIRED)
 
+    def _grounds(self, kind: Kind, unrecorded: Grounds | None) -> Grounds | None:
+        if (incident := self.open.get(kind)) is None:
+            return None
+        return Grounds.model_validate_json(incident.grounds) if incident.grounds else unrecorded
 
-def _model_trouble(state: ModelState) -> Trouble | None:
-    if state.recommendation and state.window and state.action in PAGING_ACTIONS:
-        name, meaning = ACTIONS[state.recommendation.action]
-        path = f"/audits/{state.window.start}"
-        return Trouble(state.recommendation.action, name.lower(), state.recommendation.reason, meaning, path)
-    if not state.alerts:
-        return None
-    listed = [f"{alert.finding.subject} ({alert.finding.kind}): {alert.finding.message}" for alert in state.alerts]
-    more = [f"And {len(listed) - _MAX_ALERTS_LISTED} more."] if len(listed) > _MAX_ALERTS_LISTED else []
-    to_do = "No update is advised. Check that the change is real, and not a fault in the data."
-    return Trouble(DRIFT, "its data have changed", "\n".join([*listed[:_MAX_ALERTS_LISTED], *more]), to_do)
+    def _follow(self, kind: Kind, level: str | None, state: ModelState, grounds: Grounds | None) -> None:
+        if level is None:
+            self._resolve(kind)
+        else:
+            self._raise(kind, level, messages.about_state(level, state), grounds)
 
+    def _raise(self, kind: Kind, level: str, news: News, grounds: Grounds | None) -> None:
+        incident = self.open.get(kind)
+        event = rules.transition([own.level for own in incident.events] if incident else [], level)
+        values = {"level": level, "summary": news.what_happened, "grounds": grounds and grounds.model_dump_json()}
+        if incident is None:
+            number = incidents.insert(self.connection, model=self.model, kind=kind, opened_at=self.moment, **values)
+        else:
+            # Worse news needs a new acknowledgement; the old one stays among the events.
+            renewed = {"acknowledged_by": None} if event == "escalated" else {}
+            incidents.update(self.connection, number := incident.id, **values, **renewed)
+        if event:
+            self._record(number, event, level, news)
 
-def follow_state(connection: sa.Connection, state: ModelState, moment: datetime) -> None:
-    stopped = Trouble(
-        "stopped",
-        "its source has stopped",
-        f"No row has arrived since {state.last_row}, so the model is not being watched.",
-        "Check the export or the query. If the model is retired, remove it from the configuration.",
-    )
-    _follow(connection, state.model, "audit", None, moment)
-    _follow(connection, state.model, "model", _model_trouble(state), moment)
-    _follow(connection, state.model, "source", stopped if state.source_stopped else None, moment)
+    def _resolve(self, kind: Kind) -> None:
+        if incident := self.open.get(kind):
+            self._close(incident, "resolved", messages.about_ending(incident.level))
 
+    def _close(self, incident: Incident, event: EventName, news: News) -> None:
+        incidents.update(self.connection, incident.id, resolved_at=self.moment)
+        self._record(incident.id, event, incident.level, news)
 
-def follow_failure(connection: sa.Connection, model: str, error: str, moment: datetime) -> None:
-    to_do = "Mend the cause. The service retries by itself, and the earlier advice stands until then."
-    _follow(connection, model, "audit", Trouble("failing", "its audit is failing", error, to_do), moment)
-
-
-def _event_for(connection: sa.Connection, incident: sa.Row[tuple[object, ...]], level: str) -> str | None:
-    """Advice that flickers between levels already announced is recorded, and not announced again."""
-    if level == incident.level:
-        return None
-    if level == DRIFT:
-        return "eased"
-    history = sa.select(incident_events.c.level).where(incident_events.c.incident == incident.id)
-    levels = list(connection.scalars(history.order_by(incident_events.c.id.desc())))
-    announced = levels[: levels.index(DRIFT)] if DRIFT in levels else levels
-    worse = _LEVELS.index(level) > _LEVELS.index(incident.level) or incident.level == "investigate"
-    return "escalated" if worse and level not in announced else "changed"
-
-
-def _follow(connection: sa.Connection, model: str, kind: Kind, trouble: Trouble | None, moment: datetime) -> None:
-    mine = sa.and_(incidents.c.model == model, incidents.c.kind == kind, incidents.c.resolved_at.is_(None))
-    incident = connection.execute(sa.select(incidents).where(mine)).one_or_none()
-    event: str | None
-    if incident is None:
-        if trouble is None:
-            return
-        values = {"model": model, "kind": kind, "level": trouble.level, "summary": trouble.what_happened}
-        event = "opened"
-        number = connection.scalar(incidents.insert().values(**values, opened_at=moment).returning(incidents.c.id))
-    elif trouble is None:
-        event, number = "resolved", incident.id
-        connection.execute(incidents.update().where(mine).values(resolved_at=moment))
-        over = {"model": "No alert stands now.", "source": "Rows are arriving again.", "audit": "Audits run again."}
-        trouble = Trouble(incident.level, "resolved", over[kind], "Nothing.")
-    else:
-        event, number = _event_for(connection, incident, trouble.level), incident.id
-        # Worse news needs a new acknowledgement; the old one stays among the events.
-        renewed = {"acknowledged_by": None} if event == "escalated" else {}
-        connection.execute(
-            incidents.update().where(mine).values(level=trouble.level, summary=trouble.what_happened, **renewed)
-        )
-    if event:
-        note = trouble.what_happened
-        connection.execute(
-            incident_events.insert().values(incident=number, at=moment, event=event, level=trouble.level, note=note)
-        )
-    if event and event != "changed":
-        calm = "warning" if trouble.level == DRIFT else "failure"
-        connection.execute(
-            outbox.insert().values(
-                incident=number,
-                created_at=moment,
-                title=f"driftrounds: {model}: {trouble.headline} (incident {number} {event})",
-                body=f"Model: {model}\nWhat happened: {trouble.what_happened}\nWhat to do: {trouble.what_to_do}",
-                path=f"/models/{quote(model)}{trouble.path}",
-                severity="success" if event == "resolved" else calm,
-            )
-        )
-
-
-def list_incidents(
-    store: Store, *, model: str | None = None, number: int | None = None, open_only: bool = False
-) -> list[Incident]:
-    """Newest first."""
-    conditions = [
-        *([incidents.c.model == model] if model is not None else []),
-        *([incidents.c.id == number] if number is not None else []),
-        *([incidents.c.resolved_at.is_(None)] if open_only else []),
-    ]
-    events: dict[int, list[Event]] = {}
-    with store.connect() as connection:
-        rows = connection.execute(sa.select(incidents).where(*conditions).order_by(incidents.c.id.desc())).all()
-        history = sa.select(incident_events).join(incidents).where(*conditions).order_by(incident_events.c.id)
-        for event in connection.execute(history):
-            events.setdefault(event.incident, []).append(Event(**event._asdict()))
-    return [Incident(**row._asdict(), events=events[row.id]) for row in rows]
+    def _record(self, number: int, event: EventName, level: str, news: News) -> None:
+        entry = Event(at=self.moment, event=event, level=level, by=None, note=news.what_happened)
+        incidents.add_event(self.connection, number, entry)
+        if event != "changed":
+            outbox.add(self.connection, number, messages.message(self.model, number, event, level, news), self.moment)
 
 
 def acknowledge(store: Store, number: int, user: str, note: str, moment: datetime) -> Incident | None:
-    """None if there is no such incident."""
+    """Record who has taken an incident on. None if there is no such incident."""
     user, note = user.strip(), note.strip()
     if not 0 < len(user) <= MAX_NAME or not 0 < len(note) <= MAX_NOTE or "\0" in user + note:
         raise InputError(
             f"An acknowledgement needs a name (up to {MAX_NAME} characters) and a note (up to {MAX_NOTE})."
         )
     with store.transaction() as connection:
-        update = incidents.update().where(incidents.c.id == number).values(acknowledged_by=user)
-        if (level := connection.scalar(update.returning(incidents.c.level))) is None:
+        if (level := incidents.update(connection, number, acknowledged_by=user)) is None:
             return None
-        values = {"incident": number, "at": moment, "event": "acknowledged", "level": level, "by": user, "note": note}
-        connection.execute(incident_events.insert().values(values))
-    return list_incidents(store, number=number)[0]
-
-
-def count_open(store: Store) -> Counter[tuple[str, bool]]:
-    """By model, and by whether they are acknowledged."""
-    query = sa.select(incidents.c.model, incidents.c.acknowledged_by).where(incidents.c.resolved_at.is_(None))
-    with store.connect() as connection:
-        return Counter((row.model, row.acknowledged_by is not None) for row in connection.execute(query))
+        incidents.add_event(connection, number, Event(at=moment, event="acknowledged", level=level, by=user, note=note))
+        return incidents.select(connection, number=number)[0]

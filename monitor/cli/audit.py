@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
-from monitor.alerts.delivery import all_destinations, deliver, pending
+from monitor.alerts.delivery import all_destinations, deliver
+from monitor.alerts.retirement import follow_configuration
 from monitor.audit.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
@@ -18,6 +19,7 @@ from monitor.core.words import ACTIONS, interval, metric_name, sentence_case
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.store import Store
+from monitor.store.outbox import pending
 
 _COLOURS = {"keep": "green", "insufficient_evidence": "dim"}
 _MAX_DESCRIBED = 5
@@ -28,6 +30,8 @@ def audit_all(
 ) -> tuple[list[Result], dict[str, Exception]]:
     """One model's failure does not stop the others."""
     store = None if as_of else Store(config.store_url, config.folder)
+    for name in follow_configuration(config, store, datetime.now(UTC)) if store else []:
+        warn(f"{name} is no longer in the configuration, so it is retired. Its history is kept.")
     results, failures = [], {}
     for model in models:
         try:
@@ -95,6 +99,10 @@ def show(result: Result) -> None:
                 say(f"  ! {name}: {finding.message}")
     if state.source_stopped:
         say(f"  ! The source has stopped: its last row is from {state.last_row}.")
+    if state.vanished:
+        say(f"  ! {state.vanished_note} `driftrounds audit --restate` accepts the source as it is.")
+    if state.aged_out_note:
+        say(f"  {state.aged_out_note}", "dim")
 
 
 def run_audit(path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool) -> int:

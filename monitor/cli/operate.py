@@ -5,8 +5,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from monitor.alerts import incidents
 from monitor.alerts.delivery import all_destinations, check_destinations, destinations, send
+from monitor.alerts.incidents import acknowledge
 from monitor.cli import FAILED
 from monitor.cli.terminal import print_table, say
 from monitor.config import Config
@@ -14,6 +14,7 @@ from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError, StoreError
 from monitor.core.output import write_new
 from monitor.store import Store
+from monitor.store.incidents import Incident, list_incidents
 
 
 def send_test_alert(config: Config, name: str | None) -> int:
@@ -28,20 +29,22 @@ def send_test_alert(config: Config, name: str | None) -> int:
     return 0 if all(sent.values()) else FAILED
 
 
+def _ending(incident: Incident) -> str:
+    if not incident.resolved_at:
+        return ""
+    return f"{'model retired' if incident.retired else 'resolved'} {incident.resolved_at.date()}"
+
+
 def show_incidents(config: Config, *, resolved_too: bool) -> None:
-    listed = incidents.list_incidents(Store(config.store_url, config.folder), open_only=not resolved_too)
+    listed = list_incidents(Store(config.store_url, config.folder), open_only=not resolved_too)
     print_table(
-        ["Number", "Model", "Level", "Opened", "Resolved", "Acknowledged by"],
-        (
-            [i.id, i.model, i.level, i.opened_at.date(), i.resolved_at.date() if i.resolved_at else "", by]
-            for i in listed
-            for by in [i.acknowledged_by or ""]
-        ),
+        ["Number", "Model", "Level", "Opened", "Ended", "Acknowledged by"],
+        ([i.id, i.model, i.level, i.opened_at.date(), _ending(i), i.acknowledged_by or ""] for i in listed),
     )
 
 
 def run_acknowledge(config: Config, number: int, user: str, note: str) -> None:
-    if not incidents.acknowledge(Store(config.store_url, config.folder), number, user, note, datetime.now(UTC)):
+    if not acknowledge(Store(config.store_url, config.folder), number, user, note, datetime.now(UTC)):
         raise InputError(f"There is no incident {number}.")
     say(f"Incident {number} is acknowledged.")
 

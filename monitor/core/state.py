@@ -7,6 +7,8 @@ from monitor.core.periods import Span, window_name
 from monitor.core.record import PAGING_ACTIONS, Action, Recommendation, Record
 from monitor.core.words import ACTIONS
 
+_MAX_PERIODS_NAMED = 12
+
 
 class OpenAlert(Record):
     finding: Finding
@@ -54,6 +56,8 @@ class ModelState(Record):
 
     @property
     def verdict(self) -> str:
+        if self.awaiting:
+            return f"Awaiting evidence. {self.awaiting_note}"
         if not self.recommendation or not self.window:
             return f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
         return " ".join(
@@ -66,6 +70,31 @@ class ModelState(Record):
             return None
         judged, latest = window_name(self.window), window_name(self.latest)
         return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
+
+    @property
+    def awaiting_note(self) -> str | None:
+        if not self.awaiting:
+            return None
+        action, earlier = self.awaiting.action, self.awaiting.version
+        stood = f"The advice was to {ACTIONS[action][0].lower()}" if action else "Alerts stood"
+        if earlier == self.version:
+            return f"{stood}, and no later audit has shown that the cause is gone."
+        return f"{stood} under version {earlier}, and version {self.version} has not yet been shown to work."
+
+    @property
+    def vanished_note(self) -> str | None:
+        if not self.vanished:
+            return None
+        names = ", ".join(map(window_name, self.vanished[:_MAX_PERIODS_NAMED]))
+        more = len(self.vanished) - _MAX_PERIODS_NAMED
+        names += f" and {more} more, up to {self.vanished[-1].end}" if more > 0 else ""
+        return f"The source has lost audited rows of {names}. The audits stand, and so does their advice."
+
+    @property
+    def aged_out_note(self) -> str | None:
+        if not self.aged_out_before:
+            return None
+        return f"The source no longer keeps rows from before {self.aged_out_before}. Their audits stand."
 
     @property
     def pages(self) -> bool:

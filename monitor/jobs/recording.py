@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from monitor.alerts import incidents
 from monitor.alerts.failures import report_failure
-from monitor.audit.auditor import Progress
-from monitor.audit.run import Result, audit_model, quiet
+from monitor.alerts.incidents import ModelIncidents
+from monitor.audit.run import Progress, Result, audit_model, quiet
 from monitor.config import Model
 from monitor.core.errors import StoreError, describe
 from monitor.store import Store, writing
@@ -31,11 +31,12 @@ def run_and_store(
             ledger = StoredLedger(store, model.name)
             result = audit_model(model, started, ledger, progress)
             with store.transaction(connection):
-                writing.record_success(connection, result.state, model.digest, started)
+                previous = writing.lock_model(connection, model.name)
+                state = ModelIncidents(connection, model.name, clock()).follow_state(result.state, previous)
+                writing.record_success(connection, state, model.digest, started)
                 ledger.commit(connection, [audit.window.start for audit in result.audits], clock())
-                incidents.follow_state(connection, result.state, clock())
         except Exception as error:
             with suppress(StoreError):  # The first error says more.
                 report_failure(store, model, describe(error), clock())
             raise
-    return result
+    return replace(result, state=state)

@@ -36,7 +36,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking}
-    environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS}
+    environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None}
     environment.filters |= {
         "day": _day,
         "moment": _moment,
@@ -57,7 +57,8 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
-def committee_report(state: ModelState, audits: Sequence[Audit], written: date) -> str:
+def committee_report(state: ModelState, audits: Sequence[Audit], written: date, retired: date | None = None) -> str:
     """The evidence is that of the window that gave the current advice."""
     advising = next((audit for audit in audits if audit.window == state.window), None)
-    return render("report.html", state=state, audits=audits[-ranking.MAX_WINDOWS :], audit=advising, written=written)
+    shown = audits[-ranking.MAX_WINDOWS :]
+    return render("report.html", state=state, audits=shown, audit=advising, written=written, retired=retired)

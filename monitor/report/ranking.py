@@ -17,7 +17,8 @@ def concern(state: ModelState | None, *, failing: bool) -> tuple[int, ...]:
     if state is None:
         return 0, failing, 1, 0
     urgency = ACTIONS.index(state.action) if state.action and state.action in PAGING_ACTIONS else 0
-    return urgency, failing or state.source_stopped, state.action != "keep", len(state.alerts)
+    unwatched = failing or state.source_stopped or bool(state.vanished or state.awaiting)
+    return urgency, unwatched, state.action != "keep", len(state.alerts)
 
 
 def _weight(finding: Finding) -> tuple[int, bool, float]:

@@ -1,6 +1,7 @@
 """Audits as flat tables, for a spreadsheet or a DataFrame."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import date
 from typing import Any
 
 from monitor.core.errors import InputError
@@ -63,7 +64,9 @@ def table_rows(audits: Sequence[Audit], table: str) -> list[Row]:
     ]
 
 
-def table_csv(audits: Sequence[Audit], table: str) -> bytes:
+def table_csv(audits: Sequence[Audit], table: str, retired: date | None = None) -> bytes:
+    """A retired model's table has a last column, with the day of its retirement."""
     rows = table_rows(audits, table)
     headings = list(dict.fromkeys([*KEYS, *(key for row in rows for key in row)]))
-    return as_csv(headings, ([row.get(key) for key in headings] for row in rows))
+    last = {"retired": retired} if retired else {}
+    return as_csv([*headings, *last], ([*(row.get(key) for key in headings), *last.values()] for row in rows))

@@ -1,16 +1,16 @@
 """The JSON API, version 1."""
 
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import BaseModel
 
-from monitor.alerts import incidents
-from monitor.alerts.incidents import Incident
+from monitor.alerts.incidents import acknowledge as acknowledge_incident
 from monitor.core.record import Audit, Audits
 from monitor.service.overview import ModelStatus, Overview
-from monitor.store import reading, writing
+from monitor.store import incidents, reading, writing
+from monitor.store.incidents import Incident
 from monitor.store.reading import Revision
 
 Found = TypeVar("Found")
@@ -42,18 +42,24 @@ def found(value: Found | None, what: str) -> Found:
     return value
 
 
+def status_of(overview: Overview, name: str) -> ModelStatus:
+    return found(overview.one(name), "model")
+
+
 def known_model(overview: Overview, name: str) -> str:
-    return found(overview.config.models.get(name), "model").name
+    return status_of(overview, name).name
 
 
 def acknowledge_as(request: Request, overview: Overview, number: int, body: Acknowledgement) -> Incident:
     user = request.state.user.name or body.user
-    return found(incidents.acknowledge(overview.store, number, user, body.note, datetime.now(UTC)), "incident")
+    return found(acknowledge_incident(overview.store, number, user, body.note, overview.clock()), "incident")
 
 
 def request_audit(overview: Overview, name: str) -> None:
+    if status_of(overview, name).retired:
+        raise HTTPException(409, "This model is retired. To audit it, put it back in the configuration.")
     with overview.store.transaction() as connection:
-        writing.request_audit(connection, known_model(overview, name), datetime.now(UTC))
+        writing.request_audit(connection, name, overview.clock())
 
 
 def api_router(overview: Overview) -> APIRouter:
@@ -61,17 +67,17 @@ def api_router(overview: Overview) -> APIRouter:
 
     @router.get("/models")
     def list_models() -> Models:
-        """Each model's current state and schedule."""
+        """Each model's current state and schedule. Retired models come last."""
         return Models(models=overview.all())
 
     @router.get("/models/{model}")
     def get_model(model: str) -> ModelStatus:
-        return overview.one(known_model(overview, model))
+        return status_of(overview, model)
 
     @router.get("/audits")
     def list_audits(model: str | None = None, latest: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Audits:
         """The current audit of every window, by model and then by time; or only each model's `latest` few."""
-        names = overview.config.models if model is None else [known_model(overview, model)]
+        names = [own.name for own in overview.all()] if model is None else [known_model(overview, model)]
         return Audits(audits=[audit for name in names for audit in reading.current_audits(store, name, latest)])
 
     @router.get("/models/{model}/audits")
@@ -82,7 +88,7 @@ def api_router(overview: Overview) -> APIRouter:
     def audit_now(model: str) -> ModelStatus:
         """Make an audit due now. It has run once `runs.last_success` is later than `runs.requested_at`."""
         request_audit(overview, model)
-        return overview.one(model)
+        return status_of(overview, model)
 
     @router.get("/models/{model}/audits/{start}")
     def get_audit(model: str, start: date) -> Audit:

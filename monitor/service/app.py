@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from monitor.alerts.delivery import check_destinations
+from monitor.alerts.retirement import follow_configuration
 from monitor.config import Config
 from monitor.core.errors import InputError, StoreError
 from monitor.core.logs import log, log_as_json
@@ -100,6 +101,8 @@ def serve(config: Config, host: str, port: int) -> None:
     config = config.served_at(address)
     log_as_json()
     overview = Overview(config, Store(config.store_url, config.folder))
+    for name in follow_configuration(config, overview.store, overview.clock()):
+        log("model retired", model=name)
     scheduler = Scheduler(overview)
     app = create_app(overview, access, lambda: scheduler.alive)
     server = uvicorn.Server(

@@ -1,19 +1,19 @@
 """The dashboard's pages and forms."""
 
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Annotated
 from urllib.parse import parse_qsl, quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from monitor.alerts import incidents
+from monitor.alerts.incidents import MAX_NAME, MAX_NOTE
 from monitor.report.pages import committee_report, render
 from monitor.report.ranking import MAX_WINDOWS, concern
 from monitor.report.tables import TABLES, table_csv
-from monitor.service.api import Acknowledgement, Number, acknowledge_as, found, known_model, request_audit
+from monitor.service.api import Acknowledgement, Number, acknowledge_as, found, request_audit, status_of
 from monitor.service.overview import Overview
-from monitor.store import reading
+from monitor.store import incidents, reading
 
 
 async def _acknowledgement(request: Request) -> Acknowledgement:
@@ -30,41 +30,47 @@ def dashboard_router(overview: Overview) -> APIRouter:
 
     @router.get("/")
     def all_models() -> Response:
-        models = sorted(
-            overview.all(), key=lambda m: concern(m.state, failing=m.runs.failures_in_a_row > 0), reverse=True
-        )
-        return HTMLResponse(render("overview.html", models=models, now=datetime.now(UTC)))
+        everyone = overview.all()
+        live, retired = [m for m in everyone if not m.retired], [m for m in everyone if m.retired]
+        live.sort(key=lambda m: concern(m.state, failing=m.runs.failures_in_a_row > 0), reverse=True)
+        return HTMLResponse(render("overview.html", models=live, retired_models=retired, now=overview.clock()))
 
     @router.get("/models/{model}")
     def one_model(model: str, request: Request) -> Response:
+        status = status_of(overview, model)
         page = render(
             "model.html",
-            model=overview.one(known_model(overview, model)),
+            model=status,
+            retired=status.retired_on,
             audits=reading.current_audits(store, model, MAX_WINDOWS),
             incidents=incidents.list_incidents(store, model=model),
             user=request.state.user,
-            now=datetime.now(UTC),
+            now=overview.clock(),
             tables=TABLES,
-            max_name=incidents.MAX_NAME,
-            max_note=incidents.MAX_NOTE,
+            max_name=MAX_NAME,
+            max_note=MAX_NOTE,
         )
         return HTMLResponse(page)
 
     @router.get("/models/{model}/audits/{start}")
     def one_audit(model: str, start: date, revision: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Response:
-        audit = found(reading.audit(store, known_model(overview, model), start, revision), "audit")
-        return HTMLResponse(render("audit.html", audit=audit, revisions=reading.revisions(store, model, start)))
+        retired = status_of(overview, model).retired_on
+        audit = found(reading.audit(store, model, start, revision), "audit")
+        revisions = reading.revisions(store, model, start)
+        return HTMLResponse(render("audit.html", audit=audit, revisions=revisions, retired=retired))
 
     @router.get("/models/{model}/report.html")
     def report(model: str) -> Response:
-        state = found(overview.one(known_model(overview, model)).state, "report yet")
-        page = committee_report(state, reading.current_audits(store, model), datetime.now(UTC).date())
+        status = status_of(overview, model)
+        state, audits = found(status.state, "report yet"), reading.current_audits(store, model)
+        page = committee_report(state, audits, overview.clock().date(), status.retired_on)
         return _download(page, f"{model}.html", "text/html")
 
     @router.get("/models/{model}/{table}.csv")
     def results(model: str, table: str) -> Response:
-        audits = reading.current_audits(store, known_model(overview, model))
-        return _download(table_csv(audits, table), f"{model}-{table}.csv", "text/csv")
+        retired = status_of(overview, model).retired_on
+        content = table_csv(reading.current_audits(store, model), table, retired)
+        return _download(content, f"{model}-{table}.csv", "text/csv")
 
     @router.post("/models/{model}/audits")
     def audit_now(model: str) -> Response:

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
-from monitor.alerts.failures import back_off
+from monitor.alerts.failures import back_off, unless_future
 from monitor.config import Config, Model
 from monitor.core.cron import next_fire
 from monitor.core.periods import DAY, period_of
@@ -32,18 +32,24 @@ def _next_milestone(model: Model, after: datetime, last_row: date | None) -> dat
     return soonest.replace(tzinfo=ZoneInfo(model.schedule.timezone), fold=1).astimezone(UTC)
 
 
+def credible(runs: Runs, now: datetime) -> Runs:
+    """The runs without their times that lie in the future, which would put the next audit off until then."""
+    times = ("last_success", "last_failure", "requested_at")
+    return runs.model_copy(update={name: unless_future(getattr(runs, name), now) for name in times})
+
+
 def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) -> datetime | None:
-    """None means now: the model has never been audited with these settings."""
-    last_run = max(filter(None, [runs.last_success, runs.last_failure]), default=None)
+    """None means now: no run with these settings is known."""
+    last_run = runs.last_failure if runs.failures_in_a_row else runs.last_success
     if last_run is None or runs.settings != model.digest:
         return None
     if runs.requested_at and runs.requested_at > last_run:
         return runs.requested_at
     if runs.failures_in_a_row:
         return last_run + back_off(config.service.retry_after, runs.failures_in_a_row)
-    schedule, since = model.schedule, runs.last_success or last_run
+    schedule = model.schedule
     return (
-        next_fire(schedule.schedule, schedule.timezone, since)
+        next_fire(schedule.schedule, schedule.timezone, last_run)
         if schedule.schedule
-        else _next_milestone(model, since, last_row)
+        else _next_milestone(model, last_run, last_row)
     )

@@ -5,19 +5,19 @@ from datetime import UTC, date, datetime
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from monitor.alerts import incidents
-from monitor.alerts.delivery import all_destinations, pending
+from monitor.alerts.delivery import all_destinations
 from monitor.core.errors import StoreError
 from monitor.core.record import ACTIONS, Audit
 from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
-from monitor.store import reading
+from monitor.store import incidents, outbox, reading
 
 SERIES = {
     "build_info": "The version of driftrounds.",
     "store_up": "1 if the store could be read for this scrape.",
     "recommendation": "1 for the model's current advice, 0 for the others.",
+    "awaiting_evidence": "1 while earlier advice to act, or alerts (action none), await evidence of health.",
     "model_version": "The version of the model that is in use, from 1.",
     "performance": "A metric in the latest window that has metrics.",
     "performance_lower": "The lower bound of the metric's 95% interval.",
@@ -34,6 +34,8 @@ SERIES = {
     "window_end_timestamp_seconds": "The last day of the latest window.",
     "last_row_timestamp_seconds": "The day of the newest row at the last audit.",
     "source_stopped": "1 if the source has stopped giving rows.",
+    "vanished_periods": "Audited periods whose rows the source has lost.",
+    "aged_out_before_timestamp_seconds": "The day before which a rolling source no longer keeps rows.",
     "last_success_timestamp_seconds": "When the last successful audit began.",
     "next_audit_timestamp_seconds": "When the next audit is due.",
     "audit_failures": "Audits that have failed.",
@@ -98,10 +100,16 @@ def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
 def _state(state: ModelState) -> Iterator[Sample]:
     yield "model_version", {}, state.version
     yield "source_stopped", {}, state.source_stopped
+    yield "vanished_periods", {}, len(state.vanished)
+    if state.aged_out_before:
+        yield "aged_out_before_timestamp_seconds", {}, _seconds(state.aged_out_before)
+    if state.awaiting:
+        yield "awaiting_evidence", {"action": state.awaiting.action or "none"}, 1
     if state.last_row:
         yield "last_row_timestamp_seconds", {}, _seconds(state.last_row)
-    for action in ACTIONS if state.action else ():
-        yield "recommendation", {"action": action}, action == state.action
+    advice = "insufficient_evidence" if state.awaiting and state.action == "keep" else state.action
+    for action in ACTIONS if advice else ():
+        yield "recommendation", {"action": action}, action == advice
     for kind in sorted({alert.finding.kind for alert in state.alerts}):
         yield "open_alerts", {"kind": kind}, sum(alert.finding.kind == kind for alert in state.alerts)
 
@@ -142,7 +150,8 @@ class Gauges:
         self._rendered: dict[str, tuple[ModelStatus, dict[bytes, bytes]]] = {}
 
     def _model(self, status: ModelStatus) -> Iterator[Sample]:
-        yield "next_audit_timestamp_seconds", {}, status.next_audit.timestamp()
+        if status.next_audit:
+            yield "next_audit_timestamp_seconds", {}, status.next_audit.timestamp()
         yield "audit_failures", {}, status.runs.failures
         yield "audit_failures_in_a_row", {}, status.runs.failures_in_a_row
         if status.runs.last_success:
@@ -155,7 +164,7 @@ class Gauges:
                 yield from _performance(audit)
 
     def _from_store(self) -> list[dict[bytes, bytes]]:
-        for status in self.overview.all():
+        for status in self.overview.live():
             if status.name not in self._rendered or self._rendered[status.name][0] is not status:
                 self._rendered[status.name] = status, _render(self._model(status), model=status.name)
         shared: list[Sample] = [("store_up", {}, 1)]
@@ -163,7 +172,7 @@ class Gauges:
             if model in self.overview.config.models:
                 shared.append(("open_incidents", {"model": model, "acknowledged": str(acknowledged).lower()}, count))
         if self._delivering:
-            shared.append(("undelivered_messages", {}, pending(self.store)))
+            shared.append(("undelivered_messages", {}, outbox.pending(self.store)))
         return [_render(shared)]
 
     def scrape(self) -> bytes:

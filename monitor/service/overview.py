@@ -1,11 +1,12 @@
 """Every model's state and schedule, read from the store and parsed only when it has changed."""
 
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import UTC, date, datetime
 
 from monitor.config import Config
 from monitor.core.record import Record
 from monitor.core.state import ModelState
-from monitor.service.due import next_due
+from monitor.service.due import credible, next_due
 from monitor.store import Store, reading
 from monitor.store.reading import Runs
 
@@ -16,27 +17,55 @@ class ModelStatus(Record):
     state: ModelState | None
     """None until an audit has succeeded."""
     runs: Runs
-    next_audit: datetime
+    next_audit: datetime | None
+    """None for a retired model."""
+    retired: bool = False
+    """It has left the configuration. Its state is the last that it had, and says nothing about today."""
+
+    @property
+    def retired_on(self) -> date | None:
+        return self.runs.retired_at.date() if self.retired and self.runs.retired_at else None
+
+    def is_due(self, now: datetime) -> bool:
+        return self.next_audit is not None and self.next_audit <= now
 
 
 class Overview:
-    def __init__(self, config: Config, store: Store) -> None:
-        self.config, self.store = config, store
-        self._started = datetime.now(UTC)
-        self._known: dict[str, ModelStatus] = {}
+    def __init__(self, config: Config, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+        self.config, self.store, self.clock = config, store, clock
+        self._started = clock()
+        self._known: dict[str, tuple[object, ModelStatus]] = {}
 
-    def _status(self, name: str, runs: Runs) -> ModelStatus:
-        known = self._known.get(name)
-        if known is None or known.runs != runs:
-            model, state = self.config.models[name], reading.state(self.store, name)
-            due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
-            known = ModelStatus(name=name, owner=model.schedule.owner, state=state, runs=runs, next_audit=due)
-            self._known[name] = known
-        return known
+    def _status(self, name: str, stored: Runs) -> ModelStatus:
+        now = self.clock()
+        self._started = min(self._started, now)  # The clock may have gone back.
+        runs = credible(stored, now)
+        key = stored, runs, self._started
+        if name not in self._known or self._known[name][0] != key:
+            state = reading.state(self.store, name)
+            if model := self.config.models.get(name):
+                owner = model.schedule.owner
+                due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
+            else:
+                owner, due = state.owner if state else None, None
+            status = ModelStatus(name=name, owner=owner, state=state, runs=runs, next_audit=due, retired=not model)
+            self._known[name] = key, status
+        return self._known[name][1]
 
-    def all(self) -> list[ModelStatus]:
+    def _names(self, runs: dict[str, Runs]) -> list[str]:
+        retired = sorted(name for name, own in runs.items() if own.retired_at and name not in self.config.models)
+        return [*self.config.models, *retired]
+
+    def live(self) -> list[ModelStatus]:
+        """The models in the configuration."""
         runs = reading.runs(self.store)
         return [self._status(name, runs.get(name) or Runs()) for name in self.config.models]
 
-    def one(self, name: str) -> ModelStatus:
-        return self._status(name, reading.runs(self.store).get(name) or Runs())
+    def all(self) -> list[ModelStatus]:
+        """The models in the configuration, and then the retired ones."""
+        runs = reading.runs(self.store)
+        return [self._status(name, runs.get(name) or Runs()) for name in self._names(runs)]
+
+    def one(self, name: str) -> ModelStatus | None:
+        runs = reading.runs(self.store)
+        return self._status(name, runs.get(name) or Runs()) if name in self._names(runs) else None

@@ -1,13 +1,16 @@
-"""Tick often, and ask the store what is due. APScheduler alone would lose a job that fell due while we were down."""
+"""Tick often, and ask the store what is due.
+
+Only what is due goes by the wall clock. Ticks, timeouts and liveness go by monotonic time, so that they carry on when
+the clock is set. A scheduling library's interval job would sleep until the clock had caught up again.
+"""
 
 import logging
 import multiprocessing
+import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from multiprocessing.process import BaseProcess
-
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from monitor.alerts.delivery import deliver
 from monitor.alerts.failures import report_failure
@@ -18,56 +21,53 @@ from monitor.service.overview import Overview
 
 _TICK_SECONDS = 1
 # An audit that runs this long gives up its place in the queue, so that hung ones cannot block the rest.
-_SLOW = timedelta(minutes=2)
+_SLOW_SECONDS = 120
 # Memory still bounds how many may run at once.
 _MAX_OVERRUN = 4
-_STALLED = timedelta(minutes=5)
+_STALLED_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class _Job:
     process: BaseProcess
-    started: datetime
+    started: float
 
 
 class Scheduler:
     def __init__(self, overview: Overview) -> None:
         self.overview, self.config, self.store = overview, overview.config, overview.store
         self._jobs: dict[str, _Job] = {}
-        self._not_before: dict[str, datetime] = {}
+        self._not_before: dict[str, float] = {}
         self._errors: dict[str, str] = {}
-        self._last_tick = datetime.now(UTC)
-        self._timer = BackgroundScheduler(timezone=UTC)
-        self._stopping = False
+        self._last_tick = time.monotonic()
+        self._stopping = threading.Event()
+        tasks: dict[str, Callable[[], object]] = {
+            "scheduling": self._tick,
+            "delivery": lambda: deliver(self.config, self.store, self._stopping.is_set, overview.clock),
+        }
+        self._threads = [threading.Thread(target=self._repeat, args=task, daemon=True) for task in tasks.items()]
 
     @property
     def alive(self) -> bool:
-        return datetime.now(UTC) - self._last_tick < _STALLED
+        return time.monotonic() - self._last_tick < _STALLED_SECONDS
 
     def start(self) -> None:
-        tasks: dict[str, Callable[[], object]] = {
-            "scheduling": self._tick,
-            "delivery": lambda: deliver(self.config, self.store, stopping=lambda: self._stopping),
-        }
-        for name, task in tasks.items():
-            self._timer.add_job(
-                self._guarded,
-                "interval",
-                [name, task],
-                seconds=_TICK_SECONDS,
-                next_run_time=datetime.now(UTC),
-                misfire_grace_time=None,
-                coalesce=True,
-            )
-        self._timer.start()
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
         """An audit is one transaction, so one that is cut short leaves nothing behind and is still due."""
-        self._stopping = True
-        self._timer.shutdown()
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
         for job in self._jobs.values():
             job.process.kill()
             job.process.join()
+
+    def _repeat(self, name: str, task: Callable[[], object]) -> None:
+        while not self._stopping.is_set():
+            self._guarded(name, task)
+            self._stopping.wait(_TICK_SECONDS)
 
     def _guarded(self, name: str, task: Callable[[], object]) -> None:
         """A lasting fault is logged once, not on every tick."""
@@ -81,13 +81,15 @@ class Scheduler:
                 log(f"{name} failed", logging.ERROR, error=self._errors[name])
 
     def _tick(self) -> None:
-        self._last_tick = now = datetime.now(UTC)
+        self._last_tick = now = time.monotonic()
         for name in list(self._jobs):
             self._collect(name, now)
         workers = self.config.service.workers
-        for status in sorted(self.overview.all(), key=lambda status: status.next_audit):
-            busy = sum(now - job.started < _SLOW for job in self._jobs.values())
-            if status.next_audit > now or busy >= workers or len(self._jobs) >= _MAX_OVERRUN * workers:
+        statuses, moment = self.overview.live(), self.overview.clock()
+        due = [status for status in statuses if status.is_due(moment)]
+        for status in sorted(due, key=lambda status: status.next_audit or moment):
+            busy = sum(now - job.started < _SLOW_SECONDS for job in self._jobs.values())
+            if busy >= workers or len(self._jobs) >= _MAX_OVERRUN * workers:
                 break
             if status.name not in self._jobs and self._not_before.get(status.name, now) <= now:
                 process = multiprocessing.get_context("spawn").Process(
@@ -97,11 +99,11 @@ class Scheduler:
                 self._jobs[status.name] = _Job(process, now)
                 log("audit started", model=status.name)
 
-    def _collect(self, name: str, now: datetime) -> None:
+    def _collect(self, name: str, now: float) -> None:
         job, limit = self._jobs[name], self.config.service.audit_timeout
         status, error = job.process.exitcode, None
         if status is None:
-            if now - job.started < limit:
+            if now - job.started < limit.total_seconds():
                 return
             job.process.kill()
             error = f"The audit was stopped after {limit} (service.audit_timeout). Is its source answering?"
@@ -112,10 +114,10 @@ class Scheduler:
         del self._jobs[name]
         if status not in (worker.DONE, worker.FAILED):
             # The store may hold no trace of this attempt, and so no back-off.
-            self._not_before[name] = now + self.config.service.retry_after
+            self._not_before[name] = now + self.config.service.retry_after.total_seconds()
         if error:
             log("audit failed", logging.ERROR, model=name, error=error)
             try:
-                report_failure(self.store, self.config.models[name], error, now)
+                report_failure(self.store, self.config.models[name], error, self.overview.clock())
             except StoreError as second:
                 log("failure not recorded", logging.ERROR, model=name, error=str(second))

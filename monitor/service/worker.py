@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 import warnings
-from datetime import UTC, datetime
 
 from monitor.config import Config
 from monitor.core.errors import StoreError, describe
@@ -26,6 +25,11 @@ def _end_with_parent() -> None:
     os._exit(GAVE_WAY)
 
 
+def _is_due(overview: Overview, name: str) -> bool:
+    status = overview.one(name)
+    return status is not None and status.is_due(overview.clock())
+
+
 def work(config: Config, name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The service decides when its workers stop.
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -37,10 +41,7 @@ def work(config: Config, name: str) -> None:
 
     try:
         store = Store(config.store_url, config.folder)
-        overview = Overview(config, store)
-        result = run_and_store(
-            store, config.models[name], still_due=lambda: overview.one(name).next_audit <= datetime.now(UTC)
-        )
+        result = run_and_store(store, config.models[name], still_due=lambda: _is_due(Overview(config, store), name))
     except Busy:
         sys.exit(GAVE_WAY)
     except Exception as error:

@@ -8,6 +8,7 @@ from monitor.core.record import Audit, Record
 from monitor.core.state import ModelState
 from monitor.store.store import Store
 from monitor.store.tables import audits, models, windows
+from monitor.store.tables import listings as listings_table
 
 
 class Runs(Record):
@@ -20,6 +21,7 @@ class Runs(Record):
     failures_in_a_row: int = 0
     failures: int = 0
     requested_at: datetime | None = None
+    retired_at: datetime | None = None
 
 
 class Revision(Record):
@@ -31,6 +33,15 @@ def runs(store: Store) -> dict[str, Runs]:
     with store.connect() as connection:
         rows = connection.execute(sa.select(models.c.name, *(models.c[name] for name in Runs.model_fields)))
         return {row.name: Runs(**row._asdict()) for row in rows}
+
+
+def listings(store: Store) -> dict[str, dict[str, bool]]:
+    """By model, the configuration files that have listed it, and whether each still does."""
+    found: dict[str, dict[str, bool]] = {}
+    with store.connect() as connection:
+        for row in connection.execute(sa.select(listings_table)):
+            found.setdefault(row.model, {})[row.file] = row.listed
+    return found
 
 
 def state(store: Store, model: str) -> ModelState | None:

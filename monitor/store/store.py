@@ -31,6 +31,11 @@ class Store:
             raise InputError("The store must be a file. To keep nothing, use --as-of.")
         self._migrate()
 
+    @property
+    def folder(self) -> Path | None:
+        """Where an SQLite store lies."""
+        return Path(str(self.engine.url.database)).parent.resolve() if self.is_sqlite else None
+
     def close(self) -> None:
         self.engine.dispose()
 

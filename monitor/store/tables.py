@@ -77,12 +77,13 @@ models = sa.Table(
     sa.Column("retired_at", Moment),
 )
 
-# The configuration files that list each model. Several files may share a store.
+# The configuration files that list each model, or once did. Several files may share a store.
 listings = sa.Table(
     "listings",
     metadata,
     sa.Column("model", sa.String(80), primary_key=True),
     sa.Column("file", sa.Text, primary_key=True),
+    sa.Column("listed", sa.Boolean, nullable=False),
 )
 
 incidents = sa.Table(
@@ -96,6 +97,8 @@ incidents = sa.Table(
     sa.Column("opened_at", Moment, nullable=False),
     sa.Column("resolved_at", Moment),
     sa.Column("acknowledged_by", sa.Text),
+    # JSON: what evidence it takes to end the incident.
+    sa.Column("grounds", sa.Text),
 )
 
 # Rows are only ever added.

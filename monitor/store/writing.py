@@ -1,5 +1,6 @@
-"""Record how a run went."""
+"""Record how a run went, and which models are in use."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -7,14 +8,21 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from monitor.core.state import ModelState
-from monitor.store.tables import models
+from monitor.store.tables import listings, models
 
 
-def _update_model(connection: sa.Connection, name: str, **values: Any) -> None:
+def _update_model(connection: sa.Connection, name: str, /, **values: Any) -> None:
     """The row stays locked to the end of the transaction, which puts one model's writers in a line."""
     insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
     connection.execute(insert(models).values(name=name).on_conflict_do_nothing())
     connection.execute(models.update().where(models.c.name == name).values(**values))
+
+
+def lock_model(connection: sa.Connection, name: str) -> ModelState | None:
+    """Lock a model's row to the end of the transaction, and return its state."""
+    _update_model(connection, name, name=name)
+    stored = connection.scalar(sa.select(models.c.state).where(models.c.name == name))
+    return ModelState.model_validate_json(stored) if stored else None
 
 
 def record_success(connection: sa.Connection, state: ModelState, settings: str, started: datetime) -> None:
@@ -26,6 +34,7 @@ def record_success(connection: sa.Connection, state: ModelState, settings: str, 
         last_success=started,
         failures_in_a_row=0,
         last_error=None,
+        retired_at=None,
     )
 
 
@@ -37,6 +46,7 @@ def record_failure(connection: sa.Connection, model: str, settings: str, error: 
         settings=settings,
         last_failure=moment,
         last_error=error,
+        retired_at=None,
         failures_in_a_row=models.c.failures_in_a_row + 1,
         failures=models.c.failures + 1,
     )
@@ -45,3 +55,18 @@ def record_failure(connection: sa.Connection, model: str, settings: str, error: 
 
 def request_audit(connection: sa.Connection, model: str, moment: datetime) -> None:
     _update_model(connection, model, requested_at=moment)
+
+
+def record_listing(connection: sa.Connection, model: str, files: Iterable[str], *, listed: bool) -> None:
+    for file in files:
+        connection.execute(listings.delete().where(listings.c.model == model, listings.c.file == file))
+        connection.execute(listings.insert().values(model=model, file=file, listed=listed))
+
+
+def record_retirement(connection: sa.Connection, model: str, moment: datetime) -> None:
+    _update_model(connection, model, retired_at=moment)
+
+
+def record_return(connection: sa.Connection, model: str) -> None:
+    """A retired model is in use again. Forgetting its settings makes its audit due."""
+    _update_model(connection, model, retired_at=None, settings=None)

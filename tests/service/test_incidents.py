@@ -4,11 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from monitor.alerts import incidents
 from monitor.core.cron import next_fire, standard_cron
 from monitor.jobs.loading import load_config
 from monitor.service.due import next_due
-from monitor.store import Store
+from monitor.store import Store, incidents
 from monitor.store.reading import Runs
 from tests.logs import after, log, project, reweighted, sicker
 

@@ -21,9 +21,9 @@ OPERATOR, VIEWER = "o" * 20, "v" * 20
 NOTE = {"note": "Taken on.", "user": "on call"}
 
 
-def client_for(path, host="127.0.0.1"):
+def client_for(path, host="127.0.0.1", **options):
     config = load_config(path)
-    app = create_app(Overview(config, Store(config.store_url, config.folder)), Access(config.service, host))
+    app = create_app(Overview(config, Store(config.store_url, config.folder), **options), Access(config.service, host))
     return TestClient(app, base_url="http://127.0.0.1")
 
 
@@ -55,7 +55,11 @@ def test_the_api_on_each_store(tmp_path, store_url):
 def test_gauges_are_clean_and_leave_out_the_unknown(config):
     text = client_for(config).get("/metrics", follow_redirects=False).text
     assert 'driftrounds_recommendation{action="recalibrate",model="m"} 1.0' in text
-    assert {name for name in gauges.SERIES if f"driftrounds_{name}" not in text} == {"undelivered_messages"}
+    assert {name for name in gauges.SERIES if f"driftrounds_{name}" not in text} == {
+        "undelivered_messages",
+        "awaiting_evidence",
+        "aged_out_before_timestamp_seconds",
+    }
     unknown = {line.partition("{")[0] for line in text.splitlines() if "never audited" in line}
     assert unknown == {
         f"driftrounds_{name}"

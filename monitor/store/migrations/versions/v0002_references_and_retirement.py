@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("windows", sa.Column("basis", sa.Text))
     op.add_column("models", sa.Column("retired_at", sa.DateTime))
+    op.add_column("incidents", sa.Column("grounds", sa.Text))
     op.create_table(
         "fitted_references",
         sa.Column("model", sa.String(80), primary_key=True),
@@ -20,4 +21,5 @@ def upgrade() -> None:
         "listings",
         sa.Column("model", sa.String(80), primary_key=True),
         sa.Column("file", sa.Text, primary_key=True),
+        sa.Column("listed", sa.Boolean, nullable=False),
     )

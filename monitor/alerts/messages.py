@@ -1,0 +1,85 @@
+"""What is said about an incident."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from monitor.alerts.rules import AWAITING, DRIFT, FAILING, STOPPED, VANISHED
+from monitor.core.state import ModelState
+from monitor.core.words import ACTIONS
+from monitor.store.incidents import EventName
+from monitor.store.outbox import Message
+
+_MAX_ALERTS_LISTED = 5
+
+
+@dataclass(frozen=True)
+class News:
+    headline: str
+    what_happened: str
+    what_to_do: str
+    path: str = ""
+
+
+RETIRED = News(
+    "it is no longer watched",
+    "The model is no longer in the configuration, so it is retired and this incident is closed. "
+    "Its cause was not seen to end.",
+    "If the model is still in use, put it back in the configuration. If it was renamed, follow it under its new name.",
+)
+_ENDINGS = {
+    STOPPED: "Rows are arriving again.",
+    VANISHED: "The source and the audits agree again: the rows are back, or the audits were restated without them.",
+    FAILING: "Audits run again.",
+    AWAITING: "The version in use has earned keep, and no alert stands.",
+}
+
+
+def _alerts(state: ModelState) -> list[str]:
+    listed = [f"{alert.finding.subject} ({alert.finding.kind}): {alert.finding.message}" for alert in state.alerts]
+    more = [f"And {len(listed) - _MAX_ALERTS_LISTED} more."] if len(listed) > _MAX_ALERTS_LISTED else []
+    return [*listed[:_MAX_ALERTS_LISTED], *more]
+
+
+def about_state(level: str, state: ModelState) -> News:
+    """The news of a model or source incident at this level."""
+    since = f" since {state.last_row}" if state.last_row else ""
+    stopped = f"No row has arrived{since}, so the model is not being watched."
+    if level == VANISHED:
+        return News(
+            "audited rows have vanished from its source",
+            " ".join(filter(None, [state.vanished_note, stopped if state.source_stopped else None])),
+            "Restore the export or the query. Or `driftrounds audit --restate` accepts the source as it is.",
+        )
+    if level == STOPPED:
+        to_do = "Check the export or the query. If the model is retired, remove it from the configuration."
+        return News("its source has stopped", stopped, to_do)
+    if level == AWAITING:
+        to_do = "Treat the model as unproven. This incident stays open until the version in use earns keep."
+        return News(AWAITING, "\n".join(filter(None, [state.awaiting_note, *_alerts(state)])), to_do)
+    if level == DRIFT:
+        to_do = "No update is advised. Check that the change is real, and not a fault in the data."
+        return News("its data have changed", "\n".join(_alerts(state)), to_do)
+    assert state.recommendation and state.window, "any other level is advice to act"
+    name, meaning = ACTIONS[state.recommendation.action]
+    return News(name.lower(), state.recommendation.reason, meaning, f"/audits/{state.window.start}")
+
+
+def about_failure(error: str) -> News:
+    to_do = "Mend the cause. The service retries by itself, and the earlier advice stands until then."
+    return News("its audit is failing", error, to_do)
+
+
+def about_ending(level: str) -> News:
+    """The news that an incident at this level is resolved. It speaks of that incident alone."""
+    return News("resolved", _ENDINGS.get(level, "No alert stands now."), "Nothing more for this incident.")
+
+
+def message(model: str, number: int, event: EventName, level: str, news: News) -> Message:
+    severity = {"resolved": "success", "retired": "warning"}.get(event)
+    happened = {"awaiting": "stays open", "retired": "closed, model retired"}.get(event, event)
+    return Message(
+        title=f"driftrounds: {model}: {news.headline} (incident {number} {happened})",
+        body=f"Model: {model}\nWhat happened: {news.what_happened}\nWhat to do: {news.what_to_do}",
+        path=f"/models/{quote(model)}{news.path}",
+        severity=severity or ("warning" if level in (DRIFT, AWAITING) else "failure"),
+    )

@@ -1,0 +1,103 @@
+"""The rules of incidents, as pure functions: what is wrong, what evidence ends it, and which event a change is."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from monitor.core.record import PAGING_ACTIONS, Action, Record
+from monitor.core.state import Awaiting, ModelState
+from monitor.store.incidents import EventName
+
+# A model incident's level is its advice to act, or one of these two.
+DRIFT, AWAITING = "drift", "awaiting evidence"
+STOPPED, VANISHED = "stopped", "rows vanished"
+FAILING = "failing"
+
+
+class Grounds(Record):
+    """What an open incident rests on, and so what evidence it takes to end it."""
+
+    version: int
+    day: date
+    """Evidence must reach this day: the first of the window at fault, or the last that a stopped source gave."""
+    action: Action | None = None
+    until_keep: bool = False
+    """Only `keep` answers harm. Alerts and a broken feed need just their own checks to pass."""
+
+
+def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
+    return grounds.until_keep or grounds.version != state.version
+
+
+def is_answered(grounds: Grounds, state: ModelState) -> bool:
+    """Whether the state has looked again at what a model incident rests on."""
+    if _needs_keep(grounds, state):
+        return state.action == "keep" and state.window is not None and state.window.end >= grounds.day
+    return state.latest is not None and state.latest.end >= grounds.day
+
+
+def with_unanswered(state: ModelState, grounds: Grounds | None) -> ModelState:
+    """The state, marked as awaiting evidence if it has lost sight of an open incident's cause."""
+    if grounds is None or state.awaiting or state.action in PAGING_ACTIONS or is_answered(grounds, state):
+        return state
+    return state.model_copy(update={"awaiting": Awaiting(version=grounds.version, action=grounds.action)})
+
+
+def model_level(state: ModelState) -> str | None:
+    if state.action in PAGING_ACTIONS:
+        return state.action
+    if state.awaiting:
+        return AWAITING
+    return DRIFT if state.alerts else None
+
+
+def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
+    """What the model incident rests on after this state."""
+    if state.action in PAGING_ACTIONS and state.window:
+        broken_feed = state.action == "investigate" and any(a.finding.kind == "quality" for a in state.alerts)
+        if broken_feed and earlier and _needs_keep(earlier, state):
+            return earlier  # Mending the feed will not answer it.
+        return Grounds(version=state.version, day=state.window.start, action=state.action, until_keep=not broken_feed)
+    if state.awaiting:
+        day = earlier.day if earlier else date.min
+        return Grounds(version=state.awaiting.version, day=day, action=state.awaiting.action, until_keep=True)
+    if state.alerts:
+        return Grounds(version=state.version, day=max(alert.since for alert in state.alerts))
+    return None
+
+
+def source_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
+    """A stopped source has started again only once it gives a newer row, whatever the clock says."""
+    if state.source_stopped:
+        return Grounds(version=state.version, day=state.last_row or date.min)
+    return earlier if earlier and (state.last_row or date.min) <= earlier.day else None
+
+
+def source_level(state: ModelState, grounds: Grounds | None) -> str | None:
+    if state.vanished:
+        return VANISHED
+    return STOPPED if grounds else None
+
+
+def transition(history: Sequence[str], level: str | None) -> EventName | None:
+    """The event that takes an incident to `level`, which is None if nothing is wrong.
+
+    `history` holds the levels that the open incident has had, oldest first, and is empty if none is open. Advice that
+    flickers between levels already announced has only "changed", which is recorded and not sent.
+    """
+    if not history:
+        return "opened" if level else None
+    current = history[-1]
+    if level is None:
+        return "resolved"
+    if level == current:
+        return None
+    if level == AWAITING:
+        return "awaiting"
+    if level in (DRIFT, STOPPED):
+        return "eased"
+    if current in (DRIFT, STOPPED, AWAITING):
+        return "escalated"
+    last_lull = max((index for index, own in enumerate(history) if own in (DRIFT, AWAITING)), default=0)
+    # A named update is news after "investigate", too.
+    worse = current == "investigate" or PAGING_ACTIONS.index(level) > PAGING_ACTIONS.index(current)
+    return "escalated" if worse and level not in history[last_lull:] else "changed"

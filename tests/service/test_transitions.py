@@ -1,0 +1,147 @@
+"""Each transition of an incident, and how a state that is not plain advice is shown."""
+
+from datetime import date
+
+import pytest
+
+from monitor.alerts.incidents import acknowledge
+from monitor.alerts.rules import AWAITING, DRIFT, FAILING, STOPPED, VANISHED, transition
+from monitor.audit.run import Result
+from monitor.cli.audit import show
+from monitor.core.state import Awaiting
+from monitor.store import Store, incidents, outbox, reading
+from tests.logs import project
+from tests.service.states import NOW, follow, month, state
+from tests.service.test_web import client_for
+
+UNSURE = "insufficient_evidence"
+REFIT = Awaiting(version=1, action="refit")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store("sqlite:///driftrounds.db", tmp_path)
+
+
+def sent(store):
+    with store.connect() as connection:
+        return outbox.queued(connection)
+
+
+@pytest.mark.parametrize(
+    ("history", "level", "event"),
+    [
+        ([], None, None),
+        ([], DRIFT, "opened"),
+        ([], AWAITING, "opened"),
+        (["refit"], "refit", None),
+        ([FAILING], FAILING, None),
+        (["refit"], None, "resolved"),
+        ([DRIFT], "recalibrate", "escalated"),
+        (["recalibrate"], "retrain", "escalated"),
+        (["retrain"], "investigate", "escalated"),
+        (["investigate"], "recalibrate", "escalated"),
+        (["retrain"], "refit", "changed"),
+        (["retrain", "refit"], "retrain", "changed"),
+        (["refit", "investigate"], "refit", "changed"),
+        (["refit"], DRIFT, "eased"),
+        (["refit", DRIFT], "refit", "escalated"),
+        (["refit", DRIFT, "recalibrate"], "refit", "escalated"),
+        (["refit"], AWAITING, "awaiting"),
+        ([DRIFT], AWAITING, "awaiting"),
+        (["refit", AWAITING], "recalibrate", "escalated"),
+        (["refit", AWAITING, "recalibrate"], "refit", "escalated"),
+        (["refit", AWAITING], DRIFT, "eased"),
+        ([STOPPED], VANISHED, "escalated"),
+        ([VANISHED], STOPPED, "eased"),
+        ([VANISHED, STOPPED], VANISHED, "escalated"),
+    ],
+)
+def test_transition(history, level, event):
+    assert transition(history, level) == event
+
+
+FEED = state("investigate", alerts=["quality"])
+DRIFTED = state("keep", alerts=["feature"])
+
+
+@pytest.mark.parametrize(
+    ("states", "last_event"),
+    [
+        ([state("refit"), state("keep", at=7)], "resolved"),
+        ([state("refit"), state("keep")], "resolved"),
+        ([state("refit"), state("keep", at=5)], "awaiting"),
+        ([state("refit"), state("keep", at=5, latest=month(7))], "awaiting"),
+        ([state("refit"), state(None)], "awaiting"),
+        ([state("refit"), state(UNSURE)], "awaiting"),
+        ([state("refit"), state(None), state("keep", at=5)], "awaiting"),
+        ([state("refit"), state(None, version=2)], "awaiting"),
+        ([state("refit"), state(UNSURE, at=9, version=2, alerts=["feature"], awaiting=REFIT)], "awaiting"),
+        ([state("refit"), state(None, version=2, awaiting=REFIT), state("keep", at=9, version=2)], "resolved"),
+        ([state("refit"), state(None, version=2, awaiting=REFIT), state("refit", at=9, version=2)], "escalated"),
+        ([state("refit", version=2), state("keep", at=2)], "awaiting"),
+        ([state("refit"), state("keep", at=7, alerts=["feature"])], "eased"),
+        ([state("investigate", alerts=["subgroup"]), state(UNSURE)], "awaiting"),
+        ([state("refit"), FEED, state(UNSURE)], "awaiting"),
+        ([FEED, state(UNSURE)], "resolved"),
+        ([FEED, state("keep", at=5, latest=month(6))], "resolved"),
+        ([FEED, state("keep", at=5)], "awaiting"),
+        ([FEED, state(UNSURE, at=9, version=2)], "awaiting"),
+        ([DRIFTED, state(UNSURE, at=7)], "resolved"),
+        ([DRIFTED, state(None)], "awaiting"),
+        ([DRIFTED, state(UNSURE, at=9, version=2)], "awaiting"),
+        ([state(None, version=2, awaiting=REFIT), state(UNSURE, at=9, version=2)], "opened"),
+        ([state("keep", stopped=True), state("keep", at=7)], "resolved"),
+        ([state("keep", stopped=True), state("keep")], "opened"),
+    ],
+)
+def test_an_incident_ends_only_on_evidence(store, states, last_event):
+    follow(store, *states)
+    (incident,) = incidents.list_incidents(store)
+    assert (incident.events[-1].event, bool(incident.resolved_at)) == (last_event, last_event == "resolved")
+    assert bool(reading.state(store, "m").awaiting) == (incident.level == AWAITING and not incident.resolved_at)
+
+
+def test_awaiting_is_said_once_and_is_no_all_clear(store):
+    follow(store, state("refit"))
+    acknowledge(store, 1, "on call", "Taken on.", NOW)
+    follow(store, *[state(None, version=2, awaiting=REFIT)] * 2)
+    _, message = sent(store)
+    assert (message.title, message.severity) == ("driftrounds: m: awaiting evidence (incident 1 stays open)", "warning")
+    assert "to refit under version 1, and version 2 has not yet been shown to work" in message.body
+    assert incidents.list_incidents(store)[0].acknowledged_by == "on call"
+    follow(store, state("recalibrate", at=9, version=2))
+    assert incidents.list_incidents(store)[0].acknowledged_by is None
+
+
+def test_vanished_rows_are_news_on_a_stopped_source(store):
+    lost = [month(5), month(6)]
+    follow(store, state("keep", stopped=True), state("keep", stopped=True, vanished=lost), state("keep", stopped=True))
+    follow(store, state("keep", at=7, vanished=lost), state("keep", at=7))
+    messages = sent(store)
+    assert [own.title.split()[-1] for own in messages] == ["opened)", "escalated)", "eased)", "escalated)", "resolved)"]
+    assert all(part in messages[1].body for part in ("2024-05, 2024-06", "audits stand", "audit --restate"))
+    assert "No row has arrived" in messages[2].body
+    assert "rows are back, or the audits were restated" in messages[-1].body
+
+
+def test_the_terminal_pages_and_gauges_show_what_stands(store, tmp_path, capsys):
+    own = state("keep", version=2, awaiting=REFIT, vanished=[month(5)], aged_out_before=date(2023, 1, 1))
+    follow(store, own)
+    show(Result([], own))
+    client = client_for(project(tmp_path))
+    pages = [client.get(path).text for path in ("/models/m", "/models/m/report.html", "/")]
+    texts = [" ".join(capsys.readouterr().out.split()), *pages]
+    assert all("Awaiting evidence" in text and "lost audited rows of 2024-05" in text for text in texts)
+    assert all("before 2023-01-01" in text and "--restate" in text for text in texts[:3])
+    assert not any("verdict keep" in page or "No update is advised" in page for page in pages)
+    metrics = client.get("/metrics").text
+    assert 'driftrounds_awaiting_evidence{action="refit",model="m"} 1.0' in metrics
+    assert 'driftrounds_vanished_periods{model="m"} 1.0' in metrics
+    assert 'driftrounds_recommendation{action="keep",model="m"} 0.0' in metrics
+    assert "driftrounds_aged_out_before_timestamp_seconds" in metrics
+
+
+def test_a_rolling_export_pages_nobody(store):
+    follow(store, state("keep", aged_out_before=date(2023, 1, 1)))
+    assert (incidents.list_incidents(store), reading.state(store, "m").pages) == ([], False)

@@ -23,7 +23,7 @@ def hospital(folder, models, windows):
     names = ["m", *(f"m{number}" for number in range(1, models))]
     config.write_text(head + "\n".join(f"[models.{name}]{table}" for name in names))
     with Store("sqlite:///driftrounds.db", folder).transaction() as connection:
-        for own in (tables.audits, tables.windows, tables.checksums, tables.models):
+        for own in (tables.audits, tables.windows, tables.references, tables.models):
             key, rows = own.columns.keys()[0], connection.execute(sa.select(own)).mappings().all()
             for name in names[1:]:
                 renamed = {"state": rows[0]["state"].replace('"m"', f'"{name}"', 1)} if own is tables.models else {}

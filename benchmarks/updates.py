@@ -11,16 +11,14 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.running import heading, options, rate, repeat, row
 from benchmarks.synthetic import EFFECTS, Change, true_log_odds
-from monitor.audit.auditor import Auditor
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.run import closed_windows
+from monitor.audit.evidence import Past
+from monitor.audit.plan import plan_afresh
+from monitor.audit.step import step
+from monitor.audit.summary import summarise
 from monitor.config import parse_model
-from monitor.prepare.history import History
-from monitor.prepare.parser import request_for
-from monitor.prepare.scoring.sklearn_model import SklearnScorer
-from monitor.sources.frames import read_frame
-from monitor.sources.source import WholeTable
-from monitor.updates.deploying import Update
+from monitor.prepare.reader import Reader, Supplied
+from monitor.tasks import task_of
 
 FEATURES = [f"x{index}" for index in range(8)]
 SCENARIOS = {
@@ -54,14 +52,12 @@ def cases(rng, size, year, change):
 
 
 def advise(frame, model):
-    """The whole audit. It is run through its auditor so that the advised fit can be had as well."""
-    (spec,), now = parse_model("model", SETTINGS, ".").versions, pd.Timestamp("2022-01-02").to_pydatetime()
-    history = History(
-        spec, now, WholeTable(spec, now, read_frame(frame, request_for(spec))), SklearnScorer(spec, model)
-    )
-    auditor = Auditor("model", history, Checkpoint(), lambda step: None)
-    (audit,) = auditor.audits(closed_windows(spec, now, None))
-    return audit, Update.of(auditor.tournament, audit.study) if audit.recommendation.candidate else None
+    """The whole audit, as its one step, which gives the advised fit as well."""
+    (version,), now = parse_model("model", SETTINGS, ".").versions, pd.Timestamp("2022-01-02").to_pydatetime()
+    plan, reader = plan_afresh("model", Reader.open(version, task_of(version), now, supplied=Supplied(frame, model)))
+    (span,) = reader.closed_windows()
+    made = step(plan, Checkpoint(), summarise(plan, reader.read(span)), Past(reader, plan.reference.daily_cap))
+    return made.audit, made.update if made.audit.recommendation.candidate else None
 
 
 def with_interaction(frame):

@@ -120,6 +120,9 @@ class Service:
     def get(self, path):
         return httpx.get(self.url + path, timeout=30)
 
+    def post(self, path, **options):
+        return httpx.post(self.url + path, timeout=30, **options)
+
     def status(self, model="m"):
         return self.get(f"/api/v1/models/{model}").json()
 

@@ -78,9 +78,3 @@ class Attribution:
             top = terms[np.abs(z[terms]).argmax()]
             drivers.append(Driver(name, float(moved[terms].sum()), float(change[top]), float(z[top])))
         return sorted(drivers, key=lambda driver: -abs(driver.z))
-
-
-def rank_drivers(
-    curve: Curve, reference: Outcomes, before: Mapping[str, Any], outcomes: Outcomes, after: Mapping[str, Any]
-) -> list[Driver]:
-    return Attribution(curve, reference, before).drivers(outcomes, after)

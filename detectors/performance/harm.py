@@ -5,6 +5,7 @@ case mix is not harm. Precision and Brier score follow the event rate, and are n
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, stdtr
@@ -18,6 +19,16 @@ from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS, paired_size
 from detectors.core.shares import arcsine_change
 from detectors.performance.calibration import Curve, fit_intercept, fit_slope, slope_gradient
+
+Aspect = Literal["level", "slope", "ranking"]
+"""What is wrong with the scores. A recalibration mends their level and slope, and never their ranking."""
+_ASPECTS: dict[str, Aspect] = {
+    "calibration_intercept": "level",
+    "bias": "level",
+    "calibration_slope": "slope",
+    "auroc": "ranking",
+    "input_effects": "ranking",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,16 @@ class Harm:
     """The p-value that it lies within its absolute limits."""
     newly: bool = False
     """The move is material in itself: the model was not this far off in the reference."""
+    outcome: str | None = None
+    """The class or label that it is about, if the model has several."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.metric}:{self.outcome}" if self.outcome else self.metric
+
+    @property
+    def aspect(self) -> Aspect | None:
+        return _ASPECTS.get(self.metric)
 
     @property
     def p(self) -> float:
@@ -61,7 +82,7 @@ class Harm:
     def check(self) -> Check:
         return Check(
             "performance",
-            self.metric,
+            self.subject,
             self.message,
             p=self.p,
             p_change=self.p,

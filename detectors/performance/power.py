@@ -16,9 +16,6 @@ def standard_errors_needed(alpha: float, power: float = POWER) -> float:
     return float(ndtri(1 - alpha / 2) + ndtri(power))
 
 
-reach = standard_errors_needed
-
-
 def angle(share: float) -> float:
     """On this scale a share's variance is 1 / n."""
     return 2 * math.asin(math.sqrt(share))

@@ -22,11 +22,13 @@ class ModelIncidents:
         self.connection, self.model, self.moment = connection, model, moment
         self.open = {own.kind: own for own in incidents.select(connection, model=model, open_only=True)}
 
-    def follow_state(self, state: ModelState, previous: ModelState | None) -> ModelState:
+    def follow_state(self, state: ModelState, previous: ModelState | None, *, restated: bool = False) -> ModelState:
         """Bring the incidents into line with a state. Returns it, marked as awaiting if an incident is unanswered."""
         # An incident from a store of format 0001 has no grounds, but followed the previous state.
         of_model = self._grounds("model", rules.model_grounds(previous, None) if previous else None)
         of_source = self._grounds("source", rules.source_grounds(previous, None) if previous else None)
+        if restated and state.action == "keep":  # The record that the incident rested on has been replaced.
+            of_model = None
         state = rules.with_unanswered(state, of_model)
         of_model, of_source = rules.model_grounds(state, of_model), rules.source_grounds(state, of_source)
         self._resolve("audit")

@@ -10,8 +10,9 @@ from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.flow import LOW_VOLUME
-from monitor.audit.harm import Look
-from monitor.audit.summary import ReferenceSummary, WindowSummary
+from monitor.audit.harm import ROWS_GONE, Look
+from monitor.audit.plan import Plan
+from monitor.audit.summary import WindowSummary
 from monitor.core.record import Recommendation, Study, Subgroup
 
 _MAX_NAMED = 3
@@ -26,6 +27,7 @@ class Verdicts:
     harmed_groups: Sequence[Finding] = ()
     since: date | None = None
     study: Study | None = None
+    unsettled: bool = False
 
 
 def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
@@ -33,14 +35,14 @@ def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
 
 
-def _wanting(reference: ReferenceSummary, support: int, cause: str, at_least: int = 1) -> Recommendation:
-    per_event = reference.record.labelled / max(reference.flow.support, 1)
+def _wanting(plan: Plan, support: int, cause: str, at_least: int = 1) -> Recommendation:
+    per_event = plan.reference.record.labelled / max(plan.reference.flow.support, 1)
     needed = max(math.ceil((ENOUGH_EVENTS - support) * per_event), at_least)
     reason = f"{cause} About {needed:,} more labelled rows are needed."
     return Recommendation(action="insufficient_evidence", reason=reason, labels_needed=needed)
 
 
-def too_few_labels(reference: ReferenceSummary, window: WindowSummary) -> str | None:
+def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
     """Why row 2 of the table applies, if it does."""
     if not window.audited:
         return "The window has no data."
@@ -51,14 +53,12 @@ def too_few_labels(reference: ReferenceSummary, window: WindowSummary) -> str | 
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
         return f"Fewer than {MIN_PATIENTS} patients in the window have a label."
     return (
-        None
-        if reference.task.support(window.evidence)
-        else "Every labelled patient in the window had the same outcome."
+        None if plan.baseline.support(window.evidence) else "Every labelled patient in the window had the same outcome."
     )
 
 
 def _treatment_caution(column: str | None, subgroups: Sequence[Subgroup]) -> str:
-    """Treatment that follows the model's flags changes the very outcomes that an update would learn from."""
+    """A caution, if treatment follows the model's flags: it changes the outcomes that an update would learn from."""
     rates = [
         (rate, group.level)
         for group in subgroups
@@ -76,28 +76,28 @@ def _treatment_caution(column: str | None, subgroups: Sequence[Subgroup]) -> str
     )
 
 
-def advise(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
-    advice = _decide(reference, window, verdicts)
+def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
+    advice = _decide(plan, window, verdicts)
     if any(f.status == "alert" and f.details.get("cause") == LOW_VOLUME for f in window.findings):
         caution = "The window has far fewer rows than usual, so check that the export is whole."
         return advice.model_copy(update={"reason": f"{advice.reason} {caution}"})
     return advice
 
 
-def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
+def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
     if faults := window.faults:
         more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
-    if cause := too_few_labels(reference, window):
+    if cause := too_few_labels(plan, window):
         unlabelled = (window.mature - window.labelled or window.mature) if window.label_fault else 0
-        return _wanting(reference, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
-    if reference.flaw:
-        return Recommendation(action="investigate", reason=reference.flaw)
+        return _wanting(plan, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
+    if plan.reference.caveats.invalid:
+        return Recommendation(action="investigate", reason=plan.reference.caveats.invalid)
     # One harmed group shows in the inputs' effects too, and is then the better account.
     one_group = verdicts.harmed_groups and [look.harm.metric for look in verdicts.harmed] == [INPUT_EFFECTS]
     if verdicts.harmed and not one_group and (study := verdicts.study):
-        outcomes = [outcome for look in verdicts.harmed if (outcome := look.harm.metric.partition(":")[2])]
+        outcomes = [look.harm.outcome for look in verdicts.harmed if look.harm.outcome]
         many = len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED
         harms = " ".join(look.harm.message for look in verdicts.harmed[: 1 if many else _MAX_NAMED])
         reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
@@ -106,18 +106,20 @@ def _decide(reference: ReferenceSummary, window: WindowSummary, verdicts: Verdic
         if many:
             reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
         if trial := study.winning_trial:
-            reason += _treatment_caution(reference.spec.inputs.treatment, window.subgroups)
+            reason += _treatment_caution(plan.version.inputs.treatment, window.subgroups)
             return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)
         return Recommendation(action="investigate", reason=reason + study.conclusion, labels_needed=study.labels_needed)
     if groups := verdicts.harmed_groups:
         reason = f"The model holds overall, but not for {_listed([group.subject for group in groups])}."
         return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+    if verdicts.unsettled:
+        return _wanting(plan, verdicts.support, ROWS_GONE, window.labelled)
     if verdicts.support < ENOUGH_EVENTS:
-        cause = f"No harm is seen, but there are under {ENOUGH_EVENTS} {reference.task.support_noun} to judge by."
-        return _wanting(reference, verdicts.support, cause)
+        cause = f"No harm is seen, but there are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by."
+        return _wanting(plan, verdicts.support, cause)
     reason = "There was enough data to see harm, and none was seen."
-    if reference.doubt:
-        reason += f" {reference.doubt}"
+    if plan.reference.caveats.warning:
+        reason += f" {plan.reference.caveats.warning}"
     inputs = ("feature", "missingness", "text")
     if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
         reason += f" The inputs have drifted ({_listed(drifted)}), and the model has coped."

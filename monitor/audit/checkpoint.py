@@ -3,15 +3,13 @@
 from datetime import date
 from typing import Any
 
-from pydantic import BaseModel
-
 from monitor.core.periods import Span
-from monitor.core.record import Comparison, Study
+from monitor.core.record import Comparison, Record, Study
 
 _RESTUDY_GROWTH = 0.25
 
 
-class Pooled(BaseModel):
+class Pooled(Record):
     """A window whose labels can be trusted, and so can be read again as evidence."""
 
     span: Span
@@ -19,13 +17,13 @@ class Pooled(BaseModel):
     labelled: int
 
 
-class KnownChange(BaseModel):
+class KnownChange(Record):
     onset: date
     detected: date
     meaning: str
 
 
-class StandingStudy(BaseModel):
+class StandingStudy(Record):
     study: Study
     comparisons: list[Comparison]
     harms: list[str]
@@ -35,14 +33,14 @@ class StandingStudy(BaseModel):
     labelled_since: int = 0
 
     def stands(self, window: Span) -> bool:
-        """Until there is much more to learn from, so that advice does not flicker from window to window."""
+        """Whether it still holds. It does until there is much more to learn from, so that advice does not flicker."""
         if (window.end - self.study.period.end).days >= 365:
             return False
         ample = self.study.available > self.study.rows
         return self.labelled_since < (self.labelled_before if ample else _RESTUDY_GROWTH * self.study.rows)
 
 
-class Checkpoint(BaseModel):
+class Checkpoint(Record):
     detectors: dict[str, dict[str, Any]] = {}
     changes: dict[str, KnownChange] = {}
     """The latest that each detector found."""
@@ -53,8 +51,5 @@ class Checkpoint(BaseModel):
     harmed_groups: list[str] = []
     study: StandingStudy | None = None
     input_sums: list[list[float]] = []
-    course: list[tuple[float, float, float]] = []
+    metric_history: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""
-
-    def snapshot(self) -> "Checkpoint":
-        return Checkpoint.model_validate_json(self.model_dump_json())

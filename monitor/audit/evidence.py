@@ -1,17 +1,19 @@
 """Evidence accumulates: the latest windows are pooled until they hold enough events to show harm."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from detectors.core.arrays import Array
 from monitor.audit.checkpoint import Pooled
+from monitor.core.levels import names_of
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
-from monitor.prepare.history import History, Slice
+from monitor.prepare.reader import Reader, Window
 
 # The usual minimum for validating a risk model (Vergouwe 2005).
 ENOUGH_EVENTS = 100
@@ -34,51 +36,77 @@ def latest(pooled: Sequence[Pooled], *, support: int = 0, labelled: int = 0) -> 
     return list(pooled)
 
 
-def _labels_and_scores(daily_cap: int | None, window: Slice) -> Rows:
+def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
     return window.rows.without_features().labelled().capped(daily_cap)
 
 
-def _labelled_patients(daily_cap: int | None, window: Slice) -> Array:
+def _labelled_patients(daily_cap: int | None, window: Window) -> Array:
     return np.unique(np.asarray(_labels_and_scores(daily_cap, window).patient))
 
 
-def sample_labelled(span: Span, limit: int, window: Slice) -> tuple[Rows, int]:
+def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
     """A bounded sample of the labelled rows within a span, and how many there were."""
     rows = window.rows.labelled().since(span.opens)
     return rows.sample(limit), round(len(rows) / window.share)
 
 
-class Evidence:
-    """Earlier windows' labelled rows, kept in memory while they are needed and read again after a restart."""
+def sample_labelled(reader: Reader, span: Span | None, limit: int) -> Rows | None:
+    return next(reader.apply([span], partial(_sample, span, limit)))[0] if span else None
 
-    def __init__(self, history: History, daily_cap: int | None) -> None:
-        self.history, self.daily_cap = history, daily_cap
+
+def _stacked(parts: Sequence[Rows]) -> Rows:
+    """Windows' rows together. A level that they spell differently takes the latest spelling."""
+    columns = (parts[-1].features | parts[-1].groups).items()
+    names = {name: names_of(column) for name, column in columns if isinstance(column, pd.Categorical)}
+    return Rows.concat(parts).named(names) if len(parts) > 1 else parts[0]
+
+
+class Past:
+    """The labelled rows of the windows so far. They are read from the source, since the store holds no rows.
+
+    What it remembers only spares a second reading, so it is the same to a step in a first run and after a restart.
+    """
+
+    def __init__(self, reader: Reader, daily_cap: int | None, lost: Collection[Span] = ()) -> None:
+        self._reader, self._daily_cap, self._lost = reader, daily_cap, lost
         self._rows: dict[Span, Rows] = {}
         self._patients: dict[Span, Array] = {}
+        self._training: Rows | None = None
+
+    def holds(self, window: Pooled) -> bool:
+        """Whether the source still has the rows that were audited."""
+        return window.span not in self._lost
 
     def remember(self, span: Span, labelled: Rows) -> None:
         self._rows[span] = labelled
         if labelled.patient is not None:
             self._patients[span] = np.unique(labelled.patient)
 
-    def forget_except(self, rows: Sequence[Span], patients: Sequence[Span]) -> None:
-        self._rows = {span: self._rows[span] for span in rows if span in self._rows}
-        self._patients = {span: self._patients[span] for span in patients if span in self._patients}
+    def forget(self, pooled: Sequence[Pooled], before: date) -> None:
+        """Let go of the rows that the next window cannot need, and of patients last seen before a day."""
+        needed = [window.span for window in latest(pooled, support=AMPLE_EVENTS)]
+        self._rows = {span: self._rows[span] for span in needed if span in self._rows}
+        self._patients = {span: seen for span, seen in self._patients.items() if span.end >= before}
 
     def _recall(self, span: Span) -> Rows:
         if span not in self._rows:
-            self.remember(span, *self.history.apply([span], partial(_labels_and_scores, self.daily_cap)))
+            self.remember(span, *self._reader.apply([span], partial(_labels_and_scores, self._daily_cap)))
         return self._rows[span]
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
         forgotten = [span for span in spans if span not in self._patients]
-        found = self.history.apply(forgotten, partial(_labelled_patients, self.daily_cap))
+        found = self._reader.apply(forgotten, partial(_labelled_patients, self._daily_cap))
         self._patients |= zip(forgotten, found, strict=True)
         return [self._patients[span] for span in spans]
 
+    def training(self, span: Span | None, limit: int) -> Rows | None:
+        if self._training is None:
+            self._training = sample_labelled(self._reader, span, limit)
+        return self._training or None
+
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
-        rows = Rows.concat([self._recall(window.span) for window in windows if window.span.overlaps(span)])
+        rows = _stacked([self._recall(window.span) for window in windows if window.span.overlaps(span)])
         return Pool(span, rows.since(span.opens))
 
     def pools(self, pooled: Sequence[Pooled], since: date | None = None) -> list[Pool]:
@@ -91,5 +119,5 @@ class Evidence:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        parts = list(self.history.apply([window.span for window in windows], partial(sample_labelled, span, limit)))
-        return Pool(span, Rows.concat([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
+        parts = list(self._reader.apply([window.span for window in windows], partial(_sample, span, limit)))
+        return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)

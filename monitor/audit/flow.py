@@ -1,5 +1,6 @@
 """Faults in the flow of rows and labels: too few, duplicated, or no longer labelled."""
 
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -9,10 +10,11 @@ from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.budget import alpha
-from monitor.config import Version
-from monitor.core.periods import Span, period_index, period_of
-from monitor.prepare.history import Slice
-from monitor.tasks import Task
+from monitor.config.outcome import OutcomeSettings
+from monitor.config.schedule import PeriodSettings
+from monitor.core.periods import Length, Span, period_index, period_of
+from monitor.prepare.reader import Window
+from monitor.tasks.protocols import Measures
 
 # Causes that alert, but leave the inputs fit to judge by.
 LABELS, LOW_VOLUME = "labels", "low_volume"
@@ -30,21 +32,34 @@ def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) ->
     return Check("quality", subject, message, p=p if broken else 1.0, material=broken, details={"cause": cause})
 
 
+@dataclass(frozen=True)
 class Volume:
     """How many rows to expect, going by the reference's own periods."""
 
-    def __init__(self, spec: Version, reference: Slice) -> None:
-        self.length, rows = spec.periods.window, reference.rows
-        spans = spec.periods.reference_periods
+    length: Length
+    longest_gap: int
+    """The most periods in a row without any rows."""
+    quiet_rows: int
+    quiet_days: int
+    rows_a_patient: float
+    daily_rows: float
+
+    @classmethod
+    def fit(cls, periods: PeriodSettings, reference: Window) -> "Volume":
+        rows, spans = reference.rows, periods.reference_periods
         counts = np.bincount(period_index(rows.time, spans), minlength=len(spans)) / reference.share
         days = np.array([span.days for span in spans])
-        whole = np.array([span == period_of(span.start, spec.periods.window) for span in spans])
-        self.longest_gap = max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0)
+        whole = np.array([span == period_of(span.start, periods.window) for span in spans])
         busy = np.flatnonzero(whole & (counts > 0))
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
-        self.quiet_rows, self.quiet_days = int(counts[quietest].sum()), int(days[quietest].sum())
-        self.rows_a_patient = len(rows) / rows.patients.count if len(rows) else 1.0
-        self.daily_rows = counts.sum() / max(days[counts > 0].sum(), 1)
+        return cls(
+            length=periods.window,
+            longest_gap=max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0),
+            quiet_rows=int(counts[quietest].sum()),
+            quiet_days=int(days[quietest].sum()),
+            rows_a_patient=len(rows) / rows.patients.count,
+            daily_rows=float(counts.sum() / days[counts > 0].sum()),
+        )
 
     def _p_of_so_few(self, size: int, days: int) -> float:
         return p_of_fewer(
@@ -69,19 +84,33 @@ class Volume:
         return _check("volume", cause, message, self._p_of_so_few(size, days), broken=broken)
 
 
+@dataclass(frozen=True)
 class FlowWatch:
-    def __init__(self, spec: Version, task: Task, reference: Slice) -> None:
-        self.spec, self.task, rows = spec, task, reference.rows.without_features()
-        self.volume = Volume(spec, reference)
-        self.duplicates = Share.of(reference.duplicate, rows.patients)
-        self.unlabelled = Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature])
+    """The reference's flow of rows and labels."""
+
+    volume: Volume
+    duplicates: Share
+    unlabelled: Share
+    support: int
+    labelled_patients: int
+
+    @classmethod
+    def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowWatch":
+        rows = reference.rows.without_features()
         labelled = rows.labelled()
-        self.support, self.labelled_patients = task.support(labelled), labelled.patients.count
+        return cls(
+            Volume.fit(periods, reference),
+            Share.of(reference.duplicate, rows.patients).coarsened(),
+            Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature]).coarsened(),
+            measures.support(labelled),
+            labelled.patients.count,
+        )
 
-    def checks(self, window: Slice) -> list[Check]:
-        return [self.volume.check(window.size, window.span.days), self._duplicates(window), self._labels(window)]
+    def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
+        volume = self.volume.check(window.size, window.span.days)
+        return [volume, self._duplicates(window), self._labels(window, outcome, measures)]
 
-    def _duplicates(self, window: Slice) -> Check:
+    def _duplicates(self, window: Window) -> Check:
         if window.rows.patients.count < MIN_PATIENTS:
             return Check("quality", "duplicates", f"The window has fewer than {MIN_PATIENTS} patients.")
         share = Share.of(window.duplicate, window.rows.patients)
@@ -95,9 +124,9 @@ class FlowWatch:
         p = p_of_rise(Share(by_chance, self.duplicates.effective, withheld=False), share)
         return _check("duplicates", "duplicates", message, p, broken=broken)
 
-    def _labels(self, window: Slice) -> Check:
+    def _labels(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> Check:
         mature = window.rows.without_features()[window.mature]
-        if self.spec.outcome.reviews:
+        if outcome.reviews:
             return Check("quality", LABELS, "Labels come from reviewed samples, so most rows are expected to lack one.")
         if mature.patients.count < MIN_PATIENTS:
             return Check("quality", LABELS, f"Fewer than {MIN_PATIENTS} patients have mature rows.")
@@ -105,10 +134,8 @@ class FlowWatch:
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
         if not broken and len(labelled := mature.labelled()):
-            seen, patients = self.task.support(labelled), labelled.patients.count
-            floor = (
-                _EVENTS_VANISHED * self.support / self.labelled_patients * (self.spec.outcome.blank_label == "negative")
-            )
+            seen, patients = measures.support(labelled), labelled.patients.count
+            floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (outcome.blank_label == "negative")
             if broken := seen / patients <= floor:
                 message = "Nearly every patient now has the same outcome, as if a default were written in its place."
                 p = p_of_fewer(seen, patients, self.support, self.labelled_patients)

@@ -1,6 +1,6 @@
 """Drift and broken feeds in a model's inputs, column by column and together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
 from detectors.data.text import TextDrift
-from monitor.config import Version
+from monitor.config.inputs import InputSettings
 from monitor.core.rows import Rows
 
 
@@ -42,36 +42,62 @@ def _constant_in_some_period(column: Any, period: Ints) -> bool:
     return bool((constant & (np.diff(starts, append=len(values)) >= MIN_PATIENTS)).any())
 
 
+def _all_gaps(rows: Rows, score_name: str) -> dict[str, Bools]:
+    return {score_name: ~rows.has_score} | {name: _gaps(column) for name, column in rows.features.items()}
+
+
+@dataclass(frozen=True)
 class InputWatch:
-    def __init__(self, spec: Version, reference: Rows, patients: Patients, period: Ints) -> None:
-        columns, self.patients = reference.features, patients.effective
-        self.numeric = {name: NumericDrift(columns[name], patients, subject=name) for name in spec.inputs.numbers}
-        self.categorical = {
-            name: CategoricalDrift(columns[name], patients, subject=name) for name in spec.inputs.categorical
-        }
-        self.text = {name: TextDrift(columns[name], patients, subject=name) for name in spec.inputs.text}
-        self.embeddings = {
-            name: EmbeddingDrift(columns[name], patients, subject=name) for name in spec.inputs.embeddings
-        }
-        # A test that is ordered three times as often has not changed its unit.
-        self.counts = set(spec.inputs.measurements.features("count") if spec.inputs.measurements else [])
-        self.tabular = [*spec.inputs.numbers, *spec.inputs.categorical]
-        self.may_be_constant = {name for name in self.tabular if _constant_in_some_period(columns[name], period)}
-        self.score_name = spec.scoring.score if isinstance(spec.scoring.score, str) else "score"
-        self.missing = {
-            name: RateDrift(gaps, patients, subject=name, kind="missingness", noun="Missing")
-            for name, gaps in self._all_gaps(reference).items()
-        }
-        self.together = CorrelationDrift(self._table(reference), patients) if len(self.tabular) > 1 else None
-        # The score is a feed too: a vendor's model may come with nothing else.
-        single = reference.scores.ndim == 1 and self.score_name not in self.numeric
-        self.score = NumericDrift(reference.scores, patients, subject=self.score_name) if single else None
+    """The reference's inputs, as a detector for each."""
 
-    def _all_gaps(self, rows: Rows) -> dict[str, Bools]:
-        return {self.score_name: ~rows.has_score} | {name: _gaps(column) for name, column in rows.features.items()}
+    numeric: dict[str, NumericDrift]
+    categorical: dict[str, CategoricalDrift]
+    text: dict[str, TextDrift]
+    embeddings: dict[str, EmbeddingDrift]
+    missing: dict[str, RateDrift]
+    together: CorrelationDrift | None
+    score_name: str
+    score: NumericDrift | None
+    """The score is a feed too: a vendor's model may come with nothing else."""
+    counts: list[str]
+    """Counts of measurements. A test that is ordered three times as often has not changed its unit."""
+    may_be_constant: list[str]
 
-    def _table(self, rows: Rows) -> dict[str, Any]:
-        return {name: rows.features[name] for name in self.tabular}
+    @classmethod
+    def fit(
+        cls, inputs: InputSettings, score_name: str, reference: Rows, patients: Patients, period: Ints
+    ) -> "InputWatch":
+        columns = reference.features
+        table = {name: columns[name] for name in inputs.tabular}
+        single = reference.scores.ndim == 1 and score_name not in inputs.numbers
+        return cls(
+            numeric={name: NumericDrift(columns[name], patients, subject=name) for name in inputs.numbers},
+            categorical={name: CategoricalDrift(columns[name], patients, subject=name) for name in inputs.categorical},
+            text={name: TextDrift(columns[name], patients, subject=name) for name in inputs.text},
+            embeddings={name: EmbeddingDrift(columns[name], patients, subject=name) for name in inputs.embeddings},
+            missing={
+                name: RateDrift(gaps, patients, subject=name, kind="missingness", noun="Missing")
+                for name, gaps in _all_gaps(reference, score_name).items()
+            },
+            together=CorrelationDrift(table, patients) if len(table) > 1 else None,
+            score_name=score_name,
+            score=NumericDrift(reference.scores, patients, subject=score_name) if single else None,
+            counts=inputs.measurements.features("count") if inputs.measurements else [],
+            may_be_constant=[name for name, column in table.items() if _constant_in_some_period(column, period)],
+        )
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether some test needs a sample of the reference's rows, which is not stored."""
+        return any(detector.sample is None for detector in (self.text | self.embeddings).values())
+
+    def with_rows(self, reference: Rows, patients: Patients) -> "InputWatch":
+        columns = reference.features
+        return replace(
+            self,
+            text={name: own.with_rows(columns[name], patients) for name, own in self.text.items()},
+            embeddings={name: own.with_rows(columns[name], patients) for name, own in self.embeddings.items()},
+        )
 
     def checks(self, rows: Rows) -> InputChecks:
         patients, drift = rows.patients, []
@@ -90,12 +116,16 @@ class InputWatch:
             faults[self.score_name] = feed.numeric_fault(self.score, Distribution(rows.scores, patients))
         drift += [text.check(rows.features[name], patients) for name, text in self.text.items()]
         drift += [vectors.check(rows.features[name], patients) for name, vectors in self.embeddings.items()]
-        for name, gaps in self._all_gaps(rows).items():
+        for name, gaps in _all_gaps(rows, self.score_name).items():
             drift.append(self.missing[name].check(gaps, patients))
             if patients.count >= MIN_PATIENTS and gaps.any():
                 rise = feed.UNSCORED_RISE if name == self.score_name else feed.EMPTIED_RISE
                 emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients), rise)
                 faults[name] = emptied or faults.get(name)
         if self.together:
-            drift.append(self.together.check(self._table(rows), patients))
+            drift.append(
+                self.together.check(
+                    {name: rows.features[name] for name in [*self.numeric, *self.categorical]}, patients
+                )
+            )
         return InputChecks(drift, [fault for fault in faults.values() if fault])

@@ -1,52 +1,75 @@
-"""What a run needs from the place where a model's audits are kept."""
+"""The ledger: one model's record, as a run sees it. This one is kept in memory; the store's extends it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
-from typing import Protocol
+from datetime import date, datetime
+
+from pydantic import ConfigDict
 
 from monitor.audit.checkpoint import Checkpoint
-from monitor.core.record import Audit
-from monitor.prepare.history import Checksums
+from monitor.audit.reference import FittedReference
+from monitor.core.periods import Span
+from monitor.core.record import Audit, Record
+from monitor.core.state import ModelState
+from monitor.prepare.codebook import Codebook
+from monitor.prepare.tally import Tally
+
+
+class Basis(Record):
+    """The rows that an audit or a reference rests on."""
+
+    tally: Tally
+    mark: str | None
+    """While the source gives this mark, the rows need not be read again."""
+    settings: str
+    matured_by: datetime
+    """Rows up to this time had mature labels."""
+    complete: bool = False
+    """Every row was mature, and the source had reached the last day."""
+    lacked: list[Span] = []
+    """Earlier periods that the source had lost at the time."""
+    product: str = ""
+
+
+class StoredReference(Record):
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
+    codebook: Codebook
+    reference: FittedReference
+    basis: Basis
+    settings: str
+    """A hash of the settings that it was fitted under."""
+    model: str | None
+    """The SHA-256 of the model's file."""
 
 
 @dataclass(frozen=True)
-class Computed:
+class Entry:
+    """A window's current audit."""
+
     audit: Audit
     fingerprint: str
-    """Covers all that the audit depends on, earlier windows included."""
-    checkpoint: Checkpoint
+    """A hash of all that the audit depends on, earlier windows included."""
+    basis: Basis | None
+    """None for an audit from a store of format 0001, until a run has checked it against the source."""
+
+    @property
+    def span(self) -> Span:
+        return self.audit.window
 
 
-class Ledger(Protocol):
-    """Where one model's audits are kept."""
-
-    checksums: Checksums
-
-    def fingerprints(self) -> Mapping[date, str]: ...
-
-    def audit(self, start: date) -> Audit: ...
-
-    def checkpoint(self, start: date) -> Checkpoint: ...
-
-    def save(self, computed: Computed) -> Audit:
-        """Returns the audit as it was kept."""
-
-
-class MemoryLedger:
+class Ledger:
     def __init__(self) -> None:
-        self._windows: dict[date, Computed] = {}
-        self.checksums = Checksums()
+        self.state: ModelState | None = None
+        """As the last run left it."""
+        self.entries: dict[date, Entry] = {}
+        self.checkpoints: dict[date, Checkpoint] = {}
+        self.references: dict[int, StoredReference] = {}
 
-    def fingerprints(self) -> Mapping[date, str]:
-        return {start: computed.fingerprint for start, computed in self._windows.items()}
-
-    def audit(self, start: date) -> Audit:
-        return self._windows[start].audit
+    def reference(self, version: int) -> StoredReference | None:
+        return self.references.get(version)
 
     def checkpoint(self, start: date) -> Checkpoint:
-        return self._windows[start].checkpoint.snapshot()
+        return self.checkpoints[start]
 
-    def save(self, computed: Computed) -> Audit:
-        self._windows[computed.audit.window.start] = computed
-        return computed.audit
+    def save(self, entry: Entry, checkpoint: Checkpoint) -> None:
+        self.entries[entry.span.start], self.checkpoints[entry.span.start] = entry, checkpoint

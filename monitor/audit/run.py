@@ -1,36 +1,34 @@
-"""Bring a model's audits up to date, computing only those that have changed."""
+"""Bring a model's record up to date, version by version, and derive its current state."""
 
-import hashlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from functools import partial
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from monitor.audit.auditor import Auditor, Progress
-from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.flow import Volume
-from monitor.audit.ledger import Computed, Ledger, MemoryLedger
+from monitor.audit.history import Run, Standing, VersionHistory
+from monitor.audit.ledger import Entry, Ledger
 from monitor.audit.state import current_state
-from monitor.audit.summary import summarise_reference
+from monitor.audit.step import quiet
+from monitor.audit.studies import Progress
 from monitor.config import Model, Version
 from monitor.core.errors import InputError
-from monitor.core.periods import DAY, Span, period_of, periods
+from monitor.core.periods import DAY, period_of, periods
 from monitor.core.record import Audit
 from monitor.core.state import ModelState
-from monitor.core.version import __version__
-from monitor.prepare.history import Checksums, History
+from monitor.prepare.reader import Supplied
+
+__all__ = ["Progress", "Result", "audit_model", "moment_of", "quiet", "refuse_far_references"]
+
+# A version is not watched until its reference has ended. One of a year, after a start that is planned, fits in this.
+_FURTHEST_AHEAD = timedelta(days=731)
+# Until a reference shows the source's own rhythm.
+_LONGEST_SILENCE = 31
 
 
 @dataclass(frozen=True)
 class Result:
     audits: list[Audit]
     state: ModelState
-
-
-def quiet(message: str) -> None:
-    pass
 
 
 def moment_of(model: Model, as_of: datetime | None) -> datetime:
@@ -42,67 +40,49 @@ def moment_of(model: Model, as_of: datetime | None) -> datetime:
     return moment
 
 
-def closed_windows(spec: Version, now: datetime, until: date | None) -> list[Span]:
-    """`until` is the day on which the next version took over."""
-    today = now.date()
-    last = until if until and until <= today else period_of(today, spec.periods.window).start
-    return list(periods(spec.periods.first_audited_day, last - DAY, spec.periods.window))
+def refuse_far_references(model: Model, today: date) -> None:
+    """Refuse a date so far ahead that it must be mistyped: the model would go unwatched until then."""
+    for version in model.versions:
+        for key, day in (("since", version.periods.since), ("reference", version.periods.reference.end)):
+            if day and day - today > _FURTHEST_AHEAD:
+                raise InputError(
+                    f"The {key} of version {version.number} reaches to {day}, more than two years from now, and "
+                    "nothing would be audited until then. Check the year."
+                )
 
 
-def windows_with_rows(history: History, until: date | None = None) -> list[Span]:
-    """The closed windows up to the last row."""
-    last = history.source.last_day
-    return [span for span in closed_windows(history.spec, history.now, until) if last and span.start <= last]
-
-
-def _chain(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _fingerprints(history: History, windows: list[Span], checksums: Checksums) -> Iterator[str]:
-    """Each covers all that its window's audit depends on. They are made lazily, since one may need a read."""
-    spec = history.spec
-    stamps = [history.stamp(span, checksums) for span in (spec.periods.reference, spec.periods.training) if span]
-    fingerprint = _chain(__version__, spec.digest, spec.number, history.scorer.digest, stamps)
-    for span in windows:
-        yield (fingerprint := _chain(fingerprint, history.stamp(span, checksums)))
-
-
-def audit_windows(
-    name: str, history: History, windows: list[Span], ledger: Ledger, progress: Progress = quiet
-) -> Iterator[Audit]:
-    known, standing = ledger.fingerprints(), 0
-    fingerprints = _fingerprints(history, windows, ledger.checksums)
-    for span in windows:
-        if span.start not in known or known[span.start] != next(fingerprints):
-            break
-        standing += 1
-        yield ledger.audit(span.start)
-    if standing == len(windows):
-        return
-    progress("reference")
-    checkpoint = ledger.checkpoint(windows[standing - 1].start) if standing else Checkpoint()
-    auditor = Auditor(name, history, checkpoint, progress)
-    fingerprints = islice(_fingerprints(history, windows, ledger.checksums), standing, None)
-    for audit, fingerprint in zip(auditor.audits(windows[standing:]), fingerprints, strict=True):
-        yield ledger.save(Computed(audit, fingerprint, auditor.checkpoint.snapshot()))
-
-
-def _has_stopped(histories: list[History], last_row: date | None) -> bool:
-    """Going by the latest reference that has rows."""
-    history = next(
-        (own for own in reversed(histories) if last_row and own.spec.periods.reference.start <= last_row), None
-    )
-    if history is None or last_row is None:
+def _is_final(entries: Sequence[Entry], until: date) -> bool:
+    """Whether a replaced version has been audited to its last day, on mature labels."""
+    if not entries or entries[-1].span.end + DAY != until:
         return False
-    length, today = history.spec.periods.window, history.now.date()
+    last = entries[-1]
+    return last.basis.complete if last.basis else last.audit.mature == last.audit.rows
+
+
+def _replaced(run: Run, version: Version, until: date) -> Standing:
+    """The record of a version that is no longer in use. Nothing that became of its file or columns fails the run."""
+    entries = run.recorded(version, until)
+    if _is_final(entries, until) and not run.restate:
+        return Standing([entry.audit for entry in entries])
+    try:
+        return VersionHistory(run, version, until).update()
+    except InputError as error:
+        note = f"Version {version.number} cannot be read any more, and its audits stand as they are: {error}"
+        return Standing([entry.audit for entry in run.recorded(version, until)], notes={note})
+
+
+def _has_stopped(run: Run, versions: Sequence[Version], last_row: date | None) -> bool:
+    """Whether the source has been silent for longer than the latest fitted reference explains."""
+    if last_row is None:
+        return False
+    length, today = versions[0].periods.window, run.now.date()
     silent = periods(period_of(last_row, length).end + DAY, period_of(today, length).start - DAY, length)
     # A nightly export lands some hours after midnight.
-    overdue = [span for span in silent if span.closes + DAY <= history.now]
-    if not overdue:
+    if not (overdue := [span for span in silent if span.closes + DAY <= run.now]):
         return False
-    (volume,) = history.apply([history.spec.periods.reference], partial(Volume, history.spec))
-    return volume.has_stopped(overdue)
+    if stored := next(filter(None, (run.ledger.reference(own.number) for own in reversed(versions))), None):
+        return stored.reference.flow.volume.has_stopped(overdue)
+    return sum(span.days for span in overdue) >= _LONGEST_SILENCE
 
 
 def audit_model(
@@ -110,21 +90,27 @@ def audit_model(
     moment: datetime,
     ledger: Ledger | None = None,
     progress: Progress = quiet,
-    open_history: Callable[[Version, datetime], History] = History,
+    *,
+    restate: bool = False,
+    supplied: Supplied | None = None,
 ) -> Result:
-    ledger, now = ledger or MemoryLedger(), model.schedule.local(moment)
-    audits: list[Audit] = []
-    histories: list[History] = []
-    for spec, until in model.in_use(now.date()):
+    ledger, now = ledger or Ledger(), model.schedule.local(moment)
+    previous = None if restate else ledger.state
+    if previous and previous.last_row and now.date() < previous.last_row:
+        # Rows of a later day have been seen, so this clock is wrong. The record does not go back with it.
+        now = previous.as_of or datetime.combine(previous.last_row + DAY, datetime.min.time())
+    refuse_far_references(model, max(now.date(), datetime.now(UTC).date()))
+    run, in_use = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
+    records = []
+    for version, until in in_use:
         progress("reading")
-        histories.append(history := open_history(spec, now))
-        windows, last_row = windows_with_rows(history, until), history.source.last_day
-        if not windows and spec.periods.reference.closes + spec.outcome.label_delay <= now:
-            summarise_reference(history)  # A mistake in the reference should not wait for the first window to close.
-        audits += audit_windows(model.name, history, windows, ledger, progress)
-    notes = {note for own in histories for note in own.source.notes}
-    stopped = _has_stopped(histories, last_row)
-    return Result(
-        audits,
-        current_state(model.name, model.schedule.owner, spec, audits, last_row, stopped=stopped, notes=sorted(notes)),
+        records.append(_replaced(run, version, until) if until else VersionHistory(run, version).update())
+    audits = [audit for record in records for audit in record.audits]
+    ledger.entries = {audit.window.start: ledger.entries[audit.window.start] for audit in audits}
+    record = replace(records[-1], audits=audits, notes={note for record in records for note in record.notes})
+    versions = [version for version, _ in in_use]
+    stopped = _has_stopped(run, versions, record.last_row)
+    ledger.state = current_state(
+        model.name, model.schedule.owner, versions[-1].number, record, now, stopped=stopped, previous=previous
     )
+    return Result(audits, ledger.state)

@@ -1,18 +1,18 @@
-"""A model's one current state, which gauges, incidents, the overview and --fail-on all use."""
+"""Derive a model's current state from its record. Only evidence of health clears what stood before."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 
-from monitor.config import Version
-from monitor.core.record import Audit
-from monitor.core.state import ModelState, OpenAlert
+from monitor.audit.history import Standing
+from monitor.core.record import PAGING_ACTIONS, Audit, subject_key
+from monitor.core.state import Awaiting, ModelState, OpenAlert
 
 
 def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
-    """An alert stays open until its check runs again and passes: unknown is never healthy."""
+    """The alerts that stand. One stays open until its check runs again and passes: unknown is never healthy."""
     alerts: dict[tuple[str, str], OpenAlert] = {}
     for audit in audits:
-        findings = {(finding.kind, finding.subject): finding for finding in audit.findings}
+        findings = {(finding.kind, subject_key(finding.subject)): finding for finding in audit.findings}
         inputs_seen = any(f.kind == "missingness" and f.status != "not_evaluable" for f in audit.findings)
         # A column's fault is reported only while it lasts.
         for key in [key for key in alerts if key[0] == "quality" and key not in findings and inputs_seen]:
@@ -27,26 +27,66 @@ def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
     return list(alerts.values())
 
 
+def _decided(audits: Sequence[Audit]) -> list[Audit]:
+    return [audit for audit in audits if audit.recommendation.action != "insufficient_evidence"]
+
+
+def _awaiting(audits: Sequence[Audit], version: int, previous: ModelState | None) -> Awaiting | None:
+    """What stood against an earlier version, if this one has no verdict of its own yet."""
+    if _decided([audit for audit in audits if audit.version == version]):
+        return None
+    for number in range(version - 1, 0, -1):
+        own = [audit for audit in audits if audit.version == number]
+        action = decided[-1].recommendation.action if (decided := _decided(own)) else None
+        if action in PAGING_ACTIONS or _open_alerts(own):
+            return Awaiting(version=number, action=action if action in PAGING_ACTIONS else None)
+        if action:
+            break
+    if previous and previous.version != version and (previous.action in PAGING_ACTIONS or previous.alerts):
+        return Awaiting(version=previous.version, action=previous.action if previous.action in PAGING_ACTIONS else None)
+    return previous.awaiting if previous else None
+
+
+def _lost_sight(previous: ModelState, state: ModelState) -> bool:
+    """Whether a state is calmer than the one before only because this run saw less, or had a wrong clock."""
+    if previous.version != state.version or state.action in PAGING_ACTIONS:
+        return False
+    clock_back = previous.as_of is not None and state.as_of is not None and state.as_of < previous.as_of
+    if state.source_stopped and not previous.source_stopped:  # As it seems to have when the clock jumps ahead.
+        return previous.action in PAGING_ACTIONS or bool(previous.alerts)
+    # Advice about a broken feed ends when the feed is mended, though its window cannot be judged yet.
+    about_a_feed = previous.action == "investigate" and any(own.finding.kind == "quality" for own in previous.alerts)
+    if previous.action not in PAGING_ACTIONS or about_a_feed or previous.window is None:
+        return False
+    if state.action != "keep" or state.window is None:
+        return True
+    return state.window.end < previous.window.end or (clock_back and state.window == previous.window)
+
+
 def current_state(
-    name: str,
+    model: str,
     owner: str | None,
-    spec: Version,
-    audits: Sequence[Audit],
-    last_row: date | None,
+    version: int,
+    record: Standing,
+    now: datetime,
     *,
     stopped: bool,
-    notes: list[str],
+    previous: ModelState | None = None,
 ) -> ModelState:
-    own = [audit for audit in audits if audit.version == spec.number]
-    decided = [audit for audit in own if audit.recommendation.action != "insufficient_evidence"] or own
-    since = None
+    """The state after a run. `record` has the audits of every version, and `previous` is the state before the run."""
+    own = [audit for audit in record.audits if audit.version == version]
+    decided, since = _decided(own) or own, None
     for audit in reversed(decided):
         if audit.recommendation.action != decided[-1].recommendation.action:
             break
         since = audit.window.start
-    return ModelState(
-        model=name,
-        version=spec.number,
+    # A clock that goes back brings no row.
+    no_new_row = (
+        previous and previous.source_stopped and (record.last_row or date.min) <= (previous.last_row or date.min)
+    )
+    state = ModelState(
+        model=model,
+        version=version,
         owner=owner,
         recommendation=decided[-1].recommendation if decided else None,
         window=decided[-1].window if decided else None,
@@ -55,7 +95,19 @@ def current_state(
         since_then=own[-1].recommendation.reason if own and own[-1] is not decided[-1] else None,
         measured=next((a.window for a in reversed(own) if any(m.value is not None for m in a.metrics.values())), None),
         alerts=_open_alerts(own),
-        source_stopped=stopped,
-        last_row=last_row,
-        notes=notes,
+        source_stopped=stopped or bool(no_new_row),
+        last_row=record.last_row,
+        notes=sorted(record.notes),
+        vanished=record.vanished,
+        aged_out_before=record.aged_out_before,
+        awaiting=_awaiting(record.audits, version, previous),
+        as_of=now,
+    )
+    if previous is None or not _lost_sight(previous, state):
+        return state
+    fresh = {(alert.finding.kind, alert.finding.subject) for alert in state.alerts}
+    alerts = [alert for alert in previous.alerts if (alert.finding.kind, alert.finding.subject) not in fresh]
+    advice = {name: getattr(previous, name) for name in ("recommendation", "window", "since")}
+    return state.model_copy(
+        update=advice | {"alerts": [*alerts, *state.alerts], "as_of": max(now, previous.as_of or now)}
     )

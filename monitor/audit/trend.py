@@ -5,32 +5,36 @@ from dataclasses import asdict
 from detectors.core.finding import Finding
 from detectors.performance.trend import MIN_WINDOWS, trend
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.summary import WindowSummary
-from monitor.core.record import Trend
+from monitor.core.periods import Span
+from monitor.core.record import LOWER_IS_BETTER, Metric, Trend
 from monitor.core.words import metric_name, p_value, sentence_case
-from monitor.tasks import Task
 
 SUBJECT = "trend"
 _MAX_WINDOWS = 60
 _WATCH_P = 0.01
 
 
-def follow_trend(checkpoint: Checkpoint, task: Task, window: WindowSummary | None) -> tuple[Trend | None, Finding]:
-    """`window` is None if its labels cannot be trusted."""
-    name = task.key_metrics[0]
-    metric = window.metrics[name] if window else None
-    if not window or not metric or metric.value is None or metric.low is None or metric.high is None:
+def with_metric(checkpoint: Checkpoint, span: Span, metric: Metric) -> Checkpoint:
+    """The checkpoint with one more window in its metric history, if that window has a value."""
+    if metric.value is None or metric.low is None or metric.high is None:
+        return checkpoint
+    year = (span.start.toordinal() + span.days / 2) / 365.25
+    standard_error = max(metric.high - metric.low, 1e-9) / (2 * 1.96)
+    history = [*checkpoint.metric_history, (year, metric.value, standard_error)]
+    return checkpoint.model_copy(update={"metric_history": history[-_MAX_WINDOWS:]})
+
+
+def follow_trend(checkpoint: Checkpoint, name: str, *, has_value: bool) -> tuple[Trend | None, Finding]:
+    """The trend of the metric history. `has_value` says whether the latest window is in it."""
+    if not has_value:
         return None, Finding("performance", SUBJECT, "not_evaluable", f"This window has no {metric_name(name)} to add.")
-    year = (window.span.start.toordinal() + window.span.days / 2) / 365.25
-    error = max(metric.high - metric.low, 1e-9) / (2 * 1.96)
-    checkpoint.course = [*checkpoint.course, (year, metric.value, error)][-_MAX_WINDOWS:]
-    if len(checkpoint.course) < MIN_WINDOWS:
+    if len(checkpoint.metric_history) < MIN_WINDOWS:
         return None, Finding("performance", SUBJECT, "not_evaluable", f"A trend needs {MIN_WINDOWS} windows.")
-    times, values, errors = zip(*checkpoint.course, strict=True)
+    times, values, errors = zip(*checkpoint.metric_history, strict=True)
     slope = trend(times, values, errors)
     figures = asdict(slope)
     result = Trend(metric=name, slope=figures.pop("value"), windows=len(times), **figures)
-    worsening = (slope.value > 0) == task.lower_is_better and slope.p <= _WATCH_P
+    worsening = (slope.value > 0) == (name in LOWER_IS_BETTER) and slope.p <= _WATCH_P
     message = (
         f"{sentence_case(metric_name(name))} changes by {slope.value:+.3f} a year ({slope.low:+.3f} to "
         f"{slope.high:+.3f}) over {len(times)} windows; p {p_value(slope.p)}."

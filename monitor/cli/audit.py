@@ -26,9 +26,9 @@ _MAX_DESCRIBED = 5
 
 
 def audit_all(
-    config: Config, models: Sequence[Model], as_of: datetime | None
+    config: Config, models: Sequence[Model], as_of: datetime | None, *, restate: bool = False
 ) -> tuple[list[Result], dict[str, Exception]]:
-    """One model's failure does not stop the others."""
+    """Audit each model, and send its alerts. One model's failure does not stop the others."""
     store = None if as_of else Store(config.store_url, config.folder)
     for name in follow_configuration(config, store, datetime.now(UTC)) if store else []:
         warn(f"{name} is no longer in the configuration, so it is retired. Its history is kept.")
@@ -37,7 +37,7 @@ def audit_all(
         try:
             with progress(model.name) as step:
                 result = (
-                    run_and_store(store, model, step)
+                    run_and_store(store, model, step, restate=restate)
                     if store
                     else audit_model(model, moment_of(model, as_of), None, step)
                 )
@@ -105,13 +105,17 @@ def show(result: Result) -> None:
         say(f"  {state.aged_out_note}", "dim")
 
 
-def run_audit(path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool) -> int:
+def run_audit(
+    path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool, restate: bool = False
+) -> int:
     config = load_config(path)
-    results, failures = audit_all(config, [config.model(name)] if name else list(config.models.values()), as_of)
+    results, failures = audit_all(
+        config, [config.model(name)] if name else list(config.models.values()), as_of, restate=restate
+    )
     if as_json:
         document = {
             "audits": [audit.model_dump(mode="json") for result in results for audit in result.audits],
-            "models": [result.state.model_dump(mode="json") for result in results],
+            "models": [result.state.model_dump(mode="json", exclude={"as_of"}) for result in results],
             "errors": [{"model": model, "error": describe(error)} for model, error in failures.items()],
         }
         print(json.dumps(document, allow_nan=False))

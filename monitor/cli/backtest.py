@@ -7,15 +7,14 @@ from monitor.config import Model
 from monitor.core.periods import window_name
 from monitor.core.words import difference, metric_name
 from monitor.jobs.backtest import run_backtest
-from monitor.prepare.history import History
 
 _POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "Refit every window"}
 
 
 def show_backtest(model: Model, *, as_json: bool) -> None:
-    spec = model.versions[0]
+    version = model.versions[0]
     with progress(model.name) as step:
-        result = run_backtest(model.name, History(spec, model.schedule.local(datetime.now(UTC))), step)
+        result = run_backtest(model.name, version, model.schedule.local(datetime.now(UTC)), step)
     if as_json:
         print(result.model_dump_json())
         return
@@ -35,7 +34,7 @@ def show_backtest(model: Model, *, as_json: bool) -> None:
             for name in result.advice_less["never"]
         ),
     )
-    if not spec.inputs.features:
+    if not version.inputs.features:
         say("\nOnly the scores are known, so refitting means recalibrating.")
-    elif spec.scoring.score and not spec.checks.updates.train:
+    elif version.scoring.score and not version.checks.updates.train:
         say("\nThe model itself is not available, so a stand-in is refitted in its place.")

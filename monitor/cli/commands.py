@@ -118,11 +118,16 @@ def audit(
     fail_on: Annotated[
         FailOn | None, typer.Option(help="Exit with 3 if a model's current state needs attention.")
     ] = None,
+    restate: Annotated[
+        bool, typer.Option("--restate", help="Let the source and model file, as they are now, replace the record.")
+    ] = False,
 ) -> None:
     """Audit every closed window."""
+    if restate and as_of:
+        raise typer.BadParameter("--as-of stores nothing, so it cannot go with --restate.")
     from monitor.cli.audit import run_audit
 
-    raise typer.Exit(run_audit(config, model, as_of, as_json=json, fail_on_alert=fail_on is not None))
+    raise typer.Exit(run_audit(config, model, as_of, as_json=json, fail_on_alert=fail_on is not None, restate=restate))
 
 
 @app.command()
@@ -156,7 +161,7 @@ def compare(
     file: DataFile,
     label: Annotated[str, _column("The true outcome.")],
     baseline: Annotated[str, _column("The deployed model's scores, or its yes or no.")],
-    candidate: Annotated[list[str], _column("A rival's. Give it once for each.")],
+    candidate: Annotated[list[str], _column("A challenger's. Give it once for each.")],
     threshold: Annotated[float | None, typer.Option(help="The lowest score that flags a case.  [default: 0.5]")] = None,
     positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
     patient: Annotated[str | None, _column("If a patient can have several rows.")] = None,
@@ -243,11 +248,13 @@ def plan(
     power: Annotated[float, typer.Option(min=0.5, max=0.999)] = 0.8,
 ) -> None:
     """Say how many rows to review to see a given drop."""
-    from monitor.cli.review import run_plan
+    from monitor.cli.review import current_plan, run_plan
 
     if bool(config) != bool(model):
         raise typer.BadParameter("CONFIG and --model go together.")
-    run_plan(_config(config).model(model) if config and model else None, metric.value, drop, power, baseline, rate)
+    run_plan(
+        current_plan(_config(config), model) if config and model else None, metric.value, drop, power, baseline, rate
+    )
 
 
 @review.command()

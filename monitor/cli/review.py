@@ -6,31 +6,36 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from detectors.paired.agreement import kappa
 from detectors.performance.power import cases_to_see_drop
 from monitor.audit import budget
-from monitor.audit.summary import summarise_reference
+from monitor.audit.history import VersionHistory
+from monitor.audit.plan import Plan
 from monitor.cli.terminal import say
-from monitor.config import Model
+from monitor.config import Config, Model
 from monitor.core.errors import InputError
+from monitor.core.levels import merged
 from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
 from monitor.core.record import Metric
 from monitor.core.words import interval
+from monitor.jobs.recording import dry_run
 from monitor.jobs.review_sample import draw_worksheet
-from monitor.prepare.history import History
-from monitor.prepare.words import is_yes_or_no, level_key, read_levels, read_yes_no
+from monitor.prepare.reader import Reader
+from monitor.prepare.words import is_yes_or_no, read_levels, read_yes_no
 from monitor.sources.files import read_files
 from monitor.sources.table import Request
+from monitor.tasks import task_of
 
 # The metric's denominator, and the rate that gives its share of all rows.
 _DENOMINATORS = {"recall": "events", "specificity": "non-events", "precision": "flagged cases"}
 
 
-def _current_history(model: Model) -> History:
-    now = model.schedule.local(datetime.now(UTC))
-    return History(model.version_on(now.date()), now)
+def current_plan(config: Config, name: str) -> Plan:
+    run = dry_run(config, model := config.model(name))
+    return VersionHistory(run, model.version_on(run.now.date())).plan()[0]
 
 
 def _say_size(lead: str, cases: int | None, share: float, metric: str) -> None:
@@ -41,13 +46,11 @@ def _say_size(lead: str, cases: int | None, share: float, metric: str) -> None:
 
 
 def run_plan(
-    model: Model | None, metric: str, drop: float, power: float, baseline: float | None, rate: float | None
+    plan: Plan | None, metric: str, drop: float, power: float, baseline: float | None, rate: float | None
 ) -> None:
-    """`rate` is the flag rate for precision, and otherwise the event rate."""
-    reference = None
-    if model:
-        reference = summarise_reference(_current_history(model))
-        known = {name: figure.value for name, figure in reference.record.metrics.items()}
+    """Print the rows to review. `rate` is the flag rate for precision, and otherwise the event rate."""
+    if plan:
+        known = {name: figure.value for name, figure in plan.reference.record.metrics.items()}
         baseline = baseline or known.get(metric)
         rate = rate or known.get("flag_rate" if metric == "precision" else "event_rate")
     if baseline is None or rate is None:
@@ -59,27 +62,30 @@ def run_plan(
     share, after = 1 - rate if metric == "specificity" else rate, baseline - drop
     say(f"To see {metric} fall from {baseline:.2f} to {after:.2f}, with {power:.0%} power:")
     _say_size("  In each of two periods, at p < 0.05", cases_to_see_drop(baseline, after, power=power), share, metric)
-    if reference:
-        size = reference.labelled.patients.count * share
+    if plan:
+        size = plan.reference.flow.labelled_patients * share
         # The audit's test is one-sided, and shares its budget with the other metrics.
-        strict = 2 * budget.alpha("performance", reference.spec.periods.window) / len(reference.harm_metrics)
+        strict = 2 * budget.alpha("performance", plan.version.periods.window) / len(plan.reference.harm_metrics)
         for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
             cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
             _say_size(f"  Against your reference, {lead}", cases, share, metric)
 
 
 def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
-    spec = model.versions[0]
+    version = model.versions[0]
     now = model.schedule.local(datetime.now(UTC))
     span = period_of(
-        day or period_of((now - spec.outcome.label_delay).date(), spec.periods.window).start - DAY, spec.periods.window
+        day or period_of((now - version.outcome.label_delay).date(), version.periods.window).start - DAY,
+        version.periods.window,
     )
-    spec = model.version_on(day or span.end)
-    worksheet, drawn, total = draw_worksheet(History(spec, now), span, size, stratified=stratified, seed=seed)
+    version = model.version_on(day or span.end)
+    worksheet, drawn, total = draw_worksheet(
+        Reader.open(version, task_of(version), now), span, size, stratified=stratified, seed=seed
+    )
     make_folder(out.parent)
     write_new(out, worksheet, private=True)
     say(f"Drew {drawn:,} of {total:,} unlabelled rows from {span} into {out}. It holds patient data.")
-    say(f"Fill in {', '.join(spec.outcome.columns)}, and keep the file where the model's reviews setting finds it.")
+    say(f"Fill in {', '.join(version.outcome.columns)}, and keep the file where the model's reviews setting finds it.")
     if stratified:
         say("Hide the last column from reviewers: a row's weight shows how the model scored it.")
 
@@ -89,12 +95,9 @@ def run_agreement(path: Path, first: str, second: str, *, as_json: bool) -> None
     if all(is_yes_or_no(table.distinct(column)[1]) for column in (first, second)):
         ratings = np.stack([read_yes_no(table, column) for column in (first, second)])
     else:
-        spellings: dict[str, str] = {}
-        levels = [read_levels(table, column, (), spellings) for column in (first, second)]
-        numbers = {key: number for number, key in enumerate(spellings)}
-        ratings = np.stack(
-            [np.array([*(numbers[level_key(name)] for name in side.categories), np.nan])[side.codes] for side in levels]
-        )
+        both = pd.api.types.union_categoricals([read_levels(table, column, ()) for column in (first, second)])
+        codes = merged(both, {}).codes.reshape(2, -1)
+        ratings = np.where(codes < 0, np.nan, codes)
     a, b = ratings[:, np.isfinite(ratings).all(axis=0)]
     result = Metric.of(kappa(a, b))
     if as_json:

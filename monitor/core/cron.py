@@ -1,4 +1,4 @@
-"""Standard cron, which APScheduler's own parser does not follow."""
+"""Standard five-field cron."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo

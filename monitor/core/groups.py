@@ -8,6 +8,7 @@ import numpy as np
 from detectors.core.arrays import Ints
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.data.categorical import OTHER
+from monitor.core.record import group_subject
 from monitor.core.rows import Rows
 
 MISSING = "(missing)"
@@ -24,7 +25,7 @@ class Group:
 
     @property
     def subject(self) -> str:
-        return f"{self.column}={self.level}"
+        return group_subject(self.column, self.level)
 
 
 def groups_of(rows: Rows, columns: Sequence[str]) -> Iterator[Group]:

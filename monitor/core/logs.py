@@ -27,8 +27,6 @@ def log_as_json() -> None:
     handler.setFormatter(_JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     _LOGGER.setLevel(logging.INFO)
-    # It warns of every tick that it skips while a slow one runs.
-    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)
 
 
 def log(event: str, level: int = logging.INFO, **fields: object) -> None:

@@ -10,16 +10,29 @@ from detectors.core import estimate
 from detectors.core.finding import Finding
 from detectors.paired.difference import Difference
 from detectors.performance.attribution import Driver
+from monitor.core.levels import level_key
 from monitor.core.periods import Span
 
 Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insufficient_evidence"]
 # In rising order of concern.
 ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
 PAGING_ACTIONS = ACTIONS[2:]
+LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+def group_subject(column: str, level: str) -> str:
+    """How findings name a group of patients."""
+    return f"{column}={level}"
+
+
+def subject_key(subject: str) -> str:
+    """The form that a finding's subject has however its level is spelt."""
+    column, joint, level = subject.partition("=")
+    return column + joint + level_key(level)
 
 
 class Metric(Record):
@@ -50,9 +63,18 @@ def recorded(metrics: Mapping[str, estimate.Metric]) -> Metrics:
     return {name: Metric.of(metric) for name, metric in metrics.items()}
 
 
-class Subgroup(Record):
+class Level(Record):
+    """One level of one column: a group of patients."""
+
     column: str
     level: str
+
+    @property
+    def subject(self) -> str:
+        return group_subject(self.column, self.level)
+
+
+class Subgroup(Level):
     labelled: int
     metrics: Metrics
     note: str | None = None
@@ -67,9 +89,7 @@ class Discordance(Record):
     p_adjusted: float
 
 
-class SubgroupEffect(Record):
-    column: str
-    level: str
+class SubgroupEffect(Level):
     differences: dict[str, Difference]
 
 

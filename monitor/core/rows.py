@@ -1,6 +1,6 @@
 """The typed table that every audit works on: one row a prediction, held as arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -11,8 +11,9 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.patients import Patients
+from monitor.core.levels import LevelNames, merged
 
-_ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "void")
+_ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "after_event")
 _TABLES = ("features", "groups", "extras")
 # Keys of `extras`: a hash of the stay, the hours to the event, and a logged score before its recalibration.
 STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
@@ -30,7 +31,7 @@ class Rows:
     scores: Floats
     """NaN where there is none. One column a class or label if there are several."""
     weights: Floats
-    void: Bools
+    after_event: Bools
     """Scored after the event that it predicts."""
     features: dict[str, Any] = field(default_factory=dict)
     """Floats, categoricals, text as objects, or an embedding's matrix."""
@@ -72,13 +73,25 @@ class Rows:
     @property
     def checksum(self) -> int:
         """The sum of the rows' hashes, so the parts of a table add up to it in any order."""
-        hashes = mix(self.content + self.void, self.labels)
+        hashes = mix(self.content + self.after_event, self.labels)
         for outcome in (self.weights, *([self.extras[LEAD]] if LEAD in self.extras else [])):
             hashes = mix(hashes, outcome)
         return int(scramble(hashes).sum())
 
     def labelled(self) -> "Rows":
         return self[self.has_label & self.has_score]
+
+    def named(self, levels: Mapping[str, LevelNames]) -> "Rows":
+        """The rows with one name for each level, however it was spelt."""
+        columns = {
+            name: merged(column, levels.get(name, {}))
+            for name, column in (self.features | self.groups).items()
+            if isinstance(column, pd.Categorical)
+        }
+        features = {
+            name: columns[name] if isinstance(own, pd.Categorical) else own for name, own in self.features.items()
+        }
+        return replace(self, features=features, groups={name: columns[name] for name in self.groups})
 
     def without_features(self) -> "Rows":
         return replace(self, features={})

@@ -8,20 +8,24 @@ import numpy as np
 
 from detectors.core.patients import MIN_PATIENTS
 from detectors.paired.difference import Difference
-from monitor.audit.auditor import Auditor, Progress
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.run import windows_with_rows
-from monitor.audit.summary import summarise_reference
+from monitor.audit.evidence import Past
+from monitor.audit.plan import Plan, plan_afresh
+from monitor.audit.step import step
+from monitor.audit.studies import Progress
+from monitor.audit.summary import summarise
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Action, Record
 from monitor.core.rows import Rows
-from monitor.prepare.history import History
-from monitor.tasks import Task
+from monitor.prepare.reader import Reader
+from monitor.prepare.scoring import open_scorer
+from monitor.tasks import task_of
 from monitor.updates.deploying import Update
-from monitor.updates.ladder import Declined, Prediction
-from monitor.updates.study import MIN_TO_LEARN, Tournament
+from monitor.updates.ladder import Declined, Prediction, fully_labelled
+from monitor.updates.selection import MIN_TO_LEARN, ModelSelection
+from monitor.updates.space import SearchSpace
 
 
 @dataclass(frozen=True)
@@ -48,60 +52,65 @@ class Backtest(Record):
     """Following the advice, less each other policy."""
 
 
-def _matures(spec: Version, span: Span) -> datetime:
+def _matures(version: Version, span: Span) -> datetime:
     """The first midnight at which every label of the span is known."""
-    return span.closes + -(-spec.outcome.label_delay // DAY) * DAY
+    return span.closes + -(-version.outcome.label_delay // DAY) * DAY
 
 
-def _in_use(auditor: Auditor, since: datetime, action: Action) -> Deployment:
-    ladder, history = auditor.task.ladder(), auditor.history
-    return Deployment(since, lambda rows: ladder.deployed(history.scored(rows)), action)
+def _updated(plan: Plan, reader: Reader, update: Update, since: datetime, reference: Span) -> tuple[Plan, Reader]:
+    version, scorer = update.next_version(plan.version, since.date(), reference), plan.scorer
+    task = task_of(version)
+    if update.estimator is not None:
+        scorer = open_scorer(version.scoring, version.inputs, task, None, update.estimator)
+    return plan_afresh(plan.model, reader.but(version=version, task=task, scorer=scorer))
 
 
-def _following_advice(name: str, history: History, progress: Progress) -> list[Deployment]:
-    """Each advised update becomes a new version, with its own reference and fresh detectors."""
-    from monitor.prepare.scoring.sklearn_model import SklearnScorer
+def _in_use(plan: Plan, reader: Reader, since: datetime, action: Action) -> Deployment:
+    return Deployment(since, lambda rows: plan.ladder.deployed(reader.preparation.scored(rows)[0]), action)
 
-    auditor, deployments = Auditor(name, history, Checkpoint(), progress), list[Deployment]()
-    remaining = windows_with_rows(history)
+
+def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[Deployment]:
+    """The updates that the advice leads to. Each is a new version, with its own reference and fresh detectors."""
+    deployments, remaining = list[Deployment](), reader.closed_windows()
+    checkpoint, past, update = Checkpoint(), Past(reader, plan.reference.daily_cap), None
     while remaining:
-        (audit,) = auditor.audits([remaining.pop(0)])
-        if not (audit.recommendation.candidate and audit.study and auditor.tournament):
+        progress(str(span := remaining.pop(0)))
+        made = step(plan, checkpoint, summarise(plan, reader.read(span)), past, progress)
+        checkpoint, update, advice = made.checkpoint, made.update or update, made.audit.recommendation
+        if not (advice.candidate and update):
             continue
-        update, since = Update.of(auditor.tournament, audit.study), _matures(history.spec, audit.window)
+        since = _matures(plan.version, span)
         if (reference := update.reference or next(iter(remaining), None)) is None:
             break
-        spec = update.next_spec(auditor.spec, since.date(), reference)
-        scorer = auditor.history.scorer if update.estimator is None else SklearnScorer(spec, update.estimator)
         try:
-            auditor = Auditor(name, History(spec, history.now, history.source, scorer), Checkpoint(), progress)
+            plan, reader = _updated(plan, reader, update, since, reference)
         except InputError:  # Too few rows to be a reference; the advice stands, and is tried again.
             continue
-        deployments.append(_in_use(auditor, since, audit.recommendation.action))
-        remaining = windows_with_rows(auditor.history)
+        deployments.append(_in_use(plan, reader, since, advice.action))
+        checkpoint, past, update = Checkpoint(), Past(reader, plan.reference.daily_cap), None
+        remaining = reader.closed_windows()
     return deployments
 
 
-def _refitted(history: History, task: Task, rows: Rows, since: datetime) -> Deployment:
-    """With scores alone there is nothing to refit, so the fullest recalibration stands in."""
+def _refitted(plan: Plan, rows: Rows, since: datetime) -> Deployment:
+    """A refit on these rows. With scores alone there is nothing to refit, so the fullest recalibration stands in."""
     from monitor.updates.fitting import Learners
 
-    ladder, spec = task.ladder(), history.spec
-    candidates = (
-        [Learners(spec, ladder, history.scorer).refit(rows)] if spec.inputs.features else ladder.recalibrations(())
-    )
+    ladder, version = plan.ladder, plan.version
+    space = SearchSpace(version.inputs, version.checks.updates, version.scoring.folder, plan.scorer)
+    candidates = [Learners(space, ladder).refit(rows)] if version.inputs.features else ladder.recalibrations(())
     if not candidates:
         raise Declined("nothing can be updated")
-    tournament = Tournament(spec, task, rows)
-    fitted = candidates[-1].fit(ladder.learnable(rows))
+    selection = ModelSelection(ladder, plan.baseline.support, rows)
+    fitted = candidates[-1].fit(fully_labelled(rows))
     # A threshold chosen on the rows that were fitted would be too bold.
-    held_out = tournament.fit(candidates[-1], tournament.final).score(tournament.final.later)
-    use = ladder.operate(tournament.final.later, candidates[-1], held_out, ())
+    held_out = selection.fit(candidates[-1], selection.final).score(selection.final.later)
+    use = ladder.operate(selection.final.later, candidates[-1], held_out)
     return Deployment(since, lambda new: replace(use, scores=fitted.score(new)), "refit")
 
 
 def _predict(deployments: Sequence[Deployment], rows: Rows, *, as_flags: bool) -> Prediction:
-    """`as_flags` is for models whose scores and thresholds are each on a scale of their own."""
+    """What was in use on each row predicts it. `as_flags` is for models that each have a scale of their own."""
     in_use = np.searchsorted(np.array([d.since for d in deployments], "datetime64[us]"), rows.time, "right") - 1
     parts: list[Prediction] = [deployments[index].predict(rows[in_use == index]) for index in np.unique(in_use)]
     if as_flags:
@@ -109,18 +118,17 @@ def _predict(deployments: Sequence[Deployment], rows: Rows, *, as_flags: bool) -
     return replace(parts[0], scores=np.concatenate([part.scores for part in parts]))
 
 
-def run_backtest(name: str, history: History, progress: Progress) -> Backtest:
-    reference = summarise_reference(history)
-    spec, task = history.spec, reference.task
-    ladder = task.ladder()
+def run_backtest(name: str, version: Version, now: datetime, progress: Progress) -> Backtest:
+    plan, reader = plan_afresh(name, Reader.open(version, task_of(version), now))
+    ladder, support = plan.ladder, plan.baseline.support
     original = Deployment(datetime.min, ladder.deployed)
-    policies = {"never": [original], "advice": [original, *_following_advice(name, history, progress)]}
+    policies = {"never": [original], "advice": [original, *_following_advice(plan, reader, progress)]}
     policies["always"] = [original]
     recent: list[Rows] = []
     results, judged, predictions = [], [], {policy: list[Prediction]() for policy in policies}
-    for span in windows_with_rows(history):
+    for span in reader.closed_windows():
         progress(f"refitting on {span}")
-        rows = history.read(span).rows.labelled()
+        rows = reader.read(span).rows.labelled()
         if rows.patients.count < MIN_PATIENTS:
             continue
         for policy, deployments in policies.items():
@@ -138,11 +146,11 @@ def run_backtest(name: str, history: History, progress: Progress) -> Backtest:
             )
         )
         recent.append(rows)
-        while len(recent) > 1 and task.support(Rows.concat(recent[1:])) >= MIN_TO_LEARN:
+        while len(recent) > 1 and support(Rows.concat(recent[1:])) >= MIN_TO_LEARN:
             recent.pop(0)
-        if task.support(pool := Rows.concat(recent).sample(reference.study_rows)) >= MIN_TO_LEARN:
+        if support(pool := Rows.concat(recent).sample(plan.study_rows)) >= MIN_TO_LEARN:
             try:
-                policies["always"].append(_refitted(history, task, pool, _matures(spec, span)))
+                policies["always"].append(_refitted(plan, pool, _matures(version, span)))
             except Declined:
                 continue
     if not results:

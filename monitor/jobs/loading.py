@@ -5,14 +5,17 @@ from typing import Any
 
 from monitor.config import Config, Model, parse_model, read_config
 from monitor.core.errors import InputError
-from monitor.tasks import task_kind
+from monitor.tasks import task_of
+from monitor.tasks.protocols import Unsuited
 
 
 def _checked(model: Model) -> Model:
     for version in model.versions:
-        if problem := task_kind(version).mistake(version):
+        try:
+            task_of(version)
+        except Unsuited as problem:
             where = f".versions[{version.number - 2}]" if version.number > 1 else ""
-            raise InputError(f"models.{model.name}{where} {problem}.")
+            raise InputError(f"models.{model.name}{where} {problem}.") from None
     return model
 
 

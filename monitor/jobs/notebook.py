@@ -8,15 +8,11 @@ from typing import Any
 import pandas as pd
 
 from monitor.audit.run import Result, audit_model, moment_of
-from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.jobs.loading import load_model
-from monitor.prepare.history import History
-from monitor.prepare.parser import request_for
+from monitor.prepare.reader import Supplied
 from monitor.report.pages import committee_report
 from monitor.report.tables import table_rows
-from monitor.sources.frames import read_frame
-from monitor.sources.source import Source, WholeTable
 
 
 class FrameAudit(Result):
@@ -40,32 +36,19 @@ class FrameAudit(Result):
 def audit_frame(
     frame: Any, *, name: str = "model", as_of: date | str | None = None, estimator: Any = None, **settings: Any
 ) -> FrameAudit:
-    """The frame is from pandas or Spark. `settings` are a model's keys from the configuration file, except `source`.
+    """Audit a DataFrame from pandas or Spark.
 
-    `estimator` is a fitted scikit-learn model, in place of `score` or `artifact`.
+    `settings` are a model's keys from the configuration file, except `source`. `estimator` is a fitted scikit-learn
+    model, in place of `score` or `artifact`.
     """
     if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "sparkSession"):
         raise InputError("The frame must be a DataFrame from pandas or Spark.")
     in_memory = {"source": "DataFrame"} | ({} if estimator is None else {"artifact": "estimator"})
     model = load_model(name, settings | in_memory, Path.cwd())
 
-    def open_history(spec: Version, now: datetime) -> History:
-        source: Source
-        if isinstance(frame, pd.DataFrame):
-            source = WholeTable(spec, now, read_frame(frame, request_for(spec)))
-        else:
-            from monitor.sources.spark import SparkSource
-
-            source = SparkSource(spec, now, frame)
-        if estimator is None:
-            return History(spec, now, source)
-        from monitor.prepare.scoring.sklearn_model import SklearnScorer
-
-        return History(spec, now, source, SklearnScorer(spec, estimator))
-
     try:
         day = None if as_of is None else datetime.fromisoformat(str(as_of))
     except ValueError:
         raise InputError('as_of must be a date, such as "2025-06-01".') from None
-    result = audit_model(model, moment_of(model, day), open_history=open_history)
+    result = audit_model(model, moment_of(model, day), supplied=Supplied(frame, estimator))
     return FrameAudit(result.audits, result.state)

@@ -8,15 +8,14 @@ from monitor.core.errors import InputError
 from monitor.core.output import as_csv
 from monitor.core.periods import Span
 from monitor.core.rows import hash_texts, scramble
-from monitor.prepare.history import History
+from monitor.prepare.reader import Reader
 from monitor.prepare.reviews import KEY, WEIGHT, review_keys
-from monitor.tasks import task_kind
 
 SECOND = "{}_second"
 
 
 def allocate(sizes: Ints, total: int) -> Ints:
-    """Half in proportion to the strata and half equally: flagged cases are plenty, and no weight more than doubles."""
+    """The rows to draw from each stratum: half in proportion and half equally, so no weight more than doubles."""
     wanted = (sizes / sizes.sum() + 1 / len(sizes)) / 2
     counts = np.zeros(len(sizes), np.intp)
     for _ in range(min(total, int(sizes.sum()))):
@@ -24,21 +23,21 @@ def allocate(sizes: Ints, total: int) -> Ints:
     return counts
 
 
-def draw_worksheet(history: History, span: Span, size: int, *, stratified: bool, seed: int) -> tuple[bytes, int, int]:
+def draw_worksheet(reader: Reader, span: Span, size: int, *, stratified: bool, seed: int) -> tuple[bytes, int, int]:
     """The worksheet, the rows in it and the rows that they were drawn from. It does not show the model's score."""
-    spec = history.spec
-    if not spec.source.id:
+    version = reader.preparation.version
+    if not version.source.id:
         raise InputError('To draw a sample, name the column that identifies each row: id = "...".')
-    window = history.read(span)
+    window = reader.read(span)
     rows = window.rows[window.mature & window.rows.has_score & ~window.rows.has_label]
     if not len(rows):
         raise InputError(f"No row from {span} is scored, past its label_delay and still without a label.")
-    identifiers = rows.extras[spec.source.id]
+    identifiers = rows.extras[version.source.id]
     if pd.isna(identifiers).any() or not pd.Index(identifiers).is_unique:
         raise InputError(
-            f"'{spec.source.id}' is empty or repeated in some rows from {span}, so it cannot identify them."
+            f"'{version.source.id}' is empty or repeated in some rows from {span}, so it cannot identify them."
         )
-    strata = task_kind(spec).strata(spec, rows, history.scorer.score_type) if stratified else np.zeros(len(rows))
+    strata = reader.preparation.task.strata(rows, window.score_type) if stratified else np.zeros(len(rows))
     _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     counts = allocate(sizes, size)
     if not counts.all():
@@ -46,15 +45,15 @@ def draw_worksheet(history: History, span: Span, size: int, *, stratified: bool,
     order = np.argsort(scramble(hash_texts(identifiers) + np.uint64(seed + 1)))
     chosen = np.concatenate([order[strata[order] == stratum][:count] for stratum, count in enumerate(counts)])
     chosen = np.sort(chosen)  # By time, so that the order does not give the stratum away.
-    labels = [*spec.outcome.columns, *map(SECOND.format, spec.outcome.columns)]
+    labels = [*version.outcome.columns, *map(SECOND.format, version.outcome.columns)]
     columns = [
         identifiers[chosen],
         np.datetime_as_string(rows.time[chosen], "m").tolist(),
-        *(rows.features[name][chosen] for name in spec.inputs.text),
+        *(rows.features[name][chosen] for name in version.inputs.text),
         *([""] * len(chosen) for _ in labels),
         review_keys(identifiers[chosen]),
         # Two decimals: with three, 1.250 could be read as a thousand.
         [f"{weight:.2f}" for weight in (sizes / counts)[strata[chosen]]],
     ]
-    headings = [spec.source.id, spec.source.time, *spec.inputs.text, *labels, KEY, WEIGHT]
+    headings = [version.source.id, version.source.time, *version.inputs.text, *labels, KEY, WEIGHT]
     return as_csv(headings, zip(*columns, strict=True)), len(chosen), len(rows)

@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.core.arrays import Array, Floats, Ints
-from monitor.config import Version
-from monitor.config.inputs import MAX_STEPS
-from monitor.config.source import Query
+from monitor.config.inputs import MAX_STEPS, MeasurementSettings
+from monitor.config.source import Query, SourceSettings
 from monitor.core.errors import InputError, suggestion
+from monitor.core.levels import level_key
 from monitor.core.rows import hash_texts, mix, scramble
 from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.prepare.words import level_key, read_identifiers
+from monitor.prepare.words import read_identifiers
 from monitor.sources.files import read_files
 from monitor.sources.sql import read_query
 from monitor.sources.table import Request
@@ -43,15 +43,16 @@ class _Series:
 
 
 class Measurements:
-    def __init__(self, spec: Version) -> None:
-        assert spec.inputs.measurements and spec.source.stay
-        self.settings = settings = spec.inputs.measurements
-        stay, source = settings.stay or spec.source.stay, settings.source
+    def __init__(self, settings: MeasurementSettings, main: SourceSettings) -> None:
+        """The table is written as the model's `main` one is."""
+        if main.engine == "spark":
+            raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
+        self.settings, stay, source = settings, str(settings.stay or main.stay), settings.source
         request = Request([stay, settings.time, settings.variable, settings.value])
         table = (
-            read_query(source, spec.source.folder, request)
+            read_query(source, main.folder, request)
             if isinstance(source, Query)
-            else read_files(source, spec.source.folder, request)
+            else read_files(source, main.folder, request)
         )
         codes, names = table.distinct(settings.variable)
         wanted = {level_key(name): index for index, name in enumerate(settings.variables)}
@@ -60,9 +61,9 @@ class Measurements:
             common = [known for known, count in zip(names, np.bincount(codes), strict=False) if count > 100]
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common)}")
         table, variable = table.where(pa.chunked_array([variable >= 0])), variable[variable >= 0]
-        style = NumberStyle([settings.value], spec.source.decimal, spec.source.percent or "number", spec.source.missing)
+        style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing)
         values, stays = read_numbers(table, settings.value, style), read_identifiers(table, stay)
-        times = read_times(table, settings.time, spec.source.timezone, spec.source.time_format)
+        times = read_times(table, settings.time, main.timezone, main.time_format)
         usable = np.isfinite(values) & ~np.isnat(times) & ~pd.isna(stays)
         if not usable.all():
             table.notes.add(f"{np.sum(~usable):,} measurement(s) lack a stay, a time or a value, and are not used.")

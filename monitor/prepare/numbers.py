@@ -35,6 +35,8 @@ class NumberStyle:
     decimal: str | None = None
     percent: str | None = "fraction"
     missing: Sequence[str] = ()
+    usual_decimal: str | None = None
+    """The mark to assume where the table does not show one."""
 
 
 def is_text(values: pa.ChunkedArray) -> bool:
@@ -42,9 +44,10 @@ def is_text(values: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
-def _marks_used(table: RawTable, columns: Sequence[str], origin: int) -> set[str]:
+def marks_used(table: RawTable, columns: Sequence[str], origin: int | None = None) -> set[str]:
+    """The decimal marks that these columns prove, in one file or in all."""
     texts = [table.data[name].cast(pa.large_string()) for name in columns if is_text(table.data[name])]
-    texts = [column.filter(pa.array(table.origin == origin)) for column in texts]
+    texts = texts if origin is None else [column.filter(pa.array(table.origin == origin)) for column in texts]
     return {m for m, proof in _PROOF.items() if any(pc.any(pc.match_substring_regex(t, proof)).as_py() for t in texts)}
 
 
@@ -55,7 +58,10 @@ def _plain(table: RawTable, column: str, style: NumberStyle) -> Floats | None:
         values = values.cast(pa.large_string())
         others = [table.data[name].cast(pa.large_string()) for name in style.columns if is_text(table.data[name])]
         grouped = pc.any(pc.match_substring_regex(values, rf"^-?{_AMBIGUOUS.pattern}$")).as_py()
-        if grouped and (style.decimal == "," or any(pc.any(pc.match_substring(t, ",")).as_py() for t in others)):
+        if grouped and (
+            (style.decimal or style.usual_decimal) == ","
+            or any(pc.any(pc.match_substring(t, ",")).as_py() for t in others)
+        ):
             return None
         values = pc.if_else(pc.equal(values, ""), None, values)
     elif pa.types.is_decimal(values.type):
@@ -106,8 +112,9 @@ def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:
     doubtful = np.abs(with_point - with_comma) > 0 if not np.isinf(with_comma).any() else np.zeros(len(codes), bool)
     for origin in np.unique(table.origin[doubtful]):
         rows = doubtful & (table.origin == origin)
-        own = _marks_used(table, [column], origin)
-        used = {style.decimal} if style.decimal else own or _marks_used(table, style.columns, origin)
+        own = marks_used(table, [column], origin)
+        used = {style.decimal} if style.decimal else own or marks_used(table, style.columns, origin)
+        used = used or set(filter(None, [style.usual_decimal]))
         if used == {","}:
             numbers[rows] = with_comma[rows]
         elif used != {"."} and (used or any("," in texts[code] for code in np.unique(codes[rows]))):

@@ -9,11 +9,13 @@ from detectors.core.arrays import Array
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows, hash_texts, mix
+from monitor.prepare.cells import Cells
+from monitor.prepare.codebook import Codebook, learn_codebook, survey
 from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.protocols import Coding
 from monitor.prepare.words import read_identifiers
 from monitor.sources.files import matching_files, read_file
 from monitor.sources.table import RawTable, Request, join_tables
-from monitor.tasks import task_kind
 
 # A spreadsheet turns the identifier 0002 into 2. It leaves a key made of letters alone.
 KEY, WEIGHT = "review_key", "review_weight"
@@ -29,24 +31,29 @@ def _keys(table: RawTable, column: str) -> Array:
 
 
 class Reviews:
-    def __init__(self, spec: Version) -> None:
-        assert spec.outcome.reviews and spec.source.id
-        self.column, self.keys = spec.source.id, pd.Index([], dtype=object)
+    def __init__(self, version: Version, coding: Coding, codebook: Codebook) -> None:
+        assert version.outcome.reviews and version.source.id
+        self.column, self.keys = version.source.id, pd.Index([], dtype=object)
         self.digest = 0
-        files = matching_files(spec.outcome.reviews, spec.source.folder)
+        files = matching_files(version.outcome.reviews, version.source.folder)
         if not files:  # The first worksheet has yet to be drawn.
             return
-        request = Request([KEY, WEIGHT, spec.source.id, *spec.outcome.columns], [KEY, WEIGHT, spec.source.id])
+        request = Request([KEY, WEIGHT, version.source.id, *version.outcome.columns], [KEY, WEIGHT, version.source.id])
         table = join_tables([read_file(path, request) for path in files], request)
-        labels, keys = task_kind(spec).read_labels(spec, table), _keys(table, spec.source.id)
-        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], spec.source.decimal)), nan=1.0)
+        learnt = learn_codebook(version, [survey(version, table)]).negatives
+        negatives = {name: own or codebook.negatives.get(name, []) for name, own in learnt.items()}
+        labels, keys = (
+            coding.read_labels(Cells(table, version.source, Codebook(negatives=negatives))),
+            _keys(table, version.source.id),
+        )
+        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], version.source.decimal)), nan=1.0)
         reviewed = np.flatnonzero(np.isfinite(labels).reshape(len(table), -1).any(axis=1)) if len(table) else table.row
         verdicts = pd.DataFrame({"key": keys, "label": mix(np.zeros(len(table), np.uint64), labels)}).iloc[reviewed]
         for column, faulty, problem in (
-            (spec.source.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
+            (version.source.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
             (WEIGHT, weights[reviewed] <= 0, "a weight must be above 0."),
             (
-                spec.outcome.columns[0],
+                version.outcome.columns[0],
                 (verdicts.duplicated("key") & ~verdicts.duplicated()).to_numpy(),
                 "an earlier row gives this case another label. Keep the one that the reviewers agreed on.",
             ),
@@ -58,7 +65,7 @@ class Reviews:
         self._numbers = pd.Index(np.array([_number(key) for key in self.keys], np.uint64))
         if not self._numbers.is_unique or 0 in self._numbers:
             raise InputError(
-                f"A {KEY} in {spec.outcome.reviews} has been edited. Restore it, or empty it to join by id."
+                f"A {KEY} in {version.outcome.reviews} has been edited. Restore it, or empty it to join by id."
             )
         self.digest = int(mix(mix(self._numbers.to_numpy(), self.labels), self.weights).sum())
 

@@ -1,52 +1,56 @@
 """Columns of words: levels, yes-or-no outcomes, identifiers and notes."""
 
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Floats
+from monitor.core.levels import level_key
 from monitor.sources.table import BLANKS, NOT_A_VALUE, RawTable
 
 _YES = frozenset({"1", "true", "yes", "y", "t"})
 _NO = frozenset({"0", "false", "no", "n", "f"})
-# Single letters and digits are often levels of their own: F for female, N for none, stage 1.
-_SYNONYMS = {"true": "yes", "false": "no"}
 _HEADING = r"(?:^[ \t]*[A-Z][A-Za-z ]{2,30}|\b[A-Z][A-Z ]{3,30}):"
-
-
-def _without_decimals(text: str) -> str:
-    """A column of whole numbers with gaps is often saved as 1.0, 2.0, or by NumPy as 1.0e+00."""
-    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+00)?$", r"\1", text)
-
-
-def level_key(text: str) -> str:
-    """Spellings with one key are one level."""
-    key = " ".join(_without_decimals(unicodedata.normalize("NFKC", text)).casefold().split())
-    return _SYNONYMS.get(key, key)
 
 
 def is_yes_or_no(texts: Sequence[str]) -> bool:
     return all(level_key(text) in _YES | _NO | NOT_A_VALUE for text in texts)
 
 
-def read_levels(table: RawTable, column: str, missing: Sequence[str], spellings: dict[str, str]) -> pd.Categorical:
-    """`spellings` remembers how each level was first named, so that it keeps its name in later windows."""
+def read_levels(table: RawTable, column: str, missing: Sequence[str]) -> pd.Categorical:
+    """Each value as it is spelt."""
     codes, texts = table.distinct(column)
     blanks = BLANKS | {level_key(text) for text in missing}
-    counts = np.bincount(codes, minlength=len(texts))
-    names: dict[int, str] = {}
-    for code in sorted(np.flatnonzero(counts).tolist(), key=lambda code: (-counts[code], texts[code])):
-        if (key := level_key(texts[code])) not in blanks:
-            names[code] = spellings.setdefault(key, _without_decimals(texts[code]))
-            if names[code] != _without_decimals(texts[code]):
-                table.notes.add(f"'{column}' spells some levels in more than one way, such as by case: read as one.")
-    levels = {name: position for position, name in enumerate(sorted(set(names.values())))}
+    present = [code for code in np.flatnonzero(np.bincount(codes)).tolist() if level_key(texts[code]) not in blanks]
+    levels = {name: position for position, name in enumerate(sorted({texts[code] for code in present}))}
+    if len(set(map(level_key, levels))) < len(levels):
+        table.notes.add(f"'{column}' spells some levels in more than one way, such as by case: read as one.")
     positions = np.full(len(texts), -1, np.int32)
-    positions[list(names)] = [levels[name] for name in names.values()]
+    positions[present] = [levels[texts[code]] for code in present]
     return pd.Categorical.from_codes(positions[codes], pd.Index(list(levels), dtype="str"), validate=False)
+
+
+def with_synonyms(words: Sequence[str]) -> set[str]:
+    keys = {level_key(word) for word in words}
+    return keys.union(*(family for family in (_YES, _NO) if keys & family))
+
+
+def count_values(table: RawTable, column: str) -> Counter[str]:
+    """The rows that have each value, by its key."""
+    codes, texts = table.distinct(column)
+    counts = Counter[str]()
+    for text, count in zip(texts, np.bincount(codes).tolist(), strict=False):
+        counts[level_key(text)] += count
+    return +counts
+
+
+def negative_among(counts: Counter[str], positive: Sequence[str], missing: Sequence[str]) -> list[str]:
+    """The value that means no event, where only the event's is named: the commonest other one, if there is any."""
+    taken = with_synonyms(positive) | NOT_A_VALUE | set(map(level_key, missing))
+    return sorted(counts.keys() - taken, key=lambda key: (-counts[key], key))[:1] if positive else []
 
 
 def read_yes_no(
@@ -57,34 +61,26 @@ def read_yes_no(
     missing: Sequence[str] = (),
     blank: float = np.nan,
 ) -> Floats:
-    """1, 0 or NaN. Only one value may go unnamed: a second, such as "pending", might be either."""
-
-    def with_synonyms(words: Sequence[str]) -> set[str]:
-        keys = {level_key(word) for word in words}
-        return keys.union(*(family for family in (_YES, _NO) if keys & family))
-
-    yes, no = with_synonyms(positive) or set(_YES), with_synonyms(negative)
-    unknown = {level_key(word) for word in missing}
+    """1, 0 or NaN. Any other value, such as "pending", might be either, and is refused."""
+    yes = with_synonyms(positive) or set(_YES)
+    no, unknown = (with_synonyms(negative) or set(_NO)) - yes, set(map(level_key, missing))
     codes, texts = table.distinct(column)
     counts = np.bincount(codes, minlength=len(texts))
     values = np.full(len(texts), np.nan)
     for code in sorted(np.flatnonzero(counts).tolist(), key=lambda code: (-counts[code], texts[code])):
-        key = level_key(texts[code])
-        if key in unknown:
+        if (key := level_key(texts[code])) in unknown:
             continue
-        if key not in yes | no and key in NOT_A_VALUE:
+        if key in yes | no:
+            values[code] = key in yes
+        elif key in NOT_A_VALUE:
             values[code] = blank
-            continue
-        if key not in yes and not no and (positive or key in _NO):
-            no = with_synonyms([key]) - yes
-        if key not in yes | no:
+        else:
             problem = (
                 "is a third kind of value. List it under positive, negative or missing."
-                if positive or no
+                if positive or no & set(map(level_key, texts))
                 else 'is not 0/1, true/false or yes/no. Name the event\'s value: positive = "...".'
             )
-            raise table.error_at(column, codes, int(code), texts[code], problem)
-        values[code] = key in yes
+            raise table.error_at(column, codes, code, texts[code], problem)
     return values[codes]
 
 

@@ -31,24 +31,30 @@ def _thinned(rows: Rows, times: int) -> Rows:
 class Extract:
     rows: Rows
     total: int
-    void: int
+    after_event: int
     checksum: int
     halved: int = 0
 
     @classmethod
     def of(cls, rows: Rows, halved: int = 0) -> "Extract":
-        return cls(_thinned(rows, halved), len(rows), int(rows.void.sum()), rows.checksum, halved)
+        return cls(_thinned(rows, halved), len(rows), int(rows.after_event.sum()), rows.checksum, halved)
 
     @classmethod
     def gather(cls, pieces: Iterable["Extract"], limit: int) -> "Extract":
         """There must be a piece, if only an empty one."""
-        parts, total, void, checksum, halved = list[Rows](), 0, 0, 0, 0
+        parts, total, after_event, checksum, halved = list[Rows](), 0, 0, 0, 0
         for piece in pieces:
-            total, void, checksum = total + piece.total, void + piece.void, (checksum + piece.checksum) % 2**64
+            total, after_event, checksum = (
+                total + piece.total,
+                after_event + piece.after_event,
+                (checksum + piece.checksum) % 2**64,
+            )
             if (needed := max(halvings(total, limit), piece.halved)) > halved:
                 parts, halved = [_thinned(part, needed) for part in parts], needed
             parts.append(_thinned(piece.rows, halved))
-        return cls(Rows.concat([part for part in parts if len(part)] or parts[:1]), total, void, checksum, halved)
+        return cls(
+            Rows.concat([part for part in parts if len(part)] or parts[:1]), total, after_event, checksum, halved
+        )
 
     @property
     def share(self) -> float:

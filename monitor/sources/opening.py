@@ -1,26 +1,37 @@
 """Choose how to read a source: by period where its format allows, and otherwise whole."""
 
 from datetime import datetime
+from typing import Any
 
-from monitor.config import Version
-from monitor.config.source import Query
-from monitor.prepare.parser import request_for
+import pandas as pd
+
+from monitor.config.source import Query, SourceSettings
 from monitor.sources.files import PARQUET, find_files, read_files
+from monitor.sources.frames import read_frame
 from monitor.sources.parquet_source import ParquetSource, is_dated
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.sql import read_query
 from monitor.sources.sql_source import open_by_day
+from monitor.sources.table import Request
 
 
-def open_source(spec: Version, now: datetime) -> Source:
-    if spec.source.engine == "spark":
-        from monitor.sources.spark import open_on_spark
+def open_source(
+    settings: SourceSettings, request: Request, now: datetime, date_order: str | None = None, frame: Any = None
+) -> Source:
+    """The configured source or, in its place, a frame from pandas or Spark."""
+    if isinstance(frame, pd.DataFrame):
+        table = read_frame(frame, request)
+    elif frame is not None or settings.engine == "spark":
+        from monitor.sources.spark import SparkSource, read_on_spark
 
-        return open_on_spark(spec, now)
-    if isinstance(spec.source.source, Query):
-        by_day = open_by_day(spec, spec.source.source, now)
-        return by_day or WholeTable(spec, now, read_query(spec.source.source, spec.source.folder, request_for(spec)))
-    files = find_files(str(spec.source.source), spec.source.folder)
-    if all(path.suffix.lower() in PARQUET and is_dated(path, spec.source.time) for path in files):
-        return ParquetSource(spec, now, files)
-    return WholeTable(spec, now, read_files(str(spec.source.source), spec.source.folder, request_for(spec)))
+        return SparkSource(settings, request, now, read_on_spark(settings) if frame is None else frame)
+    elif isinstance(settings.source, Query):
+        if by_day := open_by_day(settings, request, settings.source, now):
+            return by_day
+        table = read_query(settings.source, settings.folder, request)
+    else:
+        files = find_files(str(settings.source), settings.folder)
+        if all(path.suffix.lower() in PARQUET and is_dated(path, settings.time) for path in files):
+            return ParquetSource(settings, request, now, files)
+        table = read_files(str(settings.source), settings.folder, request)
+    return WholeTable(settings, request, now, table, date_order)

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detectors.core.arrays import Array
-from monitor.config import Version
+from monitor.config.source import SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
-from monitor.prepare.parser import request_for
 from monitor.sources.parquet import reading, with_zones
-from monitor.sources.source import LocalSource
+from monitor.sources.source import LocalSource, Parse
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
+from monitor.sources.times import row_times
 
 # About 25 MB of numbers: large enough that the work for each column is small beside the work for each cell.
 _BATCH_CELLS = 3_000_000
@@ -60,16 +60,16 @@ class _Group:
 
 
 class ParquetSource(LocalSource):
-    def __init__(self, spec: Version, now: datetime, files: list[Path]) -> None:
-        super().__init__(spec)
+    def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: list[Path]) -> None:
+        super().__init__(settings, request)
         self._groups: list[_Group] = []
         self._times: dict[int, Array] = {}
-        headers = [self._survey(path) for path in files]
+        headers = [self._index(path) for path in files]
         # Stacking the empty tables finds a column that no file has, and notes one that some lack.
-        self._no_rows = self.typer.rows(join_tables(headers, request_for(spec)))
-        self._request = Request(spec.columns, spec.columns)
+        self._no_rows = join_tables(headers, request)
+        self._any_columns = Request(request.columns, request.columns)
         self._cursor: tuple[_Group, Iterator[RawTable], RawTable] | None = None
-        self._ahead: tuple[Span, list[Rows]] | None = None
+        self._ahead: tuple[Span, Parse, list[Rows]] | None = None
         last = None
         for group in sorted(self._groups, key=lambda group: group.latest, reverse=True):
             if group.earliest < now and (last is None or group.latest > last):
@@ -79,13 +79,13 @@ class ParquetSource(LocalSource):
                 )
         self.last_day = last.date() if last else None
 
-    def _survey(self, path: Path) -> RawTable:
+    def _index(self, path: Path) -> RawTable:
         with reading(path), pq.ParquetFile(path) as file:
             status, header, metadata = path.stat(), file.schema_arrow.names, file.metadata
-            found = match_columns(header, request_for(self.spec), path.name)
+            found = match_columns(header, self.request, path.name)
             columns = {name: header[index] for name, index in found.items()}
             empty = file.schema_arrow.empty_table().select(list(columns.values())).rename_columns(list(columns))
-            position = [column.path for column in file.schema].index(columns[self.spec.source.time])
+            position = [column.path for column in file.schema].index(columns[self.settings.time])
         # A copy can keep its modification time, but not its change time.
         version, row = f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", 1
         for index in range(metadata.num_row_groups):
@@ -106,7 +106,7 @@ class ParquetSource(LocalSource):
             return datetime.combine(value, datetime.min.time())
         # An hour's slack, since wall clocks can go back.
         return (
-            value.astimezone(ZoneInfo(self.spec.source.timezone)).replace(tzinfo=None) + side * DAY / 24
+            value.astimezone(ZoneInfo(self.settings.timezone)).replace(tzinfo=None) + side * DAY / 24
             if value.tzinfo
             else value
         )
@@ -115,8 +115,8 @@ class ParquetSource(LocalSource):
         if id(group) not in self._times:
             if sum(map(len, self._times.values())) > _BATCH_CELLS:
                 self._times.clear()
-            batches = group.batches([self.spec.source.time], _BATCH_CELLS)
-            self._times[id(group)] = times = np.concatenate([self.typer.row_times(table) for table in batches])
+            batches = group.batches([self.settings.time], _BATCH_CELLS)
+            self._times[id(group)] = times = np.concatenate([row_times(table, self.settings) for table in batches])
             group.in_order = bool((times[1:] >= times[:-1]).all())
         return self._times[id(group)]
 
@@ -143,13 +143,14 @@ class ParquetSource(LocalSource):
         self._cursor = group, batches, table
         return table
 
-    def _read(self, span: Span) -> Iterator[Rows]:
+    def tables(self, span: Span) -> Iterator[RawTable]:
+        yield self._no_rows
         for group in self._touching(span):
             wanted = self._positions(group, span) + group.first_row
             while len(wanted):
                 table = self._batch_at(group, int(wanted[0]))
                 here, wanted = np.split(wanted, [wanted.searchsorted(table.row[-1], "right")])
-                yield self.typer.rows(join_tables([table.take(here - table.row[0])], self._request))
+                yield join_tables([table.take(here - table.row[0])], self._any_columns)
 
     def _reach(self, span: Span) -> Span:
         """The span, or if its rows are scattered among others, as many days after it as memory allows."""
@@ -162,15 +163,15 @@ class ParquetSource(LocalSource):
         for group in self._touching(span.lasting(len(days))):
             later = (self._times_of(group) - np.datetime64(span.opens)) // np.timedelta64(1, "D")
             days += np.bincount(later[(later >= 0) & (later < len(days))], minlength=len(days))
-        fitting = int(np.cumsum(days).searchsorted(_AHEAD_BYTES // (8 * len(self.spec.columns) + 48), "right"))
+        fitting = int(np.cumsum(days).searchsorted(_AHEAD_BYTES // (8 * len(self.request.columns) + 48), "right"))
         return span.lasting(max(fitting, span.days))
 
-    def pieces(self, span: Span) -> Iterator[Rows]:
-        yield self._no_rows
-        if not (self._ahead and self._ahead[0].start <= span.start and span.end <= self._ahead[0].end):
+    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
+        ahead = self._ahead
+        if not (ahead and ahead[0].start <= span.start and span.end <= ahead[0].end and ahead[1] is parse):
             if (reach := self._reach(span)) == span:
-                yield from self._read(span)
+                yield from super().pieces(span, parse)
                 return
-            self._ahead = None
-            self._ahead = reach, list(self._read(reach))
-        yield from (rows[span.holds(rows.time)] for rows in self._ahead[1])
+            self._ahead = ahead = None
+            self._ahead = ahead = reach, parse, list(super().pieces(reach, parse))
+        yield from (rows[span.holds(rows.time)] for rows in ahead[2])

@@ -1,24 +1,28 @@
-"""A source gives the typed rows of any span of days, and says cheaply whether they may have changed."""
+"""A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
 
 import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date, datetime
 from typing import TypeVar
 
 import numpy as np
 
-from monitor.config import Version
+from detectors.core.arrays import Array
+from monitor.config.source import SourceSettings
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
-from monitor.prepare.parser import Typer
 from monitor.sources.extract import Extract
-from monitor.sources.table import RawTable
+from monitor.sources.table import RawTable, Request
+from monitor.sources.times import row_times
 
 Made = TypeVar("Made")
-
+Parse = Callable[[RawTable, Array], Rows]
+"""Types a table, given the time of each row."""
+Use = Callable[[Span, Extract], Made]
 # NumPy frees the interpreter only in work on large arrays, and beyond a few threads the reading cannot keep up.
 _ROWS_FOR_A_THREAD = 20_000
 _THREADS = min(os.cpu_count() or 1, 3)
@@ -29,51 +33,48 @@ class Source(ABC):
     last_day: date | None
     """Of the newest row before the moment at which the source was opened."""
 
-    def __init__(self, spec: Version) -> None:
-        self.spec, self.typer = spec, Typer(spec)
-        self._checksums: dict[Span, str] = {}
-
-    @property
-    def notes(self) -> set[str]:
-        return self.typer.notes
+    def __init__(self, settings: SourceSettings, request: Request) -> None:
+        self.settings, self.request, self.notes = settings, request, set[str]()
 
     @abstractmethod
-    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]: ...
+    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+        """What `look` makes of each batch of the span's rows, as they are stored."""
+
+    @abstractmethod
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
+        """What `use` makes of each span's rows, in order. It runs where they are, which may be another machine."""
 
     def mark(self, span: Span) -> str | None:
-        """Had without reading the rows, and differs whenever they do. None if there is no such thing."""
+        """A text that differs whenever the span's rows do, had without reading them. None if there is no such thing."""
         return None
-
-    def map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
-        """In the order of the spans."""
-
-        def with_checksum(span: Span, extract: Extract) -> tuple[Made, str]:
-            return use(span, extract), f"{extract.total}:{extract.checksum}"
-
-        for span, (made, checksum) in zip(spans, self._map(spans, with_checksum), strict=True):
-            self._checksums.setdefault(span, checksum)
-            yield made
-
-    def checksum(self, span: Span) -> str:
-        if span not in self._checksums:
-            next(self.map([span], lambda span, extract: None))
-        return self._checksums[span]
 
 
 class LocalSource(Source):
-    @abstractmethod
-    def pieces(self, span: Span) -> Iterator[Rows]:
-        """The span's rows in any order, in at least one piece."""
+    """A source whose rows are read into this process."""
 
-    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
-        """Large spans are used on other threads while this one reads on. Reading stays here, and so in order."""
+    @abstractmethod
+    def tables(self, span: Span) -> Iterator[RawTable]:
+        """The span's rows in any order, in at least one batch."""
+
+    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+        return [look(table) for table in self.tables(span)]
+
+    def _parsed(self, table: RawTable, parse: Parse) -> Rows:
+        rows = parse(table, row_times(table, self.settings))
+        self.notes |= table.notes
+        return rows
+
+    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
+        return (self._parsed(table, parse) for table in self.tables(span))
+
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
+        # Large spans are used on other threads while this one reads on. Reading stays here, and so in order.
         running: deque[tuple[int, Future[Made]]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:
             for span in spans:
-                extract = Extract.gather(map(Extract.of, self.pieces(span)), self.spec.source.max_window_rows)
-                cells = len(extract.rows) * len(self.spec.columns)
-                # A user's function may not be safe on another thread.
-                threaded = len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1 and not self.spec.scoring.function
+                extract = Extract.gather(map(Extract.of, self.pieces(span, parse)), self.settings.max_window_rows)
+                cells = len(extract.rows) * len(self.request.columns)
+                threaded = threads and len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1
                 if threaded:
                     running.append((cells, pool.submit(use, span, extract)))
                     del extract
@@ -90,21 +91,24 @@ def _has_room(running: Sequence[tuple[int, object]]) -> bool:
 
 
 class WholeTable(LocalSource):
-    """Held in memory, for formats that cannot be read by period."""
+    """A table held in memory, for formats that cannot be read by period."""
 
-    def __init__(self, spec: Version, now: datetime, table: RawTable) -> None:
-        super().__init__(spec)
-        rows = self.typer.rows(table)
-        self._rows = rows[np.argsort(rows.time, kind="stable")]
-        position = self._position(now)
-        self.last_day = self._rows.time[position - 1].item().date() if position else None
-        if self.typer.reviews and (unmatched := self.typer.reviews.unmatched(rows)):
-            self.notes.add(
-                f"{unmatched:,} reviewed row(s) match no '{spec.source.id}' in the source, and are not used."
-            )
+    def __init__(
+        self, settings: SourceSettings, request: Request, now: datetime, table: RawTable, date_order: str | None = None
+    ) -> None:
+        super().__init__(settings, request)
+        self._table, self._times = replace(table, whole=True), row_times(table, settings, date_order)
+        self._typed: tuple[Parse, Rows] | None = None
+        past = self._times[self._times < np.datetime64(now)]
+        self.last_day = past.max().item().date() if len(past) else None
 
-    def _position(self, moment: datetime) -> int:
-        return int(self._rows.time.searchsorted(np.datetime64(moment, "us")))
+    def tables(self, span: Span) -> Iterator[RawTable]:
+        yield self._table.take(np.flatnonzero(span.holds(self._times)))
 
-    def pieces(self, span: Span) -> Iterator[Rows]:
-        yield self._rows[self._position(span.opens) : self._position(span.closes)]
+    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
+        # Typed in one go, since any value of a file may show how its others are written.
+        if self._typed is None or self._typed[0] is not parse:
+            self._typed = parse, parse(self._table, self._times)[np.argsort(self._times, kind="stable")]
+            self.notes |= self._table.notes
+        rows = self._typed[1]
+        yield rows[slice(*rows.time.searchsorted(np.array([span.opens, span.closes], rows.time.dtype)))]

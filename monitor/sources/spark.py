@@ -12,18 +12,19 @@ from datetime import datetime
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from monitor.config import Version
-from monitor.config.source import Query, Table
+from detectors.core.arrays import Array
+from monitor.config.source import Query, SourceSettings, Table
 from monitor.core.errors import EngineError, InputError, describe
 from monitor.core.periods import Span
-from monitor.prepare.parser import Typer, request_for
 from monitor.sources.days import Days
 from monitor.sources.extract import Extract, halvings
 from monitor.sources.files import find_files
-from monitor.sources.source import Made, Source
-from monitor.sources.table import RawTable, join_tables, match_columns
+from monitor.sources.source import Made, Parse, Source, Use
+from monitor.sources.table import RawTable, Request, join_tables, match_columns
+from monitor.sources.times import row_times
 
 try:
     from pyspark import SparkConf, cloudpickle
@@ -37,6 +38,8 @@ _BATCH_CELLS = 3_000_000
 # Windows for one job. Their summaries, with labels and scores but no features, wait on the driver.
 _ROWS_A_JOB = 5_000_000
 _FAILED = -1
+Timed = tuple[RawTable, Array]
+Entries = Sequence[tuple[int, object]]
 
 
 @contextmanager
@@ -52,7 +55,7 @@ def _spark_errors() -> Iterator[None]:
         raise kind(f"Spark failed with {condition}. Its own logs have the details.") from None
 
 
-def _blobs(entries: Sequence[tuple[int, object]]) -> pa.Table:
+def _blobs(entries: Entries) -> pa.Table:
     spans, blobs = [span for span, _ in entries], [cloudpickle.dumps(value) for _, value in entries]
     return pa.table({"span": pa.array(spans, pa.int32()), "blob": pa.array(blobs, pa.binary())})
 
@@ -72,20 +75,19 @@ def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(waiting)
 
 
-def _extract(typer: Typer, plan: list[tuple[Span, int]], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """On an executor: each span's part of a partition, halved as often as is already known to be needed."""
-    try:
-        first = 1
-        for data in _joined(batches):
-            rows = typer.rows(
-                join_tables([RawTable.of(data, ORIGIN, data.column_names, first)], request_for(typer.spec))
-            )
-            first += len(rows)
-            parts = [(index, rows[span.holds(rows.time)], halved) for index, (span, halved) in enumerate(plan)]
-            found = [(index, (Extract.of(part, halved), typer.notes)) for index, part, halved in parts if len(part)]
-            yield from _blobs(found).to_batches()
-    except Exception as error:
-        yield from _failure(error).to_batches()
+def _tables(settings: SourceSettings, request: Request, batches: Iterator[pa.RecordBatch]) -> Iterator[Timed]:
+    first = 1
+    for data in _joined(batches):
+        table = join_tables([RawTable.of(data, ORIGIN, data.column_names, first)], request)
+        yield table, row_times(table, settings)
+        first += len(table)
+
+
+def _extracts(parse: Parse, plan: list[tuple[Span, int]], table: RawTable, times: Array) -> Entries:
+    """Each span's part of a table, halved as often as is already known to be needed."""
+    rows = parse(table, times)
+    parts = [(index, rows[span.holds(rows.time)], halved) for index, (span, halved) in enumerate(plan)]
+    return [(index, (Extract.of(part, halved), table.notes)) for index, part, halved in parts if len(part)]
 
 
 def _finisher(spans: Sequence[Span], limit: int, use: Callable[[Span, Extract], Any]) -> Callable[[Any], Any]:
@@ -104,38 +106,42 @@ def _finisher(spans: Sequence[Span], limit: int, use: Callable[[Span, Extract], 
 
 
 class SparkSource(Source):
-    def __init__(self, spec: Version, now: datetime, frame: Any) -> None:
-        if spec.inputs.measurements:
-            raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
-        super().__init__(spec)
+    def __init__(self, settings: SourceSettings, request: Request, now: datetime, frame: Any) -> None:
+        super().__init__(settings, request)
         with _spark_errors():
-            found = match_columns(frame.columns, request_for(spec), "The Spark table")
+            found = match_columns(frame.columns, request, "The Spark table")
             # By position, so that no name is parsed as an expression.
             plain = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
             self._frame, self._names = plain.select(*(f"c{index}" for index in found.values())), list(found)
-            empty = RawTable.of(
-                self._frame.limit(0).toArrow().rename_columns(self._names), "The Spark table", frame.columns
-            )
-            self._nothing = Extract.of(self.typer.rows(join_tables([empty], request_for(spec))))
+            empty = self._frame.limit(0).toArrow().rename_columns(self._names)
+            self._no_rows = join_tables([RawTable.of(empty, "The Spark table", frame.columns)], request)
             self._time, kind = self._frame[0], self._frame.dtypes[0][1]
             if kind not in ("date", "timestamp", "timestamp_ntz"):
-                raise InputError(f"On Spark, '{spec.source.time}' must be a date or a timestamp, and it is {kind}.")
+                raise InputError(f"On Spark, '{settings.time}' must be a date or a timestamp, and it is {kind}.")
             local = self._time.cast("timestamp_ntz")
             if kind == "timestamp":
-                local = functions.convert_timezone(None, functions.lit(spec.source.timezone), local)
+                local = functions.convert_timezone(None, functions.lit(settings.timezone), local)
             # Null is given a hash of its own: otherwise a value that moved to the next column would go unseen.
             cells = [part for name in self._frame.columns for part in (plain[name], plain[name].isNull())]
             hashes = functions.sum(functions.xxhash64(*cells).cast("decimal(38,0)"))
             by_day = self._frame.groupBy(local.cast("date")).agg(functions.count("*"), hashes)
-            self._days = Days(map(tuple, by_day.collect()), spec.source.time)
+            self._days = Days(map(tuple, by_day.collect()), settings.time)
         self.last_day = self._days.last_before(now)
 
     def mark(self, span: Span) -> str:
         return repr(self._days.within(span))
 
-    def _job(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
-        # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
-        plan = [(span, halvings(0.9 * self._days.rows(span), self.spec.source.max_window_rows)) for span in spans]
+    def _on_executors(self, spans: Sequence[Span], work: Callable[[RawTable, Array], Entries]) -> Any:
+        """A frame of what `work` makes of each batch of the rows near these spans."""
+        names, tables = self._names, partial(_tables, self.settings, self.request)
+
+        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            try:
+                for table, times in tables(batch.rename_columns(names) for batch in batches):
+                    yield from _blobs(work(table, times)).to_batches()
+            except Exception as error:
+                yield from _failure(error).to_batches()
+
         # Two days' slack covers any pair of time zones; the executors cut exactly.
         near = [
             self._time.between(
@@ -143,30 +149,48 @@ class SparkSource(Source):
             )
             for s in spans
         ]
-        names, extract = self._names, partial(_extract, self.typer, plan)
-        with _spark_errors():
-            parts = self._frame.where(reduce(lambda a, b: a | b, near)).mapInArrow(
-                lambda batches: extract(batch.rename_columns(names) for batch in batches), _BLOBS
-            )
+        return self._frame.where(reduce(lambda a, b: a | b, near)).mapInArrow(run, _BLOBS)
+
+    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+        def work(table: RawTable, times: Array) -> Entries:
+            return [(0, look(table.take(np.flatnonzero(span.holds(times)))))]
+
+        return [made for _, made in _collected(self._on_executors([span], work))]
+
+    def _job(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
+        limit, finished = self.settings.max_window_rows, {}
+        if filled := [span for span in spans if self._days.rows(span)]:
+            # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
+            plan = [(span, halvings(0.9 * self._days.rows(span), limit)) for span in spans]
+            parts = self._on_executors(filled, partial(_extracts, parse, plan))
             # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
             groups = parts.repartitionById(len(spans) + 1, functions.col("span") + 1).groupBy("span")
-            finished = groups.applyInArrow(_finisher(spans, self.spec.source.max_window_rows, use), _BLOBS).toArrow()
-        blobs = dict(zip(finished["span"].to_pylist(), finished["blob"], strict=True))
-        if _FAILED in blobs:
-            raise pickle.loads(blobs[_FAILED].as_py())
+            finished = dict(_collected(groups.applyInArrow(_finisher(spans, limit, use), _BLOBS)))
+        nothing = Extract.of(parse(self._no_rows, row_times(self._no_rows, self.settings)))
         for index, span in enumerate(spans):
-            made, notes = pickle.loads(blobs[index].as_py()) if index in blobs else (use(span, self._nothing), ())
+            made, notes = finished.get(index) or (use(span, nothing), ())
             self.notes.update(notes)
             yield made
 
-    def _map(self, spans: Sequence[Span], use: Callable[[Span, Extract], Made]) -> Iterator[Made]:
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
         waiting: list[Span] = []
         for span in spans:
             waiting.append(span)
-            size = sum(min(self._days.rows(span), self.spec.source.max_window_rows) for span in waiting)
+            size = sum(min(self._days.rows(span), self.settings.max_window_rows) for span in waiting)
             if size >= _ROWS_A_JOB or len(waiting) >= 100 or span is spans[-1]:
-                yield from self._job(waiting, use)
+                yield from self._job(waiting, parse, use)
                 waiting = []
+
+
+def _collected(frame: Any) -> list[tuple[int, Any]]:
+    """What the executors sent; or the error that one of them met."""
+    with _spark_errors():
+        table = frame.toArrow()
+    entries = list(zip(table["span"].to_pylist(), map(pickle.loads, table["blob"].to_pylist()), strict=True))
+    for index, value in entries:
+        if index == _FAILED:
+            raise value
+    return entries
 
 
 def _session() -> Any:
@@ -183,19 +207,19 @@ def _session() -> Any:
     return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
 
 
-def open_on_spark(spec: Version, now: datetime) -> SparkSource:
-    if isinstance(spec.source.source, Query):
+def read_on_spark(settings: SourceSettings) -> Any:
+    if isinstance(settings.source, Query):
         raise InputError('engine = "spark" reads Parquet paths or a catalog table: source = { table = "db.scores" }.')
     with _spark_errors():
         reader = _session().read
-        if isinstance(spec.source.source, Table):
-            frame = reader.table(spec.source.source.table)
+        if isinstance(settings.source, Table):
+            frame = reader.table(settings.source.table)
         else:
-            remote = "://" in spec.source.source or spec.source.source.startswith("dbfs:")
+            remote = "://" in settings.source or settings.source.startswith("dbfs:")
             paths = (
-                [spec.source.source]
+                [settings.source]
                 if remote
-                else [f"file://{path}" for path in find_files(spec.source.source, spec.source.folder)]
+                else [f"file://{path}" for path in find_files(settings.source, settings.folder)]
             )
             frame = reader.option("mergeSchema", "true").parquet(*paths)
-    return SparkSource(spec, now, frame)
+    return frame

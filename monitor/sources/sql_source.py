@@ -8,15 +8,12 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from monitor.config import Version
-from monitor.config.source import Query
+from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import Span
-from monitor.core.rows import Rows
-from monitor.prepare.parser import request_for
 from monitor.sources.days import Days
 from monitor.sources.source import LocalSource
 from monitor.sources.sql import ORIGIN, read_only, statement, to_table
-from monitor.sources.table import match_columns
+from monitor.sources.table import RawTable, Request, match_columns
 
 _BATCH_CELLS = 1_000_000
 # PostgreSQL's type numbers.
@@ -26,41 +23,51 @@ _ISO_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 class SqlSource(LocalSource):
     def __init__(
-        self, spec: Version, query: Query, now: datetime, rows: Any, days: Days, bound: Callable[[datetime], object]
+        self,
+        settings: SourceSettings,
+        request: Request,
+        query: Query,
+        now: datetime,
+        rows: Any,
+        days: Days,
+        bound: Callable[[datetime], object],
     ) -> None:
         """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it."""
-        super().__init__(spec)
+        super().__init__(settings, request)
         self._query, self._rows, self._days, self._bound = query, rows, days, bound
         self.last_day = days.last_before(now)
 
     def mark(self, span: Span) -> str:
         return repr(self._days.within(span))
 
-    def pieces(self, span: Span) -> Iterator[Rows]:
-        time, request = self._rows.selected_columns[0], request_for(self.spec)
+    def tables(self, span: Span) -> Iterator[RawTable]:
+        time, request = self._rows.selected_columns[0], self.request
+        if not self._days.rows(span):
+            yield to_table(list(self._rows.selected_columns.keys()), [], request)
+            return
         select = self._rows.where(time >= self._bound(span.opens), time < self._bound(span.closes))
-        with read_only(self._query, self.spec.source.folder) as connection:
+        with read_only(self._query, self.settings.folder) as connection:
             result = connection.execution_options(stream_results=True).execute(select)
             header, first = list(result.keys()), 1
             while True:
                 records = result.fetchmany(_BATCH_CELLS // len(header))
-                yield self.typer.rows(to_table(header, records, request, f"{ORIGIN} ({span})", first))
+                yield to_table(header, records, request, f"{ORIGIN} ({span})", first)
                 if not records:
                     return
                 first += len(records)
 
 
-def _postgresql(connection: sa.Connection, spec: Version, rows: Any, kind: object) -> tuple[Any, Any] | None:
+def _postgresql(connection: sa.Connection, settings: SourceSettings, rows: Any, kind: object) -> tuple[Any, Any] | None:
     if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
         return None
-    time, zone = rows.selected_columns[0], ZoneInfo(spec.source.timezone) if kind == _TIMESTAMPTZ else None
-    day = sa.cast(sa.func.timezone(spec.source.timezone, time) if zone else time, sa.Date).label("(day)")
+    time, zone = rows.selected_columns[0], ZoneInfo(settings.timezone) if kind == _TIMESTAMPTZ else None
+    day = sa.cast(sa.func.timezone(settings.timezone, time) if zone else time, sa.Date).label("(day)")
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
     summaries = connection.execute(sa.select(day, sa.func.count(), hashes).group_by(sa.text("1"))).all()
     return summaries, lambda moment: moment.replace(tzinfo=zone)
 
 
-def _sqlite(connection: sa.Connection, spec: Version, rows: Any) -> tuple[Any, Any] | None:
+def _sqlite(connection: sa.Connection, rows: Any) -> tuple[Any, Any] | None:
     time = rows.selected_columns[0]
     # ISO text without an offset sorts as time does.
     plain = time.op("GLOB")(f"{_ISO_DAY}*") & ~sa.func.substr(time, 11).op("GLOB", is_comparison=True)("*[^0-9:. T]*")
@@ -76,19 +83,19 @@ def _sqlite(connection: sa.Connection, spec: Version, rows: Any) -> tuple[Any, A
     return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
 
 
-def open_by_day(spec: Version, query: Query, now: datetime) -> SqlSource | None:
+def open_by_day(settings: SourceSettings, request: Request, query: Query, now: datetime) -> SqlSource | None:
     """None if the query has to be read whole."""
-    with read_only(query, spec.source.folder) as connection:
+    with read_only(query, settings.folder) as connection:
         dialect = connection.dialect.name
-        if dialect not in ("postgresql", "sqlite") or spec.source.time_format:
+        if dialect not in ("postgresql", "sqlite") or settings.time_format:
             return None
         probe = connection.execute(sa.select(sa.text("*")).select_from(statement(query).columns().subquery()).limit(0))
         header, kinds = list(probe.keys()), [column[1] for column in probe.cursor.description]
-        to_table(header, [], request_for(spec))  # Names a column that is absent.
-        positions = list(dict.fromkeys(match_columns(header, request_for(spec), ORIGIN).values()))
+        to_table(header, [], request)  # Names a column that is absent.
+        positions = list(dict.fromkeys(match_columns(header, request, ORIGIN).values()))
         rows = sa.select(statement(query).columns(*(sa.column(header[index]) for index in positions)).subquery())
         if dialect == "sqlite":
-            survey = _sqlite(connection, spec, rows)
+            survey = _sqlite(connection, rows)
         else:
-            survey = _postgresql(connection, spec, rows, kinds[positions[0]])
-    return SqlSource(spec, query, now, rows, Days(survey[0], spec.source.time), survey[1]) if survey else None
+            survey = _postgresql(connection, settings, rows, kinds[positions[0]])
+    return SqlSource(settings, request, query, now, rows, Days(survey[0], settings.time), survey[1]) if survey else None

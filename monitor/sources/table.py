@@ -61,6 +61,8 @@ class RawTable:
     header: list[str]
     notes: set[str] = field(default_factory=set)
     """What was read in a way that the user should know of."""
+    whole: bool = False
+    """It is all of a source, and not a batch."""
 
     @classmethod
     def of(cls, data: pa.Table, origin: str, header: Sequence[str], first_row: int = 1) -> "RawTable":
@@ -77,8 +79,8 @@ class RawTable:
         )
 
     def take(self, rows: Ints) -> "RawTable":
-        """The positions rise."""
-        adjacent = rows[-1] - rows[0] + 1 == len(rows)
+        """The rows at these positions, which rise."""
+        adjacent = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
         data = self.data.slice(rows[0], len(rows)) if adjacent else self.data.take(rows)
         return RawTable(data, self.origins, self.origin[rows], self.row[rows], self.header, self.notes)
 

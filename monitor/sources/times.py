@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.core.arrays import Array, Ints
+from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
@@ -26,6 +27,7 @@ _WEEKDAYS = {name.upper() for name in (*calendar.day_name, *calendar.day_abbr)}
 _EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix")}
 # POSIX's rule for two-digit years.
 _CENTURY_PIVOT = 69
+_ENOUGH_TO_SHOW = 500
 Readings = dict[str, str]
 
 
@@ -65,7 +67,9 @@ def _readings(text: str) -> Readings:
     return {order: day + clock for order, day in zip(("day-first", "month-first"), days, strict=True) if day}
 
 
-def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: str | None) -> dict[int, str]:
+def _to_iso(
+    table: RawTable, column: str, codes: Ints, texts: pd.Series, order: str | None, usual: str | None
+) -> dict[int, str]:
     readings = {code: _readings(text) for code, text in texts.items()}
     ruled_out: dict[str, int] = {}
     for code, options in readings.items():
@@ -86,6 +90,7 @@ def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: 
         problem = f"day and month are in the other order than in {place}. Use one format."
         raise AmbiguousDates(table.error(column, second, problem))
     doubtful = [code for code, options in readings.items() if len(set(options.values())) > 1]
+    order = order or (None if ruled_out else usual)
     if doubtful and not order and not ruled_out:
         problem = 'may have the day or the month first. Set time_format = "day-first" or time_format = "month-first".'
         raise AmbiguousDates(table.error_at(column, codes, doubtful[0], texts[doubtful[0]], problem))
@@ -93,12 +98,33 @@ def _to_iso(table: RawTable, column: str, codes: Ints, texts: pd.Series, order: 
     return {code: options[order] for code, options in readings.items()}
 
 
+def orders_shown(table: RawTable, column: str) -> set[str]:
+    """The orders of day and month that some of the column's values need."""
+    if pa.types.is_temporal(table.data[column].type):
+        return set()
+    texts = table.distinct(column)[1]
+    readings = map(_readings, texts[:: len(texts) // _ENOUGH_TO_SHOW + 1])
+    return {order for options in readings if len(options) == 1 for order in options}
+
+
+def row_times(table: RawTable, settings: SourceSettings, usual: str | None = None) -> Array:
+    """When each prediction was made."""
+    times = read_times(table, settings.time, settings.timezone, settings.time_format, usual)
+    if np.isnat(times).any():
+        problem = "the time is empty, so the row belongs to no window. Fill it in, or remove the row."
+        raise table.error(settings.time, int(np.isnat(times).argmax()), problem)
+    return times
+
+
 def _local(moments: pd.Series, zone: str) -> Array:
     return np.asarray(moments.dt.tz_convert(zone).dt.tz_localize(None), "datetime64[us]")
 
 
-def read_times(table: RawTable, column: str, zone: str, form: str | None) -> Array:
-    """NaT where the cell is empty. Times without an offset are taken to be in the zone already."""
+def read_times(table: RawTable, column: str, zone: str, form: str | None, usual: str | None = None) -> Array:
+    """Wall-clock times, and NaT where the cell is empty. A time without an offset is in the zone already.
+
+    `usual` is the order of day and month to assume where the column does not show one.
+    """
     values = table.data[column]
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return _local(values.to_pandas(), zone)
@@ -121,7 +147,7 @@ def read_times(table: RawTable, column: str, zone: str, form: str | None) -> Arr
             raise table.error(column, 0, f"time_format {form!r} is not a strftime format.") from None
         times[filled] = _local(moments, zone if "%z" in form else "UTC")
     elif written.any():
-        iso = _to_iso(table, column, codes, texts[written], form)
+        iso = _to_iso(table, column, codes, texts[written], form, usual)
         texts[list(iso)] = list(iso.values())
     pending = filled & np.isnat(times) & texts.str.fullmatch(_ISO).to_numpy()
     with_offset = texts.str.contains(_OFFSET).to_numpy()

@@ -1,67 +1,85 @@
-"""One model's stored audits during a run. New ones are held back, to be committed together with the model's state."""
+"""One model's stored record during a run. Changes are held back, to be committed together with the model's state."""
 
 import zlib
-from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import date, datetime
 
 import sqlalchemy as sa
 
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.ledger import Computed
-from monitor.core.record import Audit
-from monitor.prepare.history import Checksums
+from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
+from monitor.core.record import Audit, Record
 from monitor.store import Store, reading
-from monitor.store.tables import audits, checksums, windows
+from monitor.store.tables import audits, references, windows
 
 
-class StoredLedger:
+def _packed(record: Record) -> bytes:
+    return zlib.compress(record.model_dump_json().encode())
+
+
+def _says(audit: Audit) -> str:
+    """What an audit says, whichever release of the product said it."""
+    return audit.model_dump_json(exclude={"revision": True, "provenance": {"product"}})
+
+
+class StoredLedger(Ledger):
     def __init__(self, store: Store, model: str) -> None:
-        self.store, self.model = store, model
-        self._records: list[dict[str, object]] = []
-        self._windows: list[dict[str, object]] = []
+        super().__init__()
+        self.store, self.model, self.state = store, model, reading.state(store, model)
+        self._new: list[Audit] = []
+        self._references: dict[int, StoredReference | None] = {}
+        current = {audit.window.start: audit for audit in reading.current_audits(store, model)}
+        query = sa.select(windows.c.start, windows.c.fingerprint, windows.c.basis).where(windows.c.model == model)
         with store.connect() as connection:
-            known = sa.select(windows.c.start, windows.c.fingerprint).where(windows.c.model == model)
-            self._fingerprints = {row.start: row.fingerprint for row in connection.execute(known)}
-            marked = connection.execute(sa.select(checksums).where(checksums.c.model == model))
-            self.checksums = Checksums({row.mark: row.checksum for row in marked})
+            for row in connection.execute(query):
+                basis = Basis.model_validate_json(row.basis) if row.basis else None
+                self.entries[row.start] = Entry(current[row.start], row.fingerprint, basis)
+        self._stored = dict(self.entries)
 
-    def fingerprints(self) -> Mapping[date, str]:
-        return self._fingerprints
+    def _unpacked(self, query: sa.Select[bytes]) -> bytes | None:
+        with self.store.connect() as connection:
+            packed = connection.scalar(query)
+        return zlib.decompress(packed) if packed else None
 
-    def audit(self, start: date) -> Audit:
-        audit = reading.audit(self.store, self.model, start)
-        assert audit, "a window in the ledger has an audit"
-        return audit
+    def reference(self, version: int) -> StoredReference | None:
+        if version not in self._references | self.references:
+            query = sa.select(references.c.record).filter_by(model=self.model, version=version)
+            self._references[version] = (
+                StoredReference.model_validate_json(text) if (text := self._unpacked(query)) else None
+            )
+        return self.references.get(version) or self._references[version]
 
     def checkpoint(self, start: date) -> Checkpoint:
-        with self.store.connect() as connection:
-            query = sa.select(windows.c.checkpoint).where(windows.c.model == self.model, windows.c.start == start)
-            return Checkpoint.model_validate_json(zlib.decompress(connection.execute(query).scalar_one()))
+        query = sa.select(windows.c.checkpoint).filter_by(model=self.model, start=start)
+        return self.checkpoints.get(start) or Checkpoint.model_validate_json(self._unpacked(query) or b"")
 
-    def save(self, computed: Computed) -> Audit:
-        start = computed.audit.window.start
-        stored = reading.audit(self.store, self.model, start)
-        revision = (stored.revision or 0) if stored else 0
-        audit = computed.audit.model_copy(update={"revision": revision})
-        if stored is None or stored.model_dump_json() != audit.model_dump_json():
-            audit = audit.model_copy(update={"revision": (revision := revision + 1)})
-            self._records.append({"start": start, "revision": revision, "record": audit.model_dump_json()})
-        checkpoint = zlib.compress(computed.checkpoint.model_dump_json().encode())
-        self._windows.append(
-            {"start": start, "revision": revision, "fingerprint": computed.fingerprint, "checkpoint": checkpoint}
-        )
-        return audit
+    def save(self, entry: Entry, checkpoint: Checkpoint) -> None:
+        """Keep an audit, as a new revision if it says anything else than the newest one does."""
+        audit = reading.audit(self.store, self.model, entry.span.start)
+        if audit is None or _says(audit) != _says(entry.audit):
+            audit = entry.audit.model_copy(update={"revision": (audit.revision or 0) + 1 if audit else 1})
+            self._new.append(audit)
+        super().save(replace(entry, audit=audit), checkpoint)
 
-    def commit(self, connection: sa.Connection, current: Collection[date], moment: datetime) -> None:
-        """Windows that are no longer current, as after a change of window length, keep their records."""
-        stale = {row["start"] for row in self._windows} | (self._fingerprints.keys() - set(current))
-        if stale:
+    def commit(self, connection: sa.Connection, moment: datetime) -> None:
+        """Write what the run changed. A window that is no longer current keeps its revisions."""
+        if self._new:
+            records = [
+                {"start": a.window.start, "revision": a.revision, "record": a.model_dump_json()} for a in self._new
+            ]
+            connection.execute(audits.insert().values(model=self.model, created_at=moment), records)
+        if stale := self._stored.keys() - self.entries.keys():
             connection.execute(windows.delete().where(windows.c.model == self.model, windows.c.start.in_(stale)))
-        if self._records:
-            connection.execute(audits.insert().values(model=self.model, created_at=moment), self._records)
-        if self._windows:
-            connection.execute(windows.insert().values(model=self.model), self._windows)
-        if self.checksums.used != self.checksums.known:
-            connection.execute(checksums.delete().where(checksums.c.model == self.model))
-            if used := [{"mark": mark, "checksum": checksum} for mark, checksum in self.checksums.used.items()]:
-                connection.execute(checksums.insert().values(model=self.model), used)
+        for start, entry in self.entries.items():
+            values: dict[str, object] = (
+                {"checkpoint": _packed(self.checkpoints[start])} if start in self.checkpoints else {}
+            )
+            if values or entry != self._stored[start]:
+                basis = entry.basis and entry.basis.model_dump_json()
+                values |= {"revision": entry.audit.revision, "fingerprint": entry.fingerprint, "basis": basis}
+                key = {"model": self.model, "start": start}
+                write = windows.update().filter_by(**key) if start in self._stored else windows.insert().values(key)
+                connection.execute(write.values(values))
+        for version, reference in self.references.items():
+            connection.execute(references.delete().filter_by(model=self.model, version=version))
+            connection.execute(references.insert().values(model=self.model, version=version, record=_packed(reference)))

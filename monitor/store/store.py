@@ -22,14 +22,18 @@ class Busy(Exception):
 
 
 class Store:
-    def __init__(self, url: str, folder: Path) -> None:
+    def __init__(self, url: str, folder: Path, *, existing: bool = False) -> None:
+        """With `existing`, the store must be there in the current format: nothing is created or migrated."""
         self.engine = open_engine(url, folder, "The store's URL")
         if self.engine.dialect.name not in ("sqlite", "postgresql"):
             raise InputError("The store must be SQLite or PostgreSQL.")
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         if self.is_sqlite and Path(self.engine.url.database or "").name == ":memory:":
             raise InputError("The store must be a file. To keep nothing, use --as-of.")
-        self._migrate()
+        if not existing:
+            self._migrate()
+        elif (self.is_sqlite and not Path(self.engine.url.database or "").is_file()) or not self._is_current():
+            raise StoreError("There is no store in the current format. An audit makes or migrates it.")
 
     @property
     def folder(self) -> Path | None:
@@ -95,10 +99,13 @@ class Store:
             )
         return found
 
-    def _migrate(self) -> None:
+    def _is_current(self) -> bool:
         with self.connect() as connection:
-            if self._format(connection) == FORMAT:
-                return
+            return self._format(connection) == FORMAT
+
+    def _migrate(self) -> None:
+        if self._is_current():
+            return
         from alembic import command, config
 
         with self.lock("migration", wait=True) as connection:

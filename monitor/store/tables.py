@@ -53,15 +53,6 @@ references = sa.Table(
     sa.Column("record", sa.LargeBinary, nullable=False),
 )
 
-# What a span's rows added up to when its files were as a mark describes them. Only ever a short cut.
-checksums = sa.Table(
-    "checksums",
-    metadata,
-    sa.Column("model", sa.String(80), primary_key=True),
-    sa.Column("mark", sa.String(64), primary_key=True),
-    sa.Column("checksum", sa.String(64), nullable=False),
-)
-
 models = sa.Table(
     "models",
     metadata,

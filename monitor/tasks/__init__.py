@@ -1,22 +1,39 @@
-"""All that differs between kinds of outcome."""
+"""All that differs between kinds of outcome: one package for each."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
 
 from monitor.config import Version
-from monitor.tasks.base import Task
-from monitor.tasks.binary import BinaryTask
-from monitor.tasks.classes import MulticlassTask, OrdinalTask
-from monitor.tasks.labels import MultilabelTask
-from monitor.tasks.regression import RegressionTask
+from monitor.config.outcome import OutcomeSettings
+from monitor.config.scoring import ScoringSettings
+from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline
+from monitor.tasks.binary.task import BinaryTask
+from monitor.tasks.classes.baseline import ClassBaseline
+from monitor.tasks.classes.task import ClassTask
+from monitor.tasks.labels.baseline import LabelBaseline
+from monitor.tasks.labels.task import LabelTask
+from monitor.tasks.protocols import Baseline, Task
+from monitor.tasks.regression.baseline import QuantityBaseline
+from monitor.tasks.regression.task import RegressionTask
 
-__all__ = ["Task", "task_kind"]
+__all__ = ["TASKS", "Baseline", "StoredBaseline", "Task", "task_of"]
 
-_TASKS: dict[str, type[Task]] = {
-    "binary": BinaryTask,  # type: ignore[type-abstract]  # Its learn method chooses the subclass.
-    "multiclass": MulticlassTask,
-    "ordinal": OrdinalTask,
-    "multilabel": MultilabelTask,
+TASKS: dict[str, Callable[[OutcomeSettings, ScoringSettings], Task]] = {
+    "binary": BinaryTask,
+    "multiclass": ClassTask,
+    "ordinal": ClassTask,
+    "multilabel": LabelTask,
     "regression": RegressionTask,
 }
+if TYPE_CHECKING:
+    StoredBaseline = Baseline
+else:  # To load one from JSON, pydantic needs the classes themselves.
+    StoredBaseline = Annotated[
+        RiskBaseline | FlagBaseline | ClassBaseline | LabelBaseline | QuantityBaseline, Field(discriminator="kind")
+    ]
 
 
-def task_kind(spec: Version) -> type[Task]:
-    return _TASKS[spec.outcome.task]
+def task_of(version: Version) -> Task:
+    return TASKS[version.outcome.task](version.outcome, version.scoring)

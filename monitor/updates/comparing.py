@@ -1,21 +1,19 @@
 """Candidates against the deployed model on the same cases, with Holm's adjustment over the candidates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from detectors.core.arrays import Array
 from detectors.core.finding import holm
 from detectors.core.patients import MIN_PATIENTS
-from monitor.config import Version
 from monitor.core.groups import groups_of
 from monitor.core.record import Comparison, Discordance, SubgroupEffect, recorded
 from monitor.core.rows import Rows
-from monitor.tasks import Task
-from monitor.updates.ladder import Ladder, Prediction
+from monitor.updates.ladder import Comparing, Prediction
 
 
 @dataclass(frozen=True)
-class Rival:
+class Challenger:
     rows: Rows
     prediction: Prediction
     description: str = ""
@@ -26,13 +24,13 @@ def _part(prediction: Prediction, rows: Array) -> Prediction:
 
 
 def compare(
-    ladder: Ladder, rivals: Mapping[str, Rival], subgroups: Sequence[str] = (), *, shadow: bool = False
+    ladder: Comparing, challengers: Mapping[str, Challenger], subgroups: Sequence[str] = (), *, shadow: bool = False
 ) -> list[Comparison]:
-    tests = [ladder.discordance(r.rows, ladder.deployed(r.rows), r.prediction) for r in rivals.values()]
+    tests = [ladder.discordance(r.rows, ladder.deployed(r.rows), r.prediction) for r in challengers.values()]
     adjusted = {kind: holm([test[kind].p for test in tests]) for kind in (tests[0] if tests else ())}
     comparisons = []
-    for index, (name, rival) in enumerate(rivals.items()):
-        rows, baseline, candidate = rival.rows, ladder.deployed(rival.rows), rival.prediction
+    for index, (name, challenger) in enumerate(challengers.items()):
+        rows, baseline, candidate = challenger.rows, ladder.deployed(challenger.rows), challenger.prediction
         discordance = {
             kind: Discordance(
                 baseline_only=test.baseline_only,
@@ -55,7 +53,7 @@ def compare(
         comparisons.append(
             Comparison(
                 candidate=name,
-                description=rival.description,
+                description=challenger.description,
                 shadow=shadow,
                 rows=len(rows),
                 differences=ladder.differences(rows, baseline, candidate),
@@ -69,15 +67,19 @@ def compare(
 
 
 def compare_shadows(
-    spec: Version, task: Task, labelled: Rows, baselines: Mapping[str, Callable[[Rows], Prediction]]
+    ladder: Comparing,
+    labelled: Rows,
+    shadows: Iterable[str],
+    linear_baseline: Callable[[Rows], Prediction] | None,
+    subgroups: Sequence[str],
 ) -> list[Comparison]:
-    """Each logged shadow model, on the rows that it scored, and the standing baseline."""
-    rivals = {}
-    for name in spec.scoring.shadow_scores:
+    """Compare each logged shadow model, on the rows that it scored, and the standing baseline."""
+    challengers = {}
+    for name in shadows:
         rows = labelled[replace(labelled, scores=labelled.extras[name]).has_score]
         if rows.patients.count >= MIN_PATIENTS:
-            rivals[name] = Rival(rows, task.ladder().deployed(rows, rows.extras[name]), "A logged shadow model")
-    if labelled.patients.count >= MIN_PATIENTS:
-        for name, predict in baselines.items():
-            rivals[name] = Rival(labelled, predict(labelled), "A plain linear model, as a standing baseline")
-    return compare(task.ladder(), rivals, spec.inputs.subgroups, shadow=True) if rivals else []
+            challengers[name] = Challenger(rows, ladder.deployed(rows, rows.extras[name]), "A logged shadow model")
+    if linear_baseline and labelled.patients.count >= MIN_PATIENTS:
+        description = "A plain linear model, as a standing baseline"
+        challengers["linear_baseline"] = Challenger(labelled, linear_baseline(labelled), description)
+    return compare(ladder, challengers, subgroups, shadow=True)

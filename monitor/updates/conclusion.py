@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from detectors.performance.harm import Harm
-from detectors.performance.input_effects import INPUT_EFFECTS
-from monitor.core.record import Comparison, Study, Trial
+from monitor.core.record import LOWER_IS_BETTER, Comparison, Study, Trial
 from monitor.core.words import metric_name
 from monitor.updates.ladder import Gate
 
@@ -12,11 +11,15 @@ from monitor.updates.ladder import Gate
 def _what_stays_lost(harms: Sequence[Harm], winner: Trial, comparison: Comparison) -> list[str]:
     """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
     sentences = []
-    ranking = [metric_name(harm.metric) for harm in harms if harm.metric.startswith(("auroc:", INPUT_EFFECTS))]
+    ranking = [
+        metric_name(harm.subject)
+        for harm in harms
+        if harm.aspect == "ranking" and harm.subject not in comparison.metrics
+    ]
     if ranking and winner.action == "recalibrate":
         sentences.append(f"It mends only part: it cannot change the {', '.join(ranking[:3])}.")
     for harm in harms:
-        before, after = (side.get(harm.metric) for side in (comparison.baseline_metrics, comparison.metrics))
+        before, after = (side.get(harm.subject) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
             continue
         mended = harm.value + after.value - before.value
@@ -41,7 +44,11 @@ def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:
 def _gain(comparison: Comparison, criterion: str) -> str:
     name = next((name for name, metric in comparison.baseline_metrics.items() if metric.value is not None), "")
     before, after = (side[name].value if name else None for side in (comparison.baseline_metrics, comparison.metrics))
-    if before is None or after is None or (round(after, 2) - round(before, 2)) * (-1 if name == "mae" else 1) <= 0:
+    if (
+        before is None
+        or after is None
+        or (round(after, 2) - round(before, 2)) * (-1 if name in LOWER_IS_BETTER else 1) <= 0
+    ):
         return f", by {criterion.removeprefix('1 - ')}"
     return f": {metric_name(name)} {after:.2f} against {before:.2f}"
 
@@ -52,16 +59,14 @@ def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapp
         sentences = [f"Moving the threshold to {winner.parameters['threshold']:.3g} helps."]
     elif winner.action == "recalibrate":
         fits = [trial.loss or 0.0 for trial in tried if trial.action in ("refit", "retrain") and len(gates) == 1]
-        rival = (
+        refit = (
             "" if not fits else f", and a refit does {'no' if min(fits) >= (winner.loss or 0.0) else 'little'} better"
         )
-        sentences = [f"{winner.description} helps{rival}."]
+        sentences = [f"{winner.description} helps{refit}."]
     else:
         lead = _share_by_recalibrating(tried, winner)
         gain = _gain(comparison, study.criterion)
         sentences = [f"{lead}{winner.description} did better on the latest rows{gain}."]
-        if "stand-in" in winner.description:
-            sentences.append(f"The model itself was not available, so its owner must {winner.action} it.")
     return sentences
 
 
@@ -72,6 +77,7 @@ def conclude(
     harms: Sequence[Harm],
     *,
     has_features: bool,
+    stand_in: bool,
 ) -> str:
     if not harms:
         return "No harm was found, so these comparisons are for information."
@@ -83,6 +89,7 @@ def conclude(
         comparison = next(comparison for comparison in comparisons if comparison.candidate == winner.candidate)
         sentences = [
             *_for_winner(study, winner, comparison, gates),
+            *([f"The model itself was not available, so its owner must {winner.action} it."] if stand_in else []),
             *_what_stays_lost(harms, winner, comparison),
             *failures,
         ]

@@ -5,10 +5,10 @@ from datetime import date
 from typing import Any
 
 from monitor.config import Version
-from monitor.config.scoring import Recalibration
+from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Study
-from monitor.updates.study import Tournament
+from monitor.updates.selection import ModelSelection
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,25 @@ class Update:
     """None if the confirming rows share their day with the others."""
 
     @classmethod
-    def of(cls, tournament: Tournament, study: Study) -> "Update":
+    def of(cls, selection: ModelSelection, study: Study, scoring: ScoringSettings) -> "Update":
         trial = study.winning_trial
         assert trial
-        spec, fitted = tournament.spec, tournament.fitted[trial.candidate]
-        correction = spec.scoring.recalibration if fitted.estimator is None else None
-        if "intercept" in fitted.parameters:
-            correction = Recalibration(**fitted.parameters).after(correction)
-        last_fitted: date = tournament.final.earlier.time[-1].item().date()
-        confirmed = tournament.final.later.time[-1].item().date() > last_fitted
-        old_rows = spec.periods.training if tournament.entries[trial.candidate].candidate.augmented else None
+        fitted = selection.fitted[trial.candidate]
+        correction = scoring.recalibration if fitted.estimator is None else None
+        if fitted.recalibration:
+            correction = fitted.recalibration.after(correction)
+        last_fitted: date = selection.final.earlier.time[-1].item().date()
+        confirmed = selection.final.later.time[-1].item().date() > last_fitted
+        old_rows = (
+            selection.space.training_period
+            if selection.space and selection.entries[trial.candidate].candidate.augmented
+            else None
+        )
         return cls(
             fitted.estimator,
             correction,
-            trial.parameters.get("threshold", spec.scoring.threshold),
-            spec.scoring.score_type if fitted.estimator is None else None,
+            trial.parameters.get("threshold", scoring.threshold),
+            scoring.score_type if fitted.estimator is None else None,
             Span(start=(old_rows or study.period).start, end=last_fitted),
             Span(start=last_fitted + DAY, end=study.period.end) if confirmed else None,
         )
@@ -51,14 +55,14 @@ class Update:
         keys = model | {"recalibration": correction, "threshold": self.threshold}
         return {key: value for key, value in keys.items() if value is not None}
 
-    def next_spec(self, spec: Version, since: date, reference: Span) -> Version:
+    def next_version(self, version: Version, since: date, reference: Span) -> Version:
         scoring: dict[str, Any] = {"recalibration": self.recalibration, "threshold": self.threshold}
         periods: dict[str, Any] = {"since": since, "reference": reference}
         if self.estimator is not None:
             scoring |= {"artifact": "The update", "score_type": self.score_type}
             periods |= {"training": self.training}
         changes = {
-            "scoring": spec.scoring.model_copy(update=scoring),
-            "periods": spec.periods.model_copy(update=periods),
+            "scoring": version.scoring.model_copy(update=scoring),
+            "periods": version.periods.model_copy(update=periods),
         }
-        return spec.model_copy(update=changes | {"number": spec.number + 1})
+        return version.model_copy(update=changes | {"number": version.number + 1})

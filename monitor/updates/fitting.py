@@ -12,15 +12,25 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from detectors.core.arrays import Floats
-from monitor.config import Version
+from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.core.usercode import load_object
-from monitor.prepare.scoring.base import Scorer, feature_frame
-from monitor.tasks import Task
+from monitor.prepare.scoring.base import feature_frame
 from monitor.updates.extension import fit_extended
-from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung
+from monitor.updates.ladder import (
+    Candidate,
+    Declined,
+    Fitted,
+    Ladder,
+    Learner,
+    Learning,
+    Prediction,
+    Rung,
+    fully_labelled,
+)
 from monitor.updates.learners import preprocessor
+from monitor.updates.space import SearchSpace
 from monitor.updates.threads import one_thread
 
 
@@ -55,128 +65,115 @@ def _guarded(step: Callable[[], Any]) -> Any:
 
 
 class Learners:
-    def __init__(self, spec: Version, ladder: Ladder, scorer: Scorer) -> None:
-        self.spec, self.ladder, self.scorer = spec, ladder, scorer
+    """The candidates that learn from features."""
+
+    def __init__(self, space: SearchSpace, ladder: Learning) -> None:
+        self.space, self.inputs, self.scorer, self.ladder = space, space.inputs, space.scorer, ladder
         # Encoding, of text above all, costs more than most fits, so the searched models share it.
         self._encoders: dict[int, tuple[Rows, Any, Any]] = {}
         self._encoded: dict[tuple[int, int], tuple[Rows, Any]] = {}
 
-    def _candidate(self, name: str, rung: Rung, description: str, fit: Callable[[Rows], Fitted]) -> Candidate:
+    def _candidate(self, rung: Rung, description: str, fit: Callable[[Rows], Fitted]) -> Candidate:
         def guarded_fit(rows: Rows) -> Fitted:
             fitted: Fitted = _guarded(lambda: fit(rows))
             return replace(fitted, score=lambda new: _guarded(lambda: fitted.score(new)))
 
-        return Candidate(name, rung, description, guarded_fit)
+        return Candidate(rung.action, rung, description, guarded_fit)
 
     def _encoder(self, rows: Rows) -> tuple[Any, Any]:
         if id(rows) not in self._encoders:
-            encoder = preprocessor(self.spec)
+            encoder = preprocessor(self.inputs)
             self._encoders[id(rows)] = (
                 rows,
                 encoder,
-                _guarded(lambda: encoder.fit_transform(feature_frame(self.spec, rows))),
+                _guarded(lambda: encoder.fit_transform(feature_frame(self.inputs, rows))),
             )
         return self._encoders[id(rows)][1:]
 
     def _encode(self, encoder: Any, rows: Rows) -> Any:
         key = id(encoder), id(rows)
         if key not in self._encoded:
-            self._encoded[key] = rows, encoder.transform(feature_frame(self.spec, rows))
+            self._encoded[key] = rows, encoder.transform(feature_frame(self.inputs, rows))
         return self._encoded[key][1]
 
-    def _searched(self, name: str, rung: Rung, description: str, estimator: Any, model: str) -> Candidate:
+    def _searched(self, rung: Rung, learner: Learner) -> Candidate:
         def fit(rows: Rows) -> Fitted:
             encoder, matrix = self._encoder(rows)
-            if estimator is fit_extended:
-                old = (
-                    self.spec.periods.training.holds(rows.time)
-                    if self.spec.periods.training
-                    else np.zeros(len(rows), bool)
-                )
+            if learner.interactions:
+                period = self.space.training_period
+                old = period.holds(rows.time) if period else np.zeros(len(rows), bool)
                 fitted = fit_extended(matrix, self.ladder.targets(rows), rows.weights, old)
             else:
-                fitted = _fit(_seeded(estimator), matrix, self.ladder.targets(rows), rows)
+                fitted = _fit(_seeded(learner.estimator), matrix, self.ladder.targets(rows), rows)
             whole = Pipeline([("encode", encoder), ("model", fitted)])
-            return Fitted(
-                lambda new: self.ladder.scores_of(fitted, self._encode(encoder, new)), {"model": model}, whole
-            )
+            parameters = {"model": learner.description}
+            return Fitted(lambda new: self.ladder.scores_of(fitted, self._encode(encoder, new)), parameters, whole)
 
-        return self._candidate(name, rung, description, fit)
+        description = f"A {'stand-in' if self.stands_in else 'new'} {learner.description}"
+        return replace(self._candidate(rung, description, fit), stand_in=self.stands_in)
 
-    def _estimators(self, rows: Rows) -> dict[str, Any]:
-        built_in = list(self.ladder.learners(bool(self.spec.inputs.text), self._encoder(rows)[1].shape[1]).items())
-        if self.ladder.two_outcomes and not self.spec.inputs.text:
-            built_in.insert(1, ("logistic regression with interactions", fit_extended))
+    def _learners(self, rows: Rows) -> list[Learner]:
+        """The plain linear model, then the user's own, then the rest."""
+        plain, *others = self.ladder.learners(bool(self.inputs.text), self._encoder(rows)[1].shape[1])
         own = []
-        for entry in self.spec.checks.updates.estimators:
-            kind = load_object(entry.estimator, self.spec.source.folder)
+        for entry in self.space.settings.estimators:
+            kind = load_object(entry.estimator, self.space.folder)
             for settings in ParameterGrid(entry.grid):
+                listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
                 try:
-                    own.append(
-                        (f"{kind.__name__}({', '.join(f'{k}={v!r}' for k, v in settings.items())})", kind(**settings))
-                    )
+                    own.append(Learner(f"{kind.__name__}({listed})", kind(**settings)))
                 except TypeError as error:
                     raise InputError(f"updates.estimators: {error}") from None
-        return dict([built_in[0], *own, *built_in[1:]])
+        return [plain, *own, *others]
 
     def refit(self, rows: Rows) -> Candidate:
         """The user's own training function; else the model file, fitted again; else a linear stand-in."""
-        if self.spec.checks.updates.train:
-            train = load_object(self.spec.checks.updates.train, self.spec.source.folder)
+        if self.space.settings.train:
+            train = load_object(self.space.settings.train, self.space.folder)
 
             def inputs(rows: Rows) -> Any:
-                return feature_frame(self.spec, rows)
+                return feature_frame(self.inputs, rows)
 
             def learn(rows: Rows) -> Any:
                 return train(inputs(rows), self.ladder.targets(rows))
         elif self.scorer.estimator is not None:
-            inputs = self.scorer.inputs
+            inputs = self.scorer.model_inputs
             # A search inside the file is not run again: a refit keeps the hyperparameters.
             template = getattr(self.scorer.estimator, "best_estimator_", self.scorer.estimator)
 
             def learn(rows: Rows) -> Any:
                 return _fit(_seeded(template), inputs(rows), self.ladder.targets(rows), rows)
         else:
-            model, estimator = next(iter(self._estimators(rows).items()))
-            return self._searched("refit", Rung.REFIT, f"A stand-in {model}", estimator, model)
+            return self._searched(Rung.REFIT, self._learners(rows)[0])
 
         def fit(rows: Rows) -> Fitted:
             fitted = learn(rows)
             return Fitted(lambda new: self.ladder.scores_of(fitted, inputs(new)), estimator=fitted)
 
-        return self._candidate("refit", Rung.REFIT, "The same model", fit)
+        return self._candidate(Rung.REFIT, "The same model", fit)
 
     @property
     def stands_in(self) -> bool:
-        return self.scorer.estimator is None and not self.spec.checks.updates.train
+        return self.scorer.estimator is None and not self.space.settings.train
 
     def new_models(self, rows: Rows) -> list[Candidate]:
-        """For a stand-in, a linear model counts as a refit, and is not tried twice."""
-        estimators = self._estimators(rows)
-        plain = next(iter(estimators))
-        return [
-            self._searched(
-                "retrain", Rung.RETRAIN, f"A {'stand-in' if self.stands_in else 'new'} {model}", estimator, model
-            )
-            for model, estimator in estimators.items()
-            if not (self.stands_in and model.partition(" (")[0] == plain)
-        ]
+        """The candidates for retraining. For a stand-in, a linear model counts as a refit, and is not tried twice."""
+        learners = [learner for learner in self._learners(rows) if not (self.stands_in and learner.linear)]
+        return [self._searched(Rung.RETRAIN, learner) for learner in learners]
 
 
-def standing_baseline(spec: Version, task: Task, rows: Rows) -> dict[str, Callable[[Rows], Prediction]]:
-    """The plain linear model on the same features, which a deep one often fails to beat. Empty if it cannot be fit."""
-    ladder = task.ladder()
-    rows = ladder.learnable(rows)
-    plain = next(iter(ladder.learners(bool(spec.inputs.text), 1).values()))
-    model = Pipeline([("encode", preprocessor(spec)), ("model", plain)])
+def linear_baseline(inputs: InputSettings, ladder: Ladder, rows: Rows) -> Callable[[Rows], Prediction] | None:
+    """The plain linear model on the same features, which a deep one often fails to beat. None if it cannot be fit."""
+    rows = fully_labelled(rows)
+    model = Pipeline([("encode", preprocessor(inputs)), ("model", ladder.learners(bool(inputs.text), 1)[0].estimator)])
     try:
         with one_thread():
-            _guarded(lambda: _fit(model, feature_frame(spec, rows), ladder.targets(rows), rows))
+            _guarded(lambda: _fit(model, feature_frame(inputs, rows), ladder.targets(rows), rows))
     except Declined:
-        return {}
+        return None
 
     def scores(new: Rows) -> Floats:
-        return ladder.scores_of(model, feature_frame(spec, new))
+        return ladder.scores_of(model, feature_frame(inputs, new))
 
-    use = ladder.operate(rows, Candidate("", Rung.REFIT, "", lambda _: Fitted(scores)), scores(rows), ())
-    return {"linear_baseline": lambda new: replace(use, scores=scores(new))}
+    use = ladder.operate(rows, Candidate("", Rung.REFIT, "", lambda _: Fitted(scores)), scores(rows))
+    return lambda new: replace(use, scores=scores(new))

@@ -1,10 +1,10 @@
-"""The ladder of updates, and what a task must say about climbing it."""
+"""The ladder of updates, and the three protocols by which a task says how to climb it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import ScoreType
+from monitor.config.scoring import Recalibration
 from monitor.core.record import Action
 from monitor.core.rows import Rows
+from monitor.prepare.protocols import Outputs
 
-# What each rung must gain in log loss: a part that shrinks with the rows, against luck, and a part for the upheaval.
-_LUCK, _UPHEAVAL = 0.75, 0.0003
+# What each rung must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
+_COMPLEXITY_PENALTY, _SWITCHING_PENALTY = 0.75, 0.0003
 SIGNIFICANT = 0.05
 
 
@@ -51,6 +53,11 @@ class Fitted:
     score: Callable[[Rows], Floats]
     parameters: dict[str, Any] = field(default_factory=dict)
     estimator: Any = None
+    recalibration: Recalibration | None = None
+
+    @classmethod
+    def correcting(cls, outputs: Outputs, correction: Recalibration) -> "Fitted":
+        return cls(lambda new: outputs.recalibrated(new.scores, correction), correction.model_dump(), None, correction)
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,10 @@ class Candidate:
     """Takes the recent rows."""
     augmented: bool = False
     """It is fitted on the training rows as well."""
+    stand_in: bool = False
+    """It takes the place of a model that is not available."""
+    for_limits: bool = False
+    """It is there to meet the user's limits. The loss does not see those, so it goes first whatever its loss."""
 
 
 @dataclass(frozen=True)
@@ -78,74 +89,99 @@ def corrections(fit: Callable[[Rung], Callable[[Rows], Fitted]]) -> list[Candida
     ]
 
 
-class Ladder(ABC):
-    criterion: str
-    two_outcomes = False
-    own_thresholds = False
-    """Whether each candidate has a scale and a threshold of its own."""
+@dataclass(frozen=True)
+class Learner:
+    """An unfitted scikit-learn model that the search may try."""
 
-    @abstractmethod
+    description: str
+    estimator: Any
+    linear: bool = False
+    """It is the plain linear model, at some strength of penalty."""
+    interactions: bool = False
+    """It is extended by the interactions that stand out; `estimator` is then not used."""
+
+
+class Comparing(Protocol):
+    """How two models of one kind are compared on the same cases."""
+
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
         """The deployed model's prediction, or that of a shadow with these scores."""
 
-    @abstractmethod
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]: ...
-
-    @abstractmethod
-    def losses(self, rows: Rows, prediction: Prediction) -> Floats:
-        """One for each row."""
-
-    @abstractmethod
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]: ...
 
-    @abstractmethod
     def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]: ...
 
-    @abstractmethod
     def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
         """The few to show in a table of candidates."""
 
-    @abstractmethod
+
+class Selecting(Protocol):
+    """Which corrections are tried, and how candidates are ranked and confirmed."""
+
+    criterion: str
+    own_thresholds: bool
+    """Whether each candidate has a scale and a threshold of its own."""
+
+    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]: ...
+
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
+        """How a candidate with these held-out scores would be used."""
+
+    def loss(self, rows: Rows, prediction: Prediction) -> float: ...
+
+    def penalty(self, rung: Rung, rows: Rows) -> float: ...
+
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Whether the winner holds on the latest rows, which chose nothing."""
 
-    @abstractmethod
-    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
-        """Unfitted estimators to search, by description. The first is the plain linear baseline."""
 
-    @abstractmethod
+class Learning(Protocol):
+    """How scikit-learn models are fitted to this kind of outcome."""
+
+    def learners(self, sparse: bool, width: int) -> list[Learner]:
+        """The models to search. The first is the plain linear one."""
+
     def targets(self, rows: Rows) -> Any:
         """The labels as scikit-learn takes them."""
 
-    @abstractmethod
     def scores_of(self, estimator: Any, inputs: Any) -> Floats: ...
+
+
+class Ladder(Comparing, Selecting, Learning, Protocol):
+    pass
+
+
+class LossLadder(Ladder):
+    """A ladder that ranks candidates by the mean of a loss for each row."""
+
+    own_thresholds = False
+
+    @abstractmethod
+    def losses(self, rows: Rows, prediction: Prediction) -> Floats: ...
+
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
+        return self.deployed(rows, scores)
 
     def loss(self, rows: Rows, prediction: Prediction) -> float:
         return float(np.average(self.losses(rows, prediction), weights=rows.weights))
 
-    def loss_gate(self, rows: Rows, rung: Rung, prediction: Prediction, unless_worse: str | None = None) -> Gate:
-        """A lower loss and, for a new fit, no significant loss in the McNemar test that `unless_worse` names."""
-        deployed = self.deployed(rows)
+    def penalty(self, rung: Rung, rows: Rows) -> float:
+        return rung * (_COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY)
+
+    def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        """Passed by a lower loss and, for a new fit, no significant loss of accuracy where that is tested."""
+        deployed, new_fit = self.deployed(rows), candidate.rung >= Rung.REFIT
         loss = paired_mean(self.losses(rows, deployed), self.losses(rows, prediction), rows.weights, rows.patients)
         # A recalibration is cheap and reversible, and was chosen on more rows than these: it need only not fail.
-        if loss.value >= ((loss.high - loss.low) / 4 if rung < Rung.REFIT else 0.0):
+        standard_error = (loss.high - loss.low) / 4
+        if loss.value >= (0.0 if new_fit else standard_error):
             return Gate(False, "it did no better on the latest rows")
-        test = self.discordance(rows, deployed, prediction)[unless_worse] if unless_worse else None
-        if test and rung >= Rung.REFIT and test.gain < 0 and test.p < SIGNIFICANT:
+        test = self.discordance(rows, deployed, prediction).get("accuracy") if new_fit else None
+        if test and test.gain < 0 and test.p < SIGNIFICANT:
             return Gate(False, f"it is right in fewer cases (McNemar p = {test.p:.2g})")
         return Gate(True)
 
-    def learnable(self, rows: Rows) -> Rows:
-        """Those that a scikit-learn model can be fitted to."""
-        return rows
 
-    def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
-        """How a candidate with these held-out scores would be used: by default, as the deployed model is."""
-        return self.deployed(rows, scores)
-
-    def penalty(self, rung: Rung, rows: Rows) -> float:
-        return rung * (_LUCK / rows.patients.count + _UPHEAVAL)
-
-    def preferred(self, harms: Sequence[Harm]) -> str | None:
-        """A candidate that goes first whatever its loss, because the loss does not see what it mends."""
-        return None
+def fully_labelled(rows: Rows) -> Rows:
+    """The rows that a scikit-learn model can be fitted to."""
+    return rows[np.asarray(np.isfinite(rows.labels).reshape(len(rows), -1).all(axis=1))] if len(rows) else rows

@@ -12,7 +12,8 @@ from monitor.config import parse_model
 from monitor.core import decoding
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
-from monitor.prepare.history import History
+from monitor.prepare.reader import Reader
+from monitor.tasks import task_of
 from tests.logs import log, settings
 
 FRAME = log(1, rows=60)
@@ -23,7 +24,7 @@ EVERYTHING = Span(start="2000-01-01", end="2024-12-31")
 
 def read(folder, source, **changes):
     (spec,) = parse_model("m", settings(source=source, patient="mrn", **changes), folder).versions
-    return History(spec, datetime(2025, 1, 1)).read(EVERYTHING)
+    return Reader.open(spec, task_of(spec), datetime(2025, 1, 1)).read(EVERYTHING)
 
 
 def read_text(folder, content, **changes):

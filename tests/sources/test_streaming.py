@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from monitor.audit.ledger import MemoryLedger
+from monitor.audit.ledger import Ledger
 from monitor.audit.run import audit_model
 from monitor.config import parse_model
 from monitor.core.database import open_engine
@@ -60,18 +60,19 @@ def test_threads_change_nothing(cli, tmp_path, monkeypatch):
     assert audits(frame) == alone
 
 
-def test_a_new_file_costs_only_its_own_window_and_the_reference(tmp_path, monkeypatch):
+def test_a_new_file_costs_only_the_latest_windows(tmp_path, monkeypatch):
     parts = list(log(8).groupby(pd.Grouper(key="time", freq="QS")))
-    model, ledger = load_config(project(tmp_path, source="*.parquet")).model("m"), MemoryLedger()
+    model, ledger = load_config(project(tmp_path, source="*.parquet")).model("m"), Ledger()
     for start, part in parts[:-1]:
         part.to_parquet(tmp_path / f"{start:%Y%m}.parquet")
     audit_model(model, datetime.now(UTC), ledger)
-    ledger.checksums.known.update(ledger.checksums.used)
     parts[-1][1].to_parquet(tmp_path / "new.parquet")
     read, pieces = set(), ParquetSource.pieces
-    monkeypatch.setattr(ParquetSource, "pieces", lambda self, span: read.add(span.start.year) or pieces(self, span))
+    monkeypatch.setattr(
+        ParquetSource, "pieces", lambda self, span, parse: read.add(span.start.year) or pieces(self, span, parse)
+    )
     assert len(audit_model(model, datetime.now(UTC), ledger).audits) == 8
-    assert read == {2020, 2022}
+    assert read == {2022}
 
 
 def test_a_huge_window_is_sampled_and_says_so():
@@ -95,7 +96,7 @@ def measurements(tmp_path):
     keys |= {"look_back": "4h", "summaries": ["last", "mean", "min", "max", "count"]}
     (spec,) = parse_model("m", settings(source="log.csv", stay="mrn", measurements=keys), tmp_path).versions
     return (
-        Measurements(spec),
+        Measurements(spec.inputs.measurements, spec.source),
         hash_texts(np.array(["a", "c"], object)),
         np.full(2, np.datetime64("2021-01-01T12:00", "us")),
     )

@@ -30,6 +30,7 @@ def test_migration_keeps_every_row_and_gives_todays_tables(released, tmp_path, s
     before, store = rows_of(tmp_path), Store(store_url, tmp_path)
     after = rows_of(tmp_path, store_url)
     assert [len(before[name]) for name in ("audits", "incidents", "incident_events", "outbox")] == [6, 2, 5, 3]
+    del before["checksums"]  # Only a short cut.
     for window in before["windows"]:
         del window["checkpoint"]  # A migration may rewrite how to go on, but not what was found.
     assert holds(after, before)

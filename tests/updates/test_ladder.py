@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 
 from monitor.core.periods import Span
 from monitor.jobs.loading import load_config
-from monitor.prepare.history import History
+from monitor.prepare.reader import Reader
+from monitor.tasks import task_of
 from monitor.updates.splits import forward_folds, forward_split
 from tests.logs import after, audits, interacting, log, project, reweighted, sicker
 
@@ -94,7 +95,8 @@ def test_folds_run_forward_with_no_patient_on_both_sides(tmp_path):
     frame = log(1).assign(mrn=lambda own: np.random.default_rng(0).integers(0, 900, len(own)))
     (spec,) = load_config(project(tmp_path, frame, patient="mrn")).model("m").versions
     final = forward_split(
-        History(spec, datetime(2022, 1, 1)).read(Span(start="2020-01-01", end="2021-12-31")).rows, 0.75
+        Reader.open(spec, task_of(spec), datetime(2022, 1, 1)).read(Span(start="2020-01-01", end="2021-12-31")).rows,
+        0.75,
     )
     for fold in [final, *forward_folds(final.earlier)]:
         assert fold.earlier.time.max() <= fold.later.time.min()

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
+from monitor.core.levels import level_key
 from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.prepare.words import level_key
 from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import AmbiguousDates, read_times
 

@@ -13,7 +13,7 @@ from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column, profile
 from monitor.jobs.starter.plan import choose_periods
 from monitor.prepare.numbers import NumberStyle
-from monitor.prepare.words import read_yes_no
+from monitor.prepare.words import count_values, negative_among, read_yes_no
 from monitor.sources.files import read_files
 from monitor.sources.table import RawTable, Request, header_key
 from monitor.sources.times import read_times
@@ -63,10 +63,12 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     label, kind = outcome.column.name, roles.score_type(score)
     patient = given.get("patient") or next((name for name in names if columns[name].names_patient), None)
     positive, unknown = outcome.settings.get("positive"), outcome.settings.get("missing", [])
+    named = [positive] if positive else []
     events = read_yes_no(
         table,
         label,
-        [positive] if positive else [],
+        named,
+        negative_among(count_values(table, label), named, unknown),
         missing=unknown,
         blank=0.0 if "blank_label" in outcome.settings else np.nan,
     )
@@ -107,13 +109,7 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
             for key, value, about in entries
             if value is not None
         ),
-        *(
-            []
-            if patient
-            else [
-                '# patient = "..."  # none was found; none was found; it is needed if a patient can have several rows'
-            ]
-        ),
+        *([] if patient else ['# patient = "..."  # none was found; it is needed if a patient can have several rows']),
         *(["", "# Left out. Add back any that is an input of the model:"] if left_out else []),
         *(f"#   {toml_value(name)}: {why}" for name, why in left_out.items()),
     ]

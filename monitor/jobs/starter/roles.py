@@ -11,8 +11,9 @@ import pandas as pd
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc
 from monitor.core.errors import InputError
+from monitor.core.levels import level_key
 from monitor.jobs.starter.columns import Column
-from monitor.prepare.words import is_yes_or_no, level_key
+from monitor.prepare.words import is_yes_or_no
 
 _OUTCOME = {
     *("label", "outcome", "target", "truth", "actual", "observed", "event", "died", "dead", "death", "deceased"),

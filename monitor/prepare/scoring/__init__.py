@@ -1,22 +1,34 @@
 """Where scores come from: the log, or a model that the service runs."""
 
-from monitor.config import Version
+from typing import Any
+
+from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.prepare.measurements import Measurements
+from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.base import LoggedScores, Scorer
 
 
-def open_scorer(spec: Version, measurements: Measurements | None) -> Scorer:
-    """Each kind is imported only when needed: scikit-learn and skops take seconds."""
-    if spec.scoring.function:
-        from monitor.prepare.scoring.function import FunctionScorer
+def open_scorer(
+    scoring: ScoringSettings,
+    inputs: InputSettings,
+    outputs: Outputs,
+    measurements: Measurements | None,
+    estimator: Any = None,
+) -> Scorer:
+    """The configured model or, in its place, a fitted `estimator`."""
+    # Each kind is imported only when needed: scikit-learn and skops take seconds.
+    if estimator is None:
+        if scoring.function:
+            from monitor.prepare.scoring.function import FunctionScorer
 
-        return FunctionScorer(spec, measurements)
-    if spec.scoring.artifact is None:
-        return LoggedScores()
-    if spec.scoring.artifact.lower().endswith(".onnx"):
-        from monitor.prepare.scoring.onnx_model import OnnxScorer
+            return FunctionScorer(scoring, inputs, outputs, measurements)
+        if scoring.artifact is None:
+            return LoggedScores()
+        if scoring.artifact.lower().endswith(".onnx"):
+            from monitor.prepare.scoring.onnx_model import OnnxScorer
 
-        return OnnxScorer(spec, measurements)
-    from monitor.prepare.scoring.sklearn_model import open_artifact
+            return OnnxScorer(scoring, inputs, outputs, measurements)
+    from monitor.prepare.scoring.sklearn_model import SklearnScorer
 
-    return open_artifact(spec)
+    return SklearnScorer(scoring, inputs, outputs, estimator)

@@ -5,7 +5,7 @@ import io
 import warnings
 from typing import Any
 
-from monitor.config import Version
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 
 # skops asks for trust even in scikit-learn's own trees and in plain containers of numbers.
@@ -15,53 +15,53 @@ _NOT_MODELS = ("sklearn.datasets", "sklearn.externals", "sklearn.utils._testing"
 _TRUSTED_TYPES = {"numpy.float32", "numpy.float64", "numpy.int32", "numpy.int64", "numpy.number", "numpy.uint8"}
 
 
-def read_pinned(spec: Version) -> tuple[bytes, str]:
+def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str]:
     """The bytes that are hashed are the bytes that are loaded."""
     try:
-        content = (spec.source.folder / str(spec.scoring.artifact)).read_bytes()
+        content = (scoring.folder / str(scoring.artifact)).read_bytes()
     except OSError as error:
-        raise InputError(f"The artifact {spec.scoring.artifact} cannot be read: {error.strerror}.") from None
+        raise InputError(f"The artifact {scoring.artifact} cannot be read: {error.strerror}.") from None
     digest = hashlib.sha256(content).hexdigest()
-    if spec.scoring.artifact_sha256 and spec.scoring.artifact_sha256.lower() != digest:
-        raise InputError(f"{spec.scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.")
+    if scoring.artifact_sha256 and scoring.artifact_sha256.lower() != digest:
+        raise InputError(f"{scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.")
     return content, digest
 
 
-def _is_trusted(name: str, spec: Version) -> bool:
-    if name in _TRUSTED_TYPES or name in spec.scoring.trusted_types:
+def _is_trusted(name: str, scoring: ScoringSettings) -> bool:
+    if name in _TRUSTED_TYPES or name in scoring.trusted_types:
         return True
     # Classes only: a function, even one of scikit-learn's, could be called with arguments of the file's choosing.
     is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper() or name.endswith(("_matrix", "_array", ".dtype"))
     return is_class and name.startswith(_TRUSTED_PACKAGES) and not name.startswith(_NOT_MODELS)
 
 
-def _load_skops(content: bytes, spec: Version) -> Any:
+def _load_skops(content: bytes, scoring: ScoringSettings) -> Any:
     import skops.io
 
     unknown = skops.io.get_untrusted_types(data=content)
-    if refused := [name for name in unknown if not _is_trusted(name, spec)]:
+    if refused := [name for name in unknown if not _is_trusted(name, scoring)]:
         raise InputError(
-            f"{spec.scoring.artifact} holds code from outside scikit-learn's models. If you trust it, set "
+            f"{scoring.artifact} holds code from outside scikit-learn's models. If you trust it, set "
             f"trusted_types = {refused!r}."
         )
     return skops.io.loads(content, trusted=unknown)
 
 
-def load_estimator(content: bytes, digest: str, spec: Version) -> tuple[Any, str]:
+def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tuple[Any, str]:
     """The model, and a sentence on versions to add to any error that it causes."""
     import joblib
     import sklearn
 
-    is_skops = str(spec.scoring.artifact).lower().endswith(".skops")
-    if not is_skops and not spec.scoring.artifact_sha256:
+    is_skops = str(scoring.artifact).lower().endswith(".skops")
+    if not is_skops and not scoring.artifact_sha256:
         raise InputError(
-            f"{spec.scoring.artifact} is taken to be a pickle, and loading a pickle runs code. Save the model with "
+            f"{scoring.artifact} is taken to be a pickle, and loading a pickle runs code. Save the model with "
             f'skops or, if you trust this very file, set artifact_sha256 = "{digest}".'
         )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", sklearn.exceptions.InconsistentVersionWarning)
         try:
-            estimator, failure = _load_skops(content, spec) if is_skops else joblib.load(io.BytesIO(content)), None
+            estimator, failure = _load_skops(content, scoring) if is_skops else joblib.load(io.BytesIO(content)), None
         except InputError:
             raise
         except Exception as error:  # A damaged or outdated file can fail in any way.
@@ -70,7 +70,5 @@ def load_estimator(content: bytes, digest: str, spec: Version) -> tuple[Any, str
     versions = f" It was saved with scikit-learn {saved.pop()}, and this is {sklearn.__version__}." if saved else ""
     if failure or not hasattr(estimator, "predict"):
         cause = f"cannot be loaded ({failure})" if failure else "holds no model with a predict method"
-        raise InputError(
-            f"{spec.scoring.artifact} {cause}.{versions or f' This is scikit-learn {sklearn.__version__}.'}"
-        )
+        raise InputError(f"{scoring.artifact} {cause}.{versions or f' This is scikit-learn {sklearn.__version__}.'}")
     return estimator, versions

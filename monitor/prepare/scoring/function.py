@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from detectors.core.arrays import Floats
-from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import STAY, Rows
 from monitor.core.usercode import load_object
 from monitor.prepare.measurements import Measurements, Sequences
-from monitor.prepare.scoring.base import Scorer, feature_frame
-from monitor.tasks import task_kind
+from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.base import Scored, Scorer, feature_frame
 
 # Keeps a batch of sequences, and a network's activations, to tens of megabytes.
 _BATCH_ROWS = 1024
@@ -22,8 +23,11 @@ _BATCH_ROWS = 1024
 class BatchScorer(Scorer):
     opaque = True
 
-    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
-        self.spec, self.measurements, self.name = spec, measurements, spec.scoring.function or spec.scoring.artifact
+    def __init__(
+        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
+    ) -> None:
+        self.scoring, self.inputs, self.outputs, self.measurements = scoring, inputs, outputs, measurements
+        self.name = scoring.function or scoring.artifact
 
     def run(self, rows: Rows) -> Any:
         raise NotImplementedError
@@ -44,24 +48,26 @@ class BatchScorer(Scorer):
             raise InputError(
                 f"{self.name} returned the shape {output.shape} for {len(rows)} rows: one row a case is needed."
             )
-        return task_kind(self.spec).from_output(self.spec, output.reshape(len(rows), -1))
+        return self.outputs.from_array(output.reshape(len(rows), -1))
 
-    def score(self, rows: Rows) -> Floats:
+    def score(self, rows: Rows) -> Scored:
         batches = [self._batch(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS)]
-        return np.concatenate(batches) if batches else rows.scores
+        return np.concatenate(batches) if batches else rows.scores, None
 
 
 class FunctionScorer(BatchScorer):
-    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
-        super().__init__(spec, measurements)
-        self.function = load_object(str(spec.scoring.function), spec.source.folder)
+    def __init__(
+        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
+    ) -> None:
+        super().__init__(scoring, inputs, outputs, measurements)
+        self.function = load_object(str(scoring.function), scoring.folder)
         try:
             self._takes_sequences = "sequences" in inspect.signature(self.function).parameters
         except (TypeError, ValueError):
-            raise InputError(f"{spec.scoring.function} is not a function.") from None
-        if (place := str(spec.scoring.function).rpartition(":")[0]).endswith(".py"):
-            self.digest = hashlib.sha256((spec.source.folder / place).read_bytes()).hexdigest()
+            raise InputError(f"{scoring.function} is not a function.") from None
+        if (place := str(scoring.function).rpartition(":")[0]).endswith(".py"):
+            self.digest = hashlib.sha256((scoring.folder / place).read_bytes()).hexdigest()
 
     def run(self, rows: Rows) -> Any:
         extra = {"sequences": self.sequences(rows)} if self._takes_sequences else {}
-        return self.function(feature_frame(self.spec, rows).copy(), **extra)
+        return self.function(feature_frame(self.inputs, rows).copy(), **extra)

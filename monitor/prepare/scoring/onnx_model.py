@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import Rows
 from monitor.prepare.measurements import Measurements
+from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import read_pinned
 from monitor.prepare.scoring.base import flat_features
 from monitor.prepare.scoring.function import BatchScorer
@@ -21,19 +23,21 @@ _TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32":
 
 
 class OnnxScorer(BatchScorer):
-    def __init__(self, spec: Version, measurements: Measurements | None) -> None:
-        super().__init__(spec, measurements)
-        self._content, self.digest = read_pinned(spec)
+    def __init__(
+        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
+    ) -> None:
+        super().__init__(scoring, inputs, outputs, measurements)
+        self._content, self.digest = read_pinned(scoring)
         wanted = self._session.get_inputs()
-        for name in set(spec.scoring.inputs) - {node.name for node in wanted}:
+        for name in set(scoring.inputs) - {node.name for node in wanted}:
             raise InputError(f"{self.name} has no input '{name}'. Its inputs are {', '.join(n.name for n in wanted)}.")
         self._sources = {node.name: self._source_of(node) for node in wanted}
-        outputs = {node.name: node.type for node in self._session.get_outputs()}
-        numbers = [name for name, kind in outputs.items() if "float" in kind or "double" in kind]
+        offered = {node.name: node.type for node in self._session.get_outputs()}
+        numbers = [name for name, kind in offered.items() if "float" in kind or "double" in kind]
         likely = [name for name in numbers if "prob" in name.lower()] or numbers
-        if spec.scoring.output not in outputs and (spec.scoring.output or len(likely) != 1):
-            raise InputError(f'{self.name} has the outputs {", ".join(outputs)}. Name the score\'s: output = "...".')
-        self._output = spec.scoring.output or likely[0]
+        if scoring.output not in offered and (scoring.output or len(likely) != 1):
+            raise InputError(f'{self.name} has the outputs {", ".join(offered)}. Name the score\'s: output = "...".')
+        self._output = scoring.output or likely[0]
 
     def __getstate__(self) -> dict[str, Any]:
         """A session cannot be sent to an executor; its bytes can."""
@@ -54,13 +58,13 @@ class OnnxScorer(BatchScorer):
             raise InputError(f"{self.name} cannot be loaded as ONNX ({type(error).__name__}).") from None
 
     def _source_of(self, node: Any) -> str:
-        spec, name = self.spec, node.name.lower()
-        known = [*spec.inputs.features, *spec.inputs.embedding_columns, *_SEQUENCE_PARTS, _TABLE]
-        if (source := spec.scoring.inputs.get(node.name, node.name)) in known:
+        scoring, inputs, name = self.scoring, self.inputs, node.name.lower()
+        known = [*inputs.features, *inputs.embedding_columns, *_SEQUENCE_PARTS, _TABLE]
+        if (source := scoring.inputs.get(node.name, node.name)) in known:
             return str(source)
-        if node.name not in spec.scoring.inputs:
-            if "string" in node.type and len(spec.inputs.text) == 1:
-                return spec.inputs.text[0]
+        if node.name not in scoring.inputs:
+            if "string" in node.type and len(inputs.text) == 1:
+                return inputs.text[0]
             if len(node.shape) == 3:
                 return "mask" if "mask" in name else "sequence"
             if "len" in name and len(node.shape) == 1:
@@ -74,12 +78,12 @@ class OnnxScorer(BatchScorer):
 
     def _table(self, columns: dict[str, Any], width: Any) -> Any:
         """The numeric columns in their order; then, if the input is wide enough, summaries and embeddings."""
-        spec = self.spec
+        inputs = self.inputs
         choices = [
-            [*spec.inputs.numbers, *spec.inputs.embedding_columns],
-            spec.inputs.numbers,
-            [*spec.inputs.numeric, *spec.inputs.embedding_columns],
-            spec.inputs.numeric,
+            [*inputs.numbers, *inputs.embedding_columns],
+            inputs.numbers,
+            [*inputs.numeric, *inputs.embedding_columns],
+            inputs.numeric,
         ]
         fitting = [names for names in choices if names and (len(names) == width or not isinstance(width, int))]
         if not fitting:
@@ -90,7 +94,7 @@ class OnnxScorer(BatchScorer):
 
     def run(self, rows: Rows) -> Any:
         columns, sequences, feed = (
-            rows.features | flat_features(self.spec, rows),
+            rows.features | flat_features(self.inputs, rows),
             cache(lambda: self.sequences(rows)),
             {},
         )

@@ -8,14 +8,14 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import Pipeline
 
-from detectors.core.arrays import Floats
-from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
+from monitor.core.levels import level_key
 from monitor.core.rows import Rows
+from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import load_estimator, read_pinned
-from monitor.prepare.scoring.base import Scorer, flat_features
-from monitor.prepare.words import level_key
-from monitor.tasks import task_kind
+from monitor.prepare.scoring.base import Scored, Scorer, flat_features
 
 
 def _unwrap(estimator: Any) -> Any:
@@ -73,29 +73,36 @@ def _takes_bare_text(estimator: Any) -> bool:
 
 
 class SklearnScorer(Scorer):
-    def __init__(self, spec: Version, estimator: Any, digest: str | None = None, versions: str = "") -> None:
-        self.spec, self.estimator, self.digest, self._versions = spec, estimator, digest, versions
-        offered = [*spec.inputs.numbers, *spec.inputs.categorical, *spec.inputs.text, *spec.inputs.embedding_columns]
+    def __init__(
+        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, estimator: Any = None
+    ) -> None:
+        """Without an `estimator`, the configured artifact is loaded."""
+        self.scoring, self.inputs, self.outputs, self._versions = scoring, inputs, outputs, ""
+        if estimator is None:
+            content, self.digest = read_pinned(scoring)
+            estimator, self._versions = load_estimator(content, self.digest, scoring)
+        self.estimator = estimator
+        offered = [*inputs.numbers, *inputs.categorical, *inputs.text, *inputs.embedding_columns]
         self._columns = list(getattr(estimator, "feature_names_in_", offered))
         if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
-                f"{spec.scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
+                f"{scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
             )
         self._levels = _fitted_levels(estimator, self._columns)
 
-    def inputs(self, rows: Rows) -> Any:
-        if _takes_bare_text(self.estimator) and len(self.spec.inputs.text) == 1:
-            return pd.Series(rows.features[self.spec.inputs.text[0]])
-        offered = flat_features(self.spec, rows)
+    def model_inputs(self, rows: Rows) -> Any:
+        if _takes_bare_text(self.estimator) and len(self.inputs.text) == 1:
+            return pd.Series(rows.features[self.inputs.text[0]])
+        offered = flat_features(self.inputs, rows)
         columns = {name: offered[name] for name in self._columns}
-        for name in set(self.spec.inputs.categorical) & set(columns):
+        for name in set(self.inputs.categorical) & set(columns):
             columns[name] = _as_fitted(columns[name], self._levels.get(name))
         frame = pd.DataFrame(columns, copy=False)
         return frame if hasattr(self.estimator, "feature_names_in_") else frame.to_numpy()
 
     def _usable(self, rows: Rows) -> Any:
         """Rows with no gap and no level that the model has not met."""
-        usable, offered = np.ones(len(rows), bool), flat_features(self.spec, rows)
+        usable, offered = np.ones(len(rows), bool), flat_features(self.inputs, rows)
         for name in self._columns:
             column = offered[name]
             usable &= ~pd.isna(column)
@@ -103,30 +110,24 @@ class SklearnScorer(Scorer):
                 usable &= pd.Series(_as_fitted(column, self._levels[name])).isin(self._levels[name]).to_numpy()
         return usable
 
-    def _predict(self, rows: Rows) -> Floats:
-        scores, self.score_type = task_kind(self.spec).predict(self.spec, self.estimator, self.inputs(rows))
-        return np.asarray(scores, float)
+    def _predict(self, rows: Rows) -> Scored:
+        scores, score_type = self.outputs.from_estimator(self.estimator, self.model_inputs(rows))
+        return np.asarray(scores, float), score_type
 
-    def score(self, rows: Rows) -> Floats:
-        """Rows that the model cannot take get no score, so a broken feed is a finding and not a crash."""
-        scores = np.full(rows.scores.shape, np.nan)
+    def score(self, rows: Rows) -> Scored:
+        """Each row's score. Rows that the model cannot take get none, so a broken feed is a finding and not a crash."""
+        scores, score_type = np.full(rows.scores.shape, np.nan), None
         try:
             try:
-                return self._predict(rows) if len(rows) else scores
+                return self._predict(rows) if len(rows) else (scores, None)
             except (ValueError, TypeError):
                 if (usable := self._usable(rows)).any():
-                    scores[usable] = self._predict(rows[usable])
-                return scores
+                    scores[usable], score_type = self._predict(rows[usable])
+                return scores, score_type
         except InputError:
             raise
         except Exception as error:  # The model's own message may quote a patient's data.
             raise InputError(
-                f"{self.spec.scoring.artifact} could not score the rows ({type(error).__name__}). It is given "
+                f"{self.scoring.artifact} could not score the rows ({type(error).__name__}). It is given "
                 f"{', '.join(self._columns[:12])} as a DataFrame.{self._versions}"
             ) from None
-
-
-def open_artifact(spec: Version) -> Scorer:
-    content, digest = read_pinned(spec)
-    estimator, versions = load_estimator(content, digest, spec)
-    return SklearnScorer(spec, estimator, digest, versions)

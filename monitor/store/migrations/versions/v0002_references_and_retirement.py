@@ -1,5 +1,8 @@
 """Fitted references, the rows that each audit rested on, and retired models."""
 
+import json
+import zlib
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -7,7 +10,18 @@ revision = "0002"
 down_revision = "0001"
 
 
+def _rename_in_checkpoints(old: str, new: str) -> None:
+    connection, windows = op.get_bind(), sa.table("windows", *map(sa.column, ("model", "start", "checkpoint")))
+    for row in connection.execute(sa.select(windows)).all():
+        checkpoint = json.loads(zlib.decompress(row.checkpoint))
+        checkpoint[new] = checkpoint.pop(old)
+        packed = zlib.compress(json.dumps(checkpoint).encode())
+        connection.execute(windows.update().filter_by(model=row.model, start=row.start).values(checkpoint=packed))
+
+
 def upgrade() -> None:
+    _rename_in_checkpoints("course", "metric_history")
+    op.drop_table("checksums")  # Only a short cut, whose place each window's basis takes.
     op.add_column("windows", sa.Column("basis", sa.Text))
     op.add_column("models", sa.Column("retired_at", sa.DateTime))
     op.add_column("incidents", sa.Column("grounds", sa.Text))

@@ -12,12 +12,23 @@ from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.harm import Harm
 from detectors.performance.quantity import quantity_metrics
+from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
-from monitor.tasks.regression import RegressionTask, quantities_of
-from monitor.updates.ladder import Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung, corrections
+from monitor.prepare.protocols import Outputs
+from monitor.tasks.regression.baseline import quantities_of
+from monitor.updates.ladder import (
+    Candidate,
+    Declined,
+    Fitted,
+    Learner,
+    LossLadder,
+    Prediction,
+    Rung,
+    corrections,
+)
 
 
-def _corrected(rung: Rung, rows: Rows) -> Fitted:
+def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
     shares = rows.weights / rows.weights.sum()
     centred, slope = rows.scores - shares @ rows.scores, 1.0
     if rung == Rung.SLOPE:
@@ -25,20 +36,20 @@ def _corrected(rung: Rung, rows: Rows) -> Fitted:
         if slope <= 0:
             raise Declined("the predictions no longer rise with the outcome")
     intercept, slope = (float(f"{value:.6g}") for value in (shares @ (rows.labels - slope * rows.scores), slope))
-    return Fitted(lambda new: intercept + slope * new.scores, {"intercept": intercept, "slope": slope})
+    return Fitted.correcting(outputs, Recalibration(intercept=intercept, slope=slope))
 
 
-class QuantityLadder(Ladder):
+class QuantityLadder(LossLadder):
     criterion = "mean squared error"
 
-    def __init__(self, task: RegressionTask) -> None:
-        self.task = task
+    def __init__(self, outputs: Outputs) -> None:
+        self.outputs = outputs
 
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
         return Prediction(rows.scores if scores is None else scores, None, "points")
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        return corrections(lambda rung: partial(_corrected, rung))
+        return corrections(lambda rung: partial(_corrected, self.outputs, rung))
 
     def losses(self, rows: Rows, prediction: Prediction) -> Floats:
         return (prediction.scores - rows.labels) ** 2
@@ -62,10 +73,7 @@ class QuantityLadder(Ladder):
     def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
         return quantity_metrics(quantities_of(rows, prediction.scores))
 
-    def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
-        return self.loss_gate(rows, candidate.rung, prediction, unless_worse="accuracy")
-
-    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
+    def learners(self, sparse: bool, width: int) -> list[Learner]:
         from monitor.updates.learners import regressors
 
         return regressors(sparse=sparse)
@@ -74,4 +82,4 @@ class QuantityLadder(Ladder):
         return rows.labels
 
     def scores_of(self, estimator: Any, inputs: Any) -> Floats:
-        return self.task.predict(self.task.spec, estimator, inputs)[0]
+        return self.outputs.from_estimator(estimator, inputs)[0]

@@ -1,13 +1,12 @@
 """Updates for binary models: chosen by log loss with probabilities, and by F1 without."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric
@@ -18,15 +17,29 @@ from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.calibration import fit_intercept, fit_slope
 from detectors.performance.harm import Harm
 from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
-from detectors.performance.power import reach
+from detectors.performance.power import standard_errors_needed
 from detectors.performance.thresholds import NEGLIGIBLE, Sweep
+from monitor.config.checks import Limit
+from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
-from monitor.tasks.binary import BinaryTask, outcomes_of
-from monitor.updates.ladder import SIGNIFICANT, Candidate, Declined, Fitted, Gate, Ladder, Prediction, Rung, corrections
+from monitor.prepare.protocols import Outputs
+from monitor.tasks.binary.baseline import BinaryBaseline, outcomes_of
+from monitor.updates.ladder import (
+    SIGNIFICANT,
+    Candidate,
+    Declined,
+    Fitted,
+    Gate,
+    Learner,
+    LossLadder,
+    Prediction,
+    Rung,
+    corrections,
+)
 
 THRESHOLD = "threshold"
 _SET_BY_THRESHOLD = (*FLAG_METRICS, "flag_rate")
-# A rung must gain this much F1 over the one below it, and about two events' worth against luck.
+# A rung must gain this much F1 over the one below it, and about two events' worth against chance.
 _F1_PER_RUNG = 0.005
 
 
@@ -42,18 +55,20 @@ def binary_discordance(baseline: Outcomes, candidate: Outcomes) -> dict[str, McN
     }
 
 
-class BinaryLadder(Ladder):
-    two_outcomes = True
-
-    def __init__(self, task: BinaryTask) -> None:
-        self.task = task
+class BinaryLadder(LossLadder):
+    def __init__(
+        self, baseline: BinaryBaseline, outputs: Outputs, limits: Mapping[str, Limit], risk_threshold: float
+    ) -> None:
+        """`risk_threshold` is for a shadow that gives probabilities, where the deployed model gives only flags."""
+        self.baseline, self.outputs, self.risk_threshold = baseline, outputs, risk_threshold
+        self.limits = {name: (limit.min, limit.max) for name, limit in limits.items() if name in _SET_BY_THRESHOLD}
 
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
         if scores is not None and np.isin(scores, [0, 1]).all():
             return Prediction(scores, 0.5, "flag")
-        if scores is not None and self.task.score_type == "flag":
-            return Prediction(scores, self.task.spec.scoring.threshold or 0.5, "probability")
-        return Prediction(rows.scores if scores is None else scores, self.task.threshold, self.task.score_type)
+        if scores is not None and self.baseline.score_type == "flag":
+            return Prediction(scores, self.risk_threshold, "probability")
+        return Prediction(rows.scores if scores is None else scores, self.baseline.threshold, self.baseline.score_type)
 
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]:
         return binary_discordance(_outcomes(rows, baseline), _outcomes(rows, candidate))
@@ -88,22 +103,25 @@ class BinaryLadder(Ladder):
     def targets(self, rows: Rows) -> Any:
         return rows.labels.astype(int)
 
-    def _threshold_limits(self) -> dict[str, tuple[float | None, float | None]]:
-        limits = self.task.spec.checks.limits
-        return {name: (limit.min, limit.max) for name, limit in limits.items() if name in _SET_BY_THRESHOLD}
+    def learners(self, sparse: bool, width: int) -> list[Learner]:
+        from monitor.updates.learners import classifiers  # scikit-learn is slow to import.
 
-    def _new_threshold(self) -> Candidate:
-        return Candidate(THRESHOLD, Rung.INTERCEPT, "A new threshold", lambda _: Fitted(lambda rows: rows.scores))
+        return classifiers(sparse=sparse, width=width, probabilities=not self.own_thresholds, interactions=True)
+
+    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
+        if not self.own_thresholds and not hasattr(estimator, "predict_proba"):
+            raise Declined("it gives no probabilities")
+        return self.outputs.from_estimator(estimator, inputs)[0]
 
     def _threshold_within_limits(self, rows: Rows, scores: Floats) -> Prediction:
-        threshold = Sweep(outcomes_of(rows, self.task.threshold, scores)).nearest_within(self._threshold_limits())
+        threshold = Sweep(outcomes_of(rows, self.baseline.threshold, scores)).nearest_within(self.limits)
         if threshold is None:
             raise Declined("no threshold meets all of the limits")
-        return Prediction(scores, threshold, self.task.score_type)
+        return Prediction(scores, threshold, self.baseline.score_type)
 
     def _meets_limits(self, rows: Rows, prediction: Prediction) -> Gate:
         metrics = self.metrics(rows, prediction)
-        for name, (low, high) in self._threshold_limits().items():
+        for name, (low, high) in self.limits.items():
             estimate = metrics[name]
             if not isinstance(estimate, Estimate):
                 return Gate(False, f"its {name} cannot be estimated on the latest rows")
@@ -112,36 +130,41 @@ class BinaryLadder(Ladder):
                 return Gate(False, f"its {name} still breaks the limit on the latest rows")
         return Gate(True)
 
-    def preferred(self, harms: Sequence[Harm]) -> str | None:
-        only_limits = all(harm.expected is None and harm.metric in _SET_BY_THRESHOLD for harm in harms)
-        return THRESHOLD if harms and only_limits else None
+
+def _new_threshold(harms: Sequence[Harm]) -> Candidate:
+    only_limits = bool(harms) and all(harm.expected is None and harm.metric in _SET_BY_THRESHOLD for harm in harms)
+    same_scores = Fitted(lambda rows: rows.scores)
+    return Candidate(THRESHOLD, Rung.INTERCEPT, "A new threshold", lambda _: same_scores, for_limits=only_limits)
 
 
-def _corrected(rung: Rung, rows: Rows) -> Fitted:
+def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
     fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(rows.scores), rows.labels, rows.weights)
     intercept, slope = round(float(fit.mean[0]), 6), round(1 + float(fit.mean[1:].sum()), 6)
     if not fit.converged or slope <= 0:
         raise Declined("the scores no longer rise with the risk" if fit.converged else "the fit did not converge")
-    return Fitted(lambda new: expit(intercept + slope * logit(new.scores)), {"intercept": intercept, "slope": slope})
+    return Fitted.correcting(outputs, Recalibration(intercept=intercept, slope=slope))
 
 
 class RiskLadder(BinaryLadder):
     criterion = "log loss"
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        threshold = [self._new_threshold()] if self.preferred(harms) else []
-        return [*corrections(lambda rung: partial(_corrected, rung)), *threshold]
+        threshold = _new_threshold(harms)
+        return [
+            *corrections(lambda rung: partial(_corrected, self.outputs, rung)),
+            *([threshold] if threshold.for_limits else []),
+        ]
 
-    def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
         if candidate.name == THRESHOLD:
             return self._threshold_within_limits(rows, scores)
-        return Prediction(scores, self.task.threshold, "probability")
+        return Prediction(scores, self.baseline.threshold, "probability")
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         if candidate.name == THRESHOLD:
             return self._meets_limits(rows, prediction)
-        deployed, proposed = self.task.outcomes(rows), _outcomes(rows, prediction)
-        gate = self.loss_gate(rows, candidate.rung, prediction)
+        deployed, proposed = self.baseline.outcomes(rows), _outcomes(rows, prediction)
+        gate = super().gate(rows, candidate, prediction)
         if not gate.passed or candidate.rung < Rung.REFIT:
             return gate
         # Recall alone rewards flagging everyone, so the candidate may flag only as many as the deployed model.
@@ -151,29 +174,19 @@ class RiskLadder(BinaryLadder):
             return Gate(False, f"it finds fewer events for the same number of flags (McNemar p = {recall.p:.2g})")
         return gate
 
-    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
-        from monitor.updates.learners import classifiers
-
-        return classifiers(sparse=sparse, width=width, probabilities=True)
-
-    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
-        if not hasattr(estimator, "predict_proba"):
-            raise Declined("it gives no probabilities")
-        return self.task.predict(self.task.spec, estimator, inputs)[0]
-
 
 class FlagLadder(BinaryLadder):
     criterion = "1 - F1"
     own_thresholds = True
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        return [self._new_threshold()] if self.task.score_type == "points" else []
+        return [_new_threshold(harms)] if self.baseline.score_type == "points" else []
 
-    def operate(self, rows: Rows, candidate: Candidate, scores: Floats, harms: Sequence[Harm]) -> Prediction:
-        if candidate.name == THRESHOLD and self.preferred(harms):
+    def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
+        if candidate.for_limits:
             return self._threshold_within_limits(rows, scores)
-        rival = None if candidate.name == THRESHOLD else self.task.outcomes(rows)
-        return Prediction(scores, Sweep(outcomes_of(rows, 0.0, scores)).best_f1(rival), "points")
+        deployed = None if candidate.name == THRESHOLD else self.baseline.outcomes(rows)
+        return Prediction(scores, Sweep(outcomes_of(rows, 0.0, scores)).best_f1(deployed), "points")
 
     def loss(self, rows: Rows, prediction: Prediction) -> float:
         outcomes = _outcomes(rows, prediction)
@@ -181,12 +194,12 @@ class FlagLadder(BinaryLadder):
         return 1 - 2 * float(weights @ hits) / max(float(weights @ (outcomes.labels + outcomes.flags)), 1e-12)
 
     def penalty(self, rung: Rung, rows: Rows) -> float:
-        return rung * (_F1_PER_RUNG + 1 / max(self.task.support(rows), 1))
+        return rung * (_F1_PER_RUNG + 1 / max(self.baseline.support(rows), 1))
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         better = self.loss(rows, prediction) < self.loss(rows, self.deployed(rows))
         if candidate.name == THRESHOLD:
-            if self._threshold_limits():
+            if self.limits:
                 return self._meets_limits(rows, prediction)
             return Gate(better, "its F1 was no higher on the latest rows")
         tests = self.discordance(rows, self.deployed(rows), prediction)
@@ -200,21 +213,7 @@ class FlagLadder(BinaryLadder):
             return Gate(False, "it did no better on the latest rows")
         name = min(gains, key=lambda name: gains[name].p)
         wins, losses = gains[name].candidate_only, gains[name].baseline_only
-        growth = reach(SIGNIFICANT) ** 2 * (wins + losses) / (wins - losses) ** 2
+        growth = standard_errors_needed(SIGNIFICANT) ** 2 * (wins + losses) / (wins - losses) ** 2
         needed = max(math.ceil(len(rows) * (growth - 1)), len(rows) // 2)
         why = f"its gain in {name} is not yet significant (McNemar p = {gains[name].p:.2g})"
         return Gate(False, why, needed)
-
-    def learners(self, sparse: bool, width: int) -> dict[str, Any]:
-        from monitor.updates.learners import classifiers
-
-        return classifiers(sparse=sparse, width=width, probabilities=False)
-
-    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
-        return self.task.predict(
-            self.task.spec.model_copy(
-                update={"scoring": self.task.spec.scoring.model_copy(update={"score_type": None})}
-            ),
-            estimator,
-            inputs,
-        )[0]

@@ -1,0 +1,290 @@
+"""Bring one version's record up to date. What was audited stands unless the source or the settings add to it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from functools import partial
+
+from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.evidence import Past
+from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
+from monitor.audit.losses import Recount, aged_out_before, vanished
+from monitor.audit.plan import Plan, read_reference
+from monitor.audit.step import quiet, step
+from monitor.audit.studies import Progress
+from monitor.audit.summary import WindowSummary, summarise
+from monitor.config import Version
+from monitor.config.writing import toml_key
+from monitor.core.errors import InputError
+from monitor.core.periods import Span, window_name
+from monitor.core.record import Audit
+from monitor.core.version import __version__
+from monitor.prepare.reader import Reader, Supplied
+from monitor.prepare.tally import Block, Tally
+from monitor.tasks import task_of
+from monitor.updates.deploying import Update
+
+# The fingerprint of a window that has yet to be read. It equals none that is stored.
+_UNKNOWN = "?"
+# Of the lost periods before a window, this many are noted: when any returns, the window is audited again.
+_LACKED = 12
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run over one model."""
+
+    model: str
+    ledger: Ledger
+    now: datetime
+    """A wall-clock time in the model's zone."""
+    restate: bool = False
+    """The source and the model file, as they are now, replace the record."""
+    supplied: Supplied | None = None
+    progress: Progress = quiet
+
+    def recorded(self, version: Version, until: date | None) -> list[Entry]:
+        """A version's entries, in order. One whose window is still open was made under a clock that ran ahead."""
+        own = [entry for _, entry in sorted(self.ledger.entries.items()) if entry.audit.version == version.number]
+        return [entry for entry in own if entry.span.start < (until or date.max) and entry.span.closes <= self.now]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A version's record after a run, and what the run saw of its source."""
+
+    audits: list[Audit]
+    last_row: date | None = None
+    vanished: list[Span] = field(default_factory=list)
+    aged_out_before: date | None = None
+    notes: set[str] = field(default_factory=set)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _stamp(basis: Basis) -> tuple[object, ...]:
+    """All of a basis that bears on the result."""
+    return basis.tally.checksum, basis.matured_by, basis.complete
+
+
+def _tally_of(audit: Audit) -> Tally:
+    """The tally that an audit's own counts give."""
+    share = audit.sampled or 1.0
+    rows = round((audit.rows + audit.left_out.get("scored_after_event", 0)) * share)
+    return Tally(
+        checksum="", share=share, blocks=[Block(span=audit.window, rows=rows, labelled=audit.labelled)], varied=0
+    )
+
+
+class VersionHistory:
+    """One version's record beside its source. `until` is the day on which the next version took over."""
+
+    def __init__(self, run: Run, version: Version, until: date | None = None) -> None:
+        self.run, self.version, self.until, self.ledger = run, version, until, run.ledger
+        self.entries = {entry.span: entry for entry in run.recorded(version, until)}
+        self.stored = self.ledger.reference(version.number)
+        self.same_settings = self.stored is not None and self.stored.settings == version.reference_digest
+        codebook = self.stored.codebook if self.stored and self.same_settings else None
+        self.reader = Reader.open(version, task_of(version), run.now, codebook, run.supplied)
+        self.model_changed = self._model_changed()
+        self.recounts = self._recount()
+        self.of_reference = self.recounts.get(version.periods.reference) if self.stored else None
+        self.lost = {span for span, recount in self.recounts.items() if recount.lost()}
+        if run.restate:
+            # Rows that an export has let go cannot be restated, and without them there would be no reference.
+            gone = self.of_reference is not None and not self.of_reference.now.rows
+            self.lost = self.lost - set(vanished(list(self.recounts.values()), self._aged_out())) if gone else set()
+
+    def _model_changed(self) -> bool:
+        """Whether the model's file is another than was audited. Only a restatement of the version in use allows it."""
+        scoring, digest = self.version.scoring, self.reader.preparation.scorer.digest
+        audited = {entry.audit.provenance.model for entry in self.entries.values()} - {None}
+        if digest and audited and digest not in audited and (self.until or not self.run.restate):
+            raise InputError(
+                f"{scoring.artifact or scoring.function} is not the file that version {self.version.number} was "
+                "audited with, and those audits stand. If it is a new model, add "
+                f"[[models.{toml_key(self.run.model)}.versions]] "
+                f"as version {self.version.number + 1}, with since (its first day in use) and its own reference. If "
+                "the past should be scored again with this file, run driftrounds audit --restate."
+            )
+        return self.stored is not None and self.stored.model != digest
+
+    def _recount(self) -> dict[Span, Recount]:
+        """The reference and each audited window, in order, against the source."""
+        bases = {span: entry.basis for span, entry in self.entries.items()}
+        if self.stored and self.stored.reference.record.period == self.version.periods.reference:
+            bases = {self.version.periods.reference: self.stored.basis} | bases
+        then = {span: basis.tally if basis else _tally_of(self.entries[span].audit) for span, basis in bases.items()}
+        touched = {
+            span: then[span] for span, b in bases.items() if not (b and b.mark and b.mark == self.reader.mark(span))
+        }
+        now = then | dict(zip(touched, self.reader.tallies(touched), strict=True))
+        return {
+            span: Recount(
+                then[span],
+                now[span],
+                same_settings=basis is None or basis.settings == self.version.digest,
+                broken=span in self.entries and any(f.kind == "quality" for f in self.entries[span].audit.alerts),
+            )
+            for span, basis in bases.items()
+        }
+
+    def _aged_out(self) -> date | None:
+        state = self.ledger.state
+        earlier = (state.last_row, state.aged_out_before) if state else (None, None)
+        return aged_out_before(list(self.recounts.values()), self.reader.source.last_day, *earlier)
+
+    def _basis(self, span: Span, tally: Tally) -> Basis:
+        matured_by = min(self.run.now - self.version.outcome.label_delay, span.closes)
+        return Basis(
+            tally=tally,
+            mark=self.reader.mark(span),
+            settings=self.version.digest,
+            matured_by=max(matured_by, span.opens - datetime.resolution),
+            complete=matured_by == span.closes and span.end <= (self.reader.source.last_day or date.min),
+            lacked=sorted((own for own in self.lost if own.start < span.start), key=lambda own: own.start)[-_LACKED:],
+            product=__version__,
+        )
+
+    def _basis_now(self, span: Span) -> Basis:
+        """A recorded period's basis as it would be today. Taking a few rows away does not change it."""
+        recount = self.recounts[span]
+        if recount.only_fewer and not self.run.restate:
+            return self._basis(span, recount.then).model_copy(update={"mark": None})
+        return self._basis(span, recount.now)
+
+    def _settle_reference(self) -> StoredReference:
+        """The stored reference; or a new one, if its rows have grown, or its settings or the model have changed."""
+        stored, span, digest = self.stored, self.version.periods.reference, self.reader.preparation.scorer.digest
+        # Later audits cannot be made again without their rows, and their checkpoints belong to the stored reference.
+        missing = sorted((own for own in self.lost if own.start >= span.start), key=lambda own: own.start)
+        if stored and self.same_settings and not self.model_changed:
+            if missing:
+                return stored
+            basis = self._basis_now(span)
+            if _stamp(basis) == _stamp(stored.basis):
+                if basis.mark != stored.basis.mark:
+                    self.ledger.references[self.version.number] = stored.model_copy(update={"basis": basis})
+                return stored
+        elif stored and missing:
+            raise InputError(
+                f"The model or its settings have changed, so its reference must be fitted again, but the source has "
+                f"lost rows of {window_name(missing[0])}. Undo the change, and make it in a new "
+                f"[[models.{toml_key(self.run.model)}.versions]], with a reference that the source still holds."
+            )
+        self.run.progress("reference")
+        codebook, reference, tally = read_reference(self.reader)
+        self.recounts = {span: Recount(tally, tally)} | {own: r for own, r in self.recounts.items() if own != span}
+        fitted = StoredReference(
+            codebook=codebook,
+            reference=reference,
+            basis=self._basis(span, tally),
+            settings=self.version.reference_digest,
+            model=digest,
+        )
+        self.ledger.references[self.version.number] = fitted
+        return fitted
+
+    def _plan(self, stored: StoredReference) -> tuple[Plan, Reader]:
+        plan = Plan(self.run.model, self.version, stored.reference, self.reader.preparation.scorer)
+        return plan, self.reader.but(codebook=stored.codebook)
+
+    def _prepared(self, stored: StoredReference) -> tuple[Plan, Reader, Past]:
+        plan, reader = self._plan(stored)
+        plan = plan.with_rows(reader, reference_whole=self.version.periods.reference not in self.lost)
+        return plan, reader, Past(reader, stored.reference.daily_cap, self.lost)
+
+    def _holds(self, entry: Entry, fingerprint: str, *, is_latest: bool) -> bool:
+        """Whether an audit needs no revision. After an upgrade only the latest window is audited again."""
+        basis = entry.basis
+        if basis is None or self.run.restate or entry.fingerprint != fingerprint:
+            return False
+        return self.lost.issuperset(basis.lacked) and not (is_latest and basis.product != __version__)
+
+    def _adoptable(self, plan: Plan, window: WindowSummary) -> Entry | None:
+        """An entry without a basis, if its audit was of these very rows."""
+        if (entry := self.entries.get(window.span)) is None or entry.basis or self.run.restate:
+            return None
+        audit, settings = entry.audit, (plan.baseline.traits.threshold, plan.reference.record.period)
+        same = (audit.provenance.data, audit.mature) == (window.digest, window.mature)
+        return entry if same and (audit.threshold, audit.reference.period) == settings else None
+
+    def _audit(self, stored: StoredReference, spans: Sequence[Span], fixed: set[Span]) -> None:
+        """Audit the windows in order, each from the checkpoint before it. The `fixed` ones stand as they are."""
+        root = _hash(self.version.digest, self.version.number, stored.model, _stamp(stored.basis))
+        due, before = list[Span](), ""
+        for span in spans:
+            entry = self.entries.get(span)
+            if span in fixed:
+                before = self.entries[span].fingerprint
+            elif entry and self._holds(
+                entry, _hash(root, before, _stamp(basis := self._basis_now(span))), is_latest=span == spans[-1]
+            ):
+                assert entry.basis
+                before = entry.fingerprint
+                self.ledger.entries[span.start] = replace(
+                    entry, basis=entry.basis.model_copy(update={"mark": basis.mark})
+                )
+            else:
+                due.append(span)
+                before = _UNKNOWN
+        if not due:
+            self._plan(stored)  # Refuses a limit on an unknown metric.
+            return
+        plan, reader, past = self._prepared(stored)
+        earlier, revised = dict(zip(spans[1:], spans, strict=False)), False
+        for window in reader.apply(due, partial(summarise, plan)):
+            span = window.span
+            self.run.progress(str(span))
+            last = self.ledger.entries[earlier[span].start] if span in earlier else None
+            basis = self._basis(span, window.tally)
+            fingerprint = _hash(root, last.fingerprint if last else "", _stamp(basis))
+            if not revised and span != spans[-1] and (entry := self._adoptable(plan, window)):
+                self.ledger.entries[span.start] = Entry(entry.audit, fingerprint, basis)
+                continue
+            checkpoint = self.ledger.checkpoint(last.span.start) if last else Checkpoint()
+            made, revised = step(plan, checkpoint, window, past, self.run.progress), True
+            self.ledger.save(Entry(made.audit, fingerprint, basis), made.checkpoint)
+
+    def update(self) -> Standing:
+        periods, last_row = self.version.periods, self.reader.source.last_day
+        fixed = {span for span in self.entries if span in self.lost}
+        if not self.run.restate:  # An empty window after the last row lies between two that have lost theirs.
+            fixed |= {span for span in self.entries if span.start > (last_row or date.min)}
+        planned = [span for span in self.reader.closed_windows(self.until) if not any(map(span.overlaps, fixed))]
+        spans = sorted([*planned, *fixed], key=lambda span: span.start)
+        # A mistake in the reference should not wait for the first window to close.
+        if planned or periods.reference.closes + self.version.outcome.label_delay <= self.run.now:
+            self._audit(
+                self._settle_reference(), [own for own in spans if own.start >= periods.first_audited_day], fixed
+            )
+        recounts, notes = sorted(self.recounts.values(), key=lambda own: own.span.start), set(self.reader.source.notes)
+        aged_out = self._aged_out() if self.lost else None
+        if fewer := [own.span for own in recounts if own.only_fewer and not own.lost() and not self.run.restate]:
+            notes.add(
+                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record stands."
+            )
+        gone = [span for span in vanished(recounts, aged_out) if span in self.lost]
+        return Standing([self.ledger.entries[span.start].audit for span in spans], last_row, gone, aged_out, notes)
+
+    def plan(self) -> tuple[Plan, Reader]:
+        """The plan that an audit would follow now, and its reader."""
+        return self._plan(self._settle_reference())
+
+    def refit(self, audit: Audit) -> Update | None:
+        """The update that an audit advises. The store holds no fitted model, so its study is made again."""
+        assert self.stored, "a version with an audit has a reference"
+        entries = [
+            entry for entry in self.entries.values() if entry.span.start >= self.version.periods.first_audited_day
+        ]
+        index = next(index for index, entry in enumerate(entries) if entry.audit.study == audit.study)
+        if entries[index].span in self.lost:
+            return None
+        checkpoint = self.ledger.checkpoint(entries[index - 1].span.start) if index else Checkpoint()
+        plan, reader, past = self._prepared(self.stored)
+        (window,) = reader.apply([entries[index].span], partial(summarise, plan))
+        again = step(plan, checkpoint, window, past, self.run.progress)
+        return again.update if again.audit.recommendation.candidate == audit.recommendation.candidate else None

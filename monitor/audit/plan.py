@@ -1,0 +1,77 @@
+"""The plan of a version's audits: all that stays the same from one window to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from monitor.audit.evidence import sample_labelled
+from monitor.audit.reference import FEATURE_SAMPLE, FittedReference, fit_reference, inputs_with_rows
+from monitor.config import Version
+from monitor.core.errors import InputError, suggestion
+from monitor.core.rows import Rows
+from monitor.prepare.codebook import Codebook
+from monitor.prepare.reader import Reader, Window
+from monitor.prepare.scoring.base import Scorer
+from monitor.prepare.tally import Tally
+from monitor.tasks import Baseline, Task, task_of
+from monitor.updates.ladder import Ladder, Prediction
+from monitor.updates.space import rows_to_study
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: str
+    version: Version
+    reference: FittedReference
+    scorer: Scorer
+    linear_baseline: Callable[[Rows], Prediction] | None = None
+
+    def __post_init__(self) -> None:
+        known = self.baseline.traits.metric_names
+        for name in self.version.checks.limits.keys() - known:
+            raise InputError(f"limits.{name} is not a metric.{suggestion(name, known)}")
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.reference.baseline
+
+    @property
+    def ladder(self) -> Ladder:
+        return task_of(self.version).ladder(self.baseline, self.version.checks.limits)
+
+    @property
+    def study_rows(self) -> int:
+        return rows_to_study(self.version.inputs, self.version.checks.updates, self.reference.rows_an_event)
+
+    def with_rows(self, reader: Reader, *, reference_whole: bool = True) -> "Plan":
+        """The plan with the parts that need the rows of the reference or of training, so far as the source has them."""
+        version, reference, linear = self.version, self.reference, None
+        periods, wanted = version.periods, version.scoring.baseline
+        if reference_whole and reference.inputs.needs_rows:
+            (inputs,) = reader.apply([periods.reference], partial(inputs_with_rows, reference.inputs, periods))
+            reference = reference.model_copy(update={"inputs": inputs})
+        if version.inputs.features and (self.scorer.opaque if wanted is None else wanted):
+            from monitor.updates.fitting import linear_baseline  # scikit-learn is slow to import.
+
+            rows = sample_labelled(reader, periods.training, self.study_rows)
+            if not rows and reference_whole:
+                rows = sample_labelled(reader, periods.reference, FEATURE_SAMPLE)
+            linear = linear_baseline(version.inputs, self.ladder, rows) if rows else None
+        return replace(self, reference=reference, linear_baseline=linear)
+
+
+def _fit(version: Version, task: Task, codebook: Codebook, window: Window) -> tuple[Codebook, FittedReference, Tally]:
+    return codebook.with_levels(window.rows, version.inputs.leveled), fit_reference(version, task, window), window.tally
+
+
+def read_reference(reader: Reader) -> tuple[Codebook, FittedReference, Tally]:
+    """Fit the reference where its rows are. Also gives the codebook with the reference's levels, and its tally."""
+    version, codebook = reader.preparation.version, reader.preparation.codebook
+    (fitted,) = reader.apply([version.periods.reference], partial(_fit, version, task_of(version), codebook))
+    return fitted
+
+
+def plan_afresh(model: str, reader: Reader) -> tuple[Plan, Reader]:
+    """A plan from the source as it is now, and a reader that names levels as that plan does."""
+    codebook, reference, _ = read_reference(reader)
+    return Plan(model, reader.preparation.version, reference, reader.preparation.scorer), reader.but(codebook=codebook)

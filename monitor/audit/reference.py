@@ -1,0 +1,139 @@
+"""The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
+
+from typing import Any
+
+from pydantic import ConfigDict
+
+from detectors.concept.batches import daily_cap
+from detectors.core.arrays import Ints
+from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.performance.attribution import Attribution
+from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
+from monitor.audit.concept import Starts, starting_states
+from monitor.audit.flow import FlowWatch
+from monitor.audit.inputs import InputWatch
+from monitor.audit.outputs import OutputWatch
+from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.config.schedule import PeriodSettings
+from monitor.core.errors import InputError
+from monitor.core.groups import groups_of
+from monitor.core.periods import period_index
+from monitor.core.record import Record, Reference, recorded
+from monitor.core.rows import Rows
+from monitor.prepare.reader import Window
+from monitor.tasks import StoredBaseline, Task
+from monitor.tasks.protocols import Caveats
+
+# Enough rows to rank features by.
+FEATURE_SAMPLE = 20_000
+# Enough to know an input's effect to 0.04 in log-odds, a tenth of what counts as harm.
+EFFECTS_SAMPLE = 8000
+
+
+class FittedReference(Record):
+    """It is fitted once for a version, stored as JSON, and never changed. It holds no row."""
+
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
+    record: Reference
+    digest: str
+    """A hash of the rows that it was fitted to."""
+    patients: float
+    """Their effective number."""
+    baseline: StoredBaseline
+    caveats: Caveats
+    subgroups: dict[str, StoredBaseline]
+    unknown_group: StoredBaseline
+    """For a group that the reference lacks."""
+    daily_cap: int | None
+    rows_an_event: float
+    inputs: InputWatch
+    outputs: OutputWatch
+    flow: FlowWatch
+    detectors: Starts
+    effects: InputEffects | None
+    attribution: Attribution | None
+
+    @property
+    def harm_metrics(self) -> list[str]:
+        return [*self.baseline.traits.harm_metrics, *([INPUT_EFFECTS] if self.effects else [])]
+
+
+def tabular_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
+    return {name: rows.features[name] for name in inputs.tabular}
+
+
+def effect_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
+    """The inputs whose effects are tested. Subgroups are judged on their own."""
+    return {name: rows.features[name] for name in inputs.tabular if name not in inputs.groupings}
+
+
+def _by_period(periods: PeriodSettings, rows: Rows) -> tuple[Patients, Ints]:
+    period = period_index(rows.time, periods.reference_periods)
+    return Patients.of(rows.patient, len(rows), periods=period), period
+
+
+def inputs_with_rows(inputs: InputWatch, periods: PeriodSettings, reference: Window) -> InputWatch:
+    return inputs.with_rows(reference.rows, _by_period(periods, reference.rows)[0])
+
+
+def _refuse_unusable(version: Version, reference: Window) -> None:
+    rows = reference.rows.without_features()
+    remedy = (
+        f". Draw some with: driftrounds review sample --window {version.periods.reference.start}"
+        if version.outcome.reviews
+        else ""
+    )
+    for count, problem in (
+        (len(rows), "has no rows. Check its dates against the time column"),
+        (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
+        (rows.has_score.sum(), "has no scores"),
+        (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients{remedy}"),
+    ):
+        if not count:
+            raise InputError(f"The reference ({reference.span}) {problem}.")
+
+
+def fit_reference(version: Version, task: Task, window: Window) -> FittedReference:
+    _refuse_unusable(version, window)
+    inputs, rows, labelled = version.inputs, window.rows, window.rows.labelled()
+    light, outcomes = rows.without_features(), labelled.without_features()
+    baseline = task.fit(outcomes, window.score_type)
+    first = outcomes[outcomes.patients.one_row_each(len(outcomes))]
+    cap = daily_cap(next(iter(baseline.streams(first).values())), first.time.astype("datetime64[D]"))
+    capped = labelled.capped(cap)
+    evidence = capped.without_features()
+    if cap and baseline.support(evidence) >= MIN_PATIENTS:
+        baseline = task.fit(evidence, window.score_type)
+
+    effects = attribution = None
+    sample = capped.sample(EFFECTS_SAMPLE)
+    if (columns := effect_columns(inputs, sample)) and (calibration := baseline.calibration(sample)):
+        effects = InputEffects(*calibration, columns)
+    sample = labelled.sample(FEATURE_SAMPLE)
+    if inputs.tabular and (calibration := baseline.calibration(sample)):
+        attribution = Attribution(*calibration, tabular_columns(inputs, sample))
+
+    patients, period = _by_period(version.periods, rows)
+    names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
+    metrics = recorded(baseline.metrics(outcomes, light[light.has_score]))
+    return FittedReference(
+        record=Reference(period=window.span, rows=window.size, labelled=len(labelled), metrics=metrics),
+        digest=window.digest,
+        patients=patients.effective,
+        baseline=baseline,
+        caveats=baseline.caveats(outcomes),
+        subgroups={
+            group.subject: baseline.within(evidence[group.rows]) for group in groups_of(evidence, inputs.subgroups)
+        },
+        unknown_group=baseline.within(evidence[:0]),
+        daily_cap=cap,
+        rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
+        inputs=InputWatch.fit(inputs, version.scoring.name, rows, patients, period),
+        outputs=OutputWatch.fit(baseline.series(light), names, patients, rows.weights),
+        flow=FlowWatch.fit(version.periods, baseline, window),
+        detectors=starting_states(baseline, evidence, window.span.years),
+        effects=effects,
+        attribution=attribution,
+    )

@@ -1,0 +1,181 @@
+"""The step: from the plan, a checkpoint and a window to an audit and the next checkpoint. It changes none of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from detectors.core.finding import Finding
+from detectors.core.patients import MIN_PATIENTS
+from detectors.performance.attribution import Driver
+from monitor.audit.advice import Verdicts, advise, too_few_labels
+from monitor.audit.checkpoint import Checkpoint, Pooled
+from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, ConceptWatch, new_cases, onset
+from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Past, latest
+from monitor.audit.harm import ROWS_GONE, assess_subgroups, assess_whole, follow_inputs
+from monitor.audit.plan import Plan
+from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
+from monitor.audit.studies import Progress, study_for_information, study_harm
+from monitor.audit.summary import WindowSummary
+from monitor.audit.trend import follow_trend, with_metric
+from monitor.config.schedule import PeriodSettings
+from monitor.core.periods import DAY, Span, periods
+from monitor.core.record import Audit, Comparison, Provenance
+from monitor.core.version import __version__
+from monitor.updates.deploying import Update
+
+_MAX_DRIVERS = 10
+
+
+@dataclass(frozen=True)
+class Step:
+    audit: Audit
+    checkpoint: Checkpoint
+    update: Update | None
+    """The fit that this window's study confirmed, if it made a new study. It can hold patients' data."""
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """What the checks that cross windows made of one window's outcomes."""
+
+    checkpoint: Checkpoint
+    findings: list[Finding]
+    verdicts: Verdicts
+    comparisons: Sequence[Comparison] = ()
+    update: Update | None = None
+
+
+def quiet(message: str) -> None:
+    pass
+
+
+def _concept_watch(plan: Plan) -> ConceptWatch:
+    return ConceptWatch(plan.baseline, plan.reference.detectors, plan.version.checks.river_detectors)
+
+
+def _past_year(settings: PeriodSettings, day: date) -> list[Span]:
+    """The periods of the reference and the windows that lie within a year before a day."""
+    spans = [*settings.reference_periods, *periods(settings.first_audited_day, day - DAY, settings.window)]
+    return [span for span in spans if span.end >= day - NEW_CASE_AFTER]
+
+
+def _why_unusable(plan: Plan, window: WindowSummary) -> str | None:
+    if window.faults:
+        return "A feed broke, so this window is left out of the evidence."
+    if window.label_fault or window.evidence.patients.count < MIN_PATIENTS:
+        return too_few_labels(plan, window)
+    return None
+
+
+def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
+    findings = [
+        *_concept_watch(plan).unevaluable(reason),
+        *(Finding("performance", name, "not_evaluable", reason) for name in plan.reference.harm_metrics),
+        *(Finding("subgroup", column, "not_evaluable", reason) for column in plan.version.inputs.subgroups),
+    ]
+    return _Judged(checkpoint, findings, Verdicts(support=sum(pooled.support for pooled in checkpoint.pooled)))
+
+
+def _judge_outcomes(
+    plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress
+) -> _Judged:
+    span, support_of, watch = window.span, plan.baseline.support, _concept_watch(plan)
+    seen = [] if window.evidence.patient is None else past.patients(_past_year(plan.version.periods, span.start))
+    cases = new_cases(window.evidence, seen)
+    if len(cases) >= MIN_PATIENTS:
+        checkpoint = watch.advance(checkpoint, cases, span.years * window.mature_share)
+    this = Pooled(span=span, support=support_of(window.evidence), labelled=window.labelled)
+    pooled = latest([*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=plan.study_rows)
+    checkpoint, of_inputs = follow_inputs(plan, checkpoint.model_copy(update={"pooled": pooled}), window)
+
+    ample, held, changed = latest(pooled, support=AMPLE_EVENTS), list(filter(past.holds, pooled)), onset(checkpoint)
+    # After a detector has crossed, harm is tested at 0.05 until there is ample evidence: the crossing bore the error.
+    crossed = any(
+        change.detected >= ample[0].span.start for name, change in checkpoint.changes.items() if name in BUDGETED
+    )
+    standing, rows_gone = checkpoint.harmed_since is not None, not all(map(past.holds, ample))
+    pools = past.pools(held, changed)
+    whole = assess_whole(plan, pools, span, of_inputs, follow_up=crossed or standing, rows_gone=rows_gone and standing)
+    subgroups, harmed_groups = assess_subgroups(plan, pools, window, checkpoint.harmed_groups, rows_gone=rows_gone)
+    moved = [look.harm for look in whole.harmed if look.harm.newly]
+    concept = watch.unevaluable(ROWS_GONE) if whole.unsettled else watch.findings(checkpoint, span, len(cases), moved)
+
+    carried: dict[str, object] = {"harmed_groups": harmed_groups}
+    if not whole.unsettled:
+        carried["harm_onset"] = (checkpoint.harm_onset or changed) if moved else None
+        carried |= {} if whole.harmed else {"harmed_since": None, "study": None}
+    checkpoint = checkpoint.model_copy(update=carried)
+    if whole.harmed:
+        studied = study_harm(plan, checkpoint, window, past, whole.harmed, progress)
+    else:
+        studied = study_for_information(plan, checkpoint, pools[0])
+
+    if (support := support_of(pools[0].rows)) < ENOUGH_EVENTS:
+        # Patients who return are counted once, so a longer pool may be needed.
+        support = support_of(past.pool(latest(held, support=AMPLE_EVENTS)).rows)
+    alerted = [finding for finding in subgroups if finding.status == "alert"]
+    unsettled = whole.unsettled or (rows_gone and bool(harmed_groups))
+    verdicts = Verdicts(support, whole.harmed, alerted, checkpoint.harm_onset, studied.study, unsettled)
+    findings = [*concept, *whole.findings, *subgroups]
+    return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update)
+
+
+def _drivers(plan: Plan, checkpoint: Checkpoint, past: Past) -> list[Driver]:
+    if (attribution := plan.reference.attribution) is None:
+        return []
+    pooled = latest(list(filter(past.holds, checkpoint.pooled)), support=AMPLE_EVENTS)
+    rows = past.with_features(pooled, onset(checkpoint) or date.min, FEATURE_SAMPLE)[0].rows
+    if plan.baseline.support(rows) < MIN_PATIENTS or not (calibration := plan.baseline.calibration(rows)):
+        return []
+    return attribution.drivers(calibration[1], tabular_columns(plan.version.inputs, rows))[:_MAX_DRIVERS]
+
+
+def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress = quiet) -> Step:
+    """Audit one window. `past` gives the earlier windows' rows, for the tests that pool them."""
+    traits = plan.baseline.traits
+    past.forget(checkpoint.pooled, window.span.start - NEW_CASE_AFTER)
+    past.remember(window.span, window.evidence)
+    main = window.metrics[traits.key_metrics[0]]
+    if unusable := _why_unusable(plan, window):
+        judged = _unjudged(plan, checkpoint, unusable)
+    else:
+        judged = _judge_outcomes(plan, with_metric(checkpoint, window.span, main), window, past, progress)
+    checkpoint = judged.checkpoint
+    trend, on_trend = follow_trend(checkpoint, traits.key_metrics[0], has_value=not unusable and main.value is not None)
+    changed = any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in judged.findings)
+    audit = Audit(
+        model=plan.model,
+        version=plan.version.number,
+        task=plan.version.outcome.task,
+        window=window.span,
+        rows=window.rows,
+        mature=window.mature,
+        labelled=window.labelled,
+        left_out=window.left_out,
+        sampled=window.sampled,
+        threshold=traits.threshold,
+        key_metrics=list(traits.key_metrics),
+        metrics=window.metrics,
+        by_outcome=window.by_outcome,
+        trend=trend,
+        expected=window.expected,
+        split=window.split,
+        drivers=_drivers(plan, checkpoint, past) if changed else [],
+        subgroups=window.subgroups,
+        findings=[*window.findings, *judged.findings, on_trend],
+        onset=onset(checkpoint),
+        comparisons=[*judged.comparisons, *window.shadows],
+        study=judged.verdicts.study,
+        recommendation=advise(plan, window, judged.verdicts),
+        curves=window.curves,
+        reference=plan.reference.record,
+        provenance=Provenance(
+            data=window.digest,
+            reference=plan.reference.digest,
+            settings=plan.version.digest,
+            model=plan.scorer.digest,
+            product=__version__,
+        ),
+    )
+
+    return Step(audit, checkpoint, judged.update)

@@ -1,0 +1,85 @@
+"""The codebook: how a version's cells are read. It is learnt once, from the reference, and given to every batch."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detectors.core.patients import MIN_PATIENTS
+from monitor.config import Version
+from monitor.core.levels import level_key
+from monitor.core.record import Record
+from monitor.core.rows import Rows
+from monitor.prepare.numbers import is_text, marks_used
+from monitor.prepare.words import count_values, negative_among, with_synonyms
+from monitor.sources.table import RawTable
+from monitor.sources.times import orders_shown
+
+
+class Codebook(Record):
+    negatives: dict[str, list[str]] = {}
+    """The value that means no event, by column, where the configuration names only the event's."""
+    decimal: str | None = None
+    date_orders: dict[str, str] = {}
+    """This and the decimal mark settle only what a table leaves open."""
+    levels: dict[str, dict[str, str]] = {}
+    """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
+
+    def with_levels(self, reference: Rows, columns: Sequence[str]) -> "Codebook":
+        """The codebook with the names that these rows use, for levels that have none yet."""
+        levels = {}
+        for name in columns:
+            column = (reference.features | reference.groups)[name]
+            size = len(column.categories) + 1
+            patients = reference.patients.count_by(column.codes.astype(np.intp) % size, size)[:-1]
+            common = column.categories[patients >= MIN_PATIENTS]
+            levels[name] = {level_key(level): level for level in common} | self.levels.get(name, {})
+        return self.model_copy(update={"levels": levels})
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one batch of rows shows of how its cells are written."""
+
+    values: dict[str, Counter[str]]
+    marks: set[str]
+    orders: dict[str, set[str]]
+
+
+def number_columns(version: Version) -> list[str]:
+    """The columns that together show which decimal mark a table uses."""
+    return [*version.inputs.numeric, *version.scoring.columns, *version.inputs.embedding_columns[:3]]
+
+
+def survey(version: Version, table: RawTable) -> Survey:
+    def present(columns: Sequence[str | None]) -> list[str]:
+        return [name for name in columns if name in table.data.column_names and name]
+
+    outcome = version.outcome
+    worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
+    times = present([version.source.time, outcome.event_time, outcome.follow_up_end])
+    return Survey(
+        {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
+        marks_used(table, present(number_columns(version))),
+        {name: orders_shown(table, name) for name in times},
+    )
+
+
+def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
+    """The codebook without its levels, which are named once the rows are typed."""
+    values, marks, orders = dict[str, Counter[str]](), set[str](), dict[str, set[str]]()
+    for batch in surveys:
+        values |= {name: values.get(name, Counter()) + counts for name, counts in batch.values.items()}
+        marks |= batch.marks
+        orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
+    positive = version.outcome.positive
+    return Codebook(
+        negatives={
+            name: negative_among(counts, positive, version.source.missing)
+            for name, counts in values.items()
+            if name in version.outcome.columns or with_synonyms(positive) & counts.keys()
+        },
+        decimal=marks.pop() if len(marks) == 1 else None,
+        date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
+    )

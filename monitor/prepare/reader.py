@@ -1,0 +1,171 @@
+"""A version's rows as they stood at one moment: scored, in canonical order, with immature labels hidden."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Bools
+from detectors.performance.metrics import ScoreType
+from monitor.config import Version
+from monitor.core.errors import InputError
+from monitor.core.periods import DAY, Span, period_of, periods
+from monitor.core.rows import LOGGED, Rows, canonical_order
+from monitor.prepare.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.parser import RowParser, request_for
+from monitor.prepare.protocols import Reading
+from monitor.prepare.scoring import open_scorer
+from monitor.prepare.scoring.base import Scorer
+from monitor.prepare.tally import Tally, take_tally
+from monitor.prepare.weighting import rebalanced
+from monitor.sources.extract import Extract
+from monitor.sources.opening import open_source
+from monitor.sources.source import Source
+
+Made = TypeVar("Made")
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rows of any span of days, ready to be judged."""
+
+    span: Span
+    rows: Rows
+    size: int
+    """The span's rows, sampled or not."""
+    share: float
+    """Of its patients, the share that `rows` holds."""
+    mature: Bools
+    duplicate: Bools
+    """Equal in every column to an earlier row."""
+    after_event: int
+    """Rows left out because they were scored after their event."""
+    digest: str
+    score_type: ScoreType | None
+    """What the model file gives, if there is one."""
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """What a caller holds in memory, in place of the configured source or model file."""
+
+    frame: Any = None
+    estimator: Any = None
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that turns typed rows into a window. It holds no source, so it can be sent to where the rows are."""
+
+    version: Version
+    task: Reading
+    codebook: Codebook
+    scorer: Scorer
+    now: datetime
+    """A wall-clock time in the model's zone."""
+
+    def scored(self, rows: Rows) -> tuple[Rows, ScoreType | None]:
+        scores, score_type = self.scorer.score(rows)
+        if (correction := self.version.scoring.recalibration) is None:
+            return replace(rows, scores=scores), score_type
+        corrected = self.task.recalibrated(scores, correction)
+        return replace(rows, scores=corrected, extras=rows.extras | {LOGGED: scores}), score_type
+
+    def window(self, span: Span, extract: Extract) -> Window:
+        rows, matured_by = extract.rows, np.datetime64(self.now - self.version.outcome.label_delay)
+        rows = rows[~rows.after_event & (rows.time < np.datetime64(self.now))]
+        # Deaths are recorded before survivals, so an early label says something about its own value.
+        labels = rows.labels.copy()
+        labels[rows.time > matured_by] = np.nan
+        rows = replace(rows, labels=labels)
+        order, hashes = canonical_order(rows)
+        duplicate = pd.Index(hashes).duplicated()
+        if extract.share < 1 and rows.patient is None and duplicate.mean() > 0.9:
+            raise InputError(
+                f"{span} has more rows than max_window_rows, and too little to tell them apart for a fair sample. "
+                "Name a patient or id column, or raise max_window_rows."
+            )
+        rows, score_type = self.scored(rows[order].named(self.codebook.levels))
+        mature = rows.time <= matured_by
+        if self.version.outcome.reviews:
+            rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
+        return Window(
+            span=span,
+            rows=rows,
+            size=len(rows) if extract.share == 1 else extract.total - extract.after_event,
+            share=extract.share,
+            mature=mature,
+            duplicate=duplicate,
+            after_event=extract.after_event,
+            digest=hashlib.sha256(hashes.tobytes()).hexdigest(),
+            score_type=score_type,
+            tally=take_tally(span, extract),
+        )
+
+
+@dataclass(frozen=True)
+class Reader:
+    source: Source
+    parser: RowParser
+    preparation: Preparation
+
+    @classmethod
+    def open(
+        cls,
+        version: Version,
+        task: Reading,
+        now: datetime,
+        codebook: Codebook | None = None,
+        supplied: Supplied | None = None,
+    ) -> "Reader":
+        """Open a version's source and model. Without a codebook, one is learnt from the reference."""
+        supplied = supplied or Supplied()
+        order = codebook.date_orders.get(version.source.time) if codebook else None
+        source = open_source(version.source, request_for(version), now, order, supplied.frame)
+        codebook = codebook or learn_codebook(
+            version, source.survey(version.periods.reference, partial(survey, version))
+        )
+        parser = RowParser(version, task, codebook)
+        scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
+        return cls(source, parser, Preparation(version, task, codebook, scorer, now))
+
+    def but(self, **changes: Any) -> "Reader":
+        """The same rows, prepared in another way."""
+        return replace(self, preparation=replace(self.preparation, **changes))
+
+    def closed_windows(self, until: date | None = None) -> list[Span]:
+        """The closed windows up to the last row. `until` is the day on which the next version took over."""
+        settings, today, last = self.preparation.version.periods, self.preparation.now.date(), self.source.last_day
+        end = until if until and until <= today else period_of(today, settings.window).start
+        spans = periods(settings.first_audited_day, end - DAY, settings.window)
+        return [span for span in spans if last and span.start <= last]
+
+    def mark(self, span: Span) -> str | None:
+        """A hash that differs whenever the span's typed rows do, if the source can give one without reading them."""
+        if (mark := self.source.mark(span)) is None:
+            return None
+        return hashlib.sha256(repr([self.preparation.version.digest, self.parser.digest, mark]).encode()).hexdigest()
+
+    def tallies(self, like: Mapping[Span, Tally]) -> Iterator[Tally]:
+        """Each span's tally as it is now, in the blocks of an earlier one. Nothing is scored."""
+        starts = {span: [block.span.start for block in tally.blocks] for span, tally in like.items()}
+        return self.source.map(list(like), self.parser, lambda span, extract: take_tally(span, extract, starts[span]))
+
+    def apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
+        """What `use` makes of each span. It runs where the rows are, which may be another machine: return little."""
+        preparation = self.preparation
+        # A user's function may not be safe on another thread.
+        threads = not preparation.version.scoring.function
+        return self.source.map(
+            spans, self.parser, lambda span, extract: use(preparation.window(span, extract)), threads=threads
+        )
+
+    def read(self, span: Span) -> Window:
+        (whole,) = self.apply([span], lambda window: window)
+        return whole

@@ -1,0 +1,67 @@
+"""What a span's rows add up to, kept so that a later run can tell a correction from a loss. It holds no row."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.patients import MIN_PATIENTS
+from monitor.core.periods import DAY, Span
+from monitor.core.record import Record
+from monitor.core.rows import Rows
+from monitor.sources.extract import Extract
+
+_MAX_BLOCKS = 24
+
+
+class Block(Record):
+    """A run of days with 11 patients or more, unless the whole span has fewer."""
+
+    span: Span
+    rows: int
+    labelled: int
+
+
+class Tally(Record):
+    checksum: str
+    share: float
+    """Of the span's patients, the share that the blocks count."""
+    blocks: list[Block]
+    varied: int
+    """Labels that differ from the commonest: for a rare outcome, the events."""
+
+    @property
+    def rows(self) -> float:
+        return sum(block.rows for block in self.blocks) / self.share
+
+
+def _block_starts(span: Span, rows: Rows) -> list[date]:
+    days = rows.time.astype("datetime64[D]")
+    count = min(_MAX_BLOCKS, rows.patients.count // (2 * MIN_PATIENTS))
+    cuts = np.unique(np.sort(days)[np.arange(1, count) * len(days) // max(count, 1)])
+    while len(cuts):
+        patients = rows.patients.count_by(cuts.searchsorted(days, "right"), len(cuts) + 1)
+        if patients.min() >= MIN_PATIENTS:
+            break
+        cuts = np.delete(cuts, min(int(patients.argmin()), len(cuts) - 1))
+    return [span.start, *cuts.tolist()]
+
+
+def take_tally(span: Span, extract: Extract, starts: Sequence[date] = ()) -> Tally:
+    """The tally in blocks that begin on the given days, or else in blocks of about equal size."""
+    rows = extract.rows
+    starts = starts or _block_starts(span, rows)
+    block = np.array(starts, rows.time.dtype).searchsorted(rows.time, "right") - 1
+    sizes, labelled = (np.bincount(own, minlength=len(starts)).tolist() for own in (block, block[rows.has_label]))
+    ends = [*(start - DAY for start in starts[1:]), span.end]
+    labels = pd.Series(rows.labels.ravel()).value_counts()
+    return Tally(
+        checksum=f"{extract.total}:{extract.checksum}",
+        share=extract.share,
+        blocks=[
+            Block(span=Span(start=start, end=end), rows=size, labelled=known)
+            for start, end, size, known in zip(starts, ends, sizes, labelled, strict=True)
+        ],
+        varied=int(labels.iloc[1:].sum()),
+    )

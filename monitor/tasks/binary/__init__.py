@@ -1,0 +1,1 @@
+"""Binary outcomes, from a model that gives probabilities, or only points or a yes or no."""

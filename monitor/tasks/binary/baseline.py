@@ -1,0 +1,148 @@
+"""A binary model's reference: its calibration curve or, without probabilities, its recall and specificity."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from detectors.concept.cases import Cases, flag_cases, risk_cases
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Estimate, Metric
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS
+from detectors.performance.calibration import Curve
+from detectors.performance.curves import calibration_points, threshold_points
+from detectors.performance.harm import FlagRates, Harm, HarmLimits, flag_harms, risk_harms
+from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
+from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
+from monitor.core.periods import DAY
+from monitor.core.record import Curves
+from monitor.core.rows import LEAD, STAY, Rows
+from monitor.tasks.protocols import Baseline, Breakdown, Caveats, Series, Traits
+
+# The tail at which a reference is held to be worse than chance.
+_PLAINLY = 1e-4
+
+
+def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> Outcomes:
+    return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
+
+
+@dataclass(frozen=True)
+class BinaryBaseline(Baseline):
+    score_type: ScoreType
+    threshold: float
+    horizon: timedelta | None
+    """Set if scores are repeated over a stay."""
+    key_metrics: ClassVar[tuple[str, ...]]
+    harm_metrics: ClassVar[tuple[str, ...]]
+
+    @property
+    def traits(self) -> Traits:
+        names = (*BINARY_METRICS, *(STAY_METRICS if self.horizon else ()))
+        return Traits(names, self.harm_metrics, self.key_metrics, "events or non-events", self.threshold)
+
+    def outcomes(self, rows: Rows) -> Outcomes:
+        return outcomes_of(rows, self.threshold)
+
+    def metrics(self, rows: Rows, scored: Rows | None = None) -> dict[str, Metric]:
+        outcomes, scored = self.outcomes(rows), rows if scored is None else scored
+        metrics = binary_metrics(outcomes, self.score_type)
+        if self.horizon:
+            days = scored.time.astype(np.int64) / 86_400e6
+            metrics |= stay_metrics(outcomes, rows.extras[STAY], rows.extras[LEAD])
+            metrics["alerts_per_100_days"] = alert_rate(
+                self.outcomes(scored), scored.extras[STAY], days, self.horizon / DAY
+            )
+        return metrics
+
+    def support(self, rows: Rows) -> int:
+        return self.outcomes(rows).rarer_class
+
+    def breakdown(self, rows: Rows) -> Breakdown:
+        outcomes, risks = self.outcomes(rows), self.score_type == "probability"
+        return Breakdown(
+            curves=Curves(
+                calibration=calibration_points(outcomes) if risks else [],
+                thresholds=threshold_points(outcomes, risks=risks) if self.score_type != "flag" else [],
+            )
+        )
+
+    def series(self, rows: Rows) -> list[Series]:
+        scores = Series("score", rows.scores, "Flagged" if self.score_type == "flag" else None)
+        return [scores, Series("label", rows.labels, "Events")]
+
+    def caveats(self, reference: Rows) -> Caveats:
+        auroc = binary_metrics(self.outcomes(reference), "points", ["auroc"])["auroc"]
+        if isinstance(auroc, Estimate) and auroc.bounds(_PLAINLY)[1] < 0.5:
+            return Caveats(
+                f"In the reference the model did worse than chance (AUROC {auroc.value:.2f}). Check that positive "
+                "names the event that it predicts, and that a higher score means a higher risk."
+            )
+        return Caveats()
+
+
+@dataclass(frozen=True)
+class RiskBaseline(BinaryBaseline):
+    curve: Curve
+    kind: Literal["risk"] = "risk"
+    key_metrics = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
+    harm_metrics = ("calibration_intercept", "calibration_slope", "auroc")
+
+    def within(self, reference: Rows) -> "RiskBaseline":
+        return replace(self, curve=Curve.fit(self.outcomes(reference), self.curve.spline))
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        return {"": risk_cases(self.outcomes(rows), self.curve.spline)}
+
+    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+        return risk_harms(self.curve, self.outcomes(rows), limits)
+
+    def calibration(self, rows: Rows) -> tuple[Curve, Outcomes]:
+        return self.curve, self.outcomes(rows)
+
+
+@dataclass(frozen=True)
+class FlagBaseline(BinaryBaseline):
+    rates: FlagRates
+    kind: Literal["flag"] = "flag"
+    key_metrics = ("recall", "specificity", "precision", "f1")
+    harm_metrics = ("recall", "specificity")
+
+    def within(self, reference: Rows) -> "FlagBaseline":
+        return replace(self, rates=FlagRates.of(self.outcomes(reference)))
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        return {"": flag_cases(self.outcomes(rows))}
+
+    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+        return flag_harms(self.rates, self.outcomes(rows), limits)
+
+    def caveats(self, reference: Rows) -> Caveats:
+        if (caveats := super().caveats(reference)).invalid:
+            return caveats
+        outcomes = self.outcomes(reference)
+        if len(set(outcomes.flags)) == 1 and outcomes.rarer_class >= MIN_PATIENTS:
+            whom = "everybody" if outcomes.flags[0] else "nobody"
+            return Caveats(
+                f"In the reference the model flagged {whom}, so no change could be seen. Check its threshold."
+            )
+        # Harm is a worsening, so a model that never worked can go unharmed.
+        recall, specificity = binary_metrics(outcomes, "flag", self.harm_metrics).values()
+        if (
+            isinstance(recall, Estimate)
+            and isinstance(specificity, Estimate)
+            and recall.interval[0] + specificity.value <= 1
+        ):
+            return Caveats(warning="In the reference, though, its flags were not clearly better than chance.")
+        return Caveats()
+
+
+def fit_binary(
+    reference: Rows, score_type: ScoreType, threshold: float, horizon: timedelta | None = None
+) -> RiskBaseline | FlagBaseline:
+    outcomes = outcomes_of(reference, threshold)
+    if score_type == "probability":
+        return RiskBaseline(score_type, threshold, horizon, Curve.fit(outcomes))
+    return FlagBaseline(score_type, threshold, horizon, FlagRates.of(outcomes))

@@ -1,0 +1,1 @@
+"""One of several classes, in order or not. Labels are class numbers."""

@@ -1,0 +1,1 @@
+"""Several yes-or-no labels at once. Any of a row's labels may be unknown."""

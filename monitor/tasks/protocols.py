@@ -1,0 +1,111 @@
+"""What an audit needs to know of a kind of outcome. Unless a method says otherwise, rows have a label and a score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from detectors.concept.cases import Cases
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.outcomes import Outcomes
+from detectors.performance.calibration import Curve
+from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.metrics import ScoreType
+from monitor.config.checks import Limit
+from monitor.core.record import Curves
+from monitor.core.rows import Rows
+from monitor.prepare.protocols import Reading
+from monitor.updates.ladder import Ladder
+
+
+class Unsuited(Exception):
+    """The settings do not suit the task. The message ends a sentence about the model."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a fitted task that other parts look up."""
+
+    metric_names: Sequence[str]
+    harm_metrics: Sequence[str]
+    key_metrics: Sequence[str]
+    """Those to show first. The very first is tested for a trend."""
+    support_noun: str
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    by_outcome: Mapping[str, Mapping[str, Metric]] = field(default_factory=dict)
+    curves: Curves = field(default_factory=Curves)
+
+
+@dataclass(frozen=True)
+class Series:
+    """Scores or labels to watch for drift: one value a row, NaN where there is none."""
+
+    kind: Literal["score", "label"]
+    values: Floats
+    rate_of: str | None = None
+    """What the values count, if they are 0 or 1."""
+    outcome: str | None = None
+
+
+@dataclass(frozen=True)
+class Caveats:
+    """What the reference itself shows to be wrong."""
+
+    invalid: str | None = None
+    """Why the model, as configured, plainly did not work even then."""
+    warning: str | None = None
+
+
+class Measures(Protocol):
+    """How any rows are described."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def metrics(self, rows: Rows, scored: Rows | None = None) -> Mapping[str, Metric]:
+        """Every metric. `scored` includes the unlabelled rows, for those that are truer of all of them."""
+
+    def support(self, rows: Rows) -> int:
+        """The patients that limit what can be seen, such as those in the rarer class; 0 if outcomes do not vary."""
+
+    def breakdown(self, rows: Rows) -> Breakdown: ...
+
+    def series(self, rows: Rows) -> list[Series]:
+        """The outputs to watch for drift. The rows include unlabelled ones."""
+
+
+class Expectation(Protocol):
+    """What the reference leads one to expect of later rows."""
+
+    def within(self, reference: Rows) -> "Baseline":
+        """The same for a subgroup, from its part of the reference, which may be empty."""
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        """What the concept detectors watch, by name. The rows are one a patient."""
+
+    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]: ...
+
+    def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
+        """The reference's calibration curve and these rows' outcomes, if each row has one risk of one event."""
+        return None
+
+    def caveats(self, reference: Rows) -> Caveats:
+        return Caveats()
+
+
+class Baseline(Measures, Expectation, Protocol):
+    """A task fitted to a reference. It is a dataclass of aggregates, and is stored as JSON."""
+
+
+class Task(Reading, Protocol):
+    """A kind of outcome. Built as `Task(outcome, scoring)`, which raises `Unsuited` for settings that do not fit."""
+
+    def fit(self, reference: Rows, score_type: ScoreType | None) -> Baseline:
+        """The baseline of these rows. `score_type` is what the model file gives, if there is one."""
+
+    def ladder(self, baseline: Any, limits: Mapping[str, Limit]) -> Ladder:
+        """The updates that suit a baseline that `fit` gave."""

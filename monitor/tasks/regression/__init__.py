@@ -1,0 +1,1 @@
+"""A predicted quantity, such as a length of stay in days."""

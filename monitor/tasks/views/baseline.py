@@ -1,0 +1,122 @@
+"""A reference with several classes or labels, as binary views of it. The views share one error budget."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from detectors.concept.cases import Cases
+from detectors.core.arrays import Floats
+from detectors.core.estimate import Metric
+from detectors.core.patients import MIN_PATIENTS
+from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.metrics import ScoreType, binary_metrics
+from monitor.core.errors import InputError
+from monitor.core.record import Curves
+from monitor.core.rows import Rows
+from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline, fit_binary, outcomes_of
+from monitor.tasks.protocols import Baseline, Breakdown, Series
+
+_SHOWN = ("auroc", "oe_ratio", "recall", "precision", "event_rate")
+
+
+@dataclass(frozen=True)
+class View:
+    """One yes-or-no question about each row."""
+
+    name: str
+    columns: tuple[int, ...] = ()
+    """The classes or the label that it is about. Without any, it is about the whole prediction."""
+    overall: bool = False
+    """It speaks for the whole model, and so is the one that subgroups are judged by."""
+    stacked: bool = False
+    """It has several cases for each row, so the sequential tests cannot take it."""
+
+
+@dataclass(frozen=True)
+class Part:
+    view: View
+    baseline: RiskBaseline | FlagBaseline
+
+
+def binary_rows(rows: Rows, labels: Floats, scores: Floats) -> Rows:
+    return replace(rows.without_features(), labels=labels, scores=np.clip(scores, 0, 1))
+
+
+@dataclass(frozen=True)
+class ViewsBaseline(Baseline):
+    names: list[str]
+    probabilities: bool
+    """False if the model gives only its predicted class or labels."""
+    threshold: float
+    parts: list[Part]
+
+    @abstractmethod
+    def seen(self, view: View, rows: Rows) -> Rows:
+        """The same rows, with one binary label and one score each."""
+
+    @abstractmethod
+    def metrics_of(self, rows: Rows, scores: Floats, *, probabilities: bool) -> dict[str, Metric]: ...
+
+    def with_views(self, views: Sequence[View], reference: Rows) -> Self:
+        """The baseline, with a part for each view that has enough patients on both sides."""
+        parts = []
+        for view in views:
+            rows = self.seen(view, reference).labelled()
+            if outcomes_of(rows, self.threshold).rarer_class >= MIN_PATIENTS:
+                kind: ScoreType = "probability" if self.probabilities else "flag"
+                parts.append(Part(view, fit_binary(rows, kind, self.threshold)))
+        if all(part.view.stacked for part in parts):
+            raise InputError(f"No class or label has {MIN_PATIENTS} patients with it and without it in the reference.")
+        return replace(self, parts=parts)
+
+    @property
+    def harm_metrics(self) -> list[str]:
+        return [f"{metric}:{part.view.name}" for part in self.parts for metric in part.baseline.harm_metrics]
+
+    def _each(self, rows: Rows) -> Iterator[tuple[View, RiskBaseline | FlagBaseline, Rows]]:
+        """The views that have one case a row."""
+        return ((p.view, p.baseline, self.seen(p.view, rows)) for p in self.parts if not p.view.stacked)
+
+    def metrics(self, rows: Rows, scored: Rows | None = None) -> dict[str, Metric]:
+        return self.metrics_of(rows, rows.scores, probabilities=self.probabilities)
+
+    def within(self, reference: Rows) -> Self:
+        overall = [part for part in self.parts if part.view.overall] or self.parts[:1]
+        parts = [Part(p.view, p.baseline.within(self.seen(p.view, reference).labelled())) for p in overall]
+        return replace(self, parts=parts)
+
+    def series(self, rows: Rows) -> list[Series]:
+        return [replace(one, outcome=view.name) for view, part, own in self._each(rows) for one in part.series(own)]
+
+    def streams(self, rows: Rows) -> dict[str, Cases]:
+        streams = {}
+        for view, part, own in self._each(rows):
+            cases = part.streams(replace(own, labels=np.nan_to_num(own.labels)))[""]
+            # A case whose label is unknown keeps its place in time, and tells the detectors nothing.
+            streams[view.name] = replace(cases, design=cases.design * own.has_label[:, None])
+        return streams
+
+    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+        harms = [
+            replace(harm, outcome=part.view.name, message=f"For {part.view.name}: {harm.message}")
+            for part in self.parts
+            for harm in part.baseline.harms(self.seen(part.view, rows).labelled(), limits)
+        ]
+        return sorted(harms, key=lambda harm: harm.p)
+
+    def breakdown(self, rows: Rows) -> Breakdown:
+        table, curves = {}, Curves()
+        for view, part, own in self._each(rows):
+            if (outcomes := part.outcomes(own.labelled())).rarer_class >= MIN_PATIENTS:
+                table[view.name] = binary_metrics(outcomes, part.score_type, only=_SHOWN)
+        for whole in [part for part in self.parts if part.view.overall][:1]:
+            points = whole.baseline.breakdown(self.seen(whole.view, rows).labelled()).curves.calibration
+            curves = Curves(calibration=points, of=whole.view.name)
+        return Breakdown(table, curves)
+
+
+def has_probabilities(scores: Floats) -> bool:
+    return not np.isin(scores, [0, 1]).all()

@@ -1,0 +1,88 @@
+"""What every source must do. Add a new one to KINDS."""
+
+from datetime import date, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monitor.config import parse_model
+from monitor.core.database import open_engine
+from monitor.core.errors import InputError
+from monitor.core.periods import Span
+from monitor.prepare.reader import Reader, Supplied
+from monitor.tasks import task_of
+from tests.logs import after, log, settings
+
+FRAME = log(2, rows=100).assign(label=lambda own: np.where(own["label"], "died", "alive"))
+FIRST, SECOND = Span(start="2021-01-01", end="2021-03-31"), Span(start="2021-04-01", end="2021-06-30")
+KINDS = ["csv", "xlsx", "parquet", "frame", "sqlite", "postgresql"]
+
+
+@pytest.fixture(params=KINDS)
+def reader(request, tmp_path, monkeypatch):
+    """Stores a frame in one kind of source, and opens it."""
+    kind = request.param
+    url = request.getfixturevalue("postgres").new_database() if kind == "postgresql" else "sqlite:///warehouse.db"
+
+    def open_with(frame, now=datetime(2022, 1, 1), **keys):
+        source = f"log.{kind}"
+        if kind in ("sqlite", "postgresql"):
+            monkeypatch.setenv("WAREHOUSE", url)
+            frame.to_sql("log", engine := open_engine(url, tmp_path, ""), index=False, if_exists="replace")
+            engine.dispose()
+            source = {"url_env": "WAREHOUSE", "query": "select * from log"}
+        elif kind == "parquet":
+            frame.to_parquet(tmp_path / source, row_group_size=7)
+        elif kind != "frame":
+            (frame.to_csv if kind == "csv" else frame.to_excel)(tmp_path / source, index=False)
+        (version,) = parse_model("m", settings(source=source, positive="died", **keys), tmp_path).versions
+        return Reader.open(version, task_of(version), now, supplied=Supplied(frame if kind == "frame" else None))
+
+    return open_with
+
+
+def test_a_span_gives_its_own_rows_with_their_values(reader):
+    rows, expected = reader(FRAME).read(SECOND).rows, FRAME[after(FRAME, "2021-04-01")]
+    assert np.array_equal(rows.time, expected["time"])
+    assert (rows.labels.sum(), rows.scores.sum()) == pytest.approx(
+        (expected["label"].eq("died").sum(), expected["score"].sum())
+    )
+    assert pd.Series(rows.groups["sex"]).value_counts().to_dict() == expected["sex"].value_counts().to_dict()
+
+
+def test_an_empty_span_gives_no_rows_and_every_column(reader):
+    rows = reader(FRAME).read(Span(start="1999-01-01", end="1999-12-31")).rows
+    assert (len(rows), set(rows.features)) == (0, {"age", "lab", "ward"})
+
+
+def test_the_last_day_is_not_in_the_future(reader):
+    last = FRAME["time"][~after(FRAME, "2021-05-01")].max().date()
+    assert reader(FRAME, datetime(2021, 5, 1)).source.last_day == last > date(2021, 4, 20)
+
+
+def test_a_change_shows_in_the_mark_and_only_in_its_own_spans_tally(reader):
+    def seen(own):
+        return own.mark(SECOND), own.read(SECOND).tally, own.read(FIRST).tally
+
+    before = seen(reader(FRAME))
+    now = seen(reader(FRAME.assign(age=FRAME["age"].mask(FRAME.index == len(FRAME) - 1, 99.5))))
+    assert now[0] is None or now[0] != before[0]
+    assert (now[1] == before[1], now[2] == before[2]) == (False, True)
+
+
+def test_a_third_label_value_in_a_later_batch_is_refused(reader):
+    frame = FRAME.assign(label=FRAME["label"].mask(after(FRAME, "2021-04-01") & FRAME["label"].eq("alive"), "pending"))
+    with pytest.raises(InputError, match="third kind of value"):
+        reader(frame).read(SECOND)
+
+
+def test_the_order_of_day_and_month_holds_for_every_batch(reader):
+    event = (FRAME["time"] + pd.Timedelta(days=2)).where(~after(FRAME) | FRAME["time"].dt.day.between(1, 10))
+    frame = FRAME.assign(died=event.dt.strftime("%d/%m/%Y %H:%M"))
+    assert reader(frame, event_time="died").read(SECOND).after_event == 0
+
+
+def test_a_missing_column_is_named(reader):
+    with pytest.raises(InputError, match="has no column 'lab'"):
+        reader(FRAME.drop(columns="lab"))

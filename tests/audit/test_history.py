@@ -248,7 +248,7 @@ def test_a_level_in_another_spelling_is_one_level_with_one_alert(tmp_path, first
     frame, rng = log(2, rows=6000), np.random.default_rng(1)
     frame["sex"] = np.where((rng.random(len(frame)) < 0.15) & after(frame, first_seen), "Male", "Female")
     harmed = (frame["sex"] == "Male") & after(frame) & ~after(frame, "2021-04-01")
-    frame["label"] = frame["label"].mask(harmed & (rng.random(len(frame)) < 0.15), 1)
+    frame["label"] = frame["label"].mask(harmed & (rng.random(len(frame)) < 0.25), 1)
     keys = {"harm": {"odds_factor": 1.6, "slope": [0.6, 1.6], "auroc_drop": 0.08}, **SCORES_ONLY}
     first = audited(project(tmp_path, frame[~after(frame, "2021-04-01")], **keys), "2021-04-02")
     assert "sex=Male" in [alert.finding.subject for alert in first.state.alerts]

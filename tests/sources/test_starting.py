@@ -4,8 +4,12 @@ import tomllib
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from monitor.jobs.starter.columns import profile
+from monitor.prepare.numbers import NumberStyle
+from monitor.sources.table import RawTable
 from tests.logs import log, project
 
 
@@ -112,3 +116,91 @@ def test_init_takes_predictions_in_the_outcomes_words(cli, tmp_path):
     frame = frame.assign(label=words[frame["label"]], prediction=words[(frame.pop("score") > 0.2) * 1])
     keys = guessed(cli, tmp_path, frame)
     assert (keys["score"], keys["positive"]) == ("prediction", "Positive")
+
+
+def test_init_ignores_categories_that_no_row_has(cli, tmp_path):
+    frame = log(2)
+    frame["ward"] = pd.Categorical(frame["ward"], ["Closed", *frame["ward"].unique()])
+    frame["label"] = pd.Categorical(np.where(frame["label"], "Yes", "No"), ["Unsure", "Yes", "No"])
+    keys = guessed(cli, tmp_path, frame)
+    assert (keys["label"], keys.get("missing"), keys["categorical"]) == ("label", None, ["ward", "sex"])
+
+
+@pytest.mark.parametrize("time", ["", "Total"])
+def test_init_names_a_total_row_as_audit_does(cli, tmp_path, time):
+    frame = log(2).astype({"time": str})
+    frame.loc[len(frame)] = {"time": time, "mrn": "Total", **frame[["score", "label"]].sum()}
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    ran = cli("init", tmp_path / "log.csv", "--out", tmp_path / "first.toml")
+    assert (ran.status, "row 6002" in ran.err) == (2, True)
+    assert ran.err.partition("row 6002")[2] in cli("audit", project(tmp_path, source="log.csv")).err
+
+
+def columns_by_kind(size):
+    rng = np.random.default_rng(0)
+
+    def draw(low, high):
+        return rng.integers(low, high, size)
+
+    def repeated(values):
+        return rng.choice(values[: size // 3], size)
+
+    return {
+        "number": {
+            "sodium": draw(115, 160).astype(float),
+            "Natrium": [f"{value}.00" for value in draw(115, 160)],
+            "urine_ml": draw(300, 40_000),
+            "ferritin": rng.lognormal(7, 1.5, size).round(),
+            "platelets": 1000 * draw(100, 600),
+            "viral_load": draw(20, 10**7),
+            "birth_weight": draw(500, 5000),
+            "time_in_hospital": draw(1, 15),
+            "ward_moves": draw(0, 6),
+            "num_lab_procedures": draw(1, 120),
+            "number_of_visits": draw(0, 40),
+            "PT": draw(9, 45),
+        },
+        "levels": {
+            "admission_type_id": rng.choice(["Emergency", "Elective"], size),
+            "admission_source_id": draw(1, 9),
+            "hospital_id": 10_000 + draw(0, 40),
+            "ward_name": rng.choice(["A", "B", "C"], size),
+            "surgeon": draw(1, 8),
+        },
+        "identifier": {
+            "encounter_id": draw(1, 5000),
+            "patient_nbr": draw(1, 20),
+            "patient": draw(1, 60),
+            "hospital_number": draw(1000, 1050),
+            "stay": draw(1, 200),
+            "zip_code": draw(2100, 2120),
+            "birth_year": draw(1930, 2000),
+            "last_name": rng.choice(["A", "B", "C"], size),
+            "Fall": repeated(draw(10_000, 99_999)),
+            "Akte": repeated(draw(1, 10**8)),
+            "Dossier": [f"{value:05}" for value in draw(1, 200)],
+            "Zeile": rng.permutation(size),
+            "Folge": np.cumsum(draw(1, 90)),
+        },
+    }
+
+
+@pytest.mark.parametrize("size", [300, 5000])
+def test_measurements_and_codes_are_told_from_identifiers(size):
+    for kind, columns in columns_by_kind(size).items():
+        table = RawTable.of(pa.Table.from_pandas(pd.DataFrame(columns).astype(str)), "log", list(columns))
+        kinds = {name: profile(table, name, NumberStyle(list(columns), None), None).kind for name in columns}
+        assert kinds == dict.fromkeys(columns, kind)
+
+
+def test_init_does_not_take_a_prothrombin_time_for_the_patient(cli, tmp_path):
+    frame = log(2).drop(columns="mrn")
+    keys = guessed(cli, tmp_path, frame.assign(PT=(frame["lab"] + 8).round(1)))
+    assert (keys.get("patient"), keys["numeric"]) == (None, ["age", "lab", "PT"])
+
+
+def test_init_finds_an_admission_and_leaves_out_what_rules_it_out(cli, tmp_path):
+    frame = log(2).rename(columns={"label": "admitted"})
+    status = np.where((frame["admitted"] == 0) & (frame.index % 4 == 0), "closed", "open")
+    keys = guessed(cli, tmp_path, frame.assign(fall=(frame["lab"] < 4.2) * 1, status=status))
+    assert (keys["label"], keys["categorical"]) == ("admitted", ["ward", "sex", "fall"])

@@ -11,29 +11,15 @@ import pyarrow as pa
 from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
+from monitor.jobs.starter.identifiers import NUMBERING, PERSON, is_personal, kind_of_numbers, kind_of_words, words_in
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import AmbiguousDates, read_times
 
 Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
 
-_IDENTIFYING = {
-    *("id", "mrn", "csn", "ssn", "nhs", "uuid", "guid", "accession", "participant", "dob", "birth", "birthdate"),
-    *("surname", "firstname", "lastname", "phone", "email", "address", "zip", "zipcode", "postcode", "unnamed"),
-}
-_PERSON = {"mrn", "patient", "pat", "pt", "subject", "participant", "person", "member", "patientid", "pid", "nhs"}
-_NUMBERING = {"id", "no", "nbr", "num", "number", "key", "hash", "identifier"}
-# Numbers that stand for a place or a person, and have no order.
-_CODED = {"surgeon", "hospital", "site", "ward", "unit", "clinic", "centre", "center", "department", "code", "race"}
-_CLASSIFYING = {*_CODED, "country", "state", "region", "diagnosis", "icd", "drg", "specialty", "service", "language"}
 _TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
-# A column with more might be surnames, in any language. Only a name that says otherwise allows the larger number.
-_MAX_LEVELS, _MAX_CODES = 25, 600
 _WORDS_IN_A_NOTE = 4
-
-
-def words_in(name: str) -> set[str]:
-    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 @dataclass(frozen=True)
@@ -49,14 +35,13 @@ class Column:
 
     @property
     def words(self) -> set[str]:
-        return words_in(self.name)
+        return set(words_in(self.name))
 
     @property
     def names_patient(self) -> bool:
-        return (bool(self.words & _PERSON) and self.words <= _PERSON | _NUMBERING and len(self.levels) > 2) or (
-            self.kind == "identifier"
-            and bool(re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I))
-        )
+        named = bool(self.words & PERSON) and self.words <= PERSON | NUMBERING
+        translated = re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I)
+        return self.kind == "identifier" and (named or bool(translated))
 
 
 def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]) -> bool:
@@ -78,7 +63,7 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
     keys = pd.Series([None if text.casefold() in NOT_A_VALUE else level_key(text) for text in texts], dtype=object)
     positions = pd.factorize(keys)[0]
     levels = [texts[index] for index in keys.dropna().drop_duplicates().index]
-    coded, words = np.where(positions[codes] < 0, np.nan, positions[codes]), words_in(name)
+    coded, words = np.where(positions[codes] < 0, np.nan, positions[codes]), set(words_in(name))
     filled = int(np.isfinite(coded).sum())
     if not levels:
         return Column(name, "empty", coded, levels, numeric=False)
@@ -92,22 +77,14 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
     if may_be_time and _holds_times(table, name, time_format, levels):
         return Column(name, "time", coded, levels, numeric=False)
     kind: Kind
-    whole = numbers is None or not np.nansum(numbers % 1)
-    serial = len(levels) > _MAX_LEVELS and len({len(level) for level in levels}) == 1 and len(levels[0]) >= 5
-    personal = words & _IDENTIFYING or any(word.endswith("name") or word == "nm" for word in words)
     if len(levels) == 1 and filled == len(table):
         kind = "empty"
-    elif personal and whole and not words & _CODED:
+    elif numbers is not None:
+        kind = kind_of_numbers(name, numbers, levels)
+    elif doubt or is_personal(words):
         kind = "identifier"
-    elif numbers is None and np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
+    elif np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
         kind = "text"
-    elif numbers is None:
-        most = _MAX_CODES if words & _CLASSIFYING else _MAX_LEVELS
-        kind = "levels" if len(levels) <= min(most, filled / 5) and not doubt else "identifier"
-    elif whole and (
-        (serial and not words & _CODED) or len(levels) > 0.9 * filled or (words and words <= _PERSON | _NUMBERING)
-    ):
-        kind = "identifier"
     else:
-        kind = "levels" if len(levels) <= 2 or (whole and words & _CODED) else "number"
+        kind = kind_of_words(name, len(levels), filled)
     return Column(name, kind, coded if numbers is None else numbers, levels, numbers is not None, doubt)

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from monitor.config.source import SourceSettings
 from monitor.config.writing import toml_key, toml_value
 from monitor.core.errors import InputError, suggestion
 from monitor.jobs.starter import roles
@@ -16,12 +19,18 @@ from monitor.prepare.numbers import NumberStyle
 from monitor.prepare.words import count_values, negative_among, read_yes_no
 from monitor.sources.files import read_files
 from monitor.sources.table import RawTable, Request, header_key
-from monitor.sources.times import read_times
+from monitor.sources.times import row_times
 
 # Enough to tell what a column holds.
 _ROWS_PROFILED = 30_000
 _LEFT_OUT = {"empty": "it is empty or never varies", "time": "another date", "identifier": "it may identify a patient"}
 _LISTS = {"number": "numeric", "levels": "categorical", "text": "text"}
+
+
+def _decoded(table: RawTable) -> RawTable:
+    """The table with plain values for categories, so that one which no row has is not counted as a level."""
+    fields = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in table.data.schema]
+    return replace(table, data=table.data.cast(pa.schema(fields)))
 
 
 def _resolve(given: Mapping[str, str], table: RawTable) -> dict[str, str]:
@@ -48,7 +57,7 @@ def _threshold(score: Column, kind: str | None, event_rate: float) -> float:
 
 def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     """`given` holds the keys that the user named."""
-    table = read_files(str(path), Path(), Request(sheet=given.get("sheet")))
+    table = _decoded(read_files(str(path), Path(), Request(sheet=given.get("sheet"))))
     if not len(table) or not table.data.num_columns:
         raise InputError(f"{path.name} has no rows under a header.")
     if any(re.fullmatch(r"[\d\s:T/.-]*\d[/.-]\d[\d\s:T/.-]*", name) for name in table.data.column_names):
@@ -58,7 +67,7 @@ def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     style = NumberStyle(names, given.get("decimal"))
     columns = {name: profile(sample, name, style, form) for name in names}
     time = given.get("time") or roles.choose_time(list(columns.values())).name
-    times = read_times(table, time, "UTC", form)
+    times = row_times(table, SourceSettings(source=source, time=time, time_format=form))
     outcome, score = roles.choose_pair(columns, given)
     label, kind = outcome.column.name, roles.score_type(score)
     patient = given.get("patient") or next((name for name in names if columns[name].names_patient), None)

@@ -19,6 +19,8 @@ _OUTCOME = {
     *("label", "outcome", "target", "truth", "actual", "observed", "event", "died", "dead", "death", "deceased"),
     *("expired", "mortality", "readmit", "readmitted", "readmission", "septic", "survived", "alive"),
 }
+# The outcome of some models, and an input of others.
+_OUTCOME_OR_INPUT = {*_OUTCOME, "admitted", "hospitalised", "hospitalized", "transferred", "intubated"}
 _AFTERWARDS = {"discharge", "discharged", "disposition", "los", "final"}
 _SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
 _FLAG = {"pred", "predicted", "prediction", "flag", "flagged", "alert", "model", "yhat"}
@@ -112,14 +114,17 @@ def _plausible(outcome: Outcome, score: Column, *, named: bool) -> bool:
         values = score.values
     if outcome.column is score or values is None:
         return False
-    return named or bool(outcome.column.words & _OUTCOME) or abs(_area(outcome.events, values) - 0.5) > _RELATED
+    return (
+        named or bool(outcome.column.words & _OUTCOME_OR_INPUT) or abs(_area(outcome.events, values) - 0.5) > _RELATED
+    )
 
 
 def _fit(outcome: Outcome, score: Column) -> float:
     """Names count, and so does a score that ranks this outcome and predicts about as many events as there are."""
     kind, words = score_type(score), outcome.column.words
     values = flag.events if kind == "flag" and (flag := as_outcome(score, _flag_word(outcome, score))) else score.values
-    named = bool(words & _OUTCOME) - bool(words & (_FLAG | SUBGROUPS | _EARLIER)) + bool(score.words & (_SCORE | _FLAG))
+    named = bool(words & _OUTCOME_OR_INPUT) - bool(words & (_FLAG | SUBGROUPS | _EARLIER))
+    named += bool(score.words & (_SCORE | _FLAG))
     total = named + 4 * (_area(outcome.events, values) - 0.5)
     if kind in ("probability", "percent"):
         ratio = np.nanmean(values) / (100 if kind == "percent" else 1) / max(float(np.nanmean(outcome.events)), 1e-9)
@@ -177,6 +182,9 @@ def leak(column: Column, events: Floats) -> str | None:
         rates, sizes = groups.transform("mean").to_numpy(), groups.transform("count").to_numpy()
         areas.append(_area(events, np.where(sizes >= _ENOUGH, rates, np.nanmean(events))))
         if ((rates > 0.99) & (sizes >= _ENOUGH)).any() and np.nanmean(events) < 0.7:
+            areas.append(1.0)
+        # Such as "alive at last contact". Sex can rule an outcome out too, but is known beforehand.
+        if ((rates == 0) & (sizes * np.nanmean(events) >= _ENOUGH)).any() and not column.words & SUBGROUPS:
             areas.append(1.0)
     return "it gives the outcome away" if max(abs(area - 0.5) for area in areas) > _LEAKING_AUROC - 0.5 else None
 

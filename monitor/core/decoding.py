@@ -10,6 +10,12 @@ from monitor.core.errors import InputError
 
 # A text file is held whole while it is read. Parquet and SQL are read a window at a time, and have no such limit.
 MAX_TEXT_BYTES = 2 * 1024**3
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive. Unzip it or, if it is a workbook, name it .xlsx",
+    b"\xd0\xcf\x11\xe0": "a workbook. Name it .xls",
+    b"\x1f\x8b": "packed with gzip. End its name in .gz",
+    b"PAR1\x15": "Parquet. Name it .parquet",
+}
 
 
 def read_text(path: Path) -> str:
@@ -31,6 +37,9 @@ def read_text(path: Path) -> str:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole gzip file"
         raise InputError(f"{path} cannot be read: {cause}.") from None
+    for signature, kind in _NOT_TEXT.items():
+        if data.startswith(signature):
+            raise InputError(f"{path.name} is not text, but {kind}.")
     match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if match is None:
         raise InputError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -11,7 +11,7 @@ from monitor.prepare.codebook import Codebook
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.prepare.words import read_yes_no
 from monitor.sources.table import RawTable
-from monitor.sources.times import read_times
+from monitor.sources.times import event_times
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,4 @@ class Cells:
     def times(self, column: str | None) -> Array:
         if column is None:
             return np.full(len(self.table), np.datetime64("NaT", "us"))
-        settings = self.settings
-        return read_times(
-            self.table, column, settings.timezone, settings.time_format, self.codebook.date_orders.get(column)
-        )
+        return event_times(self.table, column, self.settings, self.codebook.date_orders.get(column))

@@ -16,6 +16,7 @@ from monitor.core.rows import hash_texts, mix, scramble
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.prepare.words import read_identifiers
 from monitor.sources.files import read_files
+from monitor.sources.placeholders import never, too_early
 from monitor.sources.sql import read_query
 from monitor.sources.table import Request
 from monitor.sources.times import read_times
@@ -54,7 +55,7 @@ class Measurements:
             if isinstance(source, Query)
             else read_files(source, main.folder, request)
         )
-        codes, names = table.distinct(settings.variable)
+        codes, names = table.undamaged(settings.variable, main.missing)
         wanted = {level_key(name): index for index, name in enumerate(settings.variables)}
         variable = np.array([wanted.get(level_key(name), -1) for name in names])[codes]
         for name in [name for index, name in enumerate(settings.variables) if index not in variable]:
@@ -63,8 +64,8 @@ class Measurements:
         table, variable = table.where(pa.chunked_array([variable >= 0])), variable[variable >= 0]
         style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing)
         values, stays = read_numbers(table, settings.value, style), read_identifiers(table, stay)
-        times = read_times(table, settings.time, main.timezone, main.time_format)
-        usable = np.isfinite(values) & ~np.isnat(times) & ~pd.isna(stays)
+        times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
+        usable = np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & ~pd.isna(stays)
         if not usable.all():
             table.notes.add(f"{np.sum(~usable):,} measurement(s) lack a stay, a time or a value, and are not used.")
         self.notes = table.notes

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
+from monitor.sources.precision import widened
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
 _NUMBER = re.compile(
@@ -64,6 +65,8 @@ def _plain(table: RawTable, column: str, style: NumberStyle) -> Floats | None:
         ):
             return None
         values = pc.if_else(pc.equal(values, ""), None, values)
+    elif pa.types.is_float32(values.type):
+        return widened(values.to_numpy())
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # Through text, so that it rounds as the same number in a CSV does.
     try:

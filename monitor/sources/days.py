@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from datetime import date, datetime
 
+import numpy as np
+
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
+from monitor.sources.placeholders import stray_notes
 
 
 class Days:
@@ -15,6 +18,10 @@ class Days:
             if day is None:
                 raise InputError(f"'{column}' is empty in {count:,} row(s), which belong to no window. Leave them out.")
             self._days[day] = count, str(mark)
+
+    def notes(self, column: str, now: datetime) -> set[str]:
+        counts = [count for count, _ in self._days.values()]
+        return stray_notes(column, now, np.array(list(self._days), "datetime64[D]"), counts)
 
     def last_before(self, now: datetime) -> date | None:
         return max((day for day in self._days if datetime.combine(day, datetime.min.time()) < now), default=None)

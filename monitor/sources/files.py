@@ -5,6 +5,7 @@ from pathlib import Path
 from monitor.core.errors import InputError
 from monitor.sources.delimited import read_delimited
 from monitor.sources.excel import read_workbook
+from monitor.sources.folders import live, with_partitions
 from monitor.sources.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
 
@@ -21,8 +22,14 @@ def matching_files(pattern: str, folder: Path) -> list[Path]:
     else:
         root = Path(path.anchor) if Path(pattern).expanduser().is_absolute() else folder
         matches = list(root.glob(str(path.relative_to(root))))
-    # Excel keeps a lock file beside each open workbook.
-    return sorted(match for match in matches if match.is_file() and not match.name.startswith(("~$", ".")))
+    return live(sorted(match for match in matches if match.is_file() and not _set_aside(match, path)))
+
+
+def _set_aside(match: Path, pattern: Path) -> bool:
+    """Whether it is a lock, a marker or in a working folder, such as _temporary, that the pattern does not name."""
+    folders = [name for name in match.parent.parts if name not in pattern.parts and "=" not in name]
+    marker = match.name.startswith("_") and not match.suffix
+    return marker or match.name.startswith(("~$", ".")) or any(name.startswith(("_", ".")) for name in folders)
 
 
 def find_files(pattern: str, folder: Path) -> list[Path]:
@@ -34,7 +41,7 @@ def find_files(pattern: str, folder: Path) -> list[Path]:
 def read_file(path: Path, request: Request) -> RawTable:
     suffix = path.suffix.lower()
     reader = read_parquet if suffix in PARQUET else read_workbook if suffix in _WORKBOOKS else read_delimited
-    return reader(path, request)
+    return with_partitions(reader(path, request), path, request)
 
 
 def read_files(pattern: str, folder: Path, request: Request) -> RawTable:

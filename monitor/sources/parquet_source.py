@@ -1,6 +1,7 @@
 """Parquet files read a span at a time: only the needed columns, and only the row groups that hold its days."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +15,9 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
+from monitor.sources.folders import stamp, with_partitions
 from monitor.sources.parquet import reading, with_zones
+from monitor.sources.placeholders import LAST_ZERO, future_from, stray_notes
 from monitor.sources.source import LocalSource, Parse
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 from monitor.sources.times import row_times
@@ -47,6 +50,7 @@ class _Group:
     in_order: bool = False
 
     def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
+        request, names = Request(names), [name for name in names if name in self.columns]
         stored, row = [self.columns[name] for name in names], self.first_row
         with reading(self.path):
             schema = pq.read_schema(self.path)
@@ -55,7 +59,7 @@ class _Group:
             with pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, read_dictionary=words) as file:
                 for batch in file.iter_batches(size, [self.index], stored):
                     data = with_zones(pa.Table.from_batches([batch]), file).select(stored).rename_columns(names)
-                    yield RawTable.of(data, self.path.name, schema.names, row)
+                    yield with_partitions(RawTable.of(data, self.path.name, schema.names, row), self.path, request)
                     row += len(batch)
 
 
@@ -78,28 +82,32 @@ class ParquetSource(LocalSource):
                     filter(None, [last, *np.sort(times[times < np.datetime64(now)])[-1:].tolist()]), default=None
                 )
         self.last_day = last.date() if last else None
+        future = future_from(now)
+        if odd := [group for group in self._groups if group.earliest < LAST_ZERO or group.latest >= future]:
+            days = [np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True) for group in odd]
+            self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
     def _index(self, path: Path) -> RawTable:
         with reading(path), pq.ParquetFile(path) as file:
-            status, header, metadata = path.stat(), file.schema_arrow.names, file.metadata
+            version, header, metadata = stamp(path), file.schema_arrow.names, file.metadata
             found = match_columns(header, self.request, path.name)
             columns = {name: header[index] for name, index in found.items()}
             empty = file.schema_arrow.empty_table().select(list(columns.values())).rename_columns(list(columns))
             position = [column.path for column in file.schema].index(columns[self.settings.time])
-        # A copy can keep its modification time, but not its change time.
-        version, row = f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", 1
+        row = 1
         for index in range(metadata.num_row_groups):
             size, known = metadata.row_group(index).num_rows, metadata.row_group(index).column(position).statistics
             group, row = _Group(path, index, row, columns, version), row + size
             if not size:
                 continue
             if known is not None and known.has_min_max and known.has_null_count and not known.null_count:
-                group.earliest, group.latest = self._bound(known.min, -1), self._bound(known.max, 1)
+                with suppress(OverflowError):  # A placeholder in the year 1 or 9999 bounds nothing.
+                    group.earliest, group.latest = self._bound(known.min, -1), self._bound(known.max, 1)
             else:
                 times = self._times_of(group)
                 group.earliest, group.latest = times.min().item(), times.max().item()
             self._groups.append(group)
-        return RawTable.of(empty, path.name, header)
+        return with_partitions(RawTable.of(empty, path.name, header), path, self.request)
 
     def _bound(self, value: datetime, side: int) -> datetime:
         if not isinstance(value, datetime):
@@ -135,7 +143,7 @@ class ParquetSource(LocalSource):
     def _batch_at(self, group: _Group, row: int) -> RawTable:
         """A row group can only be read forward, so the reader is kept for the next span."""
         if self._cursor is None or self._cursor[0] is not group or self._cursor[2].row[0] > row:
-            batches = group.batches(list(group.columns), max(_BATCH_CELLS // len(group.columns), 1000))
+            batches = group.batches(list(self.request.columns), max(_BATCH_CELLS // len(group.columns), 1000))
             self._cursor = group, batches, next(batches)
         _, batches, table = self._cursor
         while table.row[-1] < row:

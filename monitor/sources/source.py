@@ -16,6 +16,7 @@ from monitor.config.source import SourceSettings
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from monitor.sources.extract import Extract
+from monitor.sources.placeholders import stray_notes
 from monitor.sources.table import RawTable, Request
 from monitor.sources.times import row_times
 
@@ -101,6 +102,7 @@ class WholeTable(LocalSource):
         self._typed: tuple[Parse, Rows] | None = None
         past = self._times[self._times < np.datetime64(now)]
         self.last_day = past.max().item().date() if len(past) else None
+        self.notes |= stray_notes(settings.time, now, self._times)
 
     def tables(self, span: Span) -> Iterator[RawTable]:
         yield self._table.take(np.flatnonzero(span.holds(self._times)))

@@ -5,6 +5,7 @@ Every partition is thinned before the shuffle, so no executor holds more of a wi
 
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,12 +23,14 @@ from monitor.core.periods import Span
 from monitor.sources.days import Days
 from monitor.sources.extract import Extract, halvings
 from monitor.sources.files import find_files
+from monitor.sources.folders import DELTA_LOG, partition_folders
 from monitor.sources.source import Made, Parse, Source, Use
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 from monitor.sources.times import row_times
 
 try:
     from pyspark import SparkConf, cloudpickle
+    from pyspark.errors import AnalysisException
     from pyspark.sql import SparkSession, functions
 except ImportError:
     raise InputError('engine = "spark" needs PySpark: install driftrounds with its spark extra.') from None
@@ -51,6 +54,8 @@ def _spark_errors() -> Iterator[None]:
         if not type(error).__module__.startswith(("pyspark", "py4j")):
             raise
         condition = getattr(error, "getCondition", lambda: None)() or type(error).__name__
+        if "DATA_SOURCE_NOT_FOUND" in str(error):
+            raise InputError("Spark has no reader for this table's format. For Delta, add delta-spark to it.") from None
         kind = InputError if type(error).__name__ == "AnalysisException" else EngineError
         raise kind(f"Spark failed with {condition}. Its own logs have the details.") from None
 
@@ -127,6 +132,7 @@ class SparkSource(Source):
             by_day = self._frame.groupBy(local.cast("date")).agg(functions.count("*"), hashes)
             self._days = Days(map(tuple, by_day.collect()), settings.time)
         self.last_day = self._days.last_before(now)
+        self.notes |= self._days.notes(settings.time, now)
 
     def mark(self, span: Span) -> str:
         return repr(self._days.within(span))
@@ -207,19 +213,39 @@ def _session() -> Any:
     return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
 
 
+def _is_delta(url: str) -> bool:
+    try:
+        _session().read.text(f"{url.rstrip('/')}/{DELTA_LOG}/*.json").columns  # noqa: B018  # Spark Connect is lazy.
+    except AnalysisException:
+        return False
+    return True
+
+
+def _with_accents(frame: Any, keys: list[str]) -> Any:
+    """The frame with its partitions' text decoded as UTF-8. Spark takes each escaped byte for a character."""
+
+    def decoded(text: Any) -> Any:
+        return functions.try_url_decode(functions.replace(text, functions.lit("+"), functions.lit("%2B")))
+
+    path, columns = decoded(frame.metadataColumn("_metadata")["file_path"]), {}
+    for key in [key for key in keys if (key, "string") in frame.dtypes]:
+        own, text = frame[f"`{key}`"], decoded(functions.regexp_extract(path, f".*/{re.escape(key)}=([^/]*)/", 1))
+        columns[key] = functions.when(own.isNotNull(), functions.coalesce(text, own))
+    return frame.withColumns(columns) if columns else frame
+
+
 def read_on_spark(settings: SourceSettings) -> Any:
     if isinstance(settings.source, Query):
         raise InputError('engine = "spark" reads Parquet paths or a catalog table: source = { table = "db.scores" }.')
     with _spark_errors():
         reader = _session().read
         if isinstance(settings.source, Table):
-            frame = reader.table(settings.source.table)
-        else:
-            remote = "://" in settings.source or settings.source.startswith("dbfs:")
-            paths = (
-                [settings.source]
-                if remote
-                else [f"file://{path}" for path in find_files(settings.source, settings.folder)]
-            )
-            frame = reader.option("mergeSchema", "true").parquet(*paths)
-    return frame
+            return reader.table(settings.source.table)
+        reader = reader.option("mergeSchema", "true")
+        if "://" in settings.source or settings.source.startswith("dbfs:"):
+            return reader.load(settings.source, "delta" if _is_delta(settings.source) else "parquet")
+        files = find_files(settings.source, settings.folder)
+        if partitions := partition_folders(files[0]):
+            reader = reader.option("basePath", f"file://{partitions[-1].parent}")
+        frame = reader.parquet(*(f"file://{path}" for path in files))
+        return _with_accents(frame, [folder.name.partition("=")[0] for folder in partitions])

@@ -1,5 +1,6 @@
 """A SQL query, run in a read-only transaction that is never committed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,15 @@ from monitor.sources.frames import to_arrow
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 
 ORIGIN = "The query"
+_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|\S""", re.DOTALL)
+
+
+def _stop_with_client(connection: sa.Connection) -> None:
+    """Have PostgreSQL end a query whose process was killed. Otherwise it notices only when it has rows to send."""
+    try:
+        connection.exec_driver_sql("SET LOCAL client_connection_check_interval = '2s'")
+    except sa.exc.DBAPIError:  # Before version 14, and on Windows.
+        connection.rollback()
 
 
 @contextmanager
@@ -27,6 +37,8 @@ def read_only(source: Query, folder: Path) -> Iterator[sa.Connection]:
         with engine.connect().execution_options(postgresql_readonly=True) as connection:
             if engine.dialect.name == "sqlite":
                 connection.exec_driver_sql("PRAGMA query_only = ON")
+            elif engine.dialect.name == "postgresql":
+                _stop_with_client(connection)
             yield connection
     except sa.exc.SQLAlchemyError as error:
         raise InputError(f"The query on {source.url_env} failed: {safe_message(error, engine.url)}") from None
@@ -35,8 +47,12 @@ def read_only(source: Query, folder: Path) -> Iterator[sa.Connection]:
 
 
 def statement(source: Query) -> sa.TextClause:
-    """The user's text, with no colon taken for a parameter."""
-    return sa.text(source.query.strip().rstrip(";").replace(":", r"\:") + "\n")
+    """The user's text, up to its closing semicolon, with no colon taken for a parameter."""
+    tokens = [token for token in _TOKEN.finditer(source.query) if not token["comment"]]
+    end = len(source.query)
+    while tokens and tokens[-1][0] == ";":
+        end = tokens.pop().start()
+    return sa.text(source.query[:end].strip().replace(":", r"\:") + "\n")
 
 
 def to_table(

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import Span
 from monitor.sources.days import Days
+from monitor.sources.folders import stamp
 from monitor.sources.source import LocalSource
 from monitor.sources.sql import ORIGIN, read_only, statement, to_table
 from monitor.sources.table import RawTable, Request, match_columns
@@ -36,6 +37,7 @@ class SqlSource(LocalSource):
         super().__init__(settings, request)
         self._query, self._rows, self._days, self._bound = query, rows, days, bound
         self.last_day = days.last_before(now)
+        self.notes |= days.notes(settings.time, now)
 
     def mark(self, span: Span) -> str:
         return repr(self._days.within(span))
@@ -61,7 +63,9 @@ def _postgresql(connection: sa.Connection, settings: SourceSettings, rows: Any, 
     if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
         return None
     time, zone = rows.selected_columns[0], ZoneInfo(settings.timezone) if kind == _TIMESTAMPTZ else None
-    day = sa.cast(sa.func.timezone(settings.timezone, time) if zone else time, sa.Date).label("(day)")
+    day: Any = sa.cast(sa.func.timezone(settings.timezone, time) if zone else time, sa.Date)
+    # Python has no date for infinity, or for a placeholder that the zone moves out of the years 1 to 9999.
+    day = sa.case((day < date.min, date.min), (day > date.max, date.max), else_=day).label("(day)")
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
     summaries = connection.execute(sa.select(day, sa.func.count(), hashes).group_by(sa.text("1"))).all()
     return summaries, lambda moment: moment.replace(tzinfo=zone)
@@ -78,7 +82,7 @@ def _sqlite(connection: sa.Connection, rows: Any) -> tuple[Any, Any] | None:
     except (TypeError, ValueError):
         return None
     files = [Path(f"{connection.engine.url.database}{suffix}") for suffix in ("", "-wal")]
-    version = [rows, *((path.stat().st_size, path.stat().st_ctime_ns) for path in files if path.exists())]
+    version = [rows, *(stamp(path) for path in files if path.exists() and path.stat().st_size)]
     mark = repr([str(part) for part in version])
     return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
 

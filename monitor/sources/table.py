@@ -10,14 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.core.arrays import Ints
-from detectors.core.patients import MIN_PATIENTS
 from monitor.core.errors import InputError, suggestion
+from monitor.sources.precision import as_text
 
 MAX_COLUMNS = 10_000
 # "NA" and "None" can be real levels, so they are missing only where a number, a time or a label belongs.
 BLANKS = frozenset({"", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n"})
 NOT_A_VALUE = BLANKS | {"na", "none", "nat", "-", "--", ".", "?", "\u2013", "\u2014"}
-_SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+# Such as #REF!, in any language; a cell too narrow for its number; and LibreOffice's own. #N/A is a missing value.
+SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Ý/0_]{3,14}[!?]|#{5,255}|#GETTING_DATA|Err:5\d\d", re.IGNORECASE)
+# The only words that a message quotes from a cell. Any other may be a name, however many rows hold it.
+_COMMON_WORDS = frozenset({
+    "pending", "unknown", "missing", "other", "total", "error", "invalid", "cancelled", "canceled", "refused",
+    "declined", "unk", "tbd", "not done", "not recorded", "not applicable", "yes", "no", "true", "false", "maybe",
+    "positive", "negative", "indeterminate", "high", "medium", "low", "normal", "abnormal", "alive", "dead", "died",
+    "deceased", "expired", "survived", "discharged", "transferred", "censored", "never", "hemolyzed", "haemolysed",
+})  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -104,21 +112,30 @@ class RawTable:
             encoded = pc.dictionary_encode(values.cast(pa.string()) if pa.types.is_null(values.type) else values)
             encoded = encoded.combine_chunks()
         try:
-            texts = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.large_string())).fill_null("").to_pylist()
+            texts = pc.utf8_trim_whitespace(as_text(encoded.dictionary)).fill_null("").to_pylist()
         except pa.ArrowException:
             raise self.error(column, 0, f"holds {values.type}, not single values.") from None
         return encoded.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy(), [*texts, ""]
 
     def error_at(self, column: str, codes: Ints, code: int, text: str, problem: str) -> InputError:
-        """A value is quoted only if many rows share it; otherwise it may identify someone, and its shape is given."""
+        """A value may identify someone, so its shape is given, unless it is a common word or a spreadsheet's error."""
         rows = np.flatnonzero(codes == code)
-        common_word = len(rows) >= MIN_PATIENTS and re.fullmatch(r"[^\W\d_]{1,12}", text)
-        if common_word or text in _SPREADSHEET_ERRORS:
+        if SPREADSHEET_ERROR.fullmatch(text):
+            shown, problem = f"'{text[:20]}'", "is a spreadsheet's error, and the value is lost. Mend the cell."
+        elif text.casefold() in _COMMON_WORDS:
             shown = f"'{text}'"
         else:
             shape = re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", text[:20]))
             shown = f"a value shaped like '{shape}'"
         return self.error(column, int(rows[0]), f"{shown} {problem}")
+
+    def undamaged(self, column: str, missing: Sequence[str] = ()) -> tuple[Ints, list[str]]:
+        """As `distinct`, for a column in which any text is a value, except an error that `missing` does not list."""
+        codes, texts = self.distinct(column)
+        for code in pc.indices_nonzero(pc.match_substring_regex(pa.array(texts), "^(#|Err:)")).to_pylist():
+            if SPREADSHEET_ERROR.fullmatch(texts[code]) and texts[code] not in missing and code in codes:
+                raise self.error_at(column, codes, code, texts[code], "")
+        return codes, texts
 
 
 def join_tables(parts: list[RawTable], request: Request) -> RawTable:
@@ -141,7 +158,7 @@ def join_tables(parts: list[RawTable], request: Request) -> RawTable:
         types = {piece.type for piece in pieces if not pa.types.is_null(piece.type)}
         common = next(iter(types)) if len(types) == 1 else pa.large_string()
         chunks = [
-            chunk.cast(common)
+            as_text(chunk) if common == pa.large_string() else chunk.cast(common)
             for part in parts
             for chunk in (part.data[name].chunks if name in part.data.column_names else [pa.nulls(len(part))])
         ]

@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from detectors.core.arrays import Array, Ints
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
+from monitor.sources.placeholders import never, too_early
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
 _ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z| ?[-+]\d\d(?::?\d\d)?)?)?)?"
@@ -28,6 +30,9 @@ _EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix")}
 # POSIX's rule for two-digit years.
 _CENTURY_PIVOT = 69
 _ENOUGH_TO_SHOW = 500
+_SHORT_DATE = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d?)(?!\d)")
+# As seconds this is just past 9999-12-31, and as milliseconds in 1978.
+_MAX_UNIX_SECONDS = 2.6e11
 Readings = dict[str, str]
 
 
@@ -43,7 +48,7 @@ def _day(year: str, month: int | str, day: str) -> str | None:
         return None
 
 
-def _readings(text: str) -> Readings:
+def _readings(text: str, *, year_first: bool = False) -> Readings:
     """The value in ISO form under each order of day and month that makes sense of it."""
     text, clock = text.upper(), ""
     # SAS writes 01JAN2024:10:30; the search must not start inside the year.
@@ -58,31 +63,48 @@ def _readings(text: str) -> Readings:
         parts = numbers = [text[:4], text[4:6], text[6:]]
     days: list[str | None] = [None, None]
     if len(parts) == 3 and len(months) == 1 and len(numbers) == 2:
-        day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
+        day, year = numbers[::-1] if year_first or len(numbers[0]) == 4 else numbers
         days = [_day(year, months[0], day)] * 2
-    elif len(parts) == len(numbers) == 3 and len(parts[0]) == 4:
+    elif len(parts) == len(numbers) == 3 and (year_first or len(parts[0]) == 4):
         days = [_day(parts[0], parts[1], parts[2])] * 2
     elif len(parts) == len(numbers) == 3:
         days = [_day(parts[2], parts[1], parts[0]), _day(parts[2], parts[0], parts[1])]
-    return {order: day + clock for order, day in zip(("day-first", "month-first"), days, strict=True) if day}
+    orders = ("year-first",) if year_first else ("day-first", "month-first")
+    return {order: day + clock for order, day in zip(orders, days, strict=False) if day}
+
+
+def _year_may_lead(texts: Iterable[str]) -> bool:
+    """Whether dates such as 23-05-17 may have the year first.
+
+    They do not if one makes no sense that way, or if the first part runs through a month while the last hardly moves.
+    """
+    dates = {match.group(1, 3, 4) for text in texts if (match := _SHORT_DATE.match(text))}
+    if not dates or not all(_day(*parts) for parts in dates):
+        return False
+    first, last = ({int(parts[at]) for parts in dates} for at in (0, 2))
+    return not (27 <= max(first) - min(first) <= 30 and len(first) > 2 * len(last))
 
 
 def _to_iso(
     table: RawTable, column: str, codes: Ints, texts: pd.Series, order: str | None, usual: str | None
 ) -> dict[int, str]:
-    readings = {code: _readings(text) for code, text in texts.items()}
+    if not order and not usual and _year_may_lead(texts):
+        code = next(code for code, text in texts.items() if _SHORT_DATE.match(text))
+        problem = 'may have the year first or last. Set time_format = "day-first", "month-first" or "year-first".'
+        raise AmbiguousDates(table.error_at(column, codes, code, texts[code], problem))
+    readings = {code: _readings(text, year_first=order == "year-first") for code, text in texts.items()}
     ruled_out: dict[str, int] = {}
     for code, options in readings.items():
         if not options or (order and order not in options):
             hint = 'Set time_format, such as "%d.%m.%Y %H:%M".'
             if re.fullmatch(r"[\d.]+", texts[code]):
-                hint = 'For Excel\'s day numbers set time_format = "excel", and for seconds since 1970 "unix".'
+                hint = 'Set time_format = "excel" for day numbers, or "unix" for seconds or milliseconds since 1970.'
             if not re.search(r"\d", texts[code]):
                 hint = "If the row is a total, a note or a repeated header, remove it."
             raise table.error_at(
                 column, codes, code, texts[code], f"is not a {order + ' ' if order else ''}date. {hint}"
             )
-        for other in {"day-first", "month-first"} - set(options):
+        for other in set() if order else {"day-first", "month-first"} - set(options):
             ruled_out.setdefault(other, code)
     if len(ruled_out) == 2:
         first, second = sorted(int((codes == code).argmax()) for code in ruled_out.values())
@@ -103,28 +125,67 @@ def orders_shown(table: RawTable, column: str) -> set[str]:
     if pa.types.is_temporal(table.data[column].type):
         return set()
     texts = table.distinct(column)[1]
+    if _year_may_lead(texts):
+        return set()
     readings = map(_readings, texts[:: len(texts) // _ENOUGH_TO_SHOW + 1])
     return {order for options in readings if len(options) == 1 for order in options}
 
 
 def row_times(table: RawTable, settings: SourceSettings, usual: str | None = None) -> Array:
     """When each prediction was made."""
-    times = read_times(table, settings.time, settings.timezone, settings.time_format, usual)
+    # A placeholder date stays as it is, so that its rows are counted alike in every kind of source.
+    words = [text for text in settings.missing if not _listed_days([text])]
+    times = read_times(table, settings.time, settings.timezone, settings.time_format, usual, words)
     if np.isnat(times).any():
         problem = "the time is empty, so the row belongs to no window. Fill it in, or remove the row."
         raise table.error(settings.time, int(np.isnat(times).argmax()), problem)
     return times
 
 
+def event_times(table: RawTable, column: str, settings: SourceSettings, usual: str | None = None) -> Array:
+    """When something happened, and NaT if it did not."""
+    times = read_times(table, column, settings.timezone, settings.time_format, usual, settings.missing)
+    if (early := too_early(times)).any():
+        day = times[early][0].astype("datetime64[D]")
+        # Any other day might be a date of birth.
+        shown = day if str(day).endswith(("-01-01", "-12-30", "-12-31")) else "YYYY-MM-DD"
+        problem = f'the date is a placeholder. If it stands for "never", list it: missing = ["{shown}"].'
+        raise table.error(column, int(early.argmax()), problem)
+    if (endless := never(times)).any():
+        table.notes.add(f"'{column}' has dates such as 9999-12-31: read as never.")
+    return np.where(endless, np.datetime64("NaT", "us"), times)
+
+
+def _listed_days(missing: Sequence[str]) -> list[str]:
+    """The days among the values that mean missing."""
+    readings = [{iso[:10] for iso in _readings(text).values()} for text in missing if not text.isdecimal()]
+    return [days.pop() for days in readings if len(days) == 1]
+
+
 def _local(moments: pd.Series, zone: str) -> Array:
     return np.asarray(moments.dt.tz_convert(zone).dt.tz_localize(None), "datetime64[us]")
 
 
-def read_times(table: RawTable, column: str, zone: str, form: str | None, usual: str | None = None) -> Array:
-    """Wall-clock times, and NaT where the cell is empty. A time without an offset is in the zone already.
+def read_times(
+    table: RawTable, column: str, zone: str, form: str | None, usual: str | None = None, missing: Sequence[str] = ()
+) -> Array:
+    """Wall-clock times, and NaT where the cell is empty or `missing`. A time without an offset is in the zone already.
 
     `usual` is the order of day and month to assume where the column does not show one.
     """
+    times = _wall_clock(table, column, zone, form, usual, missing)
+    if not (listed := _listed_days(missing)):
+        return times
+    days = np.array(listed, "datetime64[D]")
+    # A placeholder that is stored in UTC falls on another day in some zones.
+    moved = _local(pd.Series(days.astype("datetime64[us]")).dt.tz_localize("UTC"), zone)
+    absent = np.isin(times.astype(days.dtype), days) | np.isin(times, moved)
+    return np.where(absent, np.datetime64("NaT", "us"), times)
+
+
+def _wall_clock(
+    table: RawTable, column: str, zone: str, form: str | None, usual: str | None, missing: Sequence[str]
+) -> Array:
     values = table.data[column]
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return _local(values.to_pandas(), zone)
@@ -132,12 +193,14 @@ def read_times(table: RawTable, column: str, zone: str, form: str | None, usual:
         return np.asarray(values.to_numpy(zero_copy_only=False), "datetime64[us]")
     codes, distinct = table.distinct(column)
     texts = pd.Series(distinct, dtype="str")
-    filled = ~texts.str.lower().isin(NOT_A_VALUE).to_numpy()
+    filled = ~texts.str.lower().isin(NOT_A_VALUE | {text.lower() for text in missing}).to_numpy()
     times = np.full(len(texts), np.datetime64("NaT", "us"))
     written = filled & ~texts.str.fullmatch(_ISO).to_numpy()
     if form in _EPOCHS:
         unit, origin = _EPOCHS[form]
         counts = pd.to_numeric(texts[written].str.replace(",", "."), errors="coerce")
+        for _ in ("milliseconds", "microseconds", "nanoseconds"):
+            counts = counts.where(counts.abs() < _MAX_UNIX_SECONDS, counts / 1000) if form == "unix" else counts
         moments = pd.to_datetime(counts, unit=unit, origin=origin, utc=True, errors="coerce").dt.round("s")
         times[written] = _local(moments, zone if form == "unix" else "UTC")
     elif form and "%" in form:

@@ -31,7 +31,7 @@ def reader(request, tmp_path, monkeypatch):
             monkeypatch.setenv("WAREHOUSE", url)
             frame.to_sql("log", engine := open_engine(url, tmp_path, ""), index=False, if_exists="replace")
             engine.dispose()
-            source = {"url_env": "WAREHOUSE", "query": "select * from log"}
+            source = {"url_env": "WAREHOUSE", "query": "select * from log where '; --' <> ''; -- the team's note"}
         elif kind == "parquet":
             frame.to_parquet(tmp_path / source, row_group_size=7)
         elif kind != "frame":
@@ -81,6 +81,15 @@ def test_the_order_of_day_and_month_holds_for_every_batch(reader):
     event = (FRAME["time"] + pd.Timedelta(days=2)).where(~after(FRAME) | FRAME["time"].dt.day.between(1, 10))
     frame = FRAME.assign(died=event.dt.strftime("%d/%m/%Y %H:%M"))
     assert reader(frame, event_time="died").read(SECOND).after_event == 0
+
+
+def test_rows_that_no_window_can_hold_are_counted(reader):
+    times = FRAME["time"].astype("datetime64[us]")
+    times[:20], times[20:35], times[35:47] = datetime(1900, 1, 1), datetime(1970, 1, 1), datetime(9999, 12, 31)
+    assert reader(FRAME.assign(time=times)).source.notes == {
+        "35 rows are in no window, since 'time' is a placeholder date, such as 1900-01-01 or 1970-01-01.",
+        "12 rows are in no window, since 'time' is in the future.",
+    }
 
 
 def test_a_missing_column_is_named(reader):

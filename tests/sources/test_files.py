@@ -134,7 +134,7 @@ REFUSED = {
     "2 field(s) where the header has 8": CLEAN + "Total,300\n",
     "2 columns named 'age'": CLEAN.replace("sex", "age", 1),
     "a total, a note or a repeated header": CLEAN + "Total,,,,,,,40\n",
-    "'#DIV/0!' is not a number": csv(lab=FRAME["lab"].mask(FRAME.index == 3, "#DIV/0!")),
+    "'#DIV/0!' is a spreadsheet's error": csv(lab=FRAME["lab"].mask(FRAME.index == 3, "#DIV/0!")),
     "is empty": "",
     "more than 10,000 columns": ",".join([*FRAME.columns, *map(str, range(10_000))]) + "\n",
 }

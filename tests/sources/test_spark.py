@@ -2,8 +2,10 @@
 
 import os
 import sys
+from datetime import datetime
 
 import pytest
+from deltalake import write_deltalake
 
 from monitor import audit_frame
 from monitor.core.errors import InputError
@@ -85,3 +87,19 @@ def test_bad_data_on_an_executor_is_an_input_error(spark, parquet):
     frame = spark.read.parquet(str(parquet))
     with pytest.raises(InputError, match="not a probability"):
         audit_frame(frame.withColumn("score", frame["score"] * 100), **settings())
+
+
+def test_a_delta_table_gives_its_live_rows_and_partitions_as_it_does_locally(spark, cli, tmp_path):
+    frame = FRAME.assign(time=FRAME["time"].mask(FRAME.index < 20, datetime(1900, 1, 1)))
+    for own in (frame.assign(age=1.0), frame):
+        write_deltalake(tmp_path / "table", own.astype({"lab": "float32"}), mode="overwrite", partition_by=["ward"])
+    frame.to_parquet(tmp_path / "plain.parquet")
+    local, on_spark = (
+        cli("audit", project(tmp_path, **keys), "--json", "--as-of=2021-04-02").json
+        for keys in ({"source": "plain.parquet"}, {"source": "table", "engine": "spark"})
+    )
+    assert on_spark == local
+    assert "20 rows are in no window" in str(on_spark)
+    # By its URL the table needs Spark's own Delta reader, which is not installed here.
+    refused = cli("audit", project(tmp_path, source=f"file://{tmp_path}/table", engine="spark"))
+    assert "add delta-spark" in refused.err

@@ -1,0 +1,75 @@
+"""What a file's place says of it: whether it belongs to its table, its partition columns, and whether it changed."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from monitor.core.errors import InputError
+from monitor.sources.table import RawTable, Request, match_columns
+
+DELTA_LOG = "_delta_log"
+_END_BYTES = 2**14
+
+
+def stamp(path: Path) -> str:
+    """A text that changes with the file.
+
+    A copy can keep its modification time, and on Windows the change time is that of creation. So both ends are read
+    too: SQLite counts its changes in the first bytes, and Parquet describes its columns in the last.
+    """
+    status = path.stat()
+    with path.open("rb") as file:
+        head = file.read(_END_BYTES)
+        file.seek(max(status.st_size - _END_BYTES, 0))
+        ends = zlib.crc32(head + file.read(_END_BYTES))
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{ends}"
+
+
+def partition_folders(path: Path) -> list[Path]:
+    """The folders named key=value that hold a file, the innermost first."""
+    return list(takewhile(lambda folder: "=" in folder.name, path.parents))
+
+
+def with_partitions(table: RawTable, path: Path, request: Request) -> RawTable:
+    """The table with the wanted columns that Hive's folder names hold."""
+    pairs = [[unquote(part) for part in folder.name.split("=", 1)] for folder in partition_folders(path)]
+    data, keys = table.data, [key for key, _ in pairs]
+    for name, index in match_columns(keys, request, path.name).items():
+        if name not in data.column_names:
+            value = None if pairs[index][1] == "__HIVE_DEFAULT_PARTITION__" else pairs[index][1]
+            data = data.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
+    return replace(table, data=data, header=[*table.header, *keys])
+
+
+def _delta_files(root: Path) -> set[Path]:
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise InputError(f"{root.name} is a Delta table: install driftrounds with its delta extra.") from None
+    try:
+        table = DeltaTable(root)
+        files = {root / unquote(name) for name in pa.table(table.get_add_actions())["path"].to_pylist()}
+    except (DeltaError, OSError):
+        raise InputError(f"The log of the Delta table {root.name} cannot be read. Is it whole?") from None
+    mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+    if mapped or "deletionVectors" in (table.protocol().reader_features or []):
+        raise InputError(
+            f"The Delta table {root.name} uses deletion vectors or column mapping, so its files are not its rows. "
+            'Read it from a catalog, with engine = "spark" and source = { table = "..." }.'
+        )
+    if not all(path.is_file() for path in files):
+        raise InputError(f"The Delta table {root.name} lacks files that its log lists. Is it whole?")
+    return files
+
+
+def live(files: Sequence[Path]) -> list[Path]:
+    """The files, less those that a Delta table has removed or has yet to commit."""
+    folders = {folder for parent in {path.parent for path in files} for folder in (parent, *parent.parents)}
+    tables = {folder: _delta_files(folder) for folder in folders if (folder / DELTA_LOG).is_dir()}
+    return [path for path in files if all(path in own for root, own in tables.items() if path.is_relative_to(root))]

@@ -16,6 +16,8 @@ _NUMBER = re.compile(
     r"(?P<limit>[<>]=?|[≤≥])?(?P<sign>[-+]?)(?P<digits>[\d.,]*\d[.,]?)(?P<power>e[-+]?\d+)?(?P<percent>%)?"
 )
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|(?<=[<>=≤≥+-])\s+|\s+(?=%)")
+# Full-width forms, and the typographic minus. NFKC would also turn a superscript power into a digit.
+_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FORMS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
@@ -97,7 +99,7 @@ def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:
         if text.lower().lstrip("+-") in {"inf", "infinity"}:
             readings["."][code] = np.inf
             continue
-        match = _NUMBER.fullmatch(_SPACING.sub("", text.lower().replace("\u2212", "-")))
+        match = _NUMBER.fullmatch(_SPACING.sub("", text.translate(_ASCII).lower()))
         marks = [mark for mark, form in _FORMS.items() if match and form.fullmatch(match["digits"])]
         if not match or not marks:
             problem = 'is not a number. If it stands for a missing value, list it: missing = ["..."].'

@@ -59,6 +59,7 @@ SAVED = {
     "yes and true": csv(label=np.where(FRAME["label"], np.resize(["Yes", "yes", "TRUE"], len(FRAME)), "No")),
     "percentages": csv(score=[f"{100 * score:.2f}%" for score in FRAME["score"]]),
     "detection limits": csv(lab=[f"<{lab}" if lab < 4 else lab for lab in FRAME["lab"]]),
+    "full-width digits": csv(age=["".join(chr(ord(sign) + 0xFEE0) for sign in str(age)) for age in FRAME["age"]]),
     "US dates": times("%m/%d/%Y %I:%M %p"),
     "European dates": times("%d.%m.%Y %H:%M"),
     "named months": times("%d-%b-%Y %H:%M"),

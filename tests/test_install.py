@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -18,15 +19,22 @@ PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
 @pytest.mark.slow
-def test_a_wheel_installed_elsewhere_runs_the_demo_and_writes_a_report(tmp_path):
+@pytest.mark.parametrize("versions", ["locked", "lowest"])
+def test_a_wheel_installed_elsewhere_runs_the_demo_and_writes_a_report(tmp_path, versions):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     uv, command = ROOT / ".tools/bin/uv", tmp_path / "env/bin/driftrounds"
     run(uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
-    run(uv, "export", "--project", ROOT, "--locked", "--no-dev", "--no-emit-project", "--no-hashes", "-o", "pins.txt")
-    run(uv, "venv", "env")
+    run(uv, "venv", "--python", sys.executable, "env")
+    if versions == "locked":
+        pins = run(uv, "export", "--project", ROOT, "--locked", "--no-dev", "--no-emit-project", "--no-hashes")
+    else:
+        pins = run(uv, "pip", "compile", "--python", "env", "--resolution", "lowest-direct", ROOT / "pyproject.toml")
+    (tmp_path / "pins.txt").write_text(pins, encoding="utf-8")
     run(uv, "pip", "install", "--python", "env", "--compile-bytecode", "-c", "pins.txt", *tmp_path.glob("*.whl"))
+    # An old typer with a new click lets a missing argument through.
+    assert "Missing argument" in subprocess.run([command, "init"], capture_output=True, text=True).stderr
     assert "synthetic" in run(command, "demo")
     config = "driftrounds-demo/driftrounds.toml"
     states = json.loads(run(command, "audit", config, "--json"))["models"]

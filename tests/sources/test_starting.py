@@ -204,3 +204,10 @@ def test_init_finds_an_admission_and_leaves_out_what_rules_it_out(cli, tmp_path)
     status = np.where((frame["admitted"] == 0) & (frame.index % 4 == 0), "closed", "open")
     keys = guessed(cli, tmp_path, frame.assign(fall=(frame["lab"] < 4.2) * 1, status=status))
     assert (keys["label"], keys["categorical"]) == ("admitted", ["ward", "sex", "fall"])
+
+
+def test_init_says_that_numbers_with_a_unit_cannot_be_read(cli, tmp_path):
+    frame = log(2)
+    frame = frame.assign(urine=[f"{n} ml" for n in frame.index], ward=[f"{n % 3} West" for n in frame.index])
+    assert guessed(cli, tmp_path, frame)["categorical"] == ["ward", "sex"]
+    assert "column 'urine': a value shaped like '9 aa' is not a number" in (tmp_path / "first.toml").read_text("utf-8")

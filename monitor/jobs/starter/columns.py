@@ -19,7 +19,7 @@ from monitor.sources.times import AmbiguousDates, read_times
 Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
 
 _TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
-_WORDS_IN_A_NOTE = 4
+_WORDS_IN_A_NOTE, _FEW = 4, 30
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
     try:
         numbers, doubt = read_numbers(table, name, style), None
     except InputError as error:
-        mostly_numbers = np.mean([bool(re.fullmatch(r"[-+<>\d.,% ]+", level)) for level in levels]) > 0.8
+        # Many values such as "250 ml" are measurements; a few such as "5 West" are levels.
+        form = r"[-+<>\d.,% ]+" + (r"( [^\W\d]\S*)?" if len(levels) > _FEW else "")
+        mostly_numbers = np.mean([bool(re.fullmatch(form, level)) for level in levels]) > 0.8
         numbers, doubt = None, error if mostly_numbers else None
     # A plain number is a time only if its name says so.
     may_be_time = numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)
@@ -83,7 +85,7 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
         kind = kind_of_numbers(name, numbers, levels)
     elif doubt or is_personal(words):
         kind = "identifier"
-    elif np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > 30:
+    elif np.mean([len(level.split()) for level in levels]) >= _WORDS_IN_A_NOTE and len(levels) > _FEW:
         kind = "text"
     else:
         kind = kind_of_words(name, len(levels), filled)

@@ -90,6 +90,9 @@ class FlowWatch:
 
     volume: Volume
     duplicates: Share
+    coinciding: float
+    """The part of `duplicates` that chance explains."""
+    copied: Share
     unlabelled: Share
     support: int
     labelled_patients: int
@@ -97,10 +100,12 @@ class FlowWatch:
     @classmethod
     def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowWatch":
         rows = reference.rows.without_features()
-        labelled = rows.labelled()
+        labelled, duplicates = rows.labelled(), Share.of(reference.repeats.repeated, rows.patients).coarsened()
         return cls(
             Volume.fit(periods, reference),
-            Share.of(reference.duplicate, rows.patients).coarsened(),
+            duplicates,
+            0.0 if duplicates.withheld else round(reference.repeats.by_chance, 2),
+            Share.of(reference.repeats.copied, rows.patients).coarsened(),
             Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature]).coarsened(),
             measures.support(labelled),
             labelled.patients.count,
@@ -113,16 +118,21 @@ class FlowWatch:
     def _duplicates(self, window: Window) -> Check:
         if window.rows.patients.count < MIN_PATIENTS:
             return Check("quality", "duplicates", f"The window has fewer than {MIN_PATIENTS} patients.")
-        share = Share.of(window.duplicate, window.rows.patients)
-        # With coarse columns, rows coincide by chance, and more often as volume grows.
+        repeats, patients = window.repeats, window.rows.patients
+        share, copied = Share.of(repeats.repeated, patients), Share.of(repeats.copied, patients)
+        # With coarse columns, rows coincide by chance: more often as volume grows, or as scores become fewer.
         growth = max(1.0, window.size / window.span.days / self.volume.daily_rows)
-        by_chance = 1 - (1 - self.duplicates.value) ** (1.5 * growth)
-        broken = share.value > by_chance + _DUPLICATES_EXTRA
-        message = f"Rows equal to another in every column: {share}, against {self.duplicates} in the reference."
-        if broken:
+        by_volume = 1 - (1 - self.duplicates.value) ** (1.5 * growth)
+        by_values = repeats.by_chance + max(0.0, self.duplicates.value - self.coinciding)
+        expected = min(1.0, max(by_volume, by_values))
+        rises = [(Share(expected, self.duplicates.effective, withheld=False), share), (self.copied, copied)]
+        tests = [p_of_rise(before, now) for before, now in rises if now.value > before.value + _DUPLICATES_EXTRA]
+        message = f"Rows that repeat another: {share}, against {self.duplicates} in the reference."
+        if tests:
             message += " Likely cause: an export loaded twice, or a join that multiplies rows."
-        p = p_of_rise(Share(by_chance, self.duplicates.effective, withheld=False), share)
-        return _check("duplicates", "duplicates", message, p, broken=broken)
+        elif share.value > self.duplicates.value + _DUPLICATES_EXTRA:
+            message += " With such coarse columns, chance explains that."
+        return _check("duplicates", "duplicates", message, min(tests, default=1.0), broken=bool(tests))
 
     def _labels(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> Check:
         mature = window.rows.without_features()[window.mature]

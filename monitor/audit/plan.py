@@ -37,7 +37,8 @@ class Plan:
 
     @property
     def ladder(self) -> Ladder:
-        return task_of(self.version).ladder(self.baseline, self.version.checks.limits)
+        task = task_of(self.version).at_threshold(self.scorer.threshold)
+        return task.ladder(self.baseline, self.version.checks.limits)
 
     @property
     def study_rows(self) -> int:
@@ -60,14 +61,18 @@ class Plan:
         return replace(self, reference=reference, linear_baseline=linear)
 
 
-def _fit(version: Version, task: Task, codebook: Codebook, window: Window) -> tuple[Codebook, FittedReference, Tally]:
-    return codebook.with_levels(window.rows, version.inputs.leveled), fit_reference(version, task, window), window.tally
+def _fit(version: Version, task: Task, window: Window) -> tuple[Codebook, FittedReference, Tally]:
+    codebook = window.codebook.with_levels(window.rows, version.inputs.leveled)
+    return codebook, fit_reference(version, task, window), window.tally
 
 
 def read_reference(reader: Reader) -> tuple[Codebook, FittedReference, Tally]:
-    """Fit the reference where its rows are. Also gives the codebook with the reference's levels, and its tally."""
+    """Fit the reference where its rows are. Also gives the codebook, completed from the reference, and its tally."""
     version, codebook = reader.preparation.version, reader.preparation.codebook
-    (fitted,) = reader.apply([version.periods.reference], partial(_fit, version, task_of(version), codebook))
+    task = task_of(version).at_threshold(reader.preparation.scorer.threshold)
+    # What was learnt of an earlier model need not hold for this one.
+    learning = reader.but(codebook=codebook.model_copy(update={"precisions": {}}))
+    (fitted,) = learning.apply([version.periods.reference], partial(_fit, version, task))
     return fitted
 
 

@@ -11,12 +11,14 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.patients import Patients
-from monitor.core.levels import LevelNames, merged
+from monitor.core.levels import LevelNames, level_key, merged
 
 _ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "after_event")
 _TABLES = ("features", "groups", "extras")
 # Keys of `extras`: a hash of the stay, the hours to the event, and a logged score before its recalibration.
 STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
+# Another: what `content` would be if no id were configured.
+WITHOUT_ID = "(without id)"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Rows:
     groups: dict[str, pd.Categorical] = field(default_factory=dict)
     extras: dict[str, Array] = field(default_factory=dict)
     """Shadow scores and row identifiers, by column."""
+    apart: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By column, the keys of levels whose spellings the model tells apart."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -84,7 +88,7 @@ class Rows:
     def named(self, levels: Mapping[str, LevelNames]) -> "Rows":
         """The rows with one name for each level, however it was spelt."""
         columns = {
-            name: merged(column, levels.get(name, {}))
+            name: merged(column, levels.get(name, {}), self.apart.get(name, ()))
             for name, column in (self.features | self.groups).items()
             if isinstance(column, pd.Categorical)
         }
@@ -135,7 +139,7 @@ def _combine(parts: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows
         fields[table] = {
             name: combine([getattr(part, table)[name] for part in parts]) for name in getattr(first, table)
         }
-    return Rows(**fields)
+    return Rows(**fields, apart=first.apart)
 
 
 def scramble(hashes: Array) -> Array:
@@ -147,6 +151,13 @@ def scramble(hashes: Array) -> Array:
 
 def hash_texts(texts: Array) -> Array:
     return np.asarray(pd.util.hash_array(texts, categorize=len(texts) > 1000))
+
+
+def hashable(column: Any) -> Array:
+    """A column as numbers that `mix` takes. Spellings of a level hash alike."""
+    if isinstance(column, pd.Categorical):
+        return np.asarray(hash_texts(np.array([*map(level_key, column.categories), ""], object))[column.codes])
+    return np.asarray(hash_texts(column) if column.dtype == object else column)
 
 
 def mix(hashes: Array, values: Array) -> Array:

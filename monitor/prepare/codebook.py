@@ -12,9 +12,18 @@ from monitor.core.levels import level_key
 from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import is_text, marks_used
+from monitor.prepare.precision import Precision
 from monitor.prepare.words import count_values, negative_among, with_synonyms
 from monitor.sources.table import RawTable
 from monitor.sources.times import orders_shown
+
+
+def common_levels(rows: Rows, name: str) -> list[str]:
+    """A column's levels that have 11 patients or more."""
+    column = (rows.features | rows.groups)[name]
+    size = len(column.categories) + 1
+    patients = rows.patients.count_by(column.codes.astype(np.intp) % size, size)[:-1]
+    return list(column.categories[patients >= MIN_PATIENTS])
 
 
 class Codebook(Record):
@@ -25,15 +34,16 @@ class Codebook(Record):
     """This and the decimal mark settle only what a table leaves open."""
     levels: dict[str, dict[str, str]] = {}
     """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
+    apart: dict[str, list[str]] = {}
+    """The keys whose spellings the model scores differently, by column, where it does not list its levels."""
+    precisions: dict[str, Precision | None] = {}
+    """Of the model's risks, under "", and of each shadow's. Empty until it is learnt, together with `apart`."""
 
     def with_levels(self, reference: Rows, columns: Sequence[str]) -> "Codebook":
         """The codebook with the names that these rows use, for levels that have none yet."""
         levels = {}
         for name in columns:
-            column = (reference.features | reference.groups)[name]
-            size = len(column.categories) + 1
-            patients = reference.patients.count_by(column.codes.astype(np.intp) % size, size)[:-1]
-            common = column.categories[patients >= MIN_PATIENTS]
+            common = common_levels(reference, name)
             levels[name] = {level_key(level): level for level in common} | self.levels.get(name, {})
         return self.model_copy(update={"levels": levels})
 

@@ -1,5 +1,6 @@
 """The row parser: gives each configured column its type, joins the other tables, and hashes each row."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,7 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Floats
 from monitor.config import Version
-from monitor.core.levels import level_key
-from monitor.core.rows import LEAD, STAY, Rows, hash_texts, mix, scramble
+from monitor.core.rows import LEAD, STAY, WITHOUT_ID, Rows, hash_texts, hashable, mix, scramble
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, number_columns
 from monitor.prepare.measurements import Measurements
@@ -22,10 +22,8 @@ def request_for(version: Version) -> Request:
     return Request(version.columns, version.outcome.columns if version.outcome.reviews else [], version.source.sheet)
 
 
-def _hashable(column: Any) -> Array:
-    if isinstance(column, pd.Categorical):
-        return np.asarray(hash_texts(np.array([*map(level_key, column.categories), ""], object))[column.codes])
-    return np.asarray(hash_texts(column) if column.dtype == object else column)
+def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
+    return reduce(mix, map(hashable, [scores, *columns.values()]), scramble(time.view(np.uint64)))
 
 
 def _within_horizon(time: Array, horizon: np.timedelta64, event: Array, follow_up_end: Array) -> Floats:
@@ -70,20 +68,21 @@ class RowParser:
         features, groups = self._inputs(cells)
         scores = self.coding.read_scores(cells, scoring.score)
         extras = {name: self.coding.read_scores(cells, own) for name, own in scoring.shadow_scores.items()}
+        content = without_id = _content(time, scores, groups | features | extras)
         if source.id:
             extras[source.id] = read_identifiers(table, source.id)
-        content = scramble(time.view(np.uint64))
-        for column in (scores, *(groups | features | extras).values()):
-            content = mix(content, _hashable(column))
+            content = _content(time, scores, groups | features | extras)
         identified = [_identified(table, name, content) for name in (source.patient, source.stay) if name]
-        for hashes in identified:
-            content = mix(content, hashes)
+        joined = list(identified)
         if source.stay or outcome.horizon:
             extras[STAY] = identified[-1]
         if self.measurements:
             summaries, hashes = self.measurements.summarise(extras[STAY], time)
-            features, content = features | summaries, mix(content, hashes)
+            features, joined = features | summaries, [*joined, hashes]
             table.notes.update(self.measurements.notes)
+        content = reduce(mix, joined, content)
+        if source.id:
+            extras[WITHOUT_ID] = reduce(mix, joined, without_id)
         event = cells.times(outcome.event_time)
         if outcome.horizon:
             labels = _within_horizon(time, np.timedelta64(outcome.horizon), event, cells.times(outcome.follow_up_end))

@@ -1,6 +1,7 @@
 """What preparing rows needs to know of a kind of outcome."""
 
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from detectors.performance.metrics import ScoreType
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
 from monitor.prepare.cells import Cells
+from monitor.prepare.precision import Precision
 
 
 class Coding(Protocol):
@@ -30,8 +32,24 @@ class Outputs(Protocol):
     def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         """A fitted scikit-learn model's scores, and their kind."""
 
-    def from_array(self, output: Floats) -> Floats:
-        """The scores in what a network or a function returned: a matrix, one row a case."""
+    def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
+        """The scores in what a network or a function returned: one row a case, and the columns' classes if known."""
+
+    def threshold_of(self, estimator: Any) -> float | None:
+        """The threshold inside a model, unless the configuration overrides it."""
+        return None
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        """The same task with a model's own threshold, if it has one."""
+        return self
+
+    def as_classes_of(self, estimator: Any, targets: Any) -> Any:
+        """Targets for a new fit, written as this model's classes are."""
+        return targets
+
+    def as_recorded(self, scores: Floats, score_type: ScoreType | None, precision: Precision) -> Floats:
+        """The scores with risks of 0 and 1 taken as rounded. Scores of other kinds stay as they are."""
+        return scores
 
     def recalibrated(self, scores: Floats, correction: Recalibration) -> Floats: ...
 

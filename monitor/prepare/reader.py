@@ -10,17 +10,20 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Bools
+from detectors.core.arrays import Bools, Floats
 from detectors.performance.metrics import ScoreType
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
-from monitor.core.rows import LOGGED, Rows, canonical_order
+from monitor.core.rows import LOGGED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
 from monitor.prepare.parser import RowParser, request_for
+from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Reading
+from monitor.prepare.repeats import Repeats, find_repeats
 from monitor.prepare.scoring import open_scorer
 from monitor.prepare.scoring.base import Scorer
+from monitor.prepare.spellings import named_for, told_apart
 from monitor.prepare.tally import Tally, take_tally
 from monitor.prepare.weighting import rebalanced
 from monitor.sources.extract import Extract
@@ -41,14 +44,15 @@ class Window:
     share: float
     """Of its patients, the share that `rows` holds."""
     mature: Bools
-    duplicate: Bools
-    """Equal in every column to an earlier row."""
+    repeats: Repeats
     after_event: int
     """Rows left out because they were scored after their event."""
     digest: str
     score_type: ScoreType | None
     """What the model file gives, if there is one."""
     tally: Tally
+    codebook: Codebook
+    """The one given, completed from these rows if it had not met the model yet."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,29 @@ class Preparation:
     """A wall-clock time in the model's zone."""
 
     def scored(self, rows: Rows) -> tuple[Rows, ScoreType | None]:
+        return self._with_scores(rows, *self.scorer.score(rows), self.codebook)
+
+    def _scored_learning(self, rows: Rows) -> tuple[Rows, ScoreType | None, Codebook]:
+        """Name the levels and score the rows, learning from them what the codebook still lacks."""
+        codebook = self.codebook
+        if learning := not codebook.precisions:
+            codebook = codebook.model_copy(update={"apart": told_apart(self.scorer, rows)})
+        rows = named_for(self.scorer, codebook, rows)
         scores, score_type = self.scorer.score(rows)
+        if learning:
+            each = {"": scores} | {name: rows.extras[name] for name in self.version.scoring.shadow_scores}
+            codebook = codebook.model_copy(update={"precisions": {name: Precision.of(each[name]) for name in each}})
+        return *self._with_scores(rows, scores, score_type, codebook), codebook
+
+    def _with_scores(
+        self, rows: Rows, scores: Floats, score_type: ScoreType | None, codebook: Codebook
+    ) -> tuple[Rows, ScoreType | None]:
+        def as_recorded(name: str, values: Floats, kind: ScoreType | None) -> Floats:
+            precision = codebook.precisions.get(name)
+            return self.task.as_recorded(values, kind, precision) if precision else values
+
+        shadows = {name: as_recorded(name, rows.extras[name], None) for name in self.version.scoring.shadow_scores}
+        rows, scores = replace(rows, extras=rows.extras | shadows), as_recorded("", scores, score_type)
         if (correction := self.version.scoring.recalibration) is None:
             return replace(rows, scores=scores), score_type
         corrected = self.task.recalibrated(scores, correction)
@@ -85,13 +111,17 @@ class Preparation:
         labels[rows.time > matured_by] = np.nan
         rows = replace(rows, labels=labels)
         order, hashes = canonical_order(rows)
-        duplicate = pd.Index(hashes).duplicated()
-        if extract.share < 1 and rows.patient is None and duplicate.mean() > 0.9:
+        if extract.share < 1 and rows.patient is None and pd.Index(hashes).duplicated().mean() > 0.9:
             raise InputError(
                 f"{span} has more rows than max_window_rows, and too little to tell them apart for a fair sample. "
                 "Name a patient or id column, or raise max_window_rows."
             )
-        rows, score_type = self.scored(rows[order].named(self.codebook.levels))
+        if WITHOUT_ID in rows.extras:  # How rows are numbered must not decide the order of ties, or a sample.
+            rows = replace(rows[order], content=rows.extras[WITHOUT_ID][order])
+            order, _ = canonical_order(rows)
+        rows = rows[order]
+        repeats = find_repeats(rows, self.version.source.id)
+        rows, score_type, codebook = self._scored_learning(rows)
         mature = rows.time <= matured_by
         if self.version.outcome.reviews:
             rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
@@ -101,11 +131,12 @@ class Preparation:
             size=len(rows) if extract.share == 1 else extract.total - extract.after_event,
             share=extract.share,
             mature=mature,
-            duplicate=duplicate,
+            repeats=repeats,
             after_event=extract.after_event,
             digest=hashlib.sha256(hashes.tobytes()).hexdigest(),
             score_type=score_type,
             tally=take_tally(span, extract),
+            codebook=codebook,
         )
 
 
@@ -133,7 +164,7 @@ class Reader:
         )
         parser = RowParser(version, task, codebook)
         scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
-        return cls(source, parser, Preparation(version, task, codebook, scorer, now))
+        return cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))
 
     def but(self, **changes: Any) -> "Reader":
         """The same rows, prepared in another way."""

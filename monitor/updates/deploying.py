@@ -39,10 +39,12 @@ class Update:
             if selection.space and selection.entries[trial.candidate].candidate.augmented
             else None
         )
+        # A new model, or a corrected score, would not carry the threshold inside the deployed one.
+        own = selection.space.scorer.threshold if selection.space else None
         return cls(
             fitted.estimator,
             correction,
-            trial.parameters.get("threshold", scoring.threshold),
+            trial.parameters.get("threshold", scoring.threshold if own is None else own),
             scoring.score_type if fitted.estimator is None else None,
             Span(start=(old_rows or study.period).start, end=last_fitted),
             Span(start=last_fitted + DAY, end=study.period.end) if confirmed else None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
+from sklearn.model_selection import FixedThresholdClassifier, ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -17,6 +17,7 @@ from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.core.usercode import load_object
 from monitor.prepare.scoring.base import feature_frame
+from monitor.prepare.scoring.thresholds import has_threshold, positive_class
 from monitor.updates.extension import fit_extended
 from monitor.updates.ladder import (
     Candidate,
@@ -39,6 +40,29 @@ def _seeded(estimator: Any) -> Any:
     fresh = clone(estimator)
     unseeded = [name for name, value in fresh.get_params().items() if name.endswith("random_state") and value is None]
     return fresh.set_params(**dict.fromkeys(unseeded, 0))
+
+
+def _template(model: Any) -> Any:
+    """The model to fit again. What was searched for or tuned inside the file is kept, and is not sought again."""
+    if type(model).__name__ == "FrozenEstimator":
+        return _template(model.estimator)
+    if hasattr(model, "best_estimator_"):
+        return _template(model.best_estimator_)
+    if isinstance(model, Pipeline):
+        name, final = model.steps[-1]
+        return clone(model).set_params(**{name: _template(final)})
+    if has_threshold(model):
+        return FixedThresholdClassifier(
+            _template(getattr(model, "estimator_", model.estimator)),
+            threshold=model.best_threshold_ if hasattr(model, "best_threshold_") else model.threshold,
+            pos_label=positive_class(model),
+            response_method=model.response_method,
+        )
+    # A booster that stopped early keeps its number of trees, since a refit has no rows set aside to stop by.
+    if trees := getattr(model, "best_iteration_", None) or getattr(model, "best_iteration", -1) + 1:
+        stops = [name for name in model.get_params() if name.startswith("early_stopping")]
+        return clone(model).set_params(n_estimators=trees, **dict.fromkeys(stops))
+    return model
 
 
 def _fit(estimator: Any, inputs: Any, targets: Any, rows: Rows) -> Any:
@@ -138,17 +162,18 @@ class Learners:
                 return train(inputs(rows), self.ladder.targets(rows))
         elif self.scorer.estimator is not None:
             inputs = self.scorer.model_inputs
-            # A search inside the file is not run again: a refit keeps the hyperparameters.
-            template = getattr(self.scorer.estimator, "best_estimator_", self.scorer.estimator)
 
             def learn(rows: Rows) -> Any:
-                return _fit(_seeded(template), inputs(rows), self.ladder.targets(rows), rows)
+                targets = self.scorer.model_targets(self.ladder.targets(rows))
+                return _fit(_seeded(_template(self.scorer.estimator)), inputs(rows), targets, rows)
         else:
             return self._searched(Rung.REFIT, self._learners(rows)[0])
 
         def fit(rows: Rows) -> Fitted:
             fitted = learn(rows)
-            return Fitted(lambda new: self.ladder.scores_of(fitted, inputs(new)), estimator=fitted)
+            return Fitted(
+                lambda new: self.scorer.as_recorded(self.ladder.scores_of(fitted, inputs(new))), estimator=fitted
+            )
 
         return self._candidate(Rung.REFIT, "The same model", fit)
 

@@ -27,6 +27,10 @@ def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str]:
     return content, digest
 
 
+def missing_library(model: str | None, error: ModuleNotFoundError) -> InputError:
+    return InputError(f"{model} needs the Python module '{error.name}', which is not installed beside driftrounds.")
+
+
 def _is_trusted(name: str, scoring: ScoringSettings) -> bool:
     if name in _TRUSTED_TYPES or name in scoring.trusted_types:
         return True
@@ -64,6 +68,8 @@ def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tup
             estimator, failure = _load_skops(content, scoring) if is_skops else joblib.load(io.BytesIO(content)), None
         except InputError:
             raise
+        except ModuleNotFoundError as error:
+            raise missing_library(scoring.artifact, error) from None
         except Exception as error:  # A damaged or outdated file can fail in any way.
             estimator, failure = None, type(error).__name__
     saved = {getattr(warning.message, "original_sklearn_version", None) for warning in caught} - {None}

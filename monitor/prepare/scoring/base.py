@@ -1,5 +1,6 @@
 """What a scorer does."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ class Scorer:
     """A scikit-learn model that can be fitted again, if there is one."""
     opaque = False
     """It is run here, but cannot be looked into or fitted again."""
+    threshold: float | None = None
+    """The model's own, where none is configured."""
+    categorical: Sequence[str] = ()
+    """The categorical columns that it is given."""
+    levels: Mapping[str, Sequence[str]] = {}
+    """The words that it knows in each of those, where it lists its levels."""
 
     def score(self, rows: Rows) -> Scored:
         raise NotImplementedError
@@ -41,6 +48,14 @@ class Scorer:
     def model_inputs(self, rows: Rows) -> Any:
         """The rows as `estimator` takes them."""
         raise NotImplementedError
+
+    def model_targets(self, targets: Any) -> Any:
+        """Targets in the classes that `estimator` has."""
+        raise NotImplementedError
+
+    def as_recorded(self, scores: Floats) -> Floats:
+        """The scores of a new fit of `estimator`, taken at their precision as its own are."""
+        return scores
 
 
 class LoggedScores(Scorer):

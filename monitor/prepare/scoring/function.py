@@ -14,6 +14,7 @@ from monitor.core.rows import STAY, Rows
 from monitor.core.usercode import load_object
 from monitor.prepare.measurements import Measurements, Sequences
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.artifact import missing_library
 from monitor.prepare.scoring.base import Scored, Scorer, feature_frame
 
 # Keeps a batch of sequences, and a network's activations, to tens of megabytes.
@@ -22,12 +23,15 @@ _BATCH_ROWS = 1024
 
 class BatchScorer(Scorer):
     opaque = True
+    classes: list[Any] | None = None
+    """Of the output's columns, if the model names them."""
 
     def __init__(
         self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
     ) -> None:
         self.scoring, self.inputs, self.outputs, self.measurements = scoring, inputs, outputs, measurements
         self.name = scoring.function or scoring.artifact
+        self.categorical = inputs.categorical
 
     def run(self, rows: Rows) -> Any:
         raise NotImplementedError
@@ -42,13 +46,15 @@ class BatchScorer(Scorer):
             output = np.asarray(self.run(rows), float)
         except InputError:
             raise
+        except ModuleNotFoundError as error:
+            raise missing_library(self.name, error) from None
         except Exception as error:  # The model's own message may quote a patient's data.
             raise InputError(f"{self.name} could not score the rows ({type(error).__name__}).") from None
         if output.shape[:1] != (len(rows),) or output.ndim > 2:
             raise InputError(
                 f"{self.name} returned the shape {output.shape} for {len(rows)} rows: one row a case is needed."
             )
-        return self.outputs.from_array(output.reshape(len(rows), -1))
+        return self.outputs.from_array(output.reshape(len(rows), -1), self.classes)
 
     def score(self, rows: Rows) -> Scored:
         batches = [self._batch(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS)]

@@ -10,12 +10,14 @@ import pandas as pd
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError, suggestion
+from monitor.core.levels import as_numbers
 from monitor.core.rows import Rows
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import read_pinned
 from monitor.prepare.scoring.base import flat_features
 from monitor.prepare.scoring.function import BatchScorer
+from monitor.prepare.scoring.onnx_graph import classes_of, levels_of
 
 _SEQUENCE_PARTS = {"sequence": "values", "mask": "mask", "lengths": "lengths"}
 _TABLE = "numeric"
@@ -38,6 +40,19 @@ class OnnxScorer(BatchScorer):
         if scoring.output not in offered and (scoring.output or len(likely) != 1):
             raise InputError(f'{self.name} has the outputs {", ".join(offered)}. Name the score\'s: output = "...".')
         self._output = scoring.output or likely[0]
+        self._batch_size = next((n.shape[0] for n in wanted if n.shape and isinstance(n.shape[0], int)), None)
+        self.categorical = [name for name in inputs.categorical if name in self._sources.values()]
+        graph = self._graph()
+        self.classes = classes_of(graph)
+        known = {self._sources[node.name]: levels_of(graph, node.name) for node in wanted if "string" in node.type}
+        self.levels = {name: levels for name, levels in known.items() if levels}
+
+    def _graph(self) -> Any:
+        try:
+            import onnx
+        except ImportError:
+            raise InputError(f"{self.name} needs the onnx package: install driftrounds with its onnx extra.") from None
+        return onnx.load_model_from_string(self._content).graph
 
     def __getstate__(self) -> dict[str, Any]:
         """A session cannot be sent to an executor; its bytes can."""
@@ -101,7 +116,9 @@ class OnnxScorer(BatchScorer):
         for node in self._session.get_inputs():
             source, kind = self._sources[node.name], node.type.removeprefix("tensor(").removesuffix(")")
             if source in columns:
-                values = np.asarray(columns[source])
+                values = columns[source]
+                coded = isinstance(values, pd.Categorical) and kind != "string"
+                values = as_numbers(values) if coded else np.asarray(values)
             elif source == _TABLE:
                 values = self._table(columns, node.shape[1])
             else:
@@ -110,6 +127,14 @@ class OnnxScorer(BatchScorer):
                 np.where(pd.isna(values), "", values) if kind == "string" else values.astype(float).astype(_TYPES[kind])
             )
             feed[node.name] = values[:, None] if values.ndim < len(node.shape) else values
+        size = self._batch_size or len(rows)
+        # A fixed batch is filled up with copies of the last row.
+        batches = (np.arange(start, start + size).clip(max=len(rows) - 1) for start in range(0, len(rows), size))
+        outputs = [self._run({name: values[batch] for name, values in feed.items()}) for batch in batches]
+        return np.concatenate(outputs)[: len(rows)]
+
+    def _run(self, feed: dict[str, Any]) -> Any:
         (output,) = self._session.run([self._output], feed)
-        # scikit-learn's converter gives one table of class probabilities for each case.
-        return [list(case.values()) for case in output] if isinstance(output, list) else output
+        if isinstance(output, list):  # One table of probabilities a case, sorted by class.
+            return [[case[name] for name in self.classes or case] for case in output]
+        return np.atleast_1d(output)

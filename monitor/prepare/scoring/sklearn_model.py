@@ -8,14 +8,18 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import Pipeline
 
+from detectors.core.arrays import Floats
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
+from monitor.core.levels import as_numbers, level_key, shared_keys
 from monitor.core.rows import Rows
+from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import load_estimator, read_pinned
 from monitor.prepare.scoring.base import Scored, Scorer, flat_features
+from monitor.prepare.scoring.boosters import booster_categories, column_named
+from monitor.prepare.scoring.thresholds import has_threshold
 
 
 def _unwrap(estimator: Any) -> Any:
@@ -26,43 +30,60 @@ def _unwrap(estimator: Any) -> Any:
         return _unwrap(estimator.estimator)
     if hasattr(estimator, "best_estimator_"):
         return _unwrap(estimator.best_estimator_)
-    return _unwrap(estimator.estimator_) if "Threshold" in type(estimator).__name__ else estimator
+    return _unwrap(getattr(estimator, "estimator_", estimator.estimator)) if has_threshold(estimator) else estimator
 
 
-def _fitted_levels(estimator: Any, columns: list[str]) -> dict[str, Any]:
+def _fitted_levels(estimator: Any, columns: list[str], categorical: list[str]) -> dict[str, Any]:
     """Each column's levels as the model's encoder knows them. Given "2" for 2, it would silently ignore the column."""
     estimator = _unwrap(estimator)
     levels: dict[str, Any] = {}
     if isinstance(estimator, Pipeline):
         for _, step in reversed(estimator.steps):
-            levels |= _fitted_levels(step, columns)
+            levels |= _fitted_levels(step, columns, categorical)
     elif isinstance(estimator, ColumnTransformer):
         for _, transformer, chosen in estimator.transformers_:
             names = np.atleast_1d(np.array(columns, object)[chosen] if isinstance(chosen, slice) else chosen)
             if names.dtype.kind in "ib" and names.size and len(columns) == estimator.n_features_in_:
                 names = np.array(columns, object)[names]
-            levels |= _fitted_levels(transformer, names.tolist())
+            levels |= _fitted_levels(transformer, names.tolist(), categorical)
     elif hasattr(estimator, "categories_"):
         encoded = list(getattr(estimator, "feature_names_in_", columns))
         if len(encoded) == len(estimator.categories_):
             levels = dict(zip(encoded, estimator.categories_, strict=True))
     elif getattr(estimator, "_preprocessor", None) is not None:  # Gradient boosting encodes for itself.
-        levels = _fitted_levels(estimator._preprocessor, columns)
+        levels = _fitted_levels(estimator._preprocessor, columns, categorical)
+    else:
+        levels = booster_categories(estimator, columns, categorical)
     return levels
+
+
+def _listed(fitted: Any) -> Any:
+    return fitted.categories if isinstance(fitted, pd.CategoricalDtype) else fitted
+
+
+def _words(fitted: Any) -> list[str]:
+    return [str(level) for level in _listed(fitted) if isinstance(level, str)]
 
 
 def _as_fitted(column: pd.Categorical, fitted: Any) -> Any:
     """Without an encoder to ask, levels take the type that pandas.read_csv would give them."""
     names = pd.Series(column.categories, dtype=object)
-    known = {level_key(str(level)): level for level in ([] if fitted is None else fitted) if not pd.isna(level)}
-    numbers = pd.to_numeric(names, errors="coerce")
-    if any(isinstance(level, str) for level in known.values()) or (fitted is None and numbers.isna().any()):
+    words = [] if fitted is None else _words(fitted)
+    if words or (fitted is None and pd.to_numeric(names, errors="coerce").isna().any()):
+        known = {level_key(str(level)): level for level in (_listed(fitted) if words else []) if not pd.isna(level)}
+        for key in shared_keys(words):
+            del known[key]
         values = np.array([*(known.get(level_key(name), name) for name in names), np.nan], object)
         if fitted is not None or not set(names.str.lower()) <= {"true", "false"}:
             return values[column.codes]
-    truths = names.map(level_key).map({"yes": 1.0, "no": 0.0})
-    numbers = np.append(numbers.fillna(truths).to_numpy(float), np.nan)[column.codes]
+    numbers = as_numbers(column)
     return numbers.astype(np.int64) if (numbers == numbers.round()).all() else numbers
+
+
+def _as_categories(values: Any, dtype: pd.CategoricalDtype) -> pd.Categorical:
+    """A level that a booster has not met is a missing value to it."""
+    codes = {level: code for code, level in enumerate(dtype.categories)}
+    return pd.Categorical.from_codes(pd.Series(values, dtype=object).map(codes.get).fillna(-1).astype(int), dtype=dtype)
 
 
 def _takes_bare_text(estimator: Any) -> bool:
@@ -83,22 +104,39 @@ class SklearnScorer(Scorer):
             estimator, self._versions = load_estimator(content, self.digest, scoring)
         self.estimator = estimator
         offered = [*inputs.numbers, *inputs.categorical, *inputs.text, *inputs.embedding_columns]
-        self._columns = list(getattr(estimator, "feature_names_in_", offered))
+        names = list(getattr(estimator, "feature_names_in_", []))
+        # LightGBM makes up names for the columns of an array.
+        self._by_name = names != [f"Column_{index}" for index in range(len(names))]
+        self._columns = [column_named(name, offered) for name in names] if self._by_name else offered
         if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
                 f"{scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
             )
-        self._levels = _fitted_levels(estimator, self._columns)
+        self._levels = _fitted_levels(estimator, self._columns, inputs.categorical)
+        self.categorical = [name for name in inputs.categorical if name in self._columns]
+        self.levels = {name: _words(fitted) for name, fitted in self._levels.items()}
+        self.threshold = outputs.threshold_of(estimator)
+
+    def model_targets(self, targets: Any) -> Any:
+        return self.outputs.as_classes_of(self.estimator, targets)
+
+    def as_recorded(self, scores: Floats) -> Floats:
+        precision = Precision.of(scores) if hasattr(self.estimator, "predict_proba") else None
+        outputs = self.outputs.at_threshold(self.threshold)
+        return outputs.as_recorded(scores, "probability", precision) if precision else scores
 
     def model_inputs(self, rows: Rows) -> Any:
         if _takes_bare_text(self.estimator) and len(self.inputs.text) == 1:
             return pd.Series(rows.features[self.inputs.text[0]])
         offered = flat_features(self.inputs, rows)
         columns = {name: offered[name] for name in self._columns}
-        for name in set(self.inputs.categorical) & set(columns):
+        for name in self.categorical:
             columns[name] = _as_fitted(columns[name], self._levels.get(name))
+        for name, fitted in self._levels.items():
+            if name in columns and isinstance(fitted, pd.CategoricalDtype):
+                columns[name] = _as_categories(columns[name], fitted)
         frame = pd.DataFrame(columns, copy=False)
-        return frame if hasattr(self.estimator, "feature_names_in_") else frame.to_numpy()
+        return frame if self._by_name else frame.to_numpy()
 
     def _usable(self, rows: Rows) -> Any:
         """Rows with no gap and no level that the model has not met."""
@@ -107,7 +145,8 @@ class SklearnScorer(Scorer):
             column = offered[name]
             usable &= ~pd.isna(column)
             if name in self._levels and isinstance(column, pd.Categorical):
-                usable &= pd.Series(_as_fitted(column, self._levels[name])).isin(self._levels[name]).to_numpy()
+                fitted = self._levels[name]
+                usable &= pd.Series(_as_fitted(column, fitted)).isin(_listed(fitted)).to_numpy()
         return usable
 
     def _predict(self, rows: Rows) -> Scored:

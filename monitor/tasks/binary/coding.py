@@ -6,11 +6,14 @@ from scipy.special import expit
 from detectors.core.arrays import Floats
 from detectors.performance.metrics import ScoreType
 from monitor.config.outcome import OutcomeSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.prepare.cells import Cells
 from monitor.prepare.numbers import is_text
+from monitor.prepare.precision import Precision
 from monitor.prepare.words import is_yes_or_no
+from monitor.sources.table import NOT_A_VALUE
 
 # What scikit-learn's predict does.
 DEFAULT_THRESHOLDS: dict[ScoreType, float] = {"probability": 0.5, "points": 0.0, "flag": 0.5}
@@ -41,13 +44,30 @@ def read_binary_scores(cells: Cells, column: str | None, score_type: str | None,
     if score_type == "points":
         return cells.numbers(column)
     if is_text(cells.table.data[column]):
-        words = cells.table.distinct(column)[1]
-        if is_yes_or_no(words):
+        codes, words = cells.table.distinct(column)
+        missing = set(map(level_key, cells.settings.missing))
+        strays = np.array([level_key(word) not in missing and not is_yes_or_no([word]) for word in words])[codes]
+        if not strays.any():
             return cells.yes_no(column)
         named = set(map(level_key, [*outcome.positive, *outcome.negative, *cells.codebook.negatives.get(column, [])]))
         if len(words) < 10 and named & {level_key(word) for word in words if word.isalpha()}:
             return cells.yes_no(column, outcome.positive, outcome.negative)
+        answers = np.array(
+            [word.isalpha() and is_yes_or_no([word]) and level_key(word) not in NOT_A_VALUE for word in words]
+        )
+        if answers[codes].sum() > strays.sum():
+            code = int(codes[strays.argmax()])
+            problem = "is neither yes nor no, as the other scores are. If it means no score, list it under missing."
+            raise cells.table.error_at(column, codes, code, words[code], problem)
     return read_probabilities(cells, column, score_type)
+
+
+def risks_as_recorded(
+    scores: Floats, score_type: ScoreType | None, precision: Precision, scoring: ScoringSettings
+) -> Floats:
+    if (score_type or scoring.score_type) in ("points", "flag"):
+        return scores
+    return precision.inside(scores, scoring.threshold or DEFAULT_THRESHOLDS["probability"])
 
 
 def checked_probabilities(score_type: str | None, output: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The binary task."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -16,8 +16,16 @@ from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.core.rows import Rows
 from monitor.prepare.cells import Cells
+from monitor.prepare.precision import Precision
+from monitor.prepare.scoring.thresholds import own_threshold, positive_class
 from monitor.tasks.binary.baseline import BinaryBaseline, fit_binary
-from monitor.tasks.binary.coding import DEFAULT_THRESHOLDS, checked_probabilities, read_binary_scores, read_outcome
+from monitor.tasks.binary.coding import (
+    DEFAULT_THRESHOLDS,
+    checked_probabilities,
+    read_binary_scores,
+    read_outcome,
+    risks_as_recorded,
+)
 from monitor.tasks.binary.ladder import FlagLadder, RiskLadder
 from monitor.tasks.protocols import Baseline, Task, Unsuited
 from monitor.updates.ladder import (
@@ -45,15 +53,39 @@ class BinaryTask(Task):
         threshold = DEFAULT_THRESHOLDS[kind] if self.scoring.threshold is None else self.scoring.threshold
         return np.digitize(rows.scores, [threshold / 4, threshold] if kind == "probability" else [threshold])
 
-    def _event_position(self, classes: Any) -> int:
+    def _event_position(self, classes: Any, own_positive: Any = None) -> int:
         keys = [level_key(str(name)) for name in classes]
-        for wanted in ({level_key(name) for name in self.outcome.positive}, {"1", "yes", "y"}):
+        for wanted in (
+            {level_key(name) for name in self.outcome.positive},
+            {"1", "yes", "y"},
+            {level_key(str(own_positive))},
+        ):
             if len(keys) == 2 and (matches := [index for index, key in enumerate(keys) if key in wanted]):
                 return matches[0]
         raise InputError(f"The model's classes are {keys[:5]}. It must have two; name the event's: positive = \"...\".")
 
+    def _event_of(self, estimator: Any) -> int:
+        return self._event_position(getattr(estimator, "classes_", [0, 1]), positive_class(estimator))
+
+    def threshold_of(self, estimator: Any) -> float | None:
+        if self.scoring.threshold is not None or self.scoring.score_type == "flag":
+            return None
+        return own_threshold(estimator, self._event_of(estimator))
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        if threshold is None:
+            return self
+        return type(self)(self.outcome, self.scoring.model_copy(update={"threshold": threshold}))
+
+    def as_recorded(self, scores: Floats, score_type: ScoreType | None, precision: Precision) -> Floats:
+        return risks_as_recorded(scores, score_type, precision, self.scoring)
+
+    def as_classes_of(self, estimator: Any, targets: Any) -> Any:
+        event = self._event_of(estimator)
+        return np.asarray(estimator.classes_)[np.where(targets == 1, event, 1 - event)]
+
     def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
-        event = self._event_position(getattr(estimator, "classes_", [0, 1]))
+        event = self._event_of(estimator)
         if self.scoring.score_type != "flag":
             if hasattr(estimator, "predict_proba"):
                 return estimator.predict_proba(inputs)[:, event], "probability"
@@ -61,9 +93,11 @@ class BinaryTask(Task):
                 return estimator.decision_function(inputs) * (1 if event else -1), "points"
         return np.asarray(estimator.predict(inputs) == estimator.classes_[event], float), "flag"
 
-    def from_array(self, output: Floats) -> Floats:
+    def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
         if output.shape[1] > 2:
             raise InputError(f"The model returns {output.shape[1]} values a case, where a binary one gives 1 or 2.")
+        if classes and output.shape[1] == 2 and self._event_position(classes) == 0:
+            output = output[:, ::-1]
         two_logits = self.scoring.score_type == "logit" and output.shape[1] == 2
         return checked_probabilities(
             self.scoring.score_type, output[:, 1] - output[:, 0] if two_logits else output[:, -1]

@@ -1,12 +1,12 @@
 """The multiclass and ordinal tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, Ints
 from detectors.core.logistic import RISK_FLOOR
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import (
@@ -19,11 +19,13 @@ from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.core.rows import Rows
 from monitor.prepare.cells import Cells
+from monitor.prepare.precision import Precision
 from monitor.sources.table import NOT_A_VALUE
 from monitor.tasks.binary.coding import (
     DEFAULT_THRESHOLDS,
     checked_probabilities,
     read_probabilities,
+    risks_as_recorded,
 )
 from monitor.tasks.classes.baseline import ClassBaseline
 from monitor.tasks.classes.ladder import ClassLadder
@@ -92,20 +94,38 @@ class ClassTask(Task):
             raise cells.table.error(columns[names[0]], int(wrong.argmax()), problem)
         return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
-    def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
-        keys, fitted = [level_key(name) for name in self.names], list(getattr(estimator, "classes_", []))
-        own = [level_key(str(name)) for name in fitted]
+    def _positions(self, classes: Sequence[Any]) -> Ints:
+        """Where each of a model's classes stands among those listed."""
+        keys, own = [level_key(name) for name in self.names], [level_key(str(name)) for name in classes]
         if not own or not set(own) <= set(keys):
             raise InputError(f"The model's classes, such as {own[:3]}, must all be among those listed in classes.")
-        columns = np.array([keys.index(key) for key in own])
-        if not hasattr(estimator, "predict_proba"):
-            return one_hot(columns[[fitted.index(name) for name in estimator.predict(inputs)]], len(keys)), "flag"
-        probabilities = estimator.predict_proba(inputs)
-        scores = np.zeros((len(probabilities), len(keys)))
-        scores[:, columns] = probabilities
-        return scores, "probability"
+        return np.array([keys.index(key) for key in own])
 
-    def from_array(self, output: Floats) -> Floats:
+    def _in_listed_order(self, values: Floats, classes: Sequence[Any], absent: float = 0.0) -> Floats:
+        ordered = np.full((len(values), len(self.names)), absent)
+        ordered[:, self._positions(classes)] = values
+        return ordered
+
+    def as_classes_of(self, estimator: Any, targets: Any) -> Any:
+        own = {level_key(str(name)): name for name in estimator.classes_}
+        keys = [level_key(str(name)) for name in targets]
+        return np.array([own[key] for key in keys]) if own.keys() >= set(keys) else targets
+
+    def as_recorded(self, scores: Floats, score_type: ScoreType | None, precision: Precision) -> Floats:
+        return risks_as_recorded(scores, score_type, precision, self.scoring)
+
+    def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
+        fitted = list(getattr(estimator, "classes_", []))
+        columns = self._positions(fitted)
+        if not hasattr(estimator, "predict_proba"):
+            return one_hot(columns[[fitted.index(name) for name in estimator.predict(inputs)]], len(self.names)), "flag"
+        return self._in_listed_order(estimator.predict_proba(inputs), fitted), "probability"
+
+    def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
+        # Classes that are only numbered from 0 are those listed, in their order.
+        named = classes and (list(classes) != list(range(len(classes))) or set(map(str, classes)) <= set(self.names))
+        if classes and named and len(classes) == output.shape[1]:
+            output = self._in_listed_order(output, classes, -np.inf if self.scoring.score_type == "logit" else 0.0)
         if output.shape[1] != len(self.names):
             raise InputError(f"The model returns {output.shape[1]} values a case, for {len(self.names)} classes.")
         scores = (

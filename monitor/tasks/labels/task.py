@@ -1,7 +1,7 @@
 """The multilabel task."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -15,11 +15,14 @@ from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.cells import Cells
+from monitor.prepare.precision import Precision
+from monitor.prepare.scoring.thresholds import final_step, own_threshold
 from monitor.tasks.binary.coding import (
     DEFAULT_THRESHOLDS,
     checked_probabilities,
     read_binary_scores,
     read_outcome,
+    risks_as_recorded,
 )
 from monitor.tasks.labels.baseline import LabelBaseline
 from monitor.tasks.labels.ladder import LabelLadder
@@ -53,6 +56,22 @@ class LabelTask(Task):
             raise InputError(f"The model must return {len(self.names)} values a case, in the order of label.")
         return checked_probabilities(score_type, output)
 
+    def threshold_of(self, estimator: Any) -> float | None:
+        if self.scoring.threshold is not None or not hasattr(estimator, "predict_proba"):
+            return None
+        thresholds = {own_threshold(own, 1) for own in getattr(final_step(estimator), "estimators_", [])}
+        if len(thresholds) > 1:
+            raise InputError("The model has a threshold for each label, and an audit uses one for all. Set threshold.")
+        return next(iter(thresholds), None)
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        if threshold is None:
+            return self
+        return type(self)(self.outcome, self.scoring.model_copy(update={"threshold": threshold}))
+
+    def as_recorded(self, scores: Floats, score_type: ScoreType | None, precision: Precision) -> Floats:
+        return risks_as_recorded(scores, score_type, precision, self.scoring)
+
     def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         if not hasattr(estimator, "predict_proba"):
             return self._checked(np.asarray(estimator.predict(inputs), float)), "flag"
@@ -61,7 +80,7 @@ class LabelTask(Task):
             output = np.stack([own @ known for own, known in zip(output, estimator.classes_, strict=True)], axis=1)
         return self._checked(output), "probability"
 
-    def from_array(self, output: Floats) -> Floats:
+    def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
         return self._checked(output, self.scoring.score_type)
 
     def recalibrated(self, scores: Floats, correction: Recalibration) -> Floats:

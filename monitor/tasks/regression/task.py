@@ -1,6 +1,6 @@
 """The regression task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,7 +44,7 @@ class RegressionTask(Task):
         output = np.asarray(estimator.predict(inputs), float)
         return self.from_array(output.reshape(len(output), -1)), "points"
 
-    def from_array(self, output: Floats) -> Floats:
+    def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
         if output.shape[1] != 1:
             raise InputError(f"The model returns {output.shape[1]} values a case, where a regression gives one.")
         return output[:, 0]

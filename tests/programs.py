@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -76,6 +77,20 @@ class Postgres:
     def crash(self):
         self._control("stop", "-m", "immediate")
 
+    @contextmanager
+    def frozen(self):
+        """Stop this server's processes where they are, as a paused machine would."""
+        leader = int((self.folder / "data/postmaster.pid").read_text().split()[0])
+        os.kill(leader, signal.SIGSTOP)
+        children = list(map(int, Path(f"/proc/{leader}/task/{leader}/children").read_text().split()))
+        try:
+            for child in children:
+                os.kill(child, signal.SIGSTOP)
+            yield
+        finally:
+            for process in [*children, leader]:
+                os.kill(process, signal.SIGCONT)
+
     def new_database(self):
         name, server = f"d{uuid.uuid4().hex}", f"postgresql://tester:store-secret@127.0.0.1:{self.port}"
         subprocess.run([program("psql"), "-qc", f"create database {name}", f"{server}/postgres"], check=True)
@@ -83,18 +98,22 @@ class Postgres:
 
 
 class Receiver:
-    """A webhook that keeps what it is sent, unless it is `dead`."""
+    """A webhook that keeps what it is sent, unless it is `dead` or `refuses` it. It calls `stall` before it replies."""
 
     def __enter__(self):
         self.messages, self.refused, self.dead, outer = [], 0, False, self
+        self.refuses, self.stall = lambda body: False, lambda: None
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                body, dead = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), outer.dead
-                outer.refused += dead
-                outer.messages += [] if dead else [body]
-                self.send_response(503 if dead else 200)
-                self.end_headers()
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                status = 503 if outer.dead else 400 if outer.refuses(body) else 200
+                outer.refused += status != 200
+                outer.messages += [body] if status == 200 else []
+                outer.stall()
+                with suppress(ConnectionError):
+                    self.send_response(status)
+                    self.end_headers()
 
             def log_message(self, *_):
                 pass

@@ -77,7 +77,7 @@ groups:
           description: Audits cannot be kept, and the gauges show the last known state.
           runbook: docs/runbook.md#store-down
       - alert: DriftroundsAlertsUndelivered
-        expr: max(driftrounds_undelivered_messages) > 0
+        expr: max(driftrounds_undelivered_messages) > 0 or max(driftrounds_unusable_destinations) > 0
         for: 1h
         labels: {severity: warning}
         annotations:

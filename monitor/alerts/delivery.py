@@ -1,101 +1,141 @@
-"""Send the outbox through Apprise. A message is marked as sent only after it was, so it arrives at least once."""
+"""Send the outbox. Each destination has its own thread, lock and back-off, so that none waits for another."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import cache, partial
 
 import sqlalchemy as sa
 
+from monitor.alerts.background import in_background
 from monitor.alerts.failures import back_off, unless_future
+from monitor.alerts.receivers import Destinations, all_destinations, destinations, send
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError
 from monitor.core.logs import log
-from monitor.core.secrets import optional_secret, secret
 from monitor.store import Store, outbox
+from monitor.store.outbox import Queued, Tries
 from monitor.store.store import Busy
 
 # News of an incident that ended this long ago, and that nobody was ever set up to hear, is not sent.
 _STALE = timedelta(days=7)
-# Chat services act on these: <!channel>, @everyone, [text](link). A level's name must stay text.
-_INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20", "[": "(", "]": ")"})
-
-
-def destinations(variables: Sequence[str]) -> dict[str, str]:
-    """Apprise URLs, under names that are safe to store and to log."""
-    found: dict[str, str] = {}
-    for variable in variables:
-        urls = optional_secret(variable) if variable == ALERT_URLS else secret(variable)
-        found |= {f"{variable}#{number}": url for number, url in enumerate((urls or "").split(), 1)}
-    return found
-
-
-def all_destinations(config: Config) -> dict[str, str]:
-    return destinations(sorted({name for model in config.models.values() for name in model.schedule.alert_urls_env}))
+# A message that got no reply this often has probably arrived as often. It waits until the receiver answers another.
+_MAX_UNANSWERED = 3
 
 
 def check_destinations(config: Config) -> None:
-    for name, url in all_destinations(config).items():
-        if not _apprise().add(url):
-            raise InputError(f"{name} is not a URL that Apprise knows. Divide several URLs with spaces or new lines.")
+    if problems := all_destinations(config).problems:
+        raise InputError(" ".join(problems))
 
 
-def _apprise() -> Any:
-    import apprise
-
-    logging.getLogger("apprise").disabled = True  # Its messages hold URLs, and so their secrets.
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
-    return apprise.Apprise(asset=apprise.AppriseAsset(image_url_mask="", image_url_logo="", app_id="driftrounds"))
+def _incident_key(message: Queued) -> str:
+    """The same in all messages of an incident, and different in another store whose numbers are the same."""
+    digest = hashlib.sha256(f"{message.model}/{message.opened_at.isoformat()}".encode()).hexdigest()
+    return f"driftrounds-{message.incident}-{digest[:16]}"
 
 
-def send(url: str, title: str, body: str, link: str, severity: str = "info") -> bool:
-    sender = _apprise()
-    text = body.translate(_INERT).replace("://", ": //") + f"\nEvidence: {link}"
-    return bool(sender.add(url) and sender.notify(text, title, notify_type=severity, body_format="text"))
+class Courier:
+    """Delivers in the background. An attempt is written before it is made, and a success only after."""
 
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        stopping: Callable[[], bool] = lambda: False,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self.config, self.store, self.stopping, self.clock = config, store, stopping, clock
+        self._rounds: dict[str, Future[None]] = {}
 
-def _targets(config: Config, connection: sa.Connection, message: outbox.Queued) -> dict[str, str]:
-    """A model that has left the configuration is reported to those who heard of its incident, or else by default."""
-    if model := config.models.get(message.model):
-        return destinations(model.schedule.alert_urls_env)
-    variables = {name.rpartition("#")[0] for name in outbox.reached(connection, message.incident)}
-    return destinations(sorted(filter(optional_secret, variables)) or [ALERT_URLS])
+    def dispatch(self) -> None:
+        """Start a round for each idle destination that has a message due. Raises what an earlier round raised."""
+        ended = [self._rounds.pop(name) for name, own in list(self._rounds.items()) if own.done()]
+        if all_destinations(self.config):
+            with self.store.connect() as connection:
+                for name, (url, messages) in self._waiting(connection).items():
+                    if name not in self._rounds and any(self._is_due(message, name) for message in messages):
+                        self._rounds[name] = in_background(partial(self._round, name, url))
+        for own in ended:
+            own.result()
 
+    def wait(self, seconds: float | None = None) -> None:
+        wait(list(self._rounds.values()), seconds)
 
-def deliver(
-    config: Config,
-    store: Store,
-    stopping: Callable[[], bool] = lambda: False,
-    clock: Callable[[], datetime] = lambda: datetime.now(UTC),
-) -> None:
-    """Try each message that is due. A dead receiver holds up only its own messages, and keeps their order."""
-    if not all_destinations(config) or not outbox.pending(store):
-        return
-    with suppress(Busy), store.lock("outbox", wait=False) as connection:
-        blocked: set[str] = set()
+    def finish(self) -> None:
+        """Try all that is due, and wait for the outcome."""
+        self.dispatch()
+        self.wait()
+        self.dispatch()  # A destination that was busy with an earlier round may have newer messages.
+        self.wait()
+
+    def _variables(self, connection: sa.Connection, message: Queued) -> tuple[str, ...]:
+        """A model that has left the configuration is reported to those who heard of its incident, or by default."""
+        if model := self.config.models.get(message.model):
+            return tuple(model.schedule.alert_urls_env)
+        heard = {name.rpartition("#")[0] for name in outbox.reached(connection, message.incident)}
+        return tuple(sorted(variable for variable in heard if destinations([variable]).urls)) or (ALERT_URLS,)
+
+    def _waiting(self, connection: sa.Connection) -> dict[str, tuple[str, list[Queued]]]:
+        """Each destination's URL and messages, oldest first. Messages that nobody is left to get are marked done."""
+        found: dict[str, tuple[str, list[Queued]]] = {}
+        now, lookup, done = self.clock(), cache(destinations), []
         for message in outbox.queued(connection):
-            now, targets = clock(), _targets(config, connection, message)
+            targets = lookup(self._variables(connection, message))
             long_over = message.resolved_at and now - message.resolved_at > _STALE
             if long_over and not message.attempts and not outbox.reached(connection, message.incident):
-                targets = {}
-            done = message.delivered_to.split()
-            waiting = [name for name in targets if name not in done]
-            last = unless_future(message.last_attempt, now)
-            resting = last is not None and now < last + back_off(config.service.retry_after, message.attempts)
-            tried = [] if resting or stopping() else [name for name in waiting if name not in blocked]
-            for name in tried:
-                link = config.service.public_url.rstrip("/") + message.path
-                if sent := send(targets[name], message.title, message.body, link, message.severity):
-                    done.append(name)
-                log(
-                    "alert sent" if sent else "alert not sent",
-                    logging.INFO if sent else logging.WARNING,
-                    to=name,
-                    incident=message.incident,
-                )
-            blocked |= set(waiting) - set(done)
-            if tried or not waiting:
-                with store.transaction(connection):
-                    outbox.record_attempt(connection, message, done, now, done=set(waiting) <= set(done))
+                targets = Destinations()
+            names = [name for name in targets.urls if name not in message.delivered_to.split()]
+            for name in names:
+                found.setdefault(name, (targets.urls[name], []))[1].append(message)
+            if not names and not targets.problems:
+                done.append(message.id)
+        if done:
+            with self.store.transaction(connection):
+                outbox.record_done(connection, done, now)
+        return found
+
+    def _is_due(self, message: Queued, name: str) -> bool:
+        now, tries = self.clock(), message.tries.get(name, Tries())
+        last = unless_future(tries.last_attempt, now)
+        rested = last is None or now >= last + back_off(self.config.service.retry_after, tries.attempts)
+        return rested and tries.unanswered < _MAX_UNANSWERED
+
+    def _round(self, name: str, url: str) -> None:
+        """Try a destination's messages in order. One that fails does not stop the next."""
+        with suppress(Busy), self.store.lock(f"outbox/{name}", wait=False) as connection:
+            _, messages = self._waiting(connection).get(name, (url, []))
+            due = [message for message in messages if self._is_due(message, name)]
+            held = [own for own in messages if own.tries.get(name, Tries()).unanswered >= _MAX_UNANSWERED]
+            # An incident's earlier news gets another chance before its later news replaces it.
+            incidents = {message.incident for message in due}
+            chosen = [own for own in messages if own.incident in incidents and own not in held]
+            told = {own.incident for own in chosen if not self.stopping() and self._try(connection, own, name, url)}
+            for message in held:
+                if told and message.incident not in told and not self.stopping():
+                    self._try(connection, message, name, url)
+            self._waiting(connection)
+
+    def _try(self, connection: sa.Connection, message: Queued, name: str, url: str) -> bool:
+        # If this cannot be written, as on a full disk, nothing is sent: it would be sent again on every tick.
+        with self.store.transaction(connection):
+            outbox.record_attempt(connection, message.id, name, self.clock())
+        link = self.config.service.link(message.path)
+        outcome = send(url, message.title, message.body, link, message.severity, _incident_key(message))
+        if outcome == "sent":
+            log("alert sent", to=name, incident=message.incident)
+            with self.store.transaction(connection):
+                outbox.record_delivery(connection, message, name)
+            return True
+        log("alert not sent", logging.WARNING, to=name, incident=message.incident, outcome=outcome)
+        if outcome == "unanswered":
+            with self.store.transaction(connection):
+                outbox.record_silence(connection, message.id, name)
+        return False
+
+
+def deliver(config: Config, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+    Courier(config, store, clock=clock).finish()

@@ -13,6 +13,12 @@ _MAX_DOUBLINGS = 6
 # The clocks of replicas may differ by this much.
 _CLOCK_SKEW = timedelta(seconds=5)
 
+CUT_SHORT = "The audit left no result: the service was killed during it, or lost its store. Did it run out of memory?"
+
+
+def timed_out(limit: timedelta) -> str:
+    return f"The audit was stopped after {limit} (service.audit_timeout). Is its source answering?"
+
 
 def unless_future(moment: datetime | None, now: datetime) -> datetime | None:
     """A stored time, or None if it is in the future: a clock was wrong then or is now, so it says nothing."""

@@ -3,19 +3,23 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-from monitor.alerts.delivery import all_destinations, deliver
+from monitor.alerts.delivery import Courier
+from monitor.alerts.receivers import all_destinations, problems_by_model
 from monitor.alerts.retirement import follow_configuration
 from monitor.audit.run import Result, audit_model, moment_of
-from monitor.cli import ALERTED, exit_status
+from monitor.cli import ALERTED, BAD_INPUT, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model
-from monitor.core.errors import InputError, describe
+from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
 from monitor.core.words import ACTIONS, interval, metric_name, sentence_case
+from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.store import Store
@@ -25,6 +29,11 @@ _COLOURS = {"keep": "green", "insufficient_evidence": "dim"}
 _MAX_DESCRIBED = 5
 
 
+def _unusable_destinations(config: Config, models: Sequence[Model]) -> dict[str, str]:
+    problems = problems_by_model(config)
+    return {own.name: f"Alerts cannot be sent. {' '.join(problems[own.name])}" for own in models if problems[own.name]}
+
+
 def audit_all(
     config: Config, models: Sequence[Model], as_of: datetime | None, *, restate: bool = False
 ) -> tuple[list[Result], dict[str, Exception]]:
@@ -32,14 +41,18 @@ def audit_all(
     store = None if as_of else Store(config.store_url, config.folder)
     for name in follow_configuration(config, store, datetime.now(UTC)) if store else []:
         warn(f"{name} is no longer in the configuration, so it is retired. Its history is kept.")
-    results, failures = [], {}
+    results, failures, limit = [], {}, config.service.audit_timeout
+    courier = Courier(config, store) if store else None
     for model in models:
+        if courier:
+            with suppress(StoreError):  # The last delivery reports it.
+                courier.dispatch()  # What is waiting does not wait for this audit, too.
         try:
             with progress(model.name) as step:
                 result = (
-                    run_and_store(store, model, step, restate=restate)
+                    run_and_store(store, model, step, restate=restate, timeout=limit)
                     if store
-                    else audit_model(model, moment_of(model, as_of), None, step)
+                    else within(limit, partial(audit_model, model, moment_of(model, as_of), None), step)
                 )
         except Exception as error:
             if os.environ.get("DRIFTROUNDS_DEBUG"):
@@ -51,13 +64,12 @@ def audit_all(
         results.append(result)
         for note in result.state.notes:
             warn(f"Note on {model.name}: {note}")
-    if store:
-        try:
-            deliver(config, store)
-            if all_destinations(config) and (waiting := pending(store)):
-                warn(f"{waiting} alert message(s) could not be delivered yet, and will be tried again.")
-        except InputError as error:
-            warn(f"Alerts were not sent: {error}")
+    if store and courier:
+        for name, problem in _unusable_destinations(config, models).items():
+            warn(f"Error in {name}: {problem}")
+        courier.finish()
+        if all_destinations(config) and (waiting := pending(store)):
+            warn(f"{waiting} alert message(s) could not be delivered yet, and will be tried again.")
         store.close()
     return results, failures
 
@@ -109,19 +121,22 @@ def run_audit(
     path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool, restate: bool = False
 ) -> int:
     config = load_config(path)
-    results, failures = audit_all(
-        config, [config.model(name)] if name else list(config.models.values()), as_of, restate=restate
-    )
+    models = [config.model(name)] if name else list(config.models.values())
+    results, failures = audit_all(config, models, as_of, restate=restate)
+    unusable = {} if as_of else _unusable_destinations(config, models)
+    errors = [*((model, describe(error)) for model, error in failures.items()), *unusable.items()]
     if as_json:
         document = {
             "audits": [audit.model_dump(mode="json") for result in results for audit in result.audits],
             "models": [result.state.model_dump(mode="json", exclude={"as_of"}) for result in results],
-            "errors": [{"model": model, "error": describe(error)} for model, error in failures.items()],
+            "errors": [{"model": model, "error": error} for model, error in errors],
         }
         print(json.dumps(document, allow_nan=False))
     else:
         for result in results:
             show(result)
+    if unusable:
+        return BAD_INPUT
     if failures:
         return max(map(exit_status, failures.values()))
     return ALERTED if fail_on_alert and any(result.state.pages for result in results) else 0

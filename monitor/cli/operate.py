@@ -5,10 +5,10 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from monitor.alerts.delivery import all_destinations, check_destinations, destinations, send
 from monitor.alerts.incidents import acknowledge
-from monitor.cli import FAILED
-from monitor.cli.terminal import print_table, say
+from monitor.alerts.receivers import all_destinations, destinations, send
+from monitor.cli import BAD_INPUT, FAILED
+from monitor.cli.terminal import print_table, say, warn
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError, StoreError
@@ -16,17 +16,31 @@ from monitor.core.output import write_new
 from monitor.store import Store
 from monitor.store.incidents import Incident, list_incidents
 
+_OUTCOMES = {
+    "sent": "sent",
+    "failed": "NOT sent; the receiver refused it or could not be reached",
+    "unanswered": "NOT sent, as far as is known; the receiver did not answer in time",
+}
+
 
 def send_test_alert(config: Config, name: str | None) -> int:
-    check_destinations(config)
     targets = destinations(config.model(name).schedule.alert_urls_env) if name else all_destinations(config)
     if not targets:
         raise InputError(f"No destination is set. Put Apprise URLs in {ALERT_URLS}.")
     body = "This is a test. Nothing is wrong, and nothing needs doing."
-    sent = {to: send(url, "driftrounds: test alert", body, config.service.public_url) for to, url in targets.items()}
-    for to, arrived in sent.items():
-        say(f"{to}: {'sent' if arrived else 'NOT sent; the receiver refused it or could not be reached'}")
-    return 0 if all(sent.values()) else FAILED
+    for problem in targets.problems:
+        warn(f"Error: {problem}")
+    sent = {to: send(url, "driftrounds: test alert", body, config.service.link()) for to, url in targets.urls.items()}
+    for to, outcome in sent.items():
+        say(f"{to}: {_OUTCOMES[outcome]}")
+    if targets.problems:
+        return BAD_INPUT
+    return 0 if set(sent.values()) == {"sent"} else FAILED
+
+
+def _existing_store(config: Config) -> Store:
+    """An empty store, made by a wrong URL, would say that nothing is open."""
+    return Store(config.store_url, config.folder, existing=True, if_old="migrate")
 
 
 def _ending(incident: Incident) -> str:
@@ -36,7 +50,7 @@ def _ending(incident: Incident) -> str:
 
 
 def show_incidents(config: Config, *, resolved_too: bool) -> None:
-    listed = list_incidents(Store(config.store_url, config.folder), open_only=not resolved_too)
+    listed = list_incidents(_existing_store(config), open_only=not resolved_too)
     print_table(
         ["Number", "Model", "Level", "Opened", "Ended", "Acknowledged by"],
         ([i.id, i.model, i.level, i.opened_at.date(), _ending(i), i.acknowledged_by or ""] for i in listed),
@@ -44,14 +58,14 @@ def show_incidents(config: Config, *, resolved_too: bool) -> None:
 
 
 def run_acknowledge(config: Config, number: int, user: str, note: str) -> None:
-    if not acknowledge(Store(config.store_url, config.folder), number, user, note, datetime.now(UTC)):
+    if not acknowledge(_existing_store(config), number, user, note, datetime.now(UTC)):
         raise InputError(f"There is no incident {number}.")
     say(f"Incident {number} is acknowledged.")
 
 
 def run_backup(config: Config, out: Path) -> None:
     """Copying the file by hand would miss what is still in its write-ahead log."""
-    store = Store(config.store_url, config.folder)
+    store = Store(config.store_url, config.folder, existing=True, if_old="keep")
     if not store.is_sqlite:
         raise InputError("This store is in PostgreSQL. Back it up with pg_dump.")
     write_new(out, b"", private=True)

@@ -1,5 +1,6 @@
 """The settings of the store and the service, which all models share."""
 
+import re
 from datetime import timedelta
 
 from pydantic import Field
@@ -20,3 +21,8 @@ class ServiceSettings(Section):
     workers: int = Field(2, ge=1, le=64)
     audit_timeout: Duration = Field(timedelta(hours=1), gt=timedelta(0))
     retry_after: Duration = Field(timedelta(minutes=1), gt=timedelta(0))
+
+    def link(self, path: str = "") -> str:
+        """A page's address. "Every interface" is a place to listen and not to visit, so loopback stands for it."""
+        base = re.sub(r"//[0.]*(?=:|$)", "//127.0.0.1", self.public_url.rstrip("/"))
+        return re.sub(r"//\[[0:]+\]", "//[::1]", base) + path

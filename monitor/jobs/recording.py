@@ -1,18 +1,21 @@
 """Audit one model and commit its audits, state, incidents and messages in one transaction."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 
-from monitor.alerts.failures import report_failure
+from monitor.alerts.failures import CUT_SHORT, report_failure
 from monitor.alerts.incidents import ModelIncidents
 from monitor.audit.history import Run
 from monitor.audit.ledger import Ledger
 from monitor.audit.run import Progress, Result, audit_model, quiet
 from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
-from monitor.store import Store, writing
+from monitor.core.logs import log
+from monitor.jobs.deadline import within
+from monitor.store import Store, reading, writing
 from monitor.store.ledger import StoredLedger
 
 
@@ -25,23 +28,39 @@ def dry_run(config: Config, model: Model) -> Run:
     return Run(model.name, ledger, model.schedule.local(datetime.now(UTC)))
 
 
+@dataclass(frozen=True)
+class Scheduled:
+    """An audit that the service starts. It gives way to a process that has the model, or has just had it."""
+
+    attempt: str
+    """Kept in the store while it runs, so that its death is noticed even if nothing survives to report it."""
+    still_due: Callable[[], bool]
+
+
 def run_and_store(
     store: Store,
     model: Model,
     progress: Progress = quiet,
     *,
     restate: bool = False,
-    still_due: Callable[[], bool] | None = None,
+    scheduled: Scheduled | None = None,
+    timeout: timedelta | None = None,
     clock: Callable[[], datetime] = lambda: datetime.now(UTC),
 ) -> Result | None:
-    """Audit a model and commit the result. With `still_due`, gives way to a process that has it, or has just had it."""
-    with store.lock(f"model/{model.name}", wait=still_due is None) as connection:
-        if still_due and not still_due():
-            return None
+    """Audit a model and commit the result, or record the failure. None if a scheduled audit is no longer due."""
+    with store.lock(f"model/{model.name}", wait=scheduled is None) as connection:
+        if scheduled:
+            if reading.has_open_attempt(store, model.name):
+                log("audit failed", logging.ERROR, model=model.name, error=CUT_SHORT)
+                report_failure(store, model, CUT_SHORT, clock())
+            if not scheduled.still_due():
+                return None
+            with store.transaction(connection):
+                writing.begin_attempt(connection, model.name, scheduled.attempt)
         started = clock()
         try:
             ledger = StoredLedger(store, model.name)
-            result = audit_model(model, started, ledger, progress, restate=restate)
+            result = within(timeout, lambda step: audit_model(model, started, ledger, step, restate=restate), progress)
             with store.transaction(connection):
                 previous = writing.lock_model(connection, model.name)
                 state = ModelIncidents(connection, model.name, clock()).follow_state(

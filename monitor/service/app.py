@@ -1,5 +1,7 @@
 """The web application, and the process that serves it."""
 
+import asyncio
+import logging
 import signal
 import socket
 from collections.abc import Awaitable, Callable
@@ -9,7 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
-from monitor.alerts.delivery import check_destinations
+from monitor.alerts.receivers import problems_by_model
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import Config
 from monitor.core.errors import InputError, StoreError
@@ -50,7 +52,6 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
         title="driftrounds", version=__version__, docs_url=None, redoc_url=None, openapi_url="/api/v1/openapi.json"
     )
     gauges = Gauges(overview)
-    gauges.scrape()
 
     @app.middleware("http")
     async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -74,13 +75,16 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
         return _refusal(request, HTTPException(503, "The store cannot be used just now."))
 
     @app.get("/metrics", include_in_schema=False)
-    def metrics() -> Response:
-        return Response(gauges.scrape(), media_type=_PROMETHEUS_TEXT)
+    async def metrics() -> Response:
+        # Not in the pages' threads, which may all be waiting for the store.
+        return Response(await asyncio.to_thread(gauges.scrape), media_type=_PROMETHEUS_TEXT)
 
     @app.get("/healthz", include_in_schema=False)
     async def health() -> Response:
         """About this process alone: restarting it would not mend a store that is down."""
-        return JSONResponse({"status": "ok"}) if alive() else JSONResponse({"status": "the scheduler has stalled"}, 503)
+        if alive() or not await asyncio.to_thread(gauges.refresh):
+            return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "the scheduler has stalled"}, 503)
 
     app.include_router(api_router(overview))
     app.include_router(dashboard_router(overview))
@@ -89,7 +93,6 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
 
 def serve(config: Config, host: str, port: int) -> None:
     access = Access(config.service, host)
-    check_destinations(config)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -100,6 +103,9 @@ def serve(config: Config, host: str, port: int) -> None:
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     config = config.served_at(address)
     log_as_json()
+    for name, problems in problems_by_model(config).items():
+        for problem in problems:
+            log("alerts cannot be sent", logging.ERROR, model=name, error=problem)
     overview = Overview(config, Store(config.store_url, config.folder))
     for name in follow_configuration(config, overview.store, overview.clock()):
         log("model retired", model=name)
@@ -112,7 +118,7 @@ def serve(config: Config, host: str, port: int) -> None:
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, server.handle_exit)
     scheduler.start()
-    log("serving", url=address, models=len(config.models))
+    log("serving", url=address, links=config.service.link(), models=len(config.models))
     try:
         server.run([listener])
     finally:

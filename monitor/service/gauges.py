@@ -1,21 +1,27 @@
 """The Prometheus series. They are the current state, read from the store; what is unknown is left out."""
 
+import logging
+import threading
+import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import wait
 from datetime import UTC, date, datetime
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from monitor.alerts.delivery import all_destinations
-from monitor.core.errors import StoreError
+from monitor.alerts.background import in_background
+from monitor.alerts.receivers import all_destinations, problems_by_model
+from monitor.core.errors import describe
+from monitor.core.logs import log
 from monitor.core.record import ACTIONS, Audit
 from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
-from monitor.store import incidents, outbox, reading
+from monitor.store import incidents, outbox, reading, writing
 
 SERIES = {
     "build_info": "The version of driftrounds.",
-    "store_up": "1 if the store could be read for this scrape.",
+    "store_up": "1 if the store could be read and written in time for this scrape.",
     "recommendation": "1 for the model's current advice, 0 for the others.",
     "awaiting_evidence": "1 while earlier advice to act, or alerts (action none), await evidence of health.",
     "model_version": "The version of the model that is in use, from 1.",
@@ -42,7 +48,10 @@ SERIES = {
     "audit_failures_in_a_row": "Audits that have failed since the last success.",
     "open_incidents": "Incidents that are not resolved.",
     "undelivered_messages": "Messages that have not reached every destination.",
+    "unusable_destinations": "The model's alert destinations that are unset or are not valid URLs.",
 }
+# How long a scrape waits for the store.
+_STORE_SECONDS = 1.2
 _COUNTERS = {"audit_failures"}
 _STATUS = {"ok": 0, "watch": 1, "alert": 2}
 _DRIFT_KINDS = {"feature", "missingness", "text", "multivariate", "score", "label"}
@@ -146,8 +155,12 @@ class Gauges:
 
     def __init__(self, overview: Overview) -> None:
         self.overview, self.store = overview, overview.store
-        self._delivering = bool(all_destinations(overview.config))
         self._rendered: dict[str, tuple[ModelStatus, dict[bytes, bytes]]] = {}
+        self._shared: dict[bytes, bytes] = {}
+        self._error: str | None = None
+        self._starting = threading.Lock()
+        self._refresh, self._deadline = in_background(self._try_store), 0.0
+        wait([self._refresh])  # So that there is a last known state from the first scrape on.
 
     def _model(self, status: ModelStatus) -> Iterator[Sample]:
         if status.next_audit:
@@ -163,26 +176,46 @@ class Gauges:
             if state.measured and (audit := reading.audit(self.store, status.name, state.measured.start)):
                 yield from _performance(audit)
 
-    def _from_store(self) -> list[dict[bytes, bytes]]:
+    def _read(self) -> None:
         for status in self.overview.live():
             if status.name not in self._rendered or self._rendered[status.name][0] is not status:
                 self._rendered[status.name] = status, _render(self._model(status), model=status.name)
-        shared: list[Sample] = [("store_up", {}, 1)]
+        shared: list[Sample] = []
         for (model, acknowledged), count in incidents.count_open(self.store).items():
             if model in self.overview.config.models:
                 shared.append(("open_incidents", {"model": model, "acknowledged": str(acknowledged).lower()}, count))
-        if self._delivering:
+        if all_destinations(self.overview.config):
             shared.append(("undelivered_messages", {}, outbox.pending(self.store)))
-        return [_render(shared)]
+            for model, problems in problems_by_model(self.overview.config).items():
+                shared.append(("unusable_destinations", {"model": model}, len(problems)))
+        self._shared = _render(shared)
+
+    def _try_store(self) -> bool:
+        try:
+            self._read()
+            with self.store.transaction() as connection:
+                writing.write_probe(connection)
+        except Exception as error:
+            if self._error != describe(error):
+                log("store check failed", logging.ERROR, error=describe(error))
+            self._error = describe(error)
+        else:
+            self._error = None
+        return self._error is None
+
+    def refresh(self) -> bool:
+        """Read the state again, and say whether the store is up. Callers share one thread, however long it hangs."""
+        with self._starting:
+            if self._refresh.done():
+                self._refresh, self._deadline = in_background(self._try_store), time.monotonic() + _STORE_SECONDS
+            refresh, left = self._refresh, self._deadline - time.monotonic()
+        return bool(wait([refresh], max(left, 0)).done) and refresh.result()
 
     def scrape(self) -> bytes:
         """If the store is down, the last known state is served, so that no standing alert seems to resolve."""
-        try:
-            shared = self._from_store()
-        except StoreError:
-            shared = [_render([("store_up", {}, 0)])]
+        own: list[Sample] = [("build_info", {"version": __version__}, 1), ("store_up", {}, self.refresh())]
         families: dict[bytes, list[bytes]] = {}
-        parts = [_render([("build_info", {"version": __version__}, 1)]), *shared]
+        parts = [_render(own), self._shared]
         for part in [*parts, *(text for _, text in list(self._rendered.values()))]:
             for header, lines in part.items():
                 families.setdefault(header, [header]).append(lines)

@@ -8,16 +8,19 @@ import logging
 import multiprocessing
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 
-from monitor.alerts.delivery import deliver
-from monitor.alerts.failures import report_failure
+from monitor.alerts.background import in_background
+from monitor.alerts.delivery import Courier
+from monitor.alerts.failures import CUT_SHORT, report_failure, timed_out
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
 from monitor.service import worker
 from monitor.service.overview import Overview
+from monitor.store import writing
 
 _TICK_SECONDS = 1
 # An audit that runs this long gives up its place in the queue, so that hung ones cannot block the rest.
@@ -25,12 +28,17 @@ _SLOW_SECONDS = 120
 # Memory still bounds how many may run at once.
 _MAX_OVERRUN = 4
 _STALLED_SECONDS = 300
+# How long a stop waits for each thing that may be hanging on a store or a receiver.
+_STOP_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class _Job:
     process: BaseProcess
     started: float
+    attempt: str
+    suspect: bool
+    """Its last audit died with the service."""
 
 
 class Scheduler:
@@ -41,10 +49,8 @@ class Scheduler:
         self._errors: dict[str, str] = {}
         self._last_tick = time.monotonic()
         self._stopping = threading.Event()
-        tasks: dict[str, Callable[[], object]] = {
-            "scheduling": self._tick,
-            "delivery": lambda: deliver(self.config, self.store, self._stopping.is_set, overview.clock),
-        }
+        self._courier = Courier(self.config, self.store, self._stopping.is_set, overview.clock)
+        tasks: dict[str, Callable[[], object]] = {"scheduling": self._tick, "delivery": self._courier.dispatch}
         self._threads = [threading.Thread(target=self._repeat, args=task, daemon=True) for task in tasks.items()]
 
     @property
@@ -59,10 +65,19 @@ class Scheduler:
         """An audit is one transaction, so one that is cut short leaves nothing behind and is still due."""
         self._stopping.set()
         for thread in self._threads:
-            thread.join()
-        for job in self._jobs.values():
+            thread.join(_STOP_SECONDS)
+        jobs = list(self._jobs.values())
+        for job in jobs:
             job.process.kill()
             job.process.join()
+        if jobs:
+            withdrawing = in_background(lambda: self._withdraw(jobs))
+            self._guarded("stopping", lambda: withdrawing.result(_STOP_SECONDS))
+        self._courier.wait(_STOP_SECONDS)
+
+    def _withdraw(self, jobs: list[_Job]) -> None:
+        with self.store.transaction() as connection:
+            writing.withdraw_attempts(connection, [job.attempt for job in jobs])
 
     def _repeat(self, name: str, task: Callable[[], object]) -> None:
         while not self._stopping.is_set():
@@ -88,15 +103,20 @@ class Scheduler:
         statuses, moment = self.overview.live(), self.overview.clock()
         due = [status for status in statuses if status.is_due(moment)]
         for status in sorted(due, key=lambda status: status.next_audit or moment):
-            busy = sum(now - job.started < _SLOW_SECONDS for job in self._jobs.values())
-            if busy >= workers or len(self._jobs) >= _MAX_OVERRUN * workers:
+            busy = [job for job in self._jobs.values() if now - job.started < _SLOW_SECONDS]
+            if len(busy) >= workers or len(self._jobs) >= _MAX_OVERRUN * workers or self._stopping.is_set():
                 break
+            # Audits that died together are retried apart, so that the one at fault does not take the others again.
+            suspect = status.runs.last_error == CUT_SHORT
+            if suspect and any(job.suspect for job in busy):
+                continue
             if status.name not in self._jobs and self._not_before.get(status.name, now) <= now:
+                attempt = uuid.uuid4().hex
                 process = multiprocessing.get_context("spawn").Process(
-                    target=worker.work, args=(self.config, status.name)
+                    target=worker.work, args=(self.config, status.name, attempt)
                 )
                 process.start()
-                self._jobs[status.name] = _Job(process, now)
+                self._jobs[status.name] = _Job(process, now, attempt, suspect)
                 log("audit started", model=status.name)
 
     def _collect(self, name: str, now: float) -> None:
@@ -106,7 +126,7 @@ class Scheduler:
             if now - job.started < limit.total_seconds():
                 return
             job.process.kill()
-            error = f"The audit was stopped after {limit} (service.audit_timeout). Is its source answering?"
+            error = timed_out(limit)
         elif status not in (worker.DONE, worker.FAILED, worker.GAVE_WAY, worker.STORE_DOWN):
             error = f"The audit's process ended with status {status}. It may have run out of memory."
         job.process.join()

@@ -30,18 +30,20 @@ def _is_due(overview: Overview, name: str) -> bool:
     return status is not None and status.is_due(overview.clock())
 
 
-def work(config: Config, name: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The service decides when its workers stop.
+def work(config: Config, name: str, attempt: str) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # The service decides when its workers stop.
+        signal.signal(stop, lambda *_: None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)  # Scrapes and pages come first.
     warnings.simplefilter("ignore")  # A library's warning may quote data.
     log_as_json()
-    from monitor.jobs.recording import run_and_store
+    from monitor.jobs.recording import Scheduled, run_and_store
 
     try:
         store = Store(config.store_url, config.folder)
-        result = run_and_store(store, config.models[name], still_due=lambda: _is_due(Overview(config, store), name))
+        scheduled = Scheduled(attempt, lambda: _is_due(Overview(config, store), name))
+        result = run_and_store(store, config.models[name], scheduled=scheduled)
     except Busy:
         sys.exit(GAVE_WAY)
     except Exception as error:

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from monitor.core.record import Record
 from monitor.store.store import Store
-from monitor.store.tables import incidents, outbox
+from monitor.store.tables import incidents, outbox, tries
+from monitor.store.writing import upsert
 
 
 class Message(Record):
@@ -17,15 +18,23 @@ class Message(Record):
     severity: str
 
 
+class Tries(Record):
+    attempts: int = 0
+    unanswered: int = 0
+    last_attempt: datetime | None = None
+
+
 class Queued(Message):
     id: int
     incident: int
     model: str
+    opened_at: datetime
     resolved_at: datetime | None
     delivered_to: str
     """Names of destinations, divided by spaces."""
     attempts: int
-    last_attempt: datetime | None
+    tries: dict[str, Tries]
+    """By destination."""
 
 
 def add(connection: sa.Connection, incident: int, message: Message, moment: datetime) -> None:
@@ -39,9 +48,12 @@ def pending(store: Store) -> int:
 
 def queued(connection: sa.Connection) -> list[Queued]:
     """The messages that have not reached every destination, oldest first."""
-    query = sa.select(outbox, incidents.c.model, incidents.c.resolved_at).join(incidents)
-    rows = connection.execute(query.where(outbox.c.done_at.is_(None)).order_by(outbox.c.id))
-    return [Queued(**row._asdict()) for row in rows]
+    query = sa.select(outbox, incidents.c.model, incidents.c.opened_at, incidents.c.resolved_at).join(incidents)
+    rows = connection.execute(query.where(outbox.c.done_at.is_(None)).order_by(outbox.c.id)).all()
+    tried: dict[int, dict[str, Tries]] = {}
+    for row in connection.execute(sa.select(tries).join(outbox).where(outbox.c.done_at.is_(None))):
+        tried.setdefault(row.message, {})[row.destination] = Tries(**row._asdict())
+    return [Queued(**row._asdict(), tries=tried.get(row.id, {})) for row in rows]
 
 
 def reached(connection: sa.Connection, incident: int) -> set[str]:
@@ -50,10 +62,23 @@ def reached(connection: sa.Connection, incident: int) -> set[str]:
     return {name for names in lists for name in names.split()}
 
 
-def record_attempt(
-    connection: sa.Connection, message: Queued, delivered_to: Sequence[str], moment: datetime, *, done: bool
-) -> None:
-    values = {"delivered_to": " ".join(delivered_to), "attempts": message.attempts + 1, "last_attempt": moment}
+def record_attempt(connection: sa.Connection, message: int, destination: str, moment: datetime) -> None:
     connection.execute(
-        outbox.update().where(outbox.c.id == message.id).values(**values, done_at=moment if done else None)
+        outbox.update().filter_by(id=message).values(attempts=outbox.c.attempts + 1, last_attempt=moment)
     )
+    key = {"message": message, "destination": destination}
+    upsert(connection, tries, key, attempts=tries.c.attempts + 1, last_attempt=moment)
+
+
+def record_silence(connection: sa.Connection, message: int, destination: str) -> None:
+    upsert(connection, tries, {"message": message, "destination": destination}, unanswered=tries.c.unanswered + 1)
+
+
+def record_delivery(connection: sa.Connection, message: Queued, destination: str) -> None:
+    """This settles the incident's earlier messages too: "opened" must never follow "resolved"."""
+    settled = outbox.c.incident == message.incident, outbox.c.id <= message.id, outbox.c.done_at.is_(None)
+    connection.execute(outbox.update().where(*settled).values(delivered_to=outbox.c.delivered_to + f" {destination}"))
+
+
+def record_done(connection: sa.Connection, messages: Sequence[int], moment: datetime) -> None:
+    connection.execute(outbox.update().where(outbox.c.id.in_(messages)).values(done_at=moment))

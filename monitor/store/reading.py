@@ -35,6 +35,11 @@ def runs(store: Store) -> dict[str, Runs]:
         return {row.name: Runs(**row._asdict()) for row in rows}
 
 
+def has_open_attempt(store: Store, model: str) -> bool:
+    with store.connect() as connection:
+        return connection.scalar(sa.select(models.c.attempt).where(models.c.name == model)) is not None
+
+
 def listings(store: Store) -> dict[str, dict[str, bool]]:
     """By model, the configuration files that have listed it, and whether each still does."""
     found: dict[str, dict[str, bool]] = {}

@@ -66,6 +66,8 @@ models = sa.Table(
     sa.Column("failures", sa.Integer, nullable=False, default=0),
     sa.Column("requested_at", Moment),
     sa.Column("retired_at", Moment),
+    # Names the service's audit that has begun and not ended. Whoever finds it with the lock free knows that it died.
+    sa.Column("attempt", sa.String(32)),
 )
 
 # The configuration files that list each model, or once did. Several files may share a store.
@@ -115,8 +117,28 @@ outbox = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("path", sa.Text, nullable=False),
     sa.Column("severity", sa.String(16), nullable=False),
+    # The destinations that have had it, or later news of its incident.
     sa.Column("delivered_to", sa.Text, nullable=False, default=""),
     sa.Column("attempts", sa.Integer, nullable=False, default=0),
     sa.Column("last_attempt", Moment),
     sa.Column("done_at", Moment, index=True),
+)
+
+# How a message has fared at one destination.
+tries = sa.Table(
+    "outbox_tries",
+    metadata,
+    sa.Column("message", sa.Integer, sa.ForeignKey("outbox.id"), primary_key=True),
+    sa.Column("destination", sa.Text, primary_key=True),
+    sa.Column("attempts", sa.Integer, nullable=False, default=0),
+    sa.Column("unanswered", sa.Integer, nullable=False, default=0),
+    sa.Column("last_attempt", Moment),
+)
+
+# One row, rewritten to learn whether the store can be written.
+probe = sa.Table(
+    "write_probe",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("writes", sa.BigInteger, nullable=False, default=0),
 )

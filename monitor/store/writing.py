@@ -8,14 +8,32 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from monitor.core.state import ModelState
-from monitor.store.tables import listings, models
+from monitor.store.tables import listings, models, probe
+
+
+def upsert(connection: sa.Connection, table: sa.Table, key: dict[str, Any], /, **values: Any) -> None:
+    """Change a row, adding it first if need be."""
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    connection.execute(insert(table).values(key).on_conflict_do_nothing())
+    connection.execute(table.update().filter_by(**key).values(**values))
 
 
 def _update_model(connection: sa.Connection, name: str, /, **values: Any) -> None:
     """The row stays locked to the end of the transaction, which puts one model's writers in a line."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    connection.execute(insert(models).values(name=name).on_conflict_do_nothing())
-    connection.execute(models.update().where(models.c.name == name).values(**values))
+    upsert(connection, models, {"name": name}, **values)
+
+
+def write_probe(connection: sa.Connection) -> None:
+    upsert(connection, probe, {"id": 1}, writes=probe.c.writes + 1)
+
+
+def begin_attempt(connection: sa.Connection, model: str, attempt: str) -> None:
+    _update_model(connection, model, attempt=attempt)
+
+
+def withdraw_attempts(connection: sa.Connection, attempts: Iterable[str]) -> None:
+    """These audits were stopped on purpose, and count for nothing."""
+    connection.execute(models.update().where(models.c.attempt.in_(attempts)).values(attempt=None))
 
 
 def lock_model(connection: sa.Connection, name: str) -> ModelState | None:
@@ -34,6 +52,7 @@ def record_success(connection: sa.Connection, state: ModelState, settings: str, 
         last_success=started,
         failures_in_a_row=0,
         last_error=None,
+        attempt=None,
         retired_at=None,
     )
 
@@ -46,6 +65,7 @@ def record_failure(connection: sa.Connection, model: str, settings: str, error: 
         settings=settings,
         last_failure=moment,
         last_error=error,
+        attempt=None,
         retired_at=None,
         failures_in_a_row=models.c.failures_in_a_row + 1,
         failures=models.c.failures + 1,

@@ -4,17 +4,23 @@ import json
 import random
 import subprocess
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import httpx
 import pytest
 import sqlalchemy as sa
 
+from monitor.alerts.delivery import deliver
+from monitor.core.errors import StoreError
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
-from monitor.store import Store, tables
+from monitor.service.gauges import Gauges
+from monitor.service.overview import Overview
+from monitor.store import Store, reading, tables
 from tests.logs import after, interacting, log, model_table, project, sicker
 from tests.programs import COMMAND, ROOT, Receiver, eventually, free_port, program, running, serving
+from tests.service.states import follow, state
 
 QUICK = '[service]\nretry_after = "1s"\n'
 slow = pytest.mark.slow
@@ -137,6 +143,49 @@ def test_a_kill_during_an_audit_leaves_it_due(tmp_path, store_url, receiver, vic
 
 
 @slow
+def test_an_audit_that_takes_the_service_down_is_a_failure_and_a_clean_stop_is_none(tmp_path, store_url):
+    config = held_project(tmp_path, '[service]\nretry_after = "1h"\n')
+    for end in ("terminate", "kill"):
+        with serving(config) as service:
+            eventually((tmp_path / "scoring").exists)
+            assert service.status()["runs"]["failures"] == 0
+            getattr(service.process, end)()  # A worker ends with its service, and records nothing.
+        (tmp_path / "scoring").unlink()
+    with serving(config) as service:
+        assert "killed" in eventually(lambda: service.status()["runs"]["last_error"])
+        status = service.status()
+        waits = datetime.fromisoformat(status["next_audit"]) - datetime.fromisoformat(status["runs"]["last_failure"])
+        assert (status["runs"]["failures"], waits.total_seconds()) == (1, 3600)
+    assert not (tmp_path / "scoring").exists()
+
+
+# A model that never answers, from within an executor, as when large windows are scored side by side.
+HUNG = """import concurrent.futures, time
+def predict(frame):
+    concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 3600).result()
+"""
+
+
+@slow
+def test_the_command_gives_up_on_a_hung_audit_records_it_and_goes_on(tmp_path):
+    (tmp_path / "hung.py").write_text(HUNG)
+    extra = model_table("other", numeric=None, categorical=None) + '[service]\naudit_timeout = "10s"'
+    config = project(tmp_path, log(1), extra, score=None, function="hung.py:predict", baseline=False)
+    ran = subprocess.run([*COMMAND, "audit", config, "--json"], capture_output=True, timeout=120)
+    assert (ran.returncode, [own["model"] for own in json.loads(ran.stdout)["models"]]) == (1, ["other"])
+    assert "audit_timeout" in reading.runs(Store("sqlite:///driftrounds.db", tmp_path))["m"].last_error
+
+
+@slow
+def test_one_models_unset_secret_is_reported_and_the_others_are_watched(tmp_path, receiver):
+    config = project(tmp_path, log(1, change=sicker), model_table("other"), alert_urls_env=["UNSET_TEAM"])
+    with serving(config) as service:
+        assert eventually(lambda: opened(receiver, "other: recalibrate"))
+        assert 'driftrounds_unusable_destinations{model="m"} 1.0' in service.get("/metrics").text
+    assert "UNSET_TEAM" in service.events("alerts cannot be sent")[0]["error"]
+
+
+@slow
 def test_a_database_restart_during_an_audit(tmp_path, postgres, receiver, monkeypatch):
     monkeypatch.setenv("DRIFTROUNDS_STORE_URL", url := postgres.new_database())
     with serving(held_project(tmp_path)) as service:
@@ -179,6 +228,23 @@ def test_a_full_disk_during_an_audit(tmp_path, small_disk, receiver, monkeypatch
         (small_disk / "filler").unlink()
         assert eventually(lambda: len(receiver.titles) == 2)
     assert (counts(url, tmp_path), len(opened(receiver))) == ([1, 2], 1)
+
+
+def test_a_full_disk_repeats_no_page_and_shows_the_store_as_down(tmp_path, small_disk, receiver):
+    config, store = load_config(project(tmp_path)), Store(f"sqlite:///{small_disk}/store.db", tmp_path)
+    follow(store, state("refit"))
+    with store.lock("outbox/DRIFTROUNDS_ALERT_URLS#1", wait=False):
+        pass  # As in a service that has sent before, the lock's file is there.
+    gauges = Gauges(Overview(config, store))
+    with pytest.raises(OSError, match="No space"):
+        (small_disk / "filler").write_bytes(bytes(3_000_000))
+    for _ in range(5):
+        with suppress(StoreError):
+            deliver(config, store)
+    assert (b"driftrounds_store_up 0.0" in gauges.scrape(), receiver.messages) == (True, [])
+    (small_disk / "filler").unlink()
+    deliver(config, store)
+    assert (b"driftrounds_store_up 1.0" in gauges.scrape(), len(receiver.messages)) == (True, 1)
 
 
 @slow

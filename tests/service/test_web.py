@@ -57,6 +57,7 @@ def test_gauges_are_clean_and_leave_out_the_unknown(config):
     assert 'driftrounds_recommendation{action="recalibrate",model="m"} 1.0' in text
     assert {name for name in gauges.SERIES if f"driftrounds_{name}" not in text} == {
         "undelivered_messages",
+        "unusable_destinations",
         "awaiting_evidence",
         "aged_out_before_timestamp_seconds",
     }

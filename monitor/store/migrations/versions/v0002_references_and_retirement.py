@@ -1,4 +1,4 @@
-"""Fitted references, the rows that each audit rested on, and retired models."""
+"""Fitted references, the rows that each audit rested on, retired models, and what notices lost audits and alerts."""
 
 import json
 import zlib
@@ -24,6 +24,20 @@ def upgrade() -> None:
     op.drop_table("checksums")  # Only a short cut, whose place each window's basis takes.
     op.add_column("windows", sa.Column("basis", sa.Text))
     op.add_column("models", sa.Column("retired_at", sa.DateTime))
+    op.add_column("models", sa.Column("attempt", sa.String(32)))
+    op.create_table(
+        "outbox_tries",
+        sa.Column("message", sa.Integer, sa.ForeignKey("outbox.id"), primary_key=True),
+        sa.Column("destination", sa.Text, primary_key=True),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("unanswered", sa.Integer, nullable=False),
+        sa.Column("last_attempt", sa.DateTime),
+    )
+    op.create_table(
+        "write_probe",
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("writes", sa.BigInteger, nullable=False),
+    )
     op.add_column("incidents", sa.Column("grounds", sa.Text))
     op.create_table(
         "fitted_references",

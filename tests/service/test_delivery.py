@@ -1,0 +1,169 @@
+"""Delivery, to loopback receivers that keep the real services' limits."""
+
+import socket
+import threading
+import time
+from datetime import timedelta
+
+import apprise
+import pytest
+
+from monitor.alerts.delivery import Courier, deliver
+from monitor.alerts.receivers import destinations
+from monitor.alerts.retirement import follow_configuration
+from monitor.config import read_config
+from monitor.core.record import Recommendation
+from monitor.store import Store, outbox
+from tests.logs import log, model_table, project, sicker
+from tests.programs import Receiver, eventually
+from tests.service.states import NOW, follow, state
+
+PAGERDUTY = "pagerduty://integration@api"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store("sqlite:///driftrounds.db", tmp_path)
+
+
+@pytest.fixture
+def config(tmp_path):
+    return read_config(project(tmp_path))
+
+
+def run(config, store, hours=0):
+    deliver(config, store, lambda: NOW + timedelta(hours=hours))
+
+
+@pytest.fixture
+def pager(receiver, monkeypatch):
+    """Points the plugins, whose addresses are built in, at the receiver. No other host can be looked up."""
+    lookup, own = socket.getaddrinfo, f"http://127.0.0.1:{receiver.port}/"
+
+    def only_loopback(host, *rest, **options):
+        assert host == "127.0.0.1"
+        return lookup(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    monkeypatch.setenv("no_proxy", "*")
+    plugin = apprise.Apprise.instantiate
+    monkeypatch.setitem(plugin(PAGERDUTY).send.__globals__, "PAGERDUTY_API_LOOKUP", {"us": own, "eu": own})
+    for url in ("splunk://route@api", "pagertree://int_abcdefghijk"):
+        monkeypatch.setattr(type(plugin(url)), "notify_url", own)
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", PAGERDUTY)
+    receiver.refuses = lambda body: len(body.get("payload", {}).get("summary", "").encode()) > 1024
+    return receiver
+
+
+@pytest.mark.parametrize("letter", ["x", "\u00e9"])
+def test_a_long_message_is_cut_and_keeps_what_to_do_and_its_link(config, store, pager, letter):
+    follow(store, state("refit", recommendation=Recommendation(action="refit", reason=letter * 3000)))
+    run(config, store)
+    summary = pager.messages[0]["payload"]["summary"]
+    assert ("What to do: " in summary, summary.endswith("/models/m/audits/2024-06-01")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "action", "begins", "ends"),
+    [
+        (PAGERDUTY, "dedup_key", "event_action", "trigger", "resolve"),
+        (PAGERDUTY + "?dedup=shared", "dedup_key", "event_action", "trigger", "resolve"),
+        ("splunk://route@api", "entity_id", "message_type", "CRITICAL", "RECOVERY"),
+        ("pagertree://int_abcdefghijk", "id", "event_type", "create", "resolve"),
+    ],
+)
+def test_an_incident_has_one_key_and_resolves(config, store, pager, monkeypatch, url, key, action, begins, ends):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", url)
+    follow(store, state("recalibrate"), state("retrain", at=7), state("keep", at=8), state("refit", at=9))
+    run(config, store)
+    assert [message[action] for message in pager.messages] == [begins, begins, ends, begins]
+    keys = [message[key] for message in pager.messages]
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+def test_neither_a_new_version_nor_retirement_resolves_a_page(config, store, pager, tmp_path):
+    follow_configuration(config, store, NOW)
+    follow(store, state("refit"), state(None, version=2))
+    config.path.write_text(model_table("other"))
+    config = read_config(config.path)
+    assert follow_configuration(config, store, NOW) == ["m"]
+    run(config, store)
+    assert [message["event_action"] for message in pager.messages] == ["trigger"] * 3
+
+
+def test_a_refused_message_blocks_none_and_never_follows_later_news(config, store, receiver):
+    receiver.refuses = lambda body: "refit" in body["title"]
+    follow(store, state("refit"), state("refit", stopped=True))
+    run(config, store)
+    assert (len(receiver.titles), outbox.pending(store)) == (1, 1)
+    follow(store, state("keep", at=7, stopped=True))
+    run(config, store)
+    receiver.refuses = lambda body: False
+    run(config, store, hours=2)
+    assert (receiver.titles[1:], outbox.pending(store)) == (["driftrounds: m: resolved (incident 1 resolved)"], 0)
+
+
+def test_a_hanging_receiver_holds_up_no_other(tmp_path, store_url, receiver, monkeypatch):
+    config = read_config(project(tmp_path, extra=model_table("other"), alert_urls_env=["TEAM"]))
+    courier, released = Courier(config, store := Store(store_url, tmp_path)), threading.Event()
+    with Receiver() as team:
+        monkeypatch.setenv("TEAM", f"json://127.0.0.1:{team.port}?rto=600")
+        team.stall = released.wait
+        for model, own in (("m", team), ("other", receiver)):
+            follow(store, state("refit", model=model))
+            courier.dispatch()
+            assert eventually(lambda own=own: own.messages, 20)
+        released.set()
+        courier.finish()
+    assert (len(team.messages), outbox.pending(store)) == (1, 0)
+
+
+def test_a_receiver_that_never_answers_in_time_is_not_paged_without_end(config, store, receiver, monkeypatch):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", f"json://127.0.0.1:{receiver.port}?rto=0.3")
+    receiver.stall = lambda: time.sleep(2)
+    follow(store, state("refit"))
+    for hours in range(6):
+        run(config, store, hours)
+    assert (len(receiver.messages), outbox.pending(store)) == (3, 1)
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", f"json://127.0.0.1:{receiver.port}")
+    receiver.stall = lambda: None
+    follow(store, state("refit", stopped=True))
+    run(config, store, 7)
+    assert (len(receiver.messages), outbox.pending(store)) == (5, 0)
+
+
+@pytest.mark.slow
+def test_a_reply_after_five_seconds_counts(config, store, receiver):
+    receiver.stall = lambda: time.sleep(5)
+    follow(store, state("refit"))
+    run(config, store)
+    assert (len(receiver.messages), outbox.pending(store)) == (1, 0)
+
+
+@pytest.mark.parametrize("value", [None, "nonsense://team-secret"])
+def test_a_bad_secret_silences_only_its_model_and_fails_the_command(cli, tmp_path, receiver, monkeypatch, value):
+    if value:
+        monkeypatch.setenv("TEAM", value)
+    plain = {"numeric": None, "categorical": None}
+    config = project(tmp_path, log(1, change=sicker), model_table("other", **plain), alert_urls_env=["TEAM"], **plain)
+    ran = cli("audit", config)
+    assert (ran.status, "TEAM" in ran.err, "team-secret" in ran.err) == (2, True, False)
+    assert {title.split(": ")[1] for title in receiver.titles} == {"other"}
+    monkeypatch.setenv("TEAM", f"json://127.0.0.1:{receiver.port}")
+    assert (cli("audit", config).status, len(receiver.titles), len(set(receiver.titles))) == (0, 4, 4)
+
+
+@pytest.mark.parametrize("between", [",", ", ", " ", ";", ",\r\n"])
+def test_joined_urls_are_separate_receivers(monkeypatch, between):
+    urls = ["json://127.0.0.1:1/a,b", "mailto://u:p@127.0.0.1?from=u@example.org&to=a@example.org,b@example.org"]
+    monkeypatch.setenv("TEAM", between.join(urls) + between)
+    assert destinations(["TEAM"]).urls == {"TEAM#1": urls[0], "TEAM#2": urls[1]}
+
+
+@pytest.mark.parametrize(
+    ("host", "linked"), [("0.0.0.0", "127.0.0.1"), ("[::]", "[::1]"), ("10.0.0.0", "10.0.0.0"), ("0.org", "0.org")]
+)
+def test_links_never_point_to_every_interface(config, store, receiver, host, linked):
+    follow(store, state("refit"))
+    run(config.served_at(f"http://{host}:8000"), store)
+    assert f"Evidence: http://{linked}:8000/models/m" in receiver.messages[0]["message"]

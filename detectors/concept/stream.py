@@ -97,7 +97,8 @@ class StreamDetector:
 
     def _signal(self, z: float) -> float:
         if self.name in ERROR_DETECTORS:
-            return abs(z) > _ERROR_Z
+            # FHDDM alone counts successes: it fires when the share of ones falls.
+            return (abs(z) > _ERROR_Z) != (self.name == "FHDDM")
         return z * _ADWIN_SCALE if self.name == "ADWIN" else z
 
     def update(self, cases: Cases, positions: Floats, years: float) -> list[Change]:

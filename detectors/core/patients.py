@@ -21,7 +21,11 @@ class Patients:
     (2, [0.5, 0.5, 1.0])
     """
 
-    def __init__(self, size: int, codes: Ints | None = None, weights: Floats | None = None) -> None:
+    def __init__(
+        self, size: int, codes: Ints | None = None, weights: Floats | None = None, *, identified: bool = False
+    ) -> None:
+        self.identified = identified or codes is not None
+        """Identifiers were given. Otherwise many rows may be of one person."""
         self.size = size
         self.codes = codes
         self._weights = weights
@@ -43,13 +47,15 @@ class Patients:
         if (codes < 0).any():
             raise ValueError("a patient identifier is missing")
         if len(distinct) == size:
-            return cls(size)
+            return cls(size, identified=True)
         visits = codes if periods is None else pd.factorize(periods.astype(np.int64) * size + codes)[0]
         return cls(size, codes, 1 / np.bincount(visits)[visits])
 
     def __getitem__(self, rows: Array) -> "Patients":
         if self.codes is None:
-            return Patients(int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows))
+            return Patients(
+                int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows), identified=self.identified
+            )
         codes = self.codes[rows]
         return Patients(len(codes), codes, self.weights[rows])
 

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Array, Floats, Ints, Sample
+from detectors.core.arrays import Array, Bools, Floats, Ints, Sample
 from detectors.core.discrimination import auroc
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
@@ -29,6 +29,7 @@ from detectors.core.shares import arcsine_change, p_beyond
 from detectors.data.base import rows_gone, too_few
 from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
+from detectors.data.vocabulary import is_common
 
 # Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
 MARGIN_AUROC = 0.8
@@ -56,6 +57,10 @@ class _Corpus:
         rows = np.flatnonzero(lengths > 0)[people.one_row_each(MAX_DOCUMENTS)]
         return cls(lengths[lengths > 0], people, column.iloc[rows].to_numpy(object))
 
+    def may_name(self, terms: Array) -> Bools:
+        """Which terms are safe to show. Without identifiers, any number of documents may be of one patient."""
+        return np.array([self.patients.identified or is_common(term) for term in terms], bool)
+
 
 @dataclass(init=False, eq=False)
 class TextDrift:
@@ -66,7 +71,7 @@ class TextDrift:
     documents: int
     """How many documents were counted, one a patient."""
     terms: list[str]
-    """The words of 11 patients or more."""
+    """The words of 11 patients or more; without identifiers, only common ones."""
     counts: Ints
     """The documents that hold each term; all of them, if fewer than 11 lack it."""
     sample: Sample = None
@@ -79,7 +84,7 @@ class TextDrift:
         self.documents = min(self.length.reference.patients.count, MAX_DOCUMENTS)
         terms, present = _terms(corpus.documents)
         counts = _document_counts(present)[: len(terms)]
-        common = counts >= MIN_PATIENTS
+        common = (counts >= MIN_PATIENTS) & corpus.may_name(terms)
         self.terms = terms[common].tolist()
         self.counts = np.where(self.documents - counts < MIN_PATIENTS, self.documents, counts)[common]
 
@@ -89,16 +94,17 @@ class TextDrift:
         restored.sample = _Corpus.of(reference, patients).documents
         return restored
 
-    def _term_shares(self, documents: Array) -> tuple[Array, Floats, Floats]:
+    def _term_shares(self, corpus: _Corpus) -> tuple[Array, Floats, Floats]:
         """The common terms of either period, the nearest shares that the reference may have had, and the window's."""
-        terms, present = _terms(documents)
+        terms, present = _terms(corpus.documents)
         now = dict(zip(terms.tolist(), _document_counts(present).tolist(), strict=False))
         then = dict(zip(self.terms, self.counts.tolist(), strict=True))
-        names = sorted({*then, *(term for term, count in now.items() if count >= MIN_PATIENTS)})
+        frequent = np.array([term for term, count in now.items() if count >= MIN_PATIENTS], object)
+        names = sorted({*then, *frequent[corpus.may_name(frequent)]})
         old, new = (np.array([side.get(name, 0) for name in names], float) for side in (then, now))
         low = np.where(old == self.documents, old - (MIN_PATIENTS - 1), old)
         high = np.where(old == 0, MIN_PATIENTS - 1, old)
-        shares = new / len(documents)
+        shares = new / len(corpus.documents)
         return np.array(names, object), np.clip(shares, low / self.documents, high / self.documents), shares
 
     def check(self, window: Any, patients: Any = None) -> Check:
@@ -115,7 +121,7 @@ class TextDrift:
         p_change, separation = length.p_change, None
         n, m = self.documents, len(after.documents)
         if min(n, m) >= _MIN_FOR_CLASSIFIER:
-            names, old, new = self._term_shares(after.documents)
+            names, old, new = self._term_shares(after)
             if self.sample is None:
                 tests.append(_best_single_term(old, new, paired_size(n, m)))
                 p_change = min(p_change, tests[-1][1])

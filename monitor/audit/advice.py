@@ -90,7 +90,7 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
     if cause := too_few_labels(plan, window):
-        unlabelled = (window.mature - window.labelled or window.mature) if window.label_fault else 0
+        unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
         return _wanting(plan, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
     if plan.reference.caveats.invalid:
         return Recommendation(action="investigate", reason=plan.reference.caveats.invalid)

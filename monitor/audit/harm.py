@@ -121,7 +121,7 @@ def assess_subgroups(
         for group in groups_of(pool.rows, columns):
             rows = pool.rows[group.rows]
             if group.subject in present and plan.baseline.support(rows) >= MIN_PATIENTS:
-                own = reference.subgroups.get(group.subject, reference.unknown_group)
+                own = reference.subgroups.get(group.subject, reference.baseline)
                 harms = own.harms(rows, plan.version.checks.harm.limits())
                 looks.setdefault(group.subject, []).extend(Look(harm, pool.span) for harm in harms)
     checks = [

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import partial
 
+from detectors.core.patients import MIN_PATIENTS
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.evidence import Past
 from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
 from monitor.audit.losses import Recount, aged_out_before, vanished
 from monitor.audit.plan import Plan, read_reference
+from monitor.audit.reference import FittedReference
 from monitor.audit.step import quiet, step
 from monitor.audit.studies import Progress
 from monitor.audit.summary import WindowSummary, summarise
@@ -70,13 +72,43 @@ def _stamp(basis: Basis) -> tuple[object, ...]:
     return basis.tally.checksum, basis.matured_by, basis.complete
 
 
+def _is_small_step(reference: FittedReference, *changes: int) -> bool:
+    """Whether counts of rows changed, but by so little that the two sets of figures would give a few patients away."""
+    return 0 < max(map(abs, changes)) < MIN_PATIENTS * reference.flow.volume.rows_a_patient
+
+
 def _tally_of(audit: Audit) -> Tally:
     """The tally that an audit's own counts give."""
     share = audit.sampled or 1.0
-    rows = round((audit.rows + audit.left_out.get("scored_after_event", 0)) * share)
+    rows = round(((audit.rows or 0) + audit.left_out.get("scored_after_event", 0)) * share)
     return Tally(
-        checksum="", share=share, blocks=[Block(span=audit.window, rows=rows, labelled=audit.labelled)], varied=0
+        checksum="", share=share, blocks=[Block(span=audit.window, rows=rows, labelled=audit.labelled or 0)], varied=0
     )
+
+
+def _is_of(plan: Plan, audit: Audit, window: WindowSummary) -> bool:
+    """Whether an audit that has no basis was of these very rows."""
+    then = audit.provenance.data, audit.mature, audit.threshold, audit.reference.period
+    return then == (window.digest, window.mature, plan.baseline.traits.threshold, plan.reference.record.period)
+
+
+def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis) -> bool:
+    """Whether a revision should wait for more rows or labels. The last step of maturity and a mended feed never do."""
+    audit, counts = entry.audit, window.counts
+    if (
+        audit.rows is None
+        or audit.labelled is None
+        or counts.rows is None
+        or counts.labelled is None
+        or _is_broken(audit)
+    ):
+        return False
+    completes = counts.mature != audit.mature and basis.matured_by == window.span.closes and audit.mature != audit.rows
+    return not completes and _is_small_step(plan.reference, counts.rows - audit.rows, counts.labelled - audit.labelled)
+
+
+def _is_broken(audit: Audit) -> bool:
+    return any(finding.kind == "quality" for finding in audit.alerts)
 
 
 class VersionHistory:
@@ -95,7 +127,7 @@ class VersionHistory:
         self.lost = {span for span, recount in self.recounts.items() if recount.lost()}
         if run.restate:
             # Rows that an export has let go cannot be restated, and without them there would be no reference.
-            gone = self.of_reference is not None and not self.of_reference.now.rows
+            gone = self.of_reference is not None and not any(block.rows for block in self.of_reference.now.blocks)
             self.lost = self.lost - set(vanished(list(self.recounts.values()), self._aged_out())) if gone else set()
 
     def _model_changed(self) -> bool:
@@ -127,7 +159,7 @@ class VersionHistory:
                 then[span],
                 now[span],
                 same_settings=basis is None or basis.settings == self.version.digest,
-                broken=span in self.entries and any(f.kind == "quality" for f in self.entries[span].audit.alerts),
+                broken=span in self.entries and _is_broken(self.entries[span].audit),
             )
             for span, basis in bases.items()
         }
@@ -140,7 +172,7 @@ class VersionHistory:
     def _basis(self, span: Span, tally: Tally) -> Basis:
         matured_by = min(self.run.now - self.version.outcome.label_delay, span.closes)
         return Basis(
-            tally=tally,
+            tally=tally.coarsened(),
             mark=self.reader.mark(span),
             settings=self.version.digest,
             matured_by=max(matured_by, span.opens - datetime.resolution),
@@ -165,6 +197,10 @@ class VersionHistory:
             if missing:
                 return stored
             basis = self._basis_now(span)
+            if basis.matured_by == stored.basis.matured_by and _is_small_step(
+                stored.reference, *self.recounts[span].gained
+            ):
+                return stored
             if _stamp(basis) == _stamp(stored.basis):
                 if basis.mark != stored.basis.mark:
                     self.ledger.references[self.version.number] = stored.model_copy(update={"basis": basis})
@@ -204,14 +240,6 @@ class VersionHistory:
             return False
         return self.lost.issuperset(basis.lacked) and not (is_latest and basis.product != __version__)
 
-    def _adoptable(self, plan: Plan, window: WindowSummary) -> Entry | None:
-        """An entry without a basis, if its audit was of these very rows."""
-        if (entry := self.entries.get(window.span)) is None or entry.basis or self.run.restate:
-            return None
-        audit, settings = entry.audit, (plan.baseline.traits.threshold, plan.reference.record.period)
-        same = (audit.provenance.data, audit.mature) == (window.digest, window.mature)
-        return entry if same and (audit.threshold, audit.reference.period) == settings else None
-
     def _audit(self, stored: StoredReference, spans: Sequence[Span], fixed: set[Span]) -> None:
         """Audit the windows in order, each from the checkpoint before it. The `fixed` ones stand as they are."""
         root = _hash(self.version.digest, self.version.number, stored.model, _stamp(stored.basis))
@@ -241,8 +269,13 @@ class VersionHistory:
             self.run.progress(str(span))
             last = self.ledger.entries[earlier[span].start] if span in earlier else None
             basis = self._basis(span, window.tally)
-            fingerprint = _hash(root, last.fingerprint if last else "", _stamp(basis))
-            if not revised and span != spans[-1] and (entry := self._adoptable(plan, window)):
+            fingerprint = _hash(root, before := last.fingerprint if last else "", _stamp(basis))
+            entry = None if self.run.restate or revised else self.entries.get(span)
+            if entry and (
+                _waits(plan, entry, window, basis) and entry.fingerprint == _hash(root, before, _stamp(entry.basis))
+                if entry.basis
+                else span != spans[-1] and _is_of(plan, entry.audit, window)
+            ):
                 self.ledger.entries[span.start] = Entry(entry.audit, fingerprint, basis)
                 continue
             checkpoint = self.ledger.checkpoint(last.span.start) if last else Checkpoint()

@@ -58,6 +58,14 @@ class Recount:
         )
 
     @property
+    def gained(self) -> tuple[int, int]:
+        """The rows and the labels that there are now, less those that there were."""
+        pairs = self._blocks()
+        return sum(now.rows - then.rows for then, now in pairs), sum(
+            now.labelled - then.labelled for then, now in pairs
+        )
+
+    @property
     def only_fewer(self) -> bool:
         """Whether rows or labels were taken away and none added. That is no ground for a revision."""
         changes = [own for then, now in self._blocks() for own in (now.rows - then.rows, now.labelled - then.labelled)]

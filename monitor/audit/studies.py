@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 from monitor.audit.checkpoint import Checkpoint, StandingStudy
 from monitor.audit.concept import onset
@@ -10,6 +11,7 @@ from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
 from monitor.audit.harm import Look
 from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
+from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Study
 from monitor.updates.deploying import Update
 from monitor.updates.selection import ModelSelection
@@ -60,7 +62,8 @@ def study_harm(
     selection = ModelSelection(
         plan.ladder, plan.baseline.support, pool.rows, [look.harm for look in harmed], space, progress
     )
-    study, comparisons = run_study(selection, pool.span, available, version.inputs.subgroups)
+    groups = partial(measurable_groups, version.inputs.subgroups, plan.baseline.support)
+    study, comparisons = run_study(selection, pool.span, available, groups)
     standing = StandingStudy(
         study=study, comparisons=comparisons, harms=harms, onset=changed, labelled_before=max(seen, available)
     )

@@ -1,18 +1,19 @@
 """A window's summary: all that its own rows show against the reference. It runs where the rows are."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from detectors.core.arrays import Floats
 from detectors.core.finding import Finding, judge
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.expected import expected_metrics
 from monitor.audit import budget
 from monitor.audit.flow import LABELS, LOW_VOLUME
 from monitor.audit.plan import Plan
 from monitor.audit.reference import EFFECTS_SAMPLE, effect_columns
-from monitor.core.groups import groups_of
+from monitor.core.groups import groups_of, measurable, measurable_groups
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, recorded
 from monitor.core.rows import Rows
@@ -23,13 +24,22 @@ from monitor.updates.comparing import compare_shadows
 
 
 @dataclass(frozen=True)
+class Counts:
+    """A window's counts of rows as they may be published: None where they are of fewer than 11 patients."""
+
+    rows: int | None
+    mature: int | None
+    labelled: int | None
+    left_out: dict[str, int]
+
+
+@dataclass(frozen=True)
 class WindowSummary:
     span: Span
-    rows: int
+    counts: Counts
     audited: int
     sampled: float | None
     mature: int
-    left_out: dict[str, int]
     digest: str
     findings: list[Finding]
     metrics: Metrics
@@ -95,45 +105,66 @@ def _input_sums(plan: Plan, rows: Rows) -> Floats | None:
     return effects.sums(calibration[1], effect_columns(plan.version.inputs, sample)) if calibration else None
 
 
+def _withheld(plan: Plan, reason: str) -> Metrics:
+    return dict.fromkeys(plan.baseline.traits.metric_names, Metric(value=None, reason=reason))
+
+
+def _subgroups(plan: Plan, labelled: Rows) -> list[Subgroup]:
+    groups = list(groups_of(labelled, plan.version.inputs.groupings))
+    shown = {group.subject for group in measurable(labelled, groups, plan.baseline.support)}
+    withheld = _withheld(plan, f"it would show an outcome of fewer than {MIN_PATIENTS} patients")
+    return [
+        Subgroup(
+            column=group.column,
+            level=group.level,
+            labelled=len(group.rows),
+            metrics=recorded(plan.baseline.metrics(labelled[group.rows])) if group.subject in shown else withheld,
+            note=group.note,
+        )
+        for group in groups
+    ]
+
+
+def _counts(window: Window, labelled: Rows) -> Counts:
+    rows = window.rows.without_features()
+    left_out = {"scored_after_event": window.after_event, "no_score": int(np.sum(~rows.has_score))}
+    if is_small(rows.patients.count) or (not len(rows) and is_small(window.after_event)):
+        return Counts(None, None, None, {})
+    mature, known = (None if is_small(own.patients.count) else len(own) for own in (rows[window.mature], labelled))
+    return Counts(window.size, mature, known, {cause: count for cause, count in left_out.items() if count})
+
+
 def summarise(plan: Plan, window: Window) -> WindowSummary:
     version, baseline, rows = plan.version, plan.baseline, window.rows
     light = rows.without_features()
     scored, labelled = light[light.has_score], light.labelled()
     shown = labelled.patients.count >= MIN_PATIENTS
     reason = f"fewer than {MIN_PATIENTS} patients have a mature label" if len(rows) else "the window has no data"
-    withheld = dict.fromkeys(baseline.traits.metric_names, Metric(value=None, reason=reason))
-    metrics = recorded(baseline.metrics(labelled, scored)) if shown else withheld
+    metrics = recorded(baseline.metrics(labelled, scored)) if shown else _withheld(plan, reason)
     breakdown = baseline.breakdown(labelled) if shown else Breakdown()
     expected = _expected(baseline, scored.unweighted())
     # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
     of_labelled = expected if labelled is scored else _expected(baseline, labelled)
-    left_out = {"scored_after_event": window.after_event, "no_score": int(np.sum(~rows.has_score))}
     compared = rows.labelled() if plan.linear_baseline else labelled
     return WindowSummary(
         span=window.span,
-        rows=window.size,
+        counts=_counts(window, labelled),
         audited=len(rows),
         sampled=window.share if window.share < 1 else None,
         mature=int(window.mature.sum()),
-        left_out={cause: count for cause, count in left_out.items() if count},
         digest=window.digest,
         findings=_findings(plan, window),
         metrics=metrics,
         by_outcome={name: recorded(own) for name, own in breakdown.by_outcome.items()},
         expected=expected,
         split=_split(plan.reference.record.metrics, of_labelled, metrics),
-        subgroups=[
-            Subgroup(
-                column=group.column,
-                level=group.level,
-                labelled=len(group.rows),
-                metrics=recorded(baseline.metrics(labelled[group.rows])),
-                note=group.note,
-            )
-            for group in groups_of(labelled, version.inputs.groupings)
-        ],
+        subgroups=_subgroups(plan, labelled),
         shadows=compare_shadows(
-            plan.ladder, compared, version.scoring.shadow_scores, plan.linear_baseline, version.inputs.subgroups
+            plan.ladder,
+            compared,
+            version.scoring.shadow_scores,
+            plan.linear_baseline,
+            partial(measurable_groups, version.inputs.subgroups, baseline.support),
         ),
         curves=breakdown.curves,
         labelled=len(labelled),

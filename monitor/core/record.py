@@ -201,9 +201,10 @@ class Audit(Record):
     window: Span
     revision: int | None = None
     """None if the audit was not stored."""
-    rows: int
-    mature: int
-    labelled: int
+    rows: int | None
+    mature: int | None
+    labelled: int | None
+    """Each of these three is None if it counts the rows of fewer than 11 patients."""
     left_out: dict[str, int]
     sampled: float | None = None
     """The share of patients audited, if the window was too large to audit whole. Only `rows` counts them all."""

@@ -1,6 +1,7 @@
 """The one name and the one explanation of each term that readers meet."""
 
 from detectors.core.finding import Finding, Kind, Status
+from detectors.core.patients import MIN_PATIENTS
 from detectors.paired.difference import Difference
 from monitor.core.record import Action, Metric
 
@@ -86,6 +87,10 @@ def metric_name(key: str) -> str:
 
 def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def count(number: int | None) -> str:
+    return f"under {MIN_PATIENTS} patients" if number is None else f"{number:,}"
 
 
 def interval(metric: Metric | None, digits: int = 2) -> str:

@@ -1,12 +1,15 @@
 """Compare models whose scores are in one file."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.metrics import binary_metrics
 from monitor.core.errors import InputError
+from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Metrics, recorded
 from monitor.jobs.loading import load_model
 from monitor.prepare.codebook import learn_codebook, survey
@@ -44,12 +47,16 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
         raise InputError(f"No row has both a label and a score in '{version.scoring.score}'.")
     if left_out := len(rows) - len(labelled):
         table.notes.add(f"{left_out:,} row(s) lack a label or the baseline's score, and are left out.")
-    ladder = task.ladder(task.fit(labelled, None), {})
+    baseline = task.fit(labelled, None)
+    ladder = task.ladder(baseline, {})
     challengers = {}
     for name in dict.fromkeys(version.scoring.shadows):
         scored = labelled[np.isfinite(labelled.extras[name])]
-        if not len(scored):
-            raise InputError(f"No labelled row has a score in '{name}'.")
+        if baseline.support(scored) < MIN_PATIENTS:
+            raise InputError(
+                f"A comparison needs {MIN_PATIENTS} patients with the event and {MIN_PATIENTS} without, each with a "
+                f"score in '{version.scoring.score}' and in '{name}'. Figures about fewer could identify them."
+            )
         if len(scored) < len(labelled):
             table.notes.add(f"'{name}' is compared on the {len(scored):,} rows that it scored.")
         challengers[name] = Challenger(scored, ladder.deployed(scored, scored.extras[name]))
@@ -64,4 +71,8 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
             {str(version.scoring.score): Challenger(labelled, ladder.deployed(labelled))} | challengers
         ).items()
     }
-    return metrics, compare(ladder, challengers, version.inputs.subgroups), table.notes
+    return (
+        metrics,
+        compare(ladder, challengers, partial(measurable_groups, version.inputs.subgroups, baseline.support)),
+        table.notes,
+    )

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, is_small
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Record
 from monitor.core.rows import Rows
@@ -30,10 +30,14 @@ class Tally(Record):
     blocks: list[Block]
     varied: int
     """Labels that differ from the commonest: for a rare outcome, the events."""
+    few: bool = False
+    """It is of fewer than 11 patients."""
 
-    @property
-    def rows(self) -> float:
-        return sum(block.rows for block in self.blocks) / self.share
+    def coarsened(self) -> "Tally":
+        """The tally as it may be stored: of a few patients, it says only that there were some."""
+        blocks = [Block(span=own.span, rows=min(own.rows, 1), labelled=min(own.labelled, 1)) for own in self.blocks]
+        varied = 0 if self.few or is_small(self.varied) else self.varied
+        return self.model_copy(update={"blocks": blocks if self.few else self.blocks, "varied": varied})
 
 
 def _block_starts(span: Span, rows: Rows) -> list[date]:
@@ -57,11 +61,12 @@ def take_tally(span: Span, extract: Extract, starts: Sequence[date] = ()) -> Tal
     ends = [*(start - DAY for start in starts[1:]), span.end]
     labels = pd.Series(rows.labels.ravel()).value_counts()
     return Tally(
-        checksum=f"{extract.total}:{extract.checksum}",
+        checksum=f"{extract.checksum:x}",
         share=extract.share,
         blocks=[
             Block(span=Span(start=start, end=end), rows=size, labelled=known)
             for start, end, size, known in zip(starts, ends, sizes, labelled, strict=True)
         ],
+        few=is_small(rows.patients.count),
         varied=int(labels.iloc[1:].sum()),
     )

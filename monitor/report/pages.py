@@ -41,7 +41,7 @@ def _environment() -> jinja2.Environment:
         "day": _day,
         "moment": _moment,
         "window": window_name,
-        "count": "{:,}".format,
+        "count": words.count,
         "percent": percent,
         "interval": words.interval,
         "difference": words.difference,

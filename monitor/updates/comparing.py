@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from detectors.core.arrays import Array
 from detectors.core.finding import holm
 from detectors.core.patients import MIN_PATIENTS
-from monitor.core.groups import groups_of
+from monitor.core.groups import Group
 from monitor.core.record import Comparison, Discordance, SubgroupEffect, recorded
 from monitor.core.rows import Rows
 from monitor.updates.ladder import Comparing, Prediction
+
+Grouping = Callable[[Rows], Sequence[Group]]
+"""The subgroups of some rows that may be shown."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ def _part(prediction: Prediction, rows: Array) -> Prediction:
 
 
 def compare(
-    ladder: Comparing, challengers: Mapping[str, Challenger], subgroups: Sequence[str] = (), *, shadow: bool = False
+    ladder: Comparing, challengers: Mapping[str, Challenger], groups: Grouping | None = None, *, shadow: bool = False
 ) -> list[Comparison]:
     tests = [ladder.discordance(r.rows, ladder.deployed(r.rows), r.prediction) for r in challengers.values()]
     adjusted = {kind: holm([test[kind].p for test in tests]) for kind in (tests[0] if tests else ())}
@@ -48,7 +51,7 @@ def compare(
                     rows[group.rows], _part(baseline, group.rows), _part(candidate, group.rows)
                 ),
             )
-            for group in groups_of(rows, subgroups)
+            for group in (groups(rows) if groups else ())
         ]
         comparisons.append(
             Comparison(
@@ -71,7 +74,7 @@ def compare_shadows(
     labelled: Rows,
     shadows: Iterable[str],
     linear_baseline: Callable[[Rows], Prediction] | None,
-    subgroups: Sequence[str],
+    groups: Grouping,
 ) -> list[Comparison]:
     """Compare each logged shadow model, on the rows that it scored, and the standing baseline."""
     challengers = {}
@@ -82,4 +85,4 @@ def compare_shadows(
     if linear_baseline and labelled.patients.count >= MIN_PATIENTS:
         description = "A plain linear model, as a standing baseline"
         challengers["linear_baseline"] = Challenger(labelled, linear_baseline(labelled), description)
-    return compare(ladder, challengers, subgroups, shadow=True)
+    return compare(ladder, challengers, groups, shadow=True)

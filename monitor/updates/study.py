@@ -8,7 +8,7 @@ from detectors.core.patients import MIN_PATIENTS
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Study, Trial
 from monitor.core.rows import Rows
-from monitor.updates.comparing import Challenger, compare
+from monitor.updates.comparing import Challenger, Grouping, compare
 from monitor.updates.conclusion import conclude
 from monitor.updates.ladder import Candidate, Gate, Rung, Selecting
 from monitor.updates.selection import MIN_TO_LEARN, MIN_TO_RECALIBRATE, ModelSelection
@@ -41,13 +41,13 @@ def _labels_needed(selection: ModelSelection, gates: Mapping[str, Gate], *, has_
 
 
 def run_study(
-    selection: ModelSelection, period: Span, available: int, subgroups: Sequence[str] = ()
+    selection: ModelSelection, period: Span, available: int, groups: Grouping | None = None
 ) -> tuple[Study, list[Comparison]]:
     ladder, latest, harms = selection.ladder, selection.final.later, selection.harms
     has_features = bool(selection.space and selection.space.inputs.features)
     selection.rank()
     challengers = selection.confirm()
-    comparisons = compare(ladder, challengers, subgroups)
+    comparisons = compare(ladder, challengers, groups)
     trials, gates = [*selection.trials(), *selection.declined], dict[str, Gate]()
     if challengers:
         loss = ladder.loss(selection.held_out, ladder.deployed(selection.held_out))

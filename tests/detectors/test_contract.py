@@ -241,3 +241,9 @@ def test_a_small_reference_that_is_mostly_zero_has_a_histogram():
     values = [0] * 28 + [1] * 8 + [2] * 4
     histogram = d.NumericDrift(values).check(values).details["histogram"]
     assert histogram == {"edges": [0.01], "reference": [0.7, 0.3], "window": [0.7, 0.3]}
+
+
+@pytest.mark.parametrize("name", ["DDM", "FHDDM", "HDDMA", "HDDMW"])
+def test_a_detector_of_error_rates_fires_on_harm(name, rng):
+    detector = CONCEPT[name](cases(rng, 4000))
+    assert detector.update(cases(rng, 4000, odds=5), np.arange(4000.0), 1)

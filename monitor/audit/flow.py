@@ -1,12 +1,12 @@
 """Faults in the flow of rows and labels: too few, duplicated, or no longer labelled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.budget import alpha
@@ -71,17 +71,19 @@ class Volume:
         days = sum(span.days for span in silent)
         return len(silent) > self.longest_gap and self._p_of_so_few(0, days) <= alpha("feed", self.length)
 
-    def check(self, size: int, days: int) -> Check:
+    def check(self, size: int, days: int, *, few: bool) -> Check:
+        """`few` says that the rows are of fewer than 11 patients."""
         if not size and self.longest_gap:
             return Check("quality", "volume", "The window has no data. The reference had such gaps too.")
         if days < 7 and self.length != "day":
             return Check("quality", "volume", "The window is too short to judge its volume.")
         usual = self.quiet_rows * days / self.quiet_days
         broken, cause = size < _LOW * usual, "volume" if size < _COLLAPSED * usual else LOW_VOLUME
-        message = f"{size:,} rows, where the quietest part of the reference would give {usual:,.0f}."
+        amount = f"Rows of fewer than {MIN_PATIENTS} patients" if few else f"{size:,} rows"
+        message = f"{amount}, where the quietest part of the reference would give {usual:,.0f}."
         if broken:
             message += " Likely cause: a stopped or filtered export."
-        return _check("volume", cause, message, self._p_of_so_few(size, days), broken=broken)
+        return replace(_check("volume", cause, message, self._p_of_so_few(size, days), broken=broken), withheld=few)
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class FlowWatch:
         )
 
     def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
-        volume = self.volume.check(window.size, window.span.days)
+        volume = self.volume.check(window.size, window.span.days, few=is_small(window.rows.patients.count))
         return [volume, self._duplicates(window), self._labels(window, outcome, measures)]
 
     def _duplicates(self, window: Window) -> Check:

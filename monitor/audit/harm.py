@@ -16,7 +16,7 @@ from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import groups_of
 from monitor.core.periods import Span
-from monitor.core.record import subject_key
+from monitor.core.record import respelt
 
 # In events.
 _INPUT_MEMORY = 300
@@ -114,8 +114,7 @@ def assess_subgroups(
     """Test each subgroup. Gives the findings, and the groups whose harm stands after them."""
     reference, columns, length = plan.reference, plan.version.inputs.subgroups, plan.version.periods.window
     present = [group.subject for group in window.subgroups if group.column in columns]
-    spelt = {subject_key(subject): subject for subject in present}
-    standing = [spelt.get(subject_key(subject), subject) for subject in standing]
+    standing = [respelt(subject, present) for subject in standing]
     looks: dict[str, list[Look]] = {}
     for pool in pools:
         for group in groups_of(pool.rows, columns):

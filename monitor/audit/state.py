@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, datetime
 
 from monitor.audit.history import Standing
-from monitor.core.record import PAGING_ACTIONS, Audit, subject_key
+from monitor.core.record import PAGING_ACTIONS, Audit, respelt
 from monitor.core.state import Awaiting, ModelState, OpenAlert
 
 
@@ -12,7 +12,9 @@ def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
     """The alerts that stand. One stays open until its check runs again and passes: unknown is never healthy."""
     alerts: dict[tuple[str, str], OpenAlert] = {}
     for audit in audits:
-        findings = {(finding.kind, subject_key(finding.subject)): finding for finding in audit.findings}
+        findings = {(finding.kind, finding.subject): finding for finding in audit.findings}
+        groups = [subject for kind, subject in findings if kind == "subgroup"]
+        alerts = {(kind, respelt(subject, groups)): alert for (kind, subject), alert in alerts.items()}
         inputs_seen = any(f.kind == "missingness" and f.status != "not_evaluable" for f in audit.findings)
         # A column's fault is reported only while it lasts.
         for key in [key for key in alerts if key[0] == "quality" and key not in findings and inputs_seen]:

@@ -18,7 +18,7 @@ from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
-from monitor.core.words import ACTIONS, interval, metric_name, sentence_case
+from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
@@ -79,8 +79,8 @@ def _row(audit: Audit, metrics: Sequence[str]) -> list[object]:
     second = audit.metrics[metrics[1]].value
     return [
         window_name(audit.window) + (f" v{audit.version}" if audit.version > 1 else ""),
-        f"{audit.rows:,}" if audit.rows else "no data",
-        f"{audit.labelled:,}",
+        "no data" if audit.rows == 0 else count(audit.rows),
+        count(audit.labelled),
         interval(audit.metrics[metrics[0]]),
         "\u2013" if second is None else f"{second:.2f}",
         len(audit.alerts) or "",

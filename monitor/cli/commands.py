@@ -89,7 +89,9 @@ def init(
     score: Annotated[str | None, _column("The model's logged score.")] = None,
     patient: Annotated[str | None, _column("The patient's identifier.")] = None,
     positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
-    time_format: Annotated[str | None, typer.Option(help="day-first, month-first, excel, unix or a pattern.")] = None,
+    time_format: Annotated[
+        str | None, typer.Option(help="day-first, month-first, year-first, excel, unix or a pattern.")
+    ] = None,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark, if the file leaves it open.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.")] = None,
 ) -> None:

@@ -1,6 +1,7 @@
 """The audit record: the JSON, the stored row, and the source of every gauge, alert and page."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Any, Literal
 
@@ -29,10 +30,17 @@ def group_subject(column: str, level: str) -> str:
     return f"{column}={level}"
 
 
-def subject_key(subject: str) -> str:
-    """The form that a finding's subject has however its level is spelt."""
-    column, joint, level = subject.partition("=")
-    return column + joint + level_key(level)
+def respelt(subject: str, among: Collection[str]) -> str:
+    """A finding's subject as others now spell it: "sex=Male" among "sex=MALE". One that is there itself stays."""
+
+    def key(text: str) -> list[str]:
+        return [level_key(part) for part in re.split("=| & ", text)]
+
+    return (
+        subject
+        if subject in among or "=" not in subject
+        else next((own for own in among if key(own) == key(subject)), subject)
+    )
 
 
 class Metric(Record):

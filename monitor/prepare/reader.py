@@ -17,6 +17,7 @@ from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.maturity import mature_before
 from monitor.prepare.parser import RowParser, request_for
 from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Reading
@@ -107,8 +108,8 @@ class Preparation:
         rows, matured_by = extract.rows, np.datetime64(self.now - self.version.outcome.label_delay)
         rows = rows[~rows.after_event & (rows.time < np.datetime64(self.now))]
         # Deaths are recorded before survivals, so an early label says something about its own value.
-        labels = rows.labels.copy()
-        labels[rows.time > matured_by] = np.nan
+        labels, known_before = rows.labels.copy(), mature_before(rows, matured_by)
+        labels[rows.time >= known_before] = np.nan
         rows = replace(rows, labels=labels)
         order, hashes = canonical_order(rows)
         if extract.share < 1 and rows.patient is None and pd.Index(hashes).duplicated().mean() > 0.9:
@@ -122,7 +123,7 @@ class Preparation:
         rows = rows[order]
         repeats = find_repeats(rows, self.version.source.id)
         rows, score_type, codebook = self._scored_learning(rows)
-        mature = rows.time <= matured_by
+        mature = rows.time < known_before
         if self.version.outcome.reviews:
             rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
         return Window(

@@ -33,7 +33,10 @@ def read_levels(table: RawTable, column: str, missing: Sequence[str]) -> pd.Cate
     present = [code for code in np.flatnonzero(np.bincount(codes)).tolist() if level_key(texts[code]) not in blanks]
     levels = {name: position for position, name in enumerate(sorted({texts[code] for code in present}))}
     if len(set(map(level_key, levels))) < len(levels):
-        table.notes.add(f"'{column}' spells some levels in more than one way, such as by case: read as one.")
+        table.notes.add(
+            f"'{column}' spells some levels in more than one way, such as by case: read as one, unless the model "
+            "tells them apart."
+        )
     positions = np.full(len(texts), -1, np.int32)
     positions[present] = [levels[texts[code]] for code in present]
     return pd.Categorical.from_codes(positions[codes], pd.Index(list(levels), dtype="str"), validate=False)

@@ -88,9 +88,10 @@ def _performance(audit: Audit) -> Iterator[Sample]:
 
 
 def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
-    yield "window_rows", {}, audit.rows
+    if audit.rows is not None:
+        yield "window_rows", {}, audit.rows
     yield "window_end_timestamp_seconds", {}, _seconds(audit.window.end)
-    if audit.mature:
+    if audit.mature and audit.labelled is not None:
         yield "label_coverage_ratio", {}, audit.labelled / audit.mature
     for name, metric in audit.reference.metrics.items():
         if metric.value is not None:

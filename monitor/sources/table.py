@@ -107,7 +107,9 @@ class RawTable:
                 [[None if cell is None else str(cell) for cell in values.to_pylist()]], pa.string()
             )
         if pa.types.is_dictionary(values.type):
-            encoded = values.unify_dictionaries().combine_chunks()
+            stored = values.unify_dictionaries().combine_chunks()
+            used = pc.dictionary_encode(stored.indices)  # A file may list categories that no row has.
+            encoded = pa.DictionaryArray.from_arrays(used.indices, stored.dictionary.take(used.dictionary))
         else:
             encoded = pc.dictionary_encode(values.cast(pa.string()) if pa.types.is_null(values.type) else values)
             encoded = encoded.combine_chunks()

@@ -35,7 +35,7 @@ def test_no_sum_of_one_columns_groups_is_within_a_few_patients_of_anothers(seed)
     site = np.where(rng.random(300) < 0.02, rng.integers(0, 3, 300), unit % 3)
     groups = grouped(site=site.astype(str), unit=unit.astype(str))
     sites, units = (sums([group for group in groups if group.column == name]) for name in ("site", "unit"))
-    assert units and min(len(group.rows) for group in groups) >= 11
+    assert sites and min(len(group.rows) for group in groups) >= 11
     assert not [size for a in sites for b in units if 0 < (size := len(a ^ b)) < 11]
 
 

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from monitor.config.source import SourceSettings
 from monitor.config.writing import toml_key, toml_value
@@ -25,12 +23,6 @@ from monitor.sources.times import row_times
 _ROWS_PROFILED = 30_000
 _LEFT_OUT = {"empty": "it is empty or never varies", "time": "another date", "identifier": "it may identify a patient"}
 _LISTS = {"number": "numeric", "levels": "categorical", "text": "text"}
-
-
-def _decoded(table: RawTable) -> RawTable:
-    """The table with plain values for categories, so that one which no row has is not counted as a level."""
-    fields = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in table.data.schema]
-    return replace(table, data=table.data.cast(pa.schema(fields)))
 
 
 def _resolve(given: Mapping[str, str], table: RawTable) -> dict[str, str]:
@@ -57,7 +49,7 @@ def _threshold(score: Column, kind: str | None, event_rate: float) -> float:
 
 def draft(path: Path, source: str, given: Mapping[str, str]) -> str:
     """`given` holds the keys that the user named."""
-    table = _decoded(read_files(str(path), Path(), Request(sheet=given.get("sheet"))))
+    table = read_files(str(path), Path(), Request(sheet=given.get("sheet")))
     if not len(table) or not table.data.num_columns:
         raise InputError(f"{path.name} has no rows under a header.")
     if any(re.fullmatch(r"[\d\s:T/.-]*\d[/.-]\d[\d\s:T/.-]*", name) for name in table.data.column_names):

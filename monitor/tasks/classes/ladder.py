@@ -60,7 +60,8 @@ class ClassLadder(ViewsLadder):
     def losses(self, rows: Rows, prediction: Prediction) -> Floats:
         if not self.baseline.probabilities:
             return np.asarray(prediction.scores.argmax(axis=1) != rows.labels, float)
-        return class_losses(rows.labels.astype(np.intp), prediction.scores, RISK_FLOOR)
+        scores = prediction.scores / prediction.scores.sum(axis=1, keepdims=True)
+        return class_losses(rows.labels.astype(np.intp), scores, RISK_FLOOR)
 
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]:
         first, second = (side.scores.argmax(axis=1) == rows.labels for side in (baseline, candidate))

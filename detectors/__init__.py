@@ -17,8 +17,10 @@ from detectors.paired.difference import delong
 from detectors.paired.mcnemar import mcnemar
 from detectors.performance.calibration import Curve
 from detectors.performance.expected import expected_metrics
-from detectors.performance.harm import HarmLimits, flag_harms, risk_harms
+from detectors.performance.flag_harm import flag_harms
+from detectors.performance.harm import HarmLimits
 from detectors.performance.metrics import binary_metrics
+from detectors.performance.risk_harm import risk_harms
 
 __all__ = [
     "Cases",

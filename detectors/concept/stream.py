@@ -34,6 +34,8 @@ _MEMORY = 1000
 _ERROR_Z = 1.28
 # ADWIN's bound has a term that does not scale. Blocks of 16 cases, each of variance 1, would have this SD.
 _ADWIN_SCALE = 4.0
+# How long an ordinary excursion lasts.
+_SEASON_YEARS = 1 / 6
 
 
 def _known(name: str) -> str:
@@ -101,14 +103,21 @@ class StreamDetector:
             return (abs(z) > _ERROR_Z) != (self.name == "FHDDM")
         return z * _ADWIN_SCALE if self.name == "ADWIN" else z
 
-    def update(self, cases: Cases, positions: Floats, years: float) -> list[Change]:
+    def update(self, cases: Cases, positions: Floats, years: float, spread: Floats | None = None) -> list[Change]:
+        """Take the next cases. `spread` is each coefficient's ordinary SD from month to month."""
+        noise = np.ones(2)
+        if spread is not None:
+            # river's detectors take blocks for independent. A season, or a month, counts as its design effect says.
+            fitted = expit(cases.offset + cases.design @ self._coefficients)
+            information = (fitted * (1 - fitted)) @ cases.design[:, :2] ** 2 / years
+            noise = np.sqrt(1 + information * _SEASON_YEARS * spread**2)
         edges, seen = cases.block_edges(years), len(self.blocks)
         self.blocks += self._sum_blocks(cases, years).tolist()
         self.starts += positions[edges[:-1]].tolist()
         detectors, changes, forgotten = self._fresh(), [], 0
         for index, block in enumerate(self.blocks):
             for stream, detector in enumerate(detectors):
-                detector.update(self._signal(block[stream]))
+                detector.update(self._signal(block[stream] / noise[stream]))
                 if detector.drift_detected and index >= seen:
                     split, fell = _best_split([row[stream] for row in self.blocks[forgotten : index + 1]])
                     first = forgotten + split

@@ -31,7 +31,7 @@ from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, stand
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
-from detectors.performance.harm import Harm
+from detectors.performance.harm import Harm, has_eased
 
 INPUT_EFFECTS = "input_effects"
 # Each term is a degree of freedom, so those most tied to the score are kept.
@@ -148,7 +148,8 @@ class InputEffects:
             )
         value, expected, ceiling = (float(np.exp(size**0.5)) for size in (min(now, 100), then, then + limit**2))
         p_moved = 1.0 if small else min(1.0, len(tests) * max(p, 0.0))
-        return Harm(INPUT_EFFECTS, message, value, expected, ceiling, not small, p_moved, newly=not small)
+        eased = has_eased(max(now - then, 0) ** 0.5, np.inf, limit)
+        return Harm(INPUT_EFFECTS, message, value, expected, ceiling, not small, p_moved, newly=not small, eased=eased)
 
 
 def _repeats(outcomes: Outcomes) -> float:

@@ -13,23 +13,25 @@ mix is not harm.
 ['mae']
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtri, stdtr
 
 from detectors.concept.cases import RISK_STEPS, Cases
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric, mean
 from detectors.core.patients import MIN_PATIENTS, Patients, inner_range
 from detectors.core.spline import Spline
-from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.harm import Z_TAIL, Excess, Harm, HarmLimits, bounded, matching, worsening
 
 QUANTITY_METRICS = ("mae", "rmse", "bias")
 # Below this many patients a curve would be mostly noise.
 _MIN_FOR_CURVE = 50
 _MAX_STEPS = 40
+# With normal errors, how far a step of 1 in a stream's log-odds moves the bias and the MAE, as shares of the MAE.
+_BIAS_A_STEP, _MAE_A_STEP = 0.79, 0.53
 # On ranks scaled to a standard deviation of 1.
 _RANK_SPLINE = Spline(0.0, -(3**0.5), 2 * 3**0.5)
 
@@ -122,7 +124,7 @@ class ErrorCurve:
         return np.asarray(np.maximum(self._design(predicted) @ self.fits["mae"].coefficients, self.least_size))
 
     def _moved(self, name: str, values: Floats, cases: Quantities) -> tuple[float, float, float]:
-        """The mean, what the reference expects of it, and the chance of one this high if nothing changed."""
+        """The mean, what the reference expects of it, and the standard error of the difference."""
         fit, design, shares = self.fits[name], self._design(cases.predicted), cases.weights / cases.weights.sum()
         value, expected = float(shares @ values), float(shares @ design @ fit.coefficients)
         terms = shares * (values - design @ fit.coefficients - (value - expected))
@@ -130,44 +132,36 @@ class ErrorCurve:
         usual = self.noise[name] * float(shares**2 @ self._sizes(cases.predicted) ** 2)
         own = max(cases.patients.variance_of_sum(terms), usual * cases.patients.design_effect(terms))
         standard_error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
-        return (
-            value,
-            expected,
-            float(stdtr(min(cases.patients.count, self.patients) - 1, (expected - value) / standard_error)),
-        )
+        return value, expected, float(standard_error)
 
     def harms(self, cases: Quantities, limits: HarmLimits) -> list[Harm]:
         """Bias and MAE. A model of medians is biased by design, so bias is harm only when it has grown."""
         if cases.patients.count < MIN_PATIENTS:
             return []
-        mae, usual, p_mae = self._moved("mae", np.abs(cases.errors), cases)
-        bias, expected, p_high = self._moved("bias", cases.errors, cases)
-        ceiling, bias_limit = usual * (1 + limits.mae_rise), abs(expected) + limits.bias * usual
-        wide, biased = mae > ceiling, abs(bias) > bias_limit
+        degrees_of_freedom = min(cases.patients.count, self.patients) - 1
+
+        def excess(size: float, standard_error: float, loading: float) -> Excess:
+            z = float(-np.sign(size) * ndtri(max(stdtr(degrees_of_freedom, -abs(size) / standard_error), 1e-300)))
+            return Excess(size, matching(size, z, standard_error), (loading, 0.0))
+
+        mae, usual, of_mae = self._moved("mae", np.abs(cases.errors), cases)
+        bias, expected, of_bias = self._moved("bias", cases.errors, cases)
+        usual, sign, stated = max(usual, self.least_size), 1.0 if bias > 0 else -1.0, limits.stated
         digits = 2 - int(np.floor(np.log10(max(mae, 1e-12))))
-        direction = "high" if bias > 0 else "low"
+        message = (
+            f"Predictions are {abs(bias):.3g} too {'high' if bias > 0 else 'low'} on average "
+            f"(a bias of {round(expected, digits) + 0.0:g} going by the reference)."
+        )
+        grown = excess(abs(bias) - abs(expected), of_bias, -sign * _BIAS_A_STEP * usual)
+        level = worsening("bias", message, bias, expected, grown, sign * limits.bias * usual)
+        level = replace(level, limit=sign * (abs(expected) + limits.bias * usual), sides=2, stream="direction")
+        message = f"MAE is {mae:.3g}, where the reference and this case mix lead one to expect {usual:.3g}."
+        wider = excess(mae - usual, of_mae, _MAE_A_STEP * usual)
+        size = replace(worsening("mae", message, mae, usual, wider, limits.mae_rise * usual), stream="size")
+        worst_bias, worst_mae = abs(bias) + Z_TAIL * of_bias, mae + Z_TAIL * of_mae
         return [
-            Harm(
-                "bias",
-                f"Predictions are {abs(bias):.3g} too {direction} on average "
-                f"(a bias of {round(expected, digits) + 0.0:g} going by the reference).",
-                bias,
-                expected,
-                float(np.copysign(bias_limit, bias)),
-                biased,
-                min(1.0, 2 * (p_high if bias > 0 else 1 - p_high)),
-                newly=biased,
-            ),
-            Harm(
-                "mae",
-                f"MAE is {mae:.3g}, where the reference and this case mix lead one to expect {usual:.3g}.",
-                mae,
-                usual,
-                ceiling,
-                wide,
-                p_mae,
-                newly=wide,
-            ),
+            bounded(level.allowing(), worst_bias, abs(expected) + stated.bias * usual, f"a bias of {worst_bias:.3g}"),
+            bounded(size, worst_mae, (1 + stated.mae_rise) * usual, f"an MAE of {worst_mae:.3g}"),
         ]
 
     def streams(self, cases: Quantities) -> dict[str, Cases]:

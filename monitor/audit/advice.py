@@ -1,6 +1,5 @@
 """The decision table. The first row that applies gives a window's advice."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -10,10 +9,13 @@ from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.flow import LOW_VOLUME
-from monitor.audit.harm import ROWS_GONE, Look
+from monitor.audit.harm import Assessment
+from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
+from monitor.audit.power import labels_to_keep
 from monitor.audit.summary import WindowSummary
 from monitor.core.record import Recommendation, Study, Subgroup
+from monitor.core.words import metric_name
 
 _MAX_NAMED = 3
 
@@ -23,11 +25,12 @@ class Verdicts:
     """What the checks that cross windows found."""
 
     support: int = 0
-    harmed: Sequence[Look] = ()
+    labelled: int = 0
+    """These two are of the longest pool."""
+    whole: Assessment | None = None
     harmed_groups: Sequence[Finding] = ()
     since: date | None = None
     study: Study | None = None
-    unsettled: bool = False
 
 
 def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
@@ -35,11 +38,16 @@ def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
 
 
-def _wanting(plan: Plan, support: int, cause: str, at_least: int = 1) -> Recommendation:
-    per_event = plan.reference.record.labelled / max(plan.reference.flow.support, 1)
-    needed = max(math.ceil((ENOUGH_EVENTS - support) * per_event), at_least)
-    reason = f"{cause} About {needed:,} more labelled rows are needed."
-    return Recommendation(action="insufficient_evidence", reason=reason, labels_needed=needed)
+def _wanting(plan: Plan, labelled: int, cause: str, at_least: int = MIN_PATIENTS) -> Recommendation:
+    """Insufficient evidence. `labelled` are the rows that count so far."""
+    if (total := labels_to_keep(plan)) is None:
+        reason = f"{cause} The reference has too few labels for any number of new ones to be enough: review more of it."
+        return Recommendation(
+            action="insufficient_evidence", reason=reason, labels_needed=plan.reference.record.labelled
+        )
+    needed = max(total - labelled, at_least) if labelled < total else total
+    amount = f"{needed:,} more labelled rows are needed" + (f", of {total:,} in all" if needed < total else "")
+    return Recommendation(action="insufficient_evidence", reason=f"{cause} About {amount}.", labels_needed=needed)
 
 
 def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
@@ -84,42 +92,60 @@ def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendat
     return advice
 
 
+def _for_harm(
+    plan: Plan, window: WindowSummary, harmed: Sequence[Look], since: date | None, study: Study
+) -> Recommendation:
+    many = len(affected := list(dict.fromkeys(look.harm.outcome for look in harmed if look.harm.outcome))) > _MAX_NAMED
+    harms = " ".join(look.harm.message for look in harmed[: 1 if many else _MAX_NAMED])
+    reason = f"{f'The change began around {since:%B %Y}. ' if since else ''}{harms} "
+    if (span := harmed[0].span) != window.span:
+        reason += f"This is from the rows since {span.start.day} {span.start:%B %Y}. "
+    if many:
+        reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
+    if trial := study.winning_trial:
+        reason += _treatment_caution(plan.version.inputs.treatment, window.subgroups)
+        return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)
+    return Recommendation(action="investigate", reason=reason + study.conclusion, labels_needed=study.labels_needed)
+
+
+def _why_not_keep(plan: Plan, verdicts: Verdicts, whole: Assessment) -> str | None:
+    """What is left open, with its estimate. Of several classes or labels, a rare one need only show no sign of harm."""
+    open_ = [own for own in whole.rulings if not own.cleared and (own.could_hide or own.look.harm.material)]
+    estimates = " ".join(own.look.harm.message for own in sorted(open_, key=lambda own: own.finding.p or 1)[:2])
+    if whole.standing:
+        names = _listed([metric_name(name) for name in whole.standing])
+        return f"The harm that was found, in {names}, cannot be tested on these rows."
+    if verdicts.support < ENOUGH_EVENTS:
+        so_far = estimates or " ".join(own.look.harm.message for own in whole.rulings[:1])
+        return f"There are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by. {so_far}".strip()
+    if not any(own.could_hide for own in whole.rulings):
+        return "No test of harm can be run on these rows."
+    return f"Harm is neither shown nor ruled out. {estimates}" if open_ else None
+
+
 def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
     if faults := window.faults:
         more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
-    if cause := too_few_labels(plan, window):
+    if (cause := too_few_labels(plan, window)) or (whole := verdicts.whole) is None:
         unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
-        return _wanting(plan, verdicts.support, cause, max(MIN_PATIENTS, unlabelled))
-    if plan.reference.caveats.invalid:
-        return Recommendation(action="investigate", reason=plan.reference.caveats.invalid)
+        return _wanting(plan, verdicts.labelled, cause or "", max(MIN_PATIENTS, unlabelled))
+    if invalid := plan.reference.caveats.invalid:
+        return Recommendation(action="investigate", reason=invalid)
     # One harmed group shows in the inputs' effects too, and is then the better account.
-    one_group = verdicts.harmed_groups and [look.harm.metric for look in verdicts.harmed] == [INPUT_EFFECTS]
-    if verdicts.harmed and not one_group and (study := verdicts.study):
-        outcomes = [look.harm.outcome for look in verdicts.harmed if look.harm.outcome]
-        many = len(affected := list(dict.fromkeys(outcomes))) > _MAX_NAMED
-        harms = " ".join(look.harm.message for look in verdicts.harmed[: 1 if many else _MAX_NAMED])
-        reason = f"{f'The change began around {verdicts.since:%B %Y}. ' if verdicts.since else ''}{harms} "
-        if (span := verdicts.harmed[0].span) != window.span:
-            reason += f"This is from the rows since {span.start.day} {span.start:%B %Y}. "
-        if many:
-            reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
-        if trial := study.winning_trial:
-            reason += _treatment_caution(plan.version.inputs.treatment, window.subgroups)
-            return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)
-        return Recommendation(action="investigate", reason=reason + study.conclusion, labels_needed=study.labels_needed)
+    one_group = verdicts.harmed_groups and [look.harm.metric for look in whole.harmed] == [INPUT_EFFECTS]
+    if whole.harmed and not one_group and verdicts.study:
+        return _for_harm(plan, window, whole.harmed, verdicts.since, verdicts.study)
     if groups := verdicts.harmed_groups:
-        reason = f"The model holds overall, but not for {_listed([group.subject for group in groups])}."
+        reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
         return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
-    if verdicts.unsettled:
-        return _wanting(plan, verdicts.support, ROWS_GONE, window.labelled)
-    if verdicts.support < ENOUGH_EVENTS:
-        cause = f"No harm is seen, but there are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by."
-        return _wanting(plan, verdicts.support, cause)
-    reason = "There was enough data to see harm, and none was seen."
-    if plan.reference.caveats.warning:
-        reason += f" {plan.reference.caveats.warning}"
+    if cause := _why_not_keep(plan, verdicts, whole):
+        return _wanting(plan, verdicts.labelled, cause)
+    hidden = "; ".join(worst for ruling in whole.rulings for worst in ruling.could_hide)
+    reason = f"The outcomes rule out serious harm. The worst that could still hide: {hidden}."
+    if warning := plan.reference.caveats.warning:
+        reason += f" {warning}"
     inputs = ("feature", "missingness", "text")
     if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
         reason += f" The inputs have drifted ({_listed(drifted)}), and the model has coped."

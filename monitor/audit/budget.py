@@ -4,7 +4,7 @@ from typing import Literal
 
 from monitor.core.periods import WINDOWS_A_YEAR, Length
 
-Family = Literal["sequential", "adwin", "performance", "subgroup", "data", "feed"]
+Family = Literal["sequential", "adwin", "performance", "subgroup", "pairs", "data", "feed"]
 YEARLY_SHARES: dict[Family, float] = {
     # The earliest warning of harm, so it gets most.
     "sequential": 0.035,
@@ -12,8 +12,9 @@ YEARLY_SHARES: dict[Family, float] = {
     "adwin": 0.001,
     "performance": 0.006,
     "subgroup": 0.003,
+    "pairs": 0.001,
     # Margin rules spend almost none of theirs.
-    "data": 0.004,
+    "data": 0.003,
     "feed": 0.001,
 }
 # For a question already paid for: once a change is established, or while an alert stands, is there harm?
@@ -26,6 +27,12 @@ _YEARLY_WATCH = 0.05
 
 def alpha(family: Family, length: Length) -> float:
     return YEARLY_SHARES[family] / WINDOWS_A_YEAR[length]
+
+
+def pooled_alpha(length: Length, sequential_share: float) -> float:
+    """The level of the pooled tests. They get what the sequential test, which sees a share of the events, leaves."""
+    unused = YEARLY_SHARES["sequential"] * max(0.0, 1 - sequential_share)
+    return alpha("performance", length) + unused / WINDOWS_A_YEAR[length]
 
 
 def watch_alpha(length: Length) -> float:

@@ -48,6 +48,8 @@ class Checkpoint(Record):
     harmed_since: date | None = None
     harm_onset: date | None = None
     """The first of the changes behind the standing harm."""
+    harms: list[str] = []
+    """The subjects of the harms that stand against the model as a whole."""
     harmed_groups: list[str] = []
     study: StandingStudy | None = None
     input_sums: list[list[float]] = []

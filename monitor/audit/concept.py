@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from detectors.concept.cases import ConceptDetector
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
-from detectors.core.arrays import Array
+from detectors.concept.variation import Variation, month_numbers
+from detectors.core.arrays import Array, Floats
 from detectors.core.finding import Finding, Status
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
-from monitor.audit.budget import FOLLOW_UP_ALPHA, YEARLY_SHARES
+from detectors.performance.risk_harm import DISCRIMINATION
+from monitor.audit.budget import YEARLY_SHARES
 from monitor.audit.checkpoint import Checkpoint, KnownChange
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
@@ -22,8 +23,6 @@ from monitor.tasks.protocols import Expectation
 
 SEQUENTIAL, ADWIN, POOLED = "sequential", "adwin", "pooled"
 BUDGETED = (SEQUENTIAL, ADWIN)
-Starts = dict[str, tuple[dict[str, Any], dict[str, Any]]]
-"""For each stream, the states in which the sequential test and a river detector begin."""
 # A patient's outcomes are alike for a long time, so only one who has been away this long is a new case.
 NEW_CASE_AFTER = timedelta(days=365)
 _EPOCH = date(1970, 1, 1)
@@ -41,12 +40,25 @@ def _day(position: float) -> date:
     return _EPOCH + timedelta(days=position)
 
 
+@dataclass(frozen=True)
+class Start:
+    """One stream in the reference: its variation, and the states in which its detectors begin."""
+
+    variation: Variation
+    sequential: dict[str, Any]
+    blocks: dict[str, Any]
+
+
+Starts = dict[str, Start]
+
+
 def starting_states(baseline: Expectation, reference: Rows, years: float) -> Starts:
-    streams = baseline.streams(new_cases(reference, []))
-    return {
-        stream: (SequentialTest(cases).state(), StreamDetector(cases, years=years).state())
-        for stream, cases in streams.items()
-    }
+    every, months, starts = baseline.streams(reference), month_numbers(reference.time), {}
+    for stream, cases in baseline.streams(new_cases(reference, [])).items():
+        variation = Variation.fit(every[stream], months, reference.patients)
+        sequential = SequentialTest(cases, variation=variation)
+        starts[stream] = Start(variation, sequential.state(), StreamDetector(cases, years=years).state())
+    return starts
 
 
 @dataclass(frozen=True)
@@ -61,29 +73,35 @@ class ConceptWatch:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*BUDGETED, *(name.lower() for name in self.river_detectors)]))
 
-    def _detectors(self, stream: str) -> dict[str, ConceptDetector]:
-        (sequential, blocks), peers = self.starts[stream], len(self.starts)
-        return {
-            SEQUENTIAL: SequentialTest.resumed(sequential, alpha=YEARLY_SHARES["sequential"] / peers),
-            **{
-                name.lower(): StreamDetector.resumed(blocks, name=name, peers=peers)
-                for name in ["ADWIN", *self.river_detectors]
-            },
-        }
+    def _sequential(self, stream: str, checkpoint: Checkpoint) -> SequentialTest:
+        start, alpha = self.starts[stream], YEARLY_SHARES["sequential"] / len(self.starts)
+        test = SequentialTest.resumed(start.sequential, alpha=alpha, variation=start.variation)
+        if state := checkpoint.detectors.get(f"{SEQUENTIAL}/{stream}"):
+            test.restore(state)
+        return test
+
+    def band_weights(self, checkpoint: Checkpoint) -> dict[str, Floats]:
+        """How rough each stream's months are, going by the reference and by all months since."""
+        return {stream: self._sequential(stream, checkpoint).band_weights for stream in self.starts}
 
     def advance(self, checkpoint: Checkpoint, cases: Rows, years: float) -> Checkpoint:
         """The checkpoint after these cases, which span `years`."""
-        days = cases.time.astype("datetime64[D]").astype(float)
+        days, months = cases.time.astype("datetime64[D]").astype(float), month_numbers(cases.time)
         states, found = dict(checkpoint.detectors), dict[str, list[KnownChange]]()
         for stream, own in self.baseline.streams(cases).items():
-            for name, detector in self._detectors(stream).items():
-                if state := states.get(f"{name}/{stream}"):
+            start, test = self.starts[stream], self._sequential(stream, checkpoint)
+            changes = {SEQUENTIAL: test.update(own, days, years, months)}
+            states[f"{SEQUENTIAL}/{stream}"], spread = test.state(), start.variation.spread(test.band_weights)
+            for name in dict.fromkeys(["ADWIN", *self.river_detectors]):
+                detector = StreamDetector.resumed(start.blocks, name=name, peers=len(self.starts))
+                if state := states.get(key := f"{name.lower()}/{stream}"):
                     detector.restore(state)
-                for change in detector.update(own, days, years)[-1:]:
-                    meaning = f"{stream}: {change.meaning}" if stream else change.meaning
-                    known = KnownChange(onset=_day(change.onset), detected=_day(change.detected), meaning=meaning)
-                    found.setdefault(name, []).append(known)
-                states[f"{name}/{stream}"] = detector.state()
+                changes[name.lower()] = detector.update(own, days, years, spread)
+                states[key] = detector.state()
+            for name, change in ((name, each[-1]) for name, each in changes.items() if each):
+                meaning = f"{stream}: {change.meaning}" if stream else change.meaning
+                known = KnownChange(onset=_day(change.onset), detected=_day(change.detected), meaning=meaning)
+                found.setdefault(name, []).append(known)
         earliest = {
             name: min(changes, key=lambda change: change.detected).model_copy(
                 update={"meaning": "; ".join(change.meaning for change in changes[:5])}
@@ -95,7 +113,7 @@ class ConceptWatch:
     def findings(self, checkpoint: Checkpoint, span: Span, cases: int, moved: list[Harm]) -> list[Finding]:
         """One finding for each detector. `moved` are the harms that the reference did not have."""
         findings = [self._finding(name, checkpoint.changes.get(name), span, cases, bool(moved)) for name in self.names]
-        if risk_adjusted := [harm for harm in moved if harm.p_moved <= FOLLOW_UP_ALPHA]:
+        if risk_adjusted := [harm for harm in moved if harm.metric != DISCRIMINATION and not harm.eased]:
             message = f"Worse than the reference and the case mix explain. {risk_adjusted[0].message}"
             return [*findings, Finding("concept", POOLED, "alert", message)]
         return [

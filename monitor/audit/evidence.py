@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from monitor.prepare.reader import Reader, Window
 ENOUGH_EVENTS = 100
 # With this many, odds that are off by 1.25 stand five standard errors out.
 AMPLE_EVENTS = 500
+# Where months differ, or a group is small, evidence is pooled for longer, but for no more than this.
+LONGEST_POOL = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,11 @@ class Pool:
     rows: Rows
 
 
-def latest(pooled: Sequence[Pooled], *, support: int = 0, labelled: int = 0) -> list[Pooled]:
-    """The fewest latest windows that reach both amounts, or all of them."""
+def latest(pooled: Sequence[Pooled], *, support: float = 0, labelled: int = 0, since: date = date.max) -> list[Pooled]:
+    """The fewest latest windows that reach both amounts and go back to a day, or all of them."""
     for first in range(len(pooled) - 1, -1, -1):
         support, labelled = support - pooled[first].support, labelled - pooled[first].labelled
-        if support <= 0 and labelled <= 0:
+        if support <= 0 and labelled <= 0 and pooled[first].span.start <= since:
             return list(pooled[first:])
     return list(pooled)
 
@@ -54,11 +57,20 @@ def sample_labelled(reader: Reader, span: Span | None, limit: int) -> Rows | Non
     return next(reader.apply([span], partial(_sample, span, limit)))[0] if span else None
 
 
+def _since(rows: Rows, day: date) -> Rows:
+    """The rows from a day on. They are in order of time."""
+    first = int(rows.time.searchsorted(np.datetime64(day, "us")))
+    return rows[first:] if first else rows
+
+
 def _stacked(parts: Sequence[Rows]) -> Rows:
     """Windows' rows together. A level that they spell differently takes the latest spelling."""
-    columns = (parts[-1].features | parts[-1].groups).items()
-    names = {name: names_of(column) for name, column in columns if isinstance(column, pd.Categorical)}
-    return Rows.concat(parts).named(names) if len(parts) > 1 else parts[0]
+    names: dict[str, dict[str, str]] = {}
+    for part in parts if len(parts) > 1 else ():
+        for name, column in (part.features | part.groups).items():
+            if isinstance(column, pd.Categorical):
+                names.setdefault(name, {}).update(names_of(column))
+    return Rows.concat(parts).named(names) if names else Rows.concat(parts)
 
 
 class Past:
@@ -72,6 +84,8 @@ class Past:
         self._rows: dict[Span, Rows] = {}
         self._patients: dict[Span, Array] = {}
         self._training: Rows | None = None
+        self._reference: Rows | None = None
+        self._stack: tuple[list[Span], Any] = [], None
 
     def holds(self, window: Pooled) -> bool:
         """Whether the source still has the rows that were audited."""
@@ -83,10 +97,17 @@ class Past:
             self._patients[span] = np.unique(labelled.patient)
 
     def forget(self, pooled: Sequence[Pooled], before: date) -> None:
-        """Let go of the rows that the next window cannot need, and of patients last seen before a day."""
-        needed = [window.span for window in latest(pooled, support=AMPLE_EVENTS)]
-        self._rows = {span: self._rows[span] for span in needed if span in self._rows}
+        """Let go of the rows that are no longer pooled, and of patients last seen before a day."""
+        needed = {window.span for window in pooled}
+        self._rows = {span: rows for span, rows in self._rows.items() if span in needed}
         self._patients = {span: seen for span, seen in self._patients.items() if span.end >= before}
+
+    def reference(self) -> Rows | None:
+        """The reference's labelled rows, if the source still has them."""
+        span = self._reader.preparation.version.periods.reference
+        if self._reference is None and span not in self._lost:
+            (self._reference,) = self._reader.apply([span], partial(_labels_and_scores, self._daily_cap))
+        return self._reference
 
     def _recall(self, span: Span) -> Rows:
         if span not in self._rows:
@@ -106,14 +127,15 @@ class Past:
 
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
-        rows = _stacked([self._recall(window.span) for window in windows if window.span.overlaps(span)])
-        return Pool(span, rows.since(span.opens))
-
-    def pools(self, pooled: Sequence[Pooled], since: date | None = None) -> list[Pool]:
-        """The recent rows, then (if they differ) the longer run that reaches back no further than `since`."""
-        recent = self.pool(latest(pooled, support=ENOUGH_EVENTS))
-        longer = self.pool(latest(pooled, support=AMPLE_EVENTS), since)
-        return [recent] if len(longer.rows) in (0, len(recent.rows)) else [recent, longer]
+        spans = [window.span for window in windows if window.span.end >= span.start]
+        # Every pool ends with the latest window, so the longest so far is extended and cut, and not stacked again.
+        known, rows = self._stack
+        if spans[0] not in known or (kept := known[known.index(spans[0]) :]) != spans[: len(kept)]:
+            self._stack = spans, _stacked([self._recall(own) for own in spans])
+        elif new := spans[len(kept) :]:
+            known = [own for own in known if own in self._rows]
+            self._stack = known + new, _stacked([_since(rows, known[0].start), *map(self._recall, new)])
+        return Pool(span, _since(self._stack[1], span.start))
 
     def with_features(self, pooled: Sequence[Pooled], since: date, limit: int) -> tuple[Pool, int]:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""

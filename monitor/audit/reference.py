@@ -17,7 +17,7 @@ from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
-from monitor.core.groups import groups_of
+from monitor.core.groups import groups_of, pairs_of
 from monitor.core.periods import period_index
 from monitor.core.record import Record, Reference, recorded
 from monitor.core.rows import Rows
@@ -44,8 +44,10 @@ class FittedReference(Record):
     baseline: StoredBaseline
     caveats: Caveats
     subgroups: dict[str, StoredBaseline]
-    unknown_group: StoredBaseline
-    """For a group that the reference lacks."""
+    pairs: list[str]
+    """Those among them that are pairs of levels."""
+    any_group: StoredBaseline
+    """The whole reference, for a group that had too few outcomes in it."""
     daily_cap: int | None
     rows_an_event: float
     inputs: InputWatch
@@ -115,6 +117,12 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     if inputs.tabular and (calibration := baseline.calibration(sample)):
         attribution = Attribution(*calibration, tabular_columns(inputs, sample))
 
+    groups = list(groups_of(evidence, inputs.subgroups))
+    pairs = pairs_of(groups, len(evidence))
+    parts = [
+        *((own.subject, evidence[own.rows]) for own in groups),
+        *((own.subject, evidence[own.rows]) for own in pairs),
+    ]
     patients, period = _by_period(version.periods, rows)
     names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
     metrics = recorded(baseline.metrics(outcomes, light[light.has_score]))
@@ -124,10 +132,9 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         patients=patients.effective,
         baseline=baseline,
         caveats=baseline.caveats(outcomes),
-        subgroups={
-            group.subject: baseline.within(evidence[group.rows]) for group in groups_of(evidence, inputs.subgroups)
-        },
-        unknown_group=baseline.within(evidence[:0]),
+        subgroups={subject: baseline.within(own) for subject, own in parts if baseline.support(own) >= MIN_PATIENTS},
+        pairs=[pair.subject for pair in pairs],
+        any_group=baseline.within(evidence),
         daily_cap=cap,
         rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
         inputs=InputWatch.fit(inputs, version.scoring.name, rows, patients, period),

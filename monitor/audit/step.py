@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.attribution import Driver
+from monitor.audit import budget
 from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled
 from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, ConceptWatch, new_cases, onset
-from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, Past, latest
-from monitor.audit.harm import ROWS_GONE, assess_subgroups, assess_whole, follow_inputs
+from monitor.audit.evidence import AMPLE_EVENTS, LONGEST_POOL, Past, latest
+from monitor.audit.harm import assess_whole, follow_inputs, whole_pools
+from monitor.audit.looks import Tester
 from monitor.audit.plan import Plan
 from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
 from monitor.audit.studies import Progress, study_for_information, study_harm
+from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary
 from monitor.audit.trend import follow_trend, with_metric
 from monitor.config.schedule import PeriodSettings
@@ -24,6 +27,9 @@ from monitor.core.version import __version__
 from monitor.updates.deploying import Update
 
 _MAX_DRIVERS = 10
+_FOLLOW_UP = timedelta(days=183)
+# With fewer new patients than this share, each is compared with their own past.
+_MOSTLY_RETURNING = 0.5
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,17 @@ def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
         *(Finding("performance", name, "not_evaluable", reason) for name in plan.reference.harm_metrics),
         *(Finding("subgroup", column, "not_evaluable", reason) for column in plan.version.inputs.subgroups),
     ]
-    return _Judged(checkpoint, findings, Verdicts(support=sum(pooled.support for pooled in checkpoint.pooled)))
+    return _Judged(
+        checkpoint,
+        findings,
+        Verdicts(labelled=sum(own.labelled for own in latest(checkpoint.pooled, support=AMPLE_EVENTS))),
+    )
+
+
+def _has_crossed(checkpoint: Checkpoint, window: Span) -> bool:
+    """Whether a detector has crossed so lately that the question of harm is still open."""
+    since = min(latest(checkpoint.pooled, support=AMPLE_EVENTS)[0].span.start, window.end - _FOLLOW_UP)
+    return any(change.detected >= since for name, change in checkpoint.changes.items() if name in BUDGETED)
 
 
 def _judge_outcomes(
@@ -85,38 +101,43 @@ def _judge_outcomes(
     if len(cases) >= MIN_PATIENTS:
         checkpoint = watch.advance(checkpoint, cases, span.years * window.mature_share)
     this = Pooled(span=span, support=support_of(window.evidence), labelled=window.labelled)
-    pooled = latest([*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=plan.study_rows)
+    pooled = latest(
+        [*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=plan.study_rows, since=span.end + DAY - LONGEST_POOL
+    )
     checkpoint, of_inputs = follow_inputs(plan, checkpoint.model_copy(update={"pooled": pooled}), window)
 
-    ample, held, changed = latest(pooled, support=AMPLE_EVENTS), list(filter(past.holds, pooled)), onset(checkpoint)
-    # After a detector has crossed, harm is tested at 0.05 until there is ample evidence: the crossing bore the error.
-    crossed = any(
-        change.detected >= ample[0].span.start for name, change in checkpoint.changes.items() if name in BUDGETED
-    )
-    standing, rows_gone = checkpoint.harmed_since is not None, not all(map(past.holds, ample))
-    pools = past.pools(held, changed)
-    whole = assess_whole(plan, pools, span, of_inputs, follow_up=crossed or standing, rows_gone=rows_gone and standing)
-    subgroups, harmed_groups = assess_subgroups(plan, pools, window, checkpoint.harmed_groups, rows_gone=rows_gone)
-    moved = [look.harm for look in whole.harmed if look.harm.newly]
-    concept = watch.unevaluable(ROWS_GONE) if whole.unsettled else watch.findings(checkpoint, span, len(cases), moved)
+    held, changed = list(filter(past.holds, pooled)), onset(checkpoint)
+    standing = checkpoint.harms or (checkpoint.study.harms if checkpoint.study else [])
+    returning = len(cases) < _MOSTLY_RETURNING * window.evidence.patients.count
+    tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None)
+    subgroups, harmed_groups = assess_subgroups(tester, past, held, changed, window, checkpoint.harmed_groups)
+    # After a detector has crossed, harm is tested at 0.05, because the crossing bore the error.
+    suspect = bool(standing) or _has_crossed(checkpoint, span)
+    sequential_share = support_of(cases) / this.support if this.support and len(cases) else float(bool(len(cases)))
+    alpha = budget.FOLLOW_UP_ALPHA if suspect else budget.pooled_alpha(plan.version.periods.window, sequential_share)
+    pools = whole_pools(past, held, changed, suspect=suspect)
+    whole = assess_whole(tester, pools, window, of_inputs, standing, alpha)
+    # While harm stands, it is as new as it was when it was shown.
+    moved = [
+        look.harm for look in whole.harmed if look.harm.newly or (checkpoint.harm_onset and not look.harm.material)
+    ]
 
-    carried: dict[str, object] = {"harmed_groups": harmed_groups}
-    if not whole.unsettled:
-        carried["harm_onset"] = (checkpoint.harm_onset or changed) if moved else None
-        carried |= {} if whole.harmed else {"harmed_since": None, "study": None}
+    carried: dict[str, object] = {"harms": whole.standing, "harmed_groups": harmed_groups}
+    carried["harm_onset"] = (checkpoint.harm_onset or changed) if moved else None
+    carried |= {} if whole.standing else {"harmed_since": None, "study": None}
     checkpoint = checkpoint.model_copy(update=carried)
     if whole.harmed:
-        studied = study_harm(plan, checkpoint, window, past, whole.harmed, progress)
+        shown = any(ruling.shown for ruling in whole.rulings)
+        studied = study_harm(plan, checkpoint, window, past, whole.harmed, progress, shown=shown)
     else:
         studied = study_for_information(plan, checkpoint, pools[0])
 
-    if (support := support_of(pools[0].rows)) < ENOUGH_EVENTS:
-        # Patients who return are counted once, so a longer pool may be needed.
-        support = support_of(past.pool(latest(held, support=AMPLE_EVENTS)).rows)
+    # Patients who return are counted once, so a longer pool may be needed.
+    support = max(support_of(pool.rows) for pool in pools)
     alerted = [finding for finding in subgroups if finding.status == "alert"]
-    unsettled = whole.unsettled or (rows_gone and bool(harmed_groups))
-    verdicts = Verdicts(support, whole.harmed, alerted, checkpoint.harm_onset, studied.study, unsettled)
-    findings = [*concept, *whole.findings, *subgroups]
+    labelled = max(len(pool.rows) for pool in pools)
+    verdicts = Verdicts(support, labelled, whole, alerted, checkpoint.harm_onset, studied.study)
+    findings = [*watch.findings(checkpoint, span, len(cases), moved), *whole.findings, *subgroups]
     return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from monitor.audit.checkpoint import Checkpoint, StandingStudy
 from monitor.audit.concept import onset
 from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
-from monitor.audit.harm import Look
+from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import measurable_groups
@@ -37,17 +37,27 @@ def study_for_information(plan: Plan, checkpoint: Checkpoint, recent: Pool) -> S
 
 
 def study_harm(
-    plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, harmed: Sequence[Look], progress: Progress
+    plan: Plan,
+    checkpoint: Checkpoint,
+    window: WindowSummary,
+    past: Past,
+    harmed: Sequence[Look],
+    progress: Progress,
+    *,
+    shown: bool,
 ) -> Studied:
-    """Try every update on the rows since the harm began, unless an earlier study of the same harm still stands."""
+    """Try every update on the rows since the harm began, unless an earlier study of the same harm still stands.
+
+    It also stands while the harm is no longer `shown`, and has only not clearly ended.
+    """
     version, changed, seen = plan.version, onset(checkpoint), 0
     shown_since = min(look.span.start for look in harmed)
     harmed_since = min(checkpoint.harmed_since or date.max, shown_since)
     checkpoint = checkpoint.model_copy(update={"harmed_since": harmed_since})
     harms = sorted(look.harm.subject for look in harmed)
-    if (standing := checkpoint.study) and (standing.harms, standing.onset) == (harms, changed):
+    if (standing := checkpoint.study) and (not shown or (standing.harms, standing.onset) == (harms, changed)):
         standing = standing.model_copy(update={"labelled_since": standing.labelled_since + window.labelled})
-        if standing.stands(window.span):
+        if not shown or standing.stands(window.span):
             return Studied(checkpoint.model_copy(update={"study": standing}), standing.study, standing.comparisons)
         seen = standing.labelled_before + standing.labelled_since
 

@@ -13,6 +13,7 @@ from detectors.performance.power import cases_to_see_drop
 from monitor.audit import budget
 from monitor.audit.history import VersionHistory
 from monitor.audit.plan import Plan
+from monitor.audit.power import labels_to_keep
 from monitor.cli.terminal import say
 from monitor.config import Config, Model
 from monitor.core.errors import InputError
@@ -69,6 +70,10 @@ def run_plan(
         for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
             cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
             _say_size(f"  Against your reference, {lead}", cases, share, metric)
+        if total := labels_to_keep(plan):
+            say(f"For an audit to rule out harm and say keep: {total:,} random rows, which may span several windows.")
+        else:
+            say("For an audit to rule out harm and say keep, the reference needs more labels.")
 
 
 def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:

@@ -38,6 +38,9 @@ class HarmSettings(Section):
     odds_factor: float = Field(HarmLimits.odds_factor, gt=1)
     slope: tuple[Drop, Annotated[float, Field(gt=1)]] = HarmLimits.slope
     auroc_drop: Drop = HarmLimits.auroc_drop
+    discrimination_drop: Drop = HarmLimits.discrimination_drop
+    auroc_floor: float = Field(HarmLimits.auroc_floor, ge=0, lt=1)
+    threshold_drop: Drop = HarmLimits.threshold_drop
     input_odds_factor: float = Field(HarmLimits.input_odds_factor, gt=1)
     recall_drop: Drop = HarmLimits.recall_drop
     specificity_drop: Drop = HarmLimits.specificity_drop

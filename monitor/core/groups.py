@@ -15,7 +15,7 @@ from monitor.core.rows import Rows
 MISSING = "(missing)"
 # Keeps records, gauges and the number of tests bounded; smaller levels are pooled.
 MAX_LEVELS = 30
-_MAX_MOVES = 50
+_MAX_MOVES, _MAX_PAIRS, _NEARLY_ALL = 50, 30, 0.9
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,18 @@ class Group:
     @property
     def subject(self) -> str:
         return group_subject(self.column, self.level)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The patients who are in both of two groups."""
+
+    parents: tuple[str, str]
+    rows: Ints
+
+    @property
+    def subject(self) -> str:
+        return " & ".join(self.parents)
 
 
 def _pooled(codes: Ints, names: list[str], patients: Patients) -> Ints:
@@ -99,6 +111,21 @@ def groups_of(rows: Rows, columns: Sequence[str]) -> Iterator[Group]:
             yield Group(column, names[code], members, note if (own[members] != code).any() else None)
         if shown and len(rest := np.flatnonzero(codes == len(names) - 1)):
             yield Group(column, OTHER, rest, "Levels too small to show, pooled.")
+
+
+def pairs_of(groups: Sequence[Group], size: int) -> list[Pair]:
+    """The largest sets of rows that two groups of different columns share, unless that is nearly all of either."""
+    members = np.zeros((len(groups), size), np.float32)
+    for index, group in enumerate(groups):
+        members[index, group.rows] = 1
+    shared = members @ members.T
+    smaller = np.minimum.outer(np.diag(shared), np.diag(shared))
+    sizes = np.triu(shared * (shared >= 2 * MIN_PATIENTS) * (shared <= _NEARLY_ALL * smaller), 1)
+    largest = np.argsort(-sizes.ravel(), kind="stable")[: min(_MAX_PAIRS, np.count_nonzero(sizes))]
+    return [
+        Pair((groups[a].subject, groups[b].subject), np.flatnonzero(members[a] * members[b]))
+        for a, b in zip(*np.unravel_index(np.sort(largest), sizes.shape), strict=True)
+    ]
 
 
 def measurable(rows: Rows, groups: Sequence[Group], support: Callable[[Rows], int]) -> list[Group]:

@@ -33,18 +33,19 @@ METRICS = {
     "mae": ("MAE", "The mean size of the error: lower is better."),
     "rmse": ("RMSE", "Like MAE, but large errors count for more."),
     "bias": ("bias", "The mean of predicted less observed: 0 is right."),
+    "discrimination": ("discrimination", "AUROC against the reference's, whatever the case mix."),
     "input_effects": ("effects of the inputs", "How far inputs move a typical patient's odds beyond the score."),
     "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
     "mse": ("mean squared error", "The square of RMSE: lower is better."),
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
 }
 ACTIONS: dict[Action, tuple[str, str]] = {
-    "keep": ("Keep", "There was enough data to see harm, and none was seen."),
+    "keep": ("Keep", "The outcomes rule out serious harm."),
     "recalibrate": ("Recalibrate", "Keep the model, and correct its risks or move its threshold."),
     "refit": ("Refit", "Fit the same kind of model again, on recent data."),
     "retrain": ("Retrain", "Build a new model."),
     "investigate": ("Investigate", "A person must look first: a feed broke, or no update mends the harm."),
-    "insufficient_evidence": ("Insufficient evidence", "Too few outcomes are known to say."),
+    "insufficient_evidence": ("Insufficient evidence", "Harm is neither shown nor ruled out."),
 }
 
 # Symbol, name and meaning.

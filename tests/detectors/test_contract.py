@@ -17,7 +17,7 @@ from detectors.data import feed
 from detectors.data.distribution import Distribution
 from detectors.data.quantiles import Quantiles
 from detectors.performance.attribution import Attribution
-from detectors.performance.harm import FlagRates
+from detectors.performance.flag_harm import FlagRates
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.quantity import ErrorCurve, Quantities
 

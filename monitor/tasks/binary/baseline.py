@@ -1,5 +1,6 @@
 """A binary model's reference: its calibration curve or, without probabilities, its recall and specificity."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import ClassVar, Literal
@@ -13,8 +14,10 @@ from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.calibration import Curve
 from detectors.performance.curves import calibration_points, threshold_points
-from detectors.performance.harm import FlagRates, Harm, HarmLimits, flag_harms, risk_harms
+from detectors.performance.flag_harm import FlagRates, flag_harms
+from detectors.performance.harm import Harm, HarmLimits
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
+from detectors.performance.risk_harm import DISCRIMINATION, Discrimination, risk_harms
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
@@ -36,7 +39,10 @@ class BinaryBaseline(Baseline):
     horizon: timedelta | None
     """Set if scores are repeated over a stay."""
     key_metrics: ClassVar[tuple[str, ...]]
-    harm_metrics: ClassVar[tuple[str, ...]]
+
+    @property
+    @abstractmethod
+    def harm_metrics(self) -> tuple[str, ...]: ...
 
     @property
     def traits(self) -> Traits:
@@ -86,18 +92,24 @@ class BinaryBaseline(Baseline):
 @dataclass(frozen=True)
 class RiskBaseline(BinaryBaseline):
     curve: Curve
+    discrimination: Discrimination | None = None
+    """Set where the model as a whole is judged: raw AUROC, recall and precision are then watched too."""
     kind: Literal["risk"] = "risk"
     key_metrics = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
-    harm_metrics = ("calibration_intercept", "calibration_slope", "auroc")
+
+    @property
+    def harm_metrics(self) -> tuple[str, ...]:
+        whole = (DISCRIMINATION, "recall", "precision") if self.discrimination else ()
+        return "calibration_intercept", "calibration_slope", "auroc", *whole
 
     def within(self, reference: Rows) -> "RiskBaseline":
-        return replace(self, curve=Curve.fit(self.outcomes(reference), self.curve.spline))
+        return replace(self, curve=Curve.fit(self.outcomes(reference), self.curve.spline), discrimination=None)
 
     def streams(self, rows: Rows) -> dict[str, Cases]:
         return {"": risk_cases(self.outcomes(rows), self.curve.spline)}
 
     def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
-        return risk_harms(self.curve, self.outcomes(rows), limits)
+        return risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
 
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes]:
         return self.curve, self.outcomes(rows)
@@ -108,7 +120,10 @@ class FlagBaseline(BinaryBaseline):
     rates: FlagRates
     kind: Literal["flag"] = "flag"
     key_metrics = ("recall", "specificity", "precision", "f1")
-    harm_metrics = ("recall", "specificity")
+
+    @property
+    def harm_metrics(self) -> tuple[str, ...]:
+        return "recall", "specificity"
 
     def within(self, reference: Rows) -> "FlagBaseline":
         return replace(self, rates=FlagRates.of(self.outcomes(reference)))
@@ -140,9 +155,11 @@ class FlagBaseline(BinaryBaseline):
 
 
 def fit_binary(
-    reference: Rows, score_type: ScoreType, threshold: float, horizon: timedelta | None = None
+    reference: Rows, score_type: ScoreType, threshold: float, horizon: timedelta | None = None, *, whole: bool = True
 ) -> RiskBaseline | FlagBaseline:
     outcomes = outcomes_of(reference, threshold)
     if score_type == "probability":
-        return RiskBaseline(score_type, threshold, horizon, Curve.fit(outcomes))
+        curve = Curve.fit(outcomes)
+        raw = Discrimination.of(outcomes, curve.risks(outcomes.logits)) if whole and outcomes.rarer_class else None
+        return RiskBaseline(score_type, threshold, horizon, curve, raw)
     return FlagBaseline(score_type, threshold, horizon, FlagRates.of(outcomes))

@@ -35,7 +35,7 @@ class View:
     """It has several cases for each row, so the sequential tests cannot take it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     view: View
     baseline: RiskBaseline | FlagBaseline
@@ -67,7 +67,7 @@ class ViewsBaseline(Baseline):
             rows = self.seen(view, reference).labelled()
             if outcomes_of(rows, self.threshold).rarer_class >= MIN_PATIENTS:
                 kind: ScoreType = "probability" if self.probabilities else "flag"
-                parts.append(Part(view, fit_binary(rows, kind, self.threshold)))
+                parts.append(Part(view, fit_binary(rows, kind, self.threshold, whole=view.overall)))
         if all(part.view.stacked for part in parts):
             raise InputError(f"No class or label has {MIN_PATIENTS} patients with it and without it in the reference.")
         return replace(self, parts=parts)
@@ -75,6 +75,10 @@ class ViewsBaseline(Baseline):
     @property
     def harm_metrics(self) -> list[str]:
         return [f"{metric}:{part.view.name}" for part in self.parts for metric in part.baseline.harm_metrics]
+
+    @property
+    def _overall(self) -> list[Part]:
+        return [part for part in self.parts if part.view.overall] or self.parts[:1]
 
     def _each(self, rows: Rows) -> Iterator[tuple[View, RiskBaseline | FlagBaseline, Rows]]:
         """The views that have one case a row."""
@@ -84,8 +88,7 @@ class ViewsBaseline(Baseline):
         return self.metrics_of(rows, rows.scores, probabilities=self.probabilities)
 
     def within(self, reference: Rows) -> Self:
-        overall = [part for part in self.parts if part.view.overall] or self.parts[:1]
-        parts = [Part(p.view, p.baseline.within(self.seen(p.view, reference).labelled())) for p in overall]
+        parts = [Part(p.view, p.baseline.within(self.seen(p.view, reference).labelled())) for p in self._overall]
         return replace(self, parts=parts)
 
     def series(self, rows: Rows) -> list[Series]:
@@ -100,8 +103,16 @@ class ViewsBaseline(Baseline):
         return streams
 
     def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+        # A view's AUROC is not the model's: that of the most likely class, say, is about its confidence.
+        limits, speaking = replace(limits, auroc_floor=0.0), self._overall
         harms = [
-            replace(harm, outcome=part.view.name, message=f"For {part.view.name}: {harm.message}")
+            replace(
+                harm,
+                outcome=part.view.name,
+                stream=part.view.name,
+                message=f"For {part.view.name}: {harm.message}",
+                could_hide=f"for {part.view.name}, {harm.could_hide}" if harm.could_hide and part in speaking else None,
+            )
             for part in self.parts
             for harm in part.baseline.harms(self.seen(part.view, rows).labelled(), limits)
         ]

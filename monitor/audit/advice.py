@@ -8,12 +8,12 @@ from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.evidence import ENOUGH_EVENTS
-from monitor.audit.flow import LOW_VOLUME
 from monitor.audit.harm import Assessment
 from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
 from monitor.audit.summary import WindowSummary
+from monitor.audit.volume import LOW_VOLUME
 from monitor.core.record import Recommendation, Study, Subgroup
 from monitor.core.words import metric_name
 

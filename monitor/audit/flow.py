@@ -1,27 +1,19 @@
 """Faults in the flow of rows and labels: too few, duplicated, or no longer labelled."""
 
-from dataclasses import dataclass, replace
-from itertools import groupby
-
-import numpy as np
+from dataclasses import dataclass
 
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
-from monitor.audit.budget import alpha
+from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
-from monitor.core.periods import Length, Span, period_index, period_of
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
-# Causes that alert, but leave the inputs fit to judge by.
-LABELS, LOW_VOLUME = "labels", "low_volume"
-# Of the quietest period in the reference. Seasons and strikes can halve a service; they rarely take two thirds.
-_LOW = 1 / 3
-# Below this, what is left cannot stand for the rest.
-_COLLAPSED = 1 / 6
+# A cause that alerts, but leaves the inputs fit to judge by.
+LABELS = "labels"
 _DUPLICATES_EXTRA = 0.05
 _LABELS_DRIED = 0.6
 # Where a blank means no event, a dead label feed shows only as events vanishing. Elsewhere, all of them must.
@@ -30,60 +22,6 @@ _EVENTS_VANISHED = 0.1
 
 def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) -> Check:
     return Check("quality", subject, message, p=p if broken else 1.0, material=broken, details={"cause": cause})
-
-
-@dataclass(frozen=True)
-class Volume:
-    """How many rows to expect, going by the reference's own periods."""
-
-    length: Length
-    longest_gap: int
-    """The most periods in a row without any rows."""
-    quiet_rows: int
-    quiet_days: int
-    rows_a_patient: float
-    daily_rows: float
-
-    @classmethod
-    def fit(cls, periods: PeriodSettings, reference: Window) -> "Volume":
-        rows, spans = reference.rows, periods.reference_periods
-        counts = np.bincount(period_index(rows.time, spans), minlength=len(spans)) / reference.share
-        days = np.array([span.days for span in spans])
-        whole = np.array([span == period_of(span.start, periods.window) for span in spans])
-        busy = np.flatnonzero(whole & (counts > 0))
-        quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
-        return cls(
-            length=periods.window,
-            longest_gap=max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0),
-            quiet_rows=int(counts[quietest].sum()),
-            quiet_days=int(days[quietest].sum()),
-            rows_a_patient=len(rows) / rows.patients.count,
-            daily_rows=float(counts.sum() / days[counts > 0].sum()),
-        )
-
-    def _p_of_so_few(self, size: int, days: int) -> float:
-        return p_of_fewer(
-            round(size / self.rows_a_patient), days, self.quiet_rows / self.rows_a_patient, self.quiet_days
-        )
-
-    def has_stopped(self, silent: list[Span]) -> bool:
-        """Whether these windows without a row are more than the reference's own gaps, or chance, explain."""
-        days = sum(span.days for span in silent)
-        return len(silent) > self.longest_gap and self._p_of_so_few(0, days) <= alpha("feed", self.length)
-
-    def check(self, size: int, days: int, *, few: bool) -> Check:
-        """`few` says that the rows are of fewer than 11 patients."""
-        if not size and self.longest_gap:
-            return Check("quality", "volume", "The window has no data. The reference had such gaps too.")
-        if days < 7 and self.length != "day":
-            return Check("quality", "volume", "The window is too short to judge its volume.")
-        usual = self.quiet_rows * days / self.quiet_days
-        broken, cause = size < _LOW * usual, "volume" if size < _COLLAPSED * usual else LOW_VOLUME
-        amount = f"Rows of fewer than {MIN_PATIENTS} patients" if few else f"{size:,} rows"
-        message = f"{amount}, where the quietest part of the reference would give {usual:,.0f}."
-        if broken:
-            message += " Likely cause: a stopped or filtered export."
-        return replace(_check("volume", cause, message, self._p_of_so_few(size, days), broken=broken), withheld=few)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from detectors.core.finding import Finding, judge
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.expected import expected_metrics
 from monitor.audit import budget
-from monitor.audit.flow import LABELS, LOW_VOLUME
+from monitor.audit.flow import LABELS
 from monitor.audit.plan import Plan
 from monitor.audit.reference import EFFECTS_SAMPLE, effect_columns
+from monitor.audit.volume import LOW_VOLUME
 from monitor.core.groups import groups_of, measurable, measurable_groups
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, recorded

@@ -14,7 +14,7 @@ from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
 from monitor.audit.summary import WindowSummary
 from monitor.audit.volume import LOW_VOLUME
-from monitor.core.record import Recommendation, Study, Subgroup
+from monitor.core.record import Recommendation, Study
 from monitor.core.words import metric_name
 
 _MAX_NAMED = 3
@@ -56,6 +56,8 @@ def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
         return "The window has no data."
     if window.label_fault:
         return window.label_fault.message
+    if window.gap and window.mature:
+        return window.gap.message
     if window.evidence.patients.count < MIN_PATIENTS:
         if window.mature_share < 1:
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
@@ -65,22 +67,23 @@ def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
     )
 
 
-def _treatment_caution(column: str | None, subgroups: Sequence[Subgroup]) -> str:
-    """A caution, if treatment follows the model's flags: it changes the outcomes that an update would learn from."""
-    rates = [
-        (rate, group.level)
-        for group in subgroups
-        if group.column == column and (rate := group.metrics.get("flag_rate")) and rate.value is not None
-    ]
-    if len(rates) < 2:
-        return ""
-    (least, _), (most, level) = (pick(rates, key=lambda pair: pair[0].value or 0.0) for pick in (min, max))
-    if (most.low or 0.0) <= (least.high or 1.0):
-        return ""
+def _follows_flags(plan: Plan, window: WindowSummary) -> bool:
+    return any(own and own.follows_flags for own in (window.treatment, plan.reference.treatment))
+
+
+def _instead_of_update(window: WindowSummary, study: Study) -> str:
+    """Why no update is advised where treatment follows the flags."""
+    if window.treatment and not window.treatment.untreated_only:
+        doubt = "Treated patients could not be left out, and treatment that works looks like a model that is wrong."
+    else:
+        doubt = (
+            "The untreated were judged, but if clinicians choose whom to treat by signs that the model lacks, or "
+            "treat soon after a score, even a sound model looks wrong."
+        )
     return (
-        f"Caution: the model's own alerts may have changed these outcomes. It flagged {most.value:.0%} of patients "
-        f"with {column} = {level}, against {least.value:.0%} of the least flagged group. A model that learns from "
-        "treated outcomes can stop flagging the patients whom treatment saves, so have a clinician review this first. "
+        f"Treatment follows the model's flags, so its own alerts may have changed these outcomes. {doubt} An update "
+        "could stop flagging the patients whom treatment saves, so have a clinician review this first. "
+        f"{study.conclusion}"
     )
 
 
@@ -103,7 +106,8 @@ def _for_harm(
     if many:
         reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
     if trial := study.winning_trial:
-        reason += _treatment_caution(plan.version.inputs.treatment, window.subgroups)
+        if _follows_flags(plan, window):
+            return Recommendation(action="investigate", reason=reason + _instead_of_update(window, study))
         return Recommendation(action=trial.action, reason=reason + study.conclusion, candidate=trial.candidate)
     return Recommendation(action="investigate", reason=reason + study.conclusion, labels_needed=study.labels_needed)
 
@@ -129,6 +133,8 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
         reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
         return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
     if (cause := too_few_labels(plan, window)) or (whole := verdicts.whole) is None:
+        if window.gap and window.gap.kind == "verification":  # No row so far counts towards a verdict.
+            return _wanting(plan, 0, cause or "")
         unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
         return _wanting(plan, verdicts.labelled, cause or "", max(MIN_PATIENTS, unlabelled))
     if invalid := plan.reference.caveats.invalid:
@@ -140,10 +146,20 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
     if groups := verdicts.harmed_groups:
         reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
         return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+    if window.unknowable:
+        where = "" if window.treatment and window.treatment.few_flagged_untreated else " in the reference"
+        reason = (
+            f"Nearly all flagged patients were treated{where}, so what would have become of them cannot be known, and "
+            "keep cannot be earned for them. No harm is shown among the untreated. To judge the flags, leave some "
+            "unshown, as in a silent period or a randomised hold-out."
+        )
+        return Recommendation(action="insufficient_evidence", reason=reason)
     if cause := _why_not_keep(plan, verdicts, whole):
         return _wanting(plan, verdicts.labelled, cause)
     hidden = "; ".join(worst for ruling in whole.rulings for worst in ruling.could_hide)
     reason = f"The outcomes rule out serious harm. The worst that could still hide: {hidden}."
+    if window.treatment and window.treatment.untreated_only:
+        reason += " This is from the untreated patients."
     if warning := plan.reference.caveats.warning:
         reason += f" {warning}"
     inputs = ("feature", "missingness", "text")

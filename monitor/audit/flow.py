@@ -83,7 +83,7 @@ class FlowWatch:
         share = Share.of(~mature.has_label, mature.patients)
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
-        if not broken and len(labelled := mature.labelled()):
+        if not broken and len(labelled := mature.with_outcomes()):
             seen, patients = measures.support(labelled), labelled.patients.count
             floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (outcome.blank_label == "negative")
             if broken := seen / patients <= floor:

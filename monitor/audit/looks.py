@@ -36,6 +36,8 @@ class Tester:
     band_weights: Mapping[str, Floats]
     reference: Rows | None = None
     """The reference's rows, if the same patients go on being scored."""
+    unknowable: Collection[str] = ()
+    """Metrics that are not tested."""
 
     @cached_property
     def _reference_streams(self) -> dict[str, Cases]:
@@ -60,6 +62,7 @@ class Tester:
         return [
             Look(harm.allowing({harm.stream: replace(typical, shifts=0 * typical.shifts)} | allowances), span)
             for harm in harms
+            if harm.metric not in self.unknowable
         ]
 
 

@@ -7,19 +7,22 @@ from pydantic import ConfigDict
 from detectors.concept.batches import daily_cap
 from detectors.core.arrays import Ints
 from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.shares import Share
 from detectors.performance.attribution import Attribution
 from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
 from monitor.audit.concept import Starts, starting_states
 from monitor.audit.flow import FlowWatch
+from monitor.audit.gaps import Gap, one_sided, written_share
 from monitor.audit.inputs import InputWatch
 from monitor.audit.outputs import OutputWatch
+from monitor.audit.treatment import knowable, treatment_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
 from monitor.core.groups import groups_of, pairs_of
 from monitor.core.periods import period_index
-from monitor.core.record import Record, Reference, recorded
+from monitor.core.record import Record, Reference, Treatment, recorded
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
 from monitor.tasks import StoredBaseline, Task
@@ -56,6 +59,10 @@ class FittedReference(Record):
     detectors: Starts
     effects: InputEffects | None
     attribution: Attribution | None
+    treatment: Treatment | None = None
+    gap: Gap | None = None
+    written: Share | None = None
+    """Where a blank means no event, the non-events that are written out all the same."""
 
     @property
     def harm_metrics(self) -> list[str]:
@@ -91,7 +98,14 @@ def _refuse_unusable(version: Version, reference: Window) -> None:
         (len(rows), "has no rows. Check its dates against the time column"),
         (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
         (rows.has_score.sum(), "has no scores"),
-        (rows.labelled().patients.count >= MIN_PATIENTS, f"has fewer than {MIN_PATIENTS} labelled patients{remedy}"),
+        (
+            rows.with_outcomes().patients.count >= MIN_PATIENTS,
+            f"has fewer than {MIN_PATIENTS} labelled patients{remedy}",
+        ),
+        (
+            rows.labelled().patients.count >= MIN_PATIENTS,
+            f"has fewer than {MIN_PATIENTS} untreated patients with a label. Check treatment and untreated",
+        ),
     ):
         if not count:
             raise InputError(f"The reference ({reference.span}) {problem}.")
@@ -125,7 +139,11 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     ]
     patients, period = _by_period(version.periods, rows)
     names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
-    metrics = recorded(baseline.metrics(outcomes, light[light.has_score]))
+    scored = light[light.has_score]
+    treatment = treatment_of(scored, inputs.treatment, baseline.traits)
+    metrics = knowable(recorded(baseline.metrics(outcomes, scored)), treatment)
+    if gap := one_sided(window, version.outcome, baseline):
+        metrics = gap.withhold(metrics, baseline, scored)
     return FittedReference(
         record=Reference(period=window.span, rows=window.size, labelled=len(labelled), metrics=metrics),
         digest=window.digest,
@@ -143,4 +161,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         detectors=starting_states(baseline, evidence, window.span.years),
         effects=effects,
         attribution=attribution,
+        treatment=treatment,
+        gap=gap,
+        written=written_share(window),
     )

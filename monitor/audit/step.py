@@ -68,7 +68,7 @@ def _past_year(settings: PeriodSettings, day: date) -> list[Span]:
 def _why_unusable(plan: Plan, window: WindowSummary) -> str | None:
     if window.faults:
         return "A feed broke, so this window is left out of the evidence."
-    if window.label_fault or window.evidence.patients.count < MIN_PATIENTS:
+    if window.label_fault or window.gap or window.evidence.patients.count < MIN_PATIENTS:
         return too_few_labels(plan, window)
     return None
 
@@ -109,7 +109,7 @@ def _judge_outcomes(
     held, changed = list(filter(past.holds, pooled)), onset(checkpoint)
     standing = checkpoint.harms or (checkpoint.study.harms if checkpoint.study else [])
     returning = len(cases) < _MOSTLY_RETURNING * window.evidence.patients.count
-    tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None)
+    tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None, window.unknowable)
     subgroups, harmed_groups = assess_subgroups(tester, past, held, changed, window, checkpoint.harmed_groups)
     # After a detector has crossed, harm is tested at 0.05, because the crossing bore the error.
     suspect = bool(standing) or _has_crossed(checkpoint, span)
@@ -174,6 +174,7 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
         labelled=window.counts.labelled,
         left_out=window.counts.left_out,
         sampled=window.sampled,
+        treatment=window.treatment,
         threshold=traits.threshold,
         key_metrics=list(traits.key_metrics),
         metrics=window.metrics,

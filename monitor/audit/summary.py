@@ -1,23 +1,25 @@
 """A window's summary: all that its own rows show against the reference. It runs where the rows are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from detectors.core.arrays import Floats
-from detectors.core.finding import Finding, judge
+from detectors.core.finding import Check, Finding, judge
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.expected import expected_metrics
 from monitor.audit import budget
 from monitor.audit.flow import LABELS
+from monitor.audit.gaps import Gap, one_sided, still_arriving
 from monitor.audit.plan import Plan
 from monitor.audit.reference import EFFECTS_SAMPLE, effect_columns
+from monitor.audit.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.volume import LOW_VOLUME
-from monitor.core.groups import groups_of, measurable, measurable_groups
+from monitor.core.groups import Group, groups_of, measurable, measurable_groups
 from monitor.core.periods import Span
-from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, recorded
-from monitor.core.rows import Rows
+from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
+from monitor.core.rows import TREATED, Rows
 from monitor.prepare.reader import Window
 from monitor.prepare.tally import Tally
 from monitor.tasks.protocols import Breakdown, Expectation
@@ -55,6 +57,11 @@ class WindowSummary:
     """The labelled rows without features, and with batches thinned, for the checks that cross windows."""
     input_sums: Floats | None
     tally: Tally
+    treatment: Treatment | None
+    unknowable: frozenset[str]
+    """The metrics that treatment leaves too few flagged patients to test."""
+    gap: Gap | None
+    """Why the outcomes cannot judge the model, be it the window's or the reference's."""
 
     @property
     def mature_share(self) -> float:
@@ -74,11 +81,33 @@ class WindowSummary:
         return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
 
 
-def _findings(plan: Plan, window: Window) -> list[Finding]:
+def _gap_in_reference(plan: Plan) -> Gap | None:
+    if (gap := plan.reference.gap) is None:
+        return None
+    lead = f"The reference ({plan.reference.record.period}) cannot be compared with, until it is reviewed or moved."
+    return Gap(gap.kind, f"{lead} {gap.message}")
+
+
+def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
+    """A check as a gap in the labels leaves it. One that the reference had too is no news, and pages nobody."""
+    if check.kind == "label":
+        return Check(check.kind, check.subject, "The labelled rows do not stand for all: see the check of labels.")
+    if check.details.get("cause") != LABELS:
+        return check
+    is_news = gap.p is not None and not (plan.reference.gap and gap.kind == "verification")
+    p = min(own for own in (check.p, gap.p if is_news else None, 1.0) if own is not None)
+    message = f"{check.message} {gap.message}" if check.material and plan.reference.gap else gap.message
+    details = check.details | {"gap": gap.kind}
+    return replace(check, message=message, p=p, material=check.material or is_news, notable=True, details=details)
+
+
+def _findings(plan: Plan, window: Window, gap: Gap | None) -> list[Finding]:
     reference, rows, length = plan.reference, window.rows, plan.version.periods.window
     inputs = reference.inputs.checks(rows)
     outputs = reference.outputs.checks(plan.baseline.series(rows), rows.patients, rows.weights)
     flow = reference.flow.checks(window, plan.version.outcome, plan.baseline)
+    if gap:
+        outputs, flow = ([_with_gap(plan, check, gap) for check in own] for own in (outputs, flow))
     return [
         *judge([*inputs.faults, *flow], budget.alpha("feed", length)),
         *judge([*inputs.drift, *outputs], budget.alpha("data", length), budget.watch_alpha(length)),
@@ -110,16 +139,22 @@ def _withheld(plan: Plan, reason: str) -> Metrics:
     return dict.fromkeys(plan.baseline.traits.metric_names, Metric(value=None, reason=reason))
 
 
-def _subgroups(plan: Plan, labelled: Rows) -> list[Subgroup]:
-    groups = list(groups_of(labelled, plan.version.inputs.groupings))
-    shown = {group.subject for group in measurable(labelled, groups, plan.baseline.support)}
+def _subgroups(plan: Plan, rows: Rows, treatment: Treatment | None) -> list[Subgroup]:
+    """Their sizes count the treated too, so that a few of those cannot be had by subtraction."""
+    inputs, baseline = plan.version.inputs, plan.baseline
+    groups = list(groups_of(rows, inputs.subgroups if TREATED in rows.extras else inputs.groupings))
+    shown = {group.subject for group in measurable(rows, groups, lambda own: baseline.support(own.labelled()))}
     withheld = _withheld(plan, f"it would show an outcome of fewer than {MIN_PATIENTS} patients")
+
+    def metrics(group: Group) -> Metrics:
+        return knowable(recorded(baseline.metrics(rows[group.rows].labelled())), treatment)
+
     return [
         Subgroup(
             column=group.column,
             level=group.level,
             labelled=len(group.rows),
-            metrics=recorded(plan.baseline.metrics(labelled[group.rows])) if group.subject in shown else withheld,
+            metrics=metrics(group) if group.subject in shown else withheld,
             note=group.note,
         )
         for group in groups
@@ -139,28 +174,38 @@ def summarise(plan: Plan, window: Window) -> WindowSummary:
     version, baseline, rows = plan.version, plan.baseline, window.rows
     light = rows.without_features()
     scored, labelled = light[light.has_score], light.labelled()
+    with_outcomes = light.with_outcomes() if TREATED in light.extras else labelled
     shown = labelled.patients.count >= MIN_PATIENTS
     reason = f"fewer than {MIN_PATIENTS} patients have a mature label" if len(rows) else "the window has no data"
+    treatment = treatment_of(scored, version.inputs.treatment, baseline.traits)
+    few_untreated = any(own and own.few_flagged_untreated for own in (treatment, plan.reference.treatment))
+    gap = still_arriving(window, version.outcome, baseline, plan.reference.written)
+    gap = one_sided(window, version.outcome, baseline) or gap
     metrics = recorded(baseline.metrics(labelled, scored)) if shown else _withheld(plan, reason)
-    breakdown = baseline.breakdown(labelled) if shown else Breakdown()
+    if shown:
+        metrics = gap.withhold(metrics, baseline, scored) if gap else metrics
+        metrics = knowable(metrics, treatment)
+    breakdown = baseline.breakdown(labelled) if shown and not gap else Breakdown()
     expected = _expected(baseline, scored.unweighted())
     # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
     of_labelled = expected if labelled is scored else _expected(baseline, labelled)
     compared = rows.labelled() if plan.linear_baseline else labelled
     return WindowSummary(
         span=window.span,
-        counts=_counts(window, labelled),
+        counts=_counts(window, with_outcomes),
         audited=len(rows),
         sampled=window.share if window.share < 1 else None,
         mature=int(window.mature.sum()),
         digest=window.digest,
-        findings=_findings(plan, window),
+        findings=_findings(plan, window, gap or _gap_in_reference(plan)),
         metrics=metrics,
         by_outcome={name: recorded(own) for name, own in breakdown.by_outcome.items()},
         expected=expected,
         split=_split(plan.reference.record.metrics, of_labelled, metrics),
-        subgroups=_subgroups(plan, labelled),
-        shadows=compare_shadows(
+        subgroups=[] if gap else _subgroups(plan, with_outcomes, treatment),
+        shadows=[]
+        if gap
+        else compare_shadows(
             plan.ladder,
             compared,
             version.scoring.shadow_scores,
@@ -172,4 +217,7 @@ def summarise(plan: Plan, window: Window) -> WindowSummary:
         evidence=labelled.capped(plan.reference.daily_cap),
         input_sums=_input_sums(plan, rows) if shown else None,
         tally=window.tally,
+        treatment=treatment,
+        unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
+        gap=gap or _gap_in_reference(plan),
     )

@@ -18,7 +18,7 @@ from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
-from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case
+from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case, treatment_note
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
@@ -96,6 +96,8 @@ def show(result: Result) -> None:
         names = ["O/E" if key == "oe_ratio" else sentence_case(metric_name(key)) for key in metrics[:2]]
         headings = ["Window", "Rows", "Labelled", f"{names[0]} (95% CI)", names[1], "Alerts", "Advice"]
         print_table(headings, (_row(audit, metrics) for audit in result.audits), right=["Rows", "Labelled", "Alerts"])
+        if (latest := result.audits[-1]).treatment:
+            say(f"{window_name(latest.window)}: {treatment_note(latest.treatment)}")
     say()
     say(state.verdict, "bold")
     findings = [alert.finding for alert in state.alerts]

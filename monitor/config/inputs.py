@@ -45,6 +45,8 @@ class InputSettings(Section):
     measurements: MeasurementSettings | None = None
     subgroups: list[str] = []
     treatment: str | None = None
+    untreated: Values = []
+    treatment_time: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -52,6 +54,10 @@ class InputSettings(Section):
             raise ValueError(f"lists '{repeated[0]}' twice among numeric, categorical and text")
         if unknown := set(self.sections) - set(self.text):
             raise ValueError(f"has a section for '{unknown.pop()}', which is not listed under text")
+        if self.untreated and not self.treatment:
+            raise ValueError('lists untreated levels, but not their column: add treatment = "..."')
+        if self.treatment and self.treatment_time:
+            raise ValueError("has both treatment and treatment_time; keep one")
         return self
 
     @property
@@ -83,4 +89,5 @@ class InputSettings(Section):
     @property
     def columns(self) -> list[str]:
         """The source's columns that hold them."""
-        return [*self.numeric, *self.categorical, *self.text, *self.embedding_columns, *self.groupings]
+        times = [self.treatment_time] if self.treatment_time else []
+        return [*self.numeric, *self.categorical, *self.text, *self.embedding_columns, *self.groupings, *times]

@@ -195,6 +195,20 @@ class Provenance(Record):
     product: str
 
 
+class Treatment(Record):
+    """The shares of patients who were treated. Each is None if it would describe fewer than 11."""
+
+    treated: float | None = None
+    flags_acted_on: float | None = None
+    unflagged_treated: float | None = None
+    """These two are for a model with a threshold."""
+    follows_flags: bool
+    few_flagged_untreated: bool = False
+    """Nine in ten flagged rows were treated, or more."""
+    untreated_only: bool = True
+    """False if every row was judged, since the untreated could not be told from the others."""
+
+
 class Reference(Record):
     period: Span
     rows: int
@@ -216,6 +230,7 @@ class Audit(Record):
     left_out: dict[str, int]
     sampled: float | None = None
     """The share of patients audited, if the window was too large to audit whole. Only `rows` counts them all."""
+    treatment: Treatment | None = None
     threshold: float | None
     key_metrics: list[str]
     """Those to show first."""

@@ -19,6 +19,12 @@ _TABLES = ("features", "groups", "extras")
 STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
 # Another: what `content` would be if no id were configured.
 WITHOUT_ID = "(without id)"
+# These are 0 or 1: the row was treated; treatment came then or within its horizon; its label was an empty cell.
+TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
+# The rows that an untreated one stands for.
+UNTREATED_WEIGHT = "(untreated weight)"
+# What is learnt only after the prediction.
+AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK)
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,25 @@ class Rows:
     def checksum(self) -> int:
         """The sum of the rows' hashes, so the parts of a table add up to it in any order."""
         hashes = mix(self.content + self.after_event, self.labels)
-        for outcome in (self.weights, *([self.extras[LEAD]] if LEAD in self.extras else [])):
+        for outcome in (self.weights, *(self.extras[key] for key in AFTERWARDS if key in self.extras)):
             hashes = mix(hashes, outcome)
         return int(scramble(hashes).sum())
 
-    def labelled(self) -> "Rows":
+    def with_outcomes(self) -> "Rows":
+        """The rows with a label and a score, treated or not."""
         return self[self.has_label & self.has_score]
+
+    def labelled(self) -> "Rows":
+        """The rows that judge the model: those with a label and a score that were not treated."""
+        if UNTREATED_WEIGHT not in self.extras:
+            return self.with_outcomes()
+        rows = self[self.has_label & self.has_score & (self.extras[TREATED] == 0)]
+        extras = dict(rows.extras)
+        return replace(rows, weights=rows.weights * extras.pop(UNTREATED_WEIGHT), extras=extras)
+
+    def as_non_events(self) -> "Rows":
+        """For the figures that need no label, and so can be had from every row."""
+        return replace(self.unweighted(), labels=np.zeros_like(self.labels))
 
     def named(self, levels: Mapping[str, LevelNames]) -> "Rows":
         """The rows with one name for each level, however it was spelt."""

@@ -2,8 +2,9 @@
 
 from detectors.core.finding import Finding, Kind, Status
 from detectors.core.patients import MIN_PATIENTS
+from detectors.core.shares import percent
 from detectors.paired.difference import Difference
-from monitor.core.record import Action, Metric
+from monitor.core.record import Action, Metric, Treatment
 
 # Name, then meaning.
 METRICS = {
@@ -106,3 +107,18 @@ def difference(change: Difference, digits: int = 3) -> str:
 
 def p_value(p: float) -> str:
     return "< 0.0001" if p < 0.0001 else f"{p:.3g}"
+
+
+def treatment_note(treatment: Treatment) -> str:
+    """How often flags were acted on, and whose outcomes were judged."""
+    if not treatment.untreated_only:
+        return "No level of the treatment column plainly means untreated, so every patient is judged."
+    if treatment.flags_acted_on is not None:
+        others = treatment.unflagged_treated
+        rest = "" if others is None else f", and {percent(others)} of unflagged patients were treated"
+        shares = f"{percent(treatment.flags_acted_on)} of flags were acted on{rest}."
+    elif treatment.treated is not None:
+        shares = f"{percent(treatment.treated)} of patients were treated."
+    else:
+        shares = "The share treated is withheld, since it would describe fewer than 11 patients."
+    return f"{shares} The model is judged on the untreated."

@@ -13,6 +13,7 @@ from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import is_text, marks_used
 from monitor.prepare.precision import Precision
+from monitor.prepare.treatment import names_the_untreated
 from monitor.prepare.words import count_values, negative_among, with_synonyms
 from monitor.sources.table import RawTable
 from monitor.sources.times import orders_shown
@@ -38,6 +39,8 @@ class Codebook(Record):
     """The keys whose spellings the model scores differently, by column, where it does not list its levels."""
     precisions: dict[str, Precision | None] = {}
     """Of the model's risks, under "", and of each shadow's. Empty until it is learnt, together with `apart`."""
+    untreated_unknown: bool = False
+    """No level of the treatment column plainly means untreated, so every row is judged."""
 
     def with_levels(self, reference: Rows, columns: Sequence[str]) -> "Codebook":
         """The codebook with the names that these rows use, for levels that have none yet."""
@@ -55,6 +58,7 @@ class Survey:
     values: dict[str, Counter[str]]
     marks: set[str]
     orders: dict[str, set[str]]
+    treatments: set[str]
 
 
 def number_columns(version: Version) -> list[str]:
@@ -68,11 +72,12 @@ def survey(version: Version, table: RawTable) -> Survey:
 
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
-    times = present([version.source.time, outcome.event_time, outcome.follow_up_end])
+    times = present([version.source.time, outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time])
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),
         {name: orders_shown(table, name) for name in times},
+        {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
     )
 
 
@@ -84,6 +89,7 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         marks |= batch.marks
         orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
     positive = version.outcome.positive
+    treatments = {key for batch in surveys for key in batch.treatments} - set(map(level_key, version.source.missing))
     return Codebook(
         negatives={
             name: negative_among(counts, positive, version.source.missing)
@@ -92,4 +98,5 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         },
         decimal=marks.pop() if len(marks) == 1 else None,
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
+        untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
     )

@@ -8,12 +8,25 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Floats
 from monitor.config import Version
-from monitor.core.rows import LEAD, STAY, WITHOUT_ID, Rows, hash_texts, hashable, mix, scramble
+from monitor.core.rows import (
+    ACTED_ON,
+    BLANK,
+    LEAD,
+    STAY,
+    TREATED,
+    WITHOUT_ID,
+    Rows,
+    hash_texts,
+    hashable,
+    mix,
+    scramble,
+)
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, number_columns
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Coding
 from monitor.prepare.reviews import Reviews
+from monitor.prepare.treatment import treated_by_level, treated_by_time
 from monitor.prepare.words import read_identifiers, read_levels, read_notes
 from monitor.sources.table import RawTable, Request
 
@@ -62,6 +75,25 @@ class RowParser:
             features[name] = np.stack([cells.numbers(column, percent) for column in columns], axis=1)
         return features, {name: levels[name] for name in inputs.groupings}
 
+    def _treatment(
+        self, cells: Cells, groups: dict[str, pd.Categorical], time: Array, event: Array
+    ) -> dict[str, Array]:
+        inputs, horizon = self.version.inputs, self.version.outcome.horizon
+        if inputs.treatment_time:
+            start = cells.times(inputs.treatment_time)
+            treated, acted_on = treated_by_time(time, start, event, np.timedelta64(horizon) if horizon else None)
+        elif not inputs.treatment:
+            return {}
+        elif self.codebook.untreated_unknown:
+            cells.table.notes.add(
+                f"No level of '{inputs.treatment}' plainly means untreated, so treated patients are judged too. "
+                'Name it, as in untreated = ["usual care"].'
+            )
+            return {}
+        else:
+            treated = acted_on = treated_by_level(groups[inputs.treatment], inputs.untreated)
+        return {TREATED: treated.astype(float), ACTED_ON: acted_on.astype(float)}
+
     def __call__(self, table: RawTable, time: Array) -> Rows:
         source, outcome, scoring = self.version.source, self.version.outcome, self.version.scoring
         cells = Cells(table, source, self.codebook, number_columns(self.version))
@@ -89,6 +121,10 @@ class RowParser:
             extras[LEAD] = np.where(labels == 1, (event - time) / np.timedelta64(1, "h"), np.nan)
         else:
             labels = self.coding.read_labels(cells)
+        if outcome.blank_label == "negative" and outcome.columns:
+            written = [cells.yes_no(name, outcome.positive, outcome.negative) for name in outcome.columns]
+            extras[BLANK] = np.isnan(written).all(axis=0).astype(float)
+        extras |= self._treatment(cells, groups, time, event)
         patient = identified[0] if identified else None
         rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), time > event, features, groups, extras)
         if self.reviews is None:

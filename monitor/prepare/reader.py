@@ -15,7 +15,7 @@ from detectors.performance.metrics import ScoreType
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
-from monitor.core.rows import LOGGED, WITHOUT_ID, Rows, canonical_order
+from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
 from monitor.prepare.maturity import mature_before
 from monitor.prepare.parser import RowParser, request_for
@@ -26,6 +26,7 @@ from monitor.prepare.scoring import open_scorer
 from monitor.prepare.scoring.base import Scorer
 from monitor.prepare.spellings import named_for, told_apart
 from monitor.prepare.tally import Tally, take_tally
+from monitor.prepare.treatment import score_bands, standing_for_all
 from monitor.prepare.weighting import rebalanced
 from monitor.sources.extract import Extract
 from monitor.sources.opening import open_source
@@ -45,6 +46,8 @@ class Window:
     share: float
     """Of its patients, the share that `rows` holds."""
     mature: Bools
+    newest: bool
+    """No later window has matured yet."""
     repeats: Repeats
     after_event: int
     """Rows left out because they were scored after their event."""
@@ -126,12 +129,17 @@ class Preparation:
         mature = rows.time < known_before
         if self.version.outcome.reviews:
             rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
+        if TREATED in rows.extras:
+            binary = self.version.outcome.task == "binary"
+            strata = self.task.strata(rows, score_type) if binary else score_bands(rows.scores)
+            rows = standing_for_all(rows, mature, strata)
         return Window(
             span=span,
             rows=rows,
             size=len(rows) if extract.share == 1 else extract.total - extract.after_event,
             share=extract.share,
             mature=mature,
+            newest=matured_by.item() < period_of(span.end + DAY, self.version.periods.window).closes,
             repeats=repeats,
             after_event=extract.after_event,
             digest=hashlib.sha256(hashes.tobytes()).hexdigest(),

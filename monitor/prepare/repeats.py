@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools
-from monitor.core.rows import Rows, hash_texts, hashable, mix, scramble
+from monitor.core.rows import ACTED_ON, BLANK, TREATED, Rows, hash_texts, hashable, mix, scramble
 
 _SHUFFLES = 5
 # A chance count is even at most half of the time, so a run this long has odds of one in a billion.
@@ -42,7 +42,8 @@ def _in_copied_stretch(keys: Array, time: Array) -> Bools:
 
 def _by_chance(rows: Rows) -> float:
     values = np.zeros(len(rows), np.uint64)
-    for column in (rows.scores, *(rows.groups | rows.features | rows.extras).values()):
+    extras = {key: own for key, own in rows.extras.items() if key not in (TREATED, ACTED_ON, BLANK)}
+    for column in (rows.scores, *(rows.groups | rows.features | extras).values()):
         values = mix(values, hashable(column))
     values, times, rng = np.sort(values), scramble(rows.time.view(np.uint64)), np.random.default_rng(0)
     distinct = [len(pd.unique(mix(times, rng.permutation(values)))) for _ in range(_SHUFFLES)]

@@ -37,6 +37,7 @@ SERIES = {
     "mcnemar_p_value": "McNemar's p for a candidate against the deployed model.",
     "window_rows": "Rows in the latest window.",
     "label_coverage_ratio": "The share of the latest window's mature rows that have a label.",
+    "flags_acted_on_ratio": "The share of the latest window's flagged patients who were treated.",
     "window_end_timestamp_seconds": "The last day of the latest window.",
     "last_row_timestamp_seconds": "The day of the newest row at the last audit.",
     "source_stopped": "1 if the source has stopped giving rows.",
@@ -93,6 +94,8 @@ def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
     yield "window_end_timestamp_seconds", {}, _seconds(audit.window.end)
     if audit.mature and audit.labelled is not None:
         yield "label_coverage_ratio", {}, audit.labelled / audit.mature
+    if audit.treatment and audit.treatment.flags_acted_on is not None:
+        yield "flags_acted_on_ratio", {}, audit.treatment.flags_acted_on
     for name, metric in audit.reference.metrics.items():
         if metric.value is not None:
             yield "reference_performance", {"metric": name}, metric.value

@@ -83,14 +83,6 @@ def test_the_users_estimators_and_training_function_take_part(cli, tmp_path):
     assert "a sample of 1,500" in ran.text
 
 
-def test_treatment_that_follows_the_flags_is_said_first():
-    frame, rng = log(1, rows=3000), np.random.default_rng(0)
-    frame["treated"] = after(frame) & (rng.random(len(frame)) < np.where(frame["score"] > 0.2, 0.8, 0.05))
-    frame.loc[frame["treated"] & (rng.random(len(frame)) < 0.6), "label"] = 0
-    reason = audits(frame, treatment="treated")[0].recommendation.reason
-    assert re.search("alerts may have changed these outcomes.*(helps|did better)", reason)
-
-
 def test_folds_run_forward_with_no_patient_on_both_sides(tmp_path):
     frame = log(1).assign(mrn=lambda own: np.random.default_rng(0).integers(0, 900, len(own)))
     (spec,) = load_config(project(tmp_path, frame, patient="mrn")).model("m").versions

@@ -34,6 +34,8 @@ from detectors.data.vocabulary import is_common
 # Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
 MARGIN_AUROC = 0.8
 MATERIAL_AUROC = 0.85
+# A few new words are normal, so their mean share must rise by a twentieth of all words.
+MATERIAL_NOVELTY = 0.05
 # Enough to know that AUROC to 0.01.
 MAX_DOCUMENTS = 2000
 _MIN_FOR_CLASSIFIER = 40
@@ -200,8 +202,7 @@ def _novelty(present: Any, recent: Array) -> tuple[list[float], tuple[bool, floa
     shares = (present @ unseen) / np.maximum(np.asarray(present.sum(axis=1)).ravel(), 1)
     old, new = shares[~recent & ~dictionary], shares[recent]
     distance = float(np.abs(Distribution(old).up_to(shares) - Distribution(new).up_to(shares)).max())
-    # A few new words are normal, so the mean must rise by a twentieth of all words.
-    material = bool(new.mean() - old.mean() >= 0.05)
+    material = bool(new.mean() - old.mean() >= MATERIAL_NOVELTY)
     p = ks_p(distance, MARGIN_KS, paired_size(len(old), len(new)))
     return [round(float(side.mean()), 4) for side in (old, new)], (material, p)
 

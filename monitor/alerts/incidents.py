@@ -50,7 +50,7 @@ class ModelIncidents:
 
     def _follow(self, kind: Kind, level: str | None, state: ModelState, grounds: Grounds | None) -> None:
         if level is None:
-            self._resolve(kind)
+            self._resolve(kind, state.coped_note if kind == "model" else None)
         else:
             self._raise(kind, level, messages.about_state(level, state), grounds)
 
@@ -67,9 +67,9 @@ class ModelIncidents:
         if event:
             self._record(number, event, level, news)
 
-    def _resolve(self, kind: Kind) -> None:
+    def _resolve(self, kind: Kind, note: str | None = None) -> None:
         if incident := self.open.get(kind):
-            self._close(incident, "resolved", messages.about_ending(incident.level))
+            self._close(incident, "resolved", messages.about_ending(incident.level, note))
 
     def _close(self, incident: Incident, event: EventName, news: News) -> None:
         incidents.update(self.connection, incident.id, resolved_at=self.moment)

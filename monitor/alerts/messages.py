@@ -57,7 +57,10 @@ def about_state(level: str, state: ModelState) -> News:
         to_do = "Treat the model as unproven. This incident stays open until the version in use earns keep."
         return News(AWAITING, "\n".join(filter(None, [state.awaiting_note, *_alerts(state)])), to_do)
     if level == DRIFT:
-        to_do = "No update is advised. Check that the change is real, and not a fault in the data."
+        to_do = (
+            "No update is advised. Check that the change is real, and not a fault in the data. "
+            "The alert ends once outcomes under the change have earned keep."
+        )
         return News("its data have changed", "\n".join(_alerts(state)), to_do)
     assert state.recommendation and state.window, "any other level is advice to act"
     name, meaning = ACTIONS[state.recommendation.action]
@@ -69,9 +72,10 @@ def about_failure(error: str) -> News:
     return News("its audit is failing", error, to_do)
 
 
-def about_ending(level: str) -> News:
+def about_ending(level: str, note: str | None = None) -> News:
     """The news that an incident at this level is resolved. It speaks of that incident alone."""
-    return News("resolved", _ENDINGS.get(level, "No alert stands now."), "Nothing more for this incident.")
+    ending = " ".join(filter(None, [_ENDINGS.get(level, "No alert stands now."), note]))
+    return News("resolved", ending, "Nothing more for this incident.")
 
 
 def message(model: str, number: int, event: EventName, level: str, news: News) -> Message:

@@ -164,5 +164,5 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
         reason += f" {warning}"
     inputs = ("feature", "missingness", "text")
     if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
-        reason += f" The inputs have drifted ({_listed(drifted)}), and the model has coped."
+        reason += f" The inputs have drifted ({_listed(drifted)})."
     return Recommendation(action="keep", reason=reason)

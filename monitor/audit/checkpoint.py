@@ -7,6 +7,8 @@ from monitor.core.periods import Span
 from monitor.core.record import Comparison, Record, Study
 
 _RESTUDY_GROWTH = 0.25
+# How far a column has moved in each direction, in units of a material change.
+Moves = dict[str, float]
 
 
 class Pooled(Record):
@@ -52,6 +54,10 @@ class Checkpoint(Record):
     """The subjects of the harms that stand against the model as a whole."""
     harmed_groups: list[str] = []
     study: StandingStudy | None = None
+    drifts: dict[date, dict[str, Moves]] = {}
+    """The drift that each pooled window was under, by its first day and then by finding."""
+    coped: dict[str, Moves] = {}
+    """The largest drift under which outcomes have earned `keep`, by finding."""
     input_sums: list[list[float]] = []
     metric_history: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""

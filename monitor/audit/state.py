@@ -20,7 +20,7 @@ def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
         for key in [key for key in alerts if key[0] == "quality" and key not in findings and inputs_seen]:
             del alerts[key]
         for key, finding in findings.items():
-            if finding.status == "alert":
+            if finding.status == "alert" and not audit.copes_with(finding):
                 alerts[key] = OpenAlert(
                     finding=finding, since=alerts[key].since if key in alerts else audit.window.start
                 )
@@ -97,6 +97,7 @@ def current_state(
         since_then=own[-1].recommendation.reason if own and own[-1] is not decided[-1] else None,
         measured=next((a.window for a in reversed(own) if any(m.value is not None for m in a.metrics.values())), None),
         alerts=_open_alerts(own),
+        coped=own[-1].coped if own else [],
         source_stopped=stopped or bool(no_new_row),
         last_row=record.last_row,
         notes=sorted(record.notes),
@@ -111,5 +112,5 @@ def current_state(
     alerts = [alert for alert in previous.alerts if (alert.finding.kind, alert.finding.subject) not in fresh]
     advice = {name: getattr(previous, name) for name in ("recommendation", "window", "since")}
     return state.model_copy(
-        update=advice | {"alerts": [*alerts, *state.alerts], "as_of": max(now, previous.as_of or now)}
+        update=advice | {"alerts": [*alerts, *state.alerts], "coped": [], "as_of": max(now, previous.as_of or now)}
     )

@@ -11,6 +11,7 @@ from monitor.audit import budget
 from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled
 from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, ConceptWatch, new_cases, onset
+from monitor.audit.coping import follow_drift
 from monitor.audit.evidence import AMPLE_EVENTS, LONGEST_POOL, Past, latest
 from monitor.audit.harm import assess_whole, follow_inputs, whole_pools
 from monitor.audit.looks import Tester
@@ -22,7 +23,7 @@ from monitor.audit.summary import WindowSummary
 from monitor.audit.trend import follow_trend, with_metric
 from monitor.config.schedule import PeriodSettings
 from monitor.core.periods import DAY, Span, periods
-from monitor.core.record import Audit, Comparison, Provenance
+from monitor.core.record import DRIFT_KINDS, Audit, Comparison, Provenance
 from monitor.core.version import __version__
 from monitor.updates.deploying import Update
 
@@ -49,6 +50,8 @@ class _Judged:
     verdicts: Verdicts
     comparisons: Sequence[Comparison] = ()
     update: Update | None = None
+    since: date = date.min
+    """The first day of the rows that a `keep` would rest on."""
 
 
 def quiet(message: str) -> None:
@@ -117,6 +120,11 @@ def _judge_outcomes(
     alpha = budget.FOLLOW_UP_ALPHA if suspect else budget.pooled_alpha(plan.version.periods.window, sequential_share)
     pools = whole_pools(past, held, changed, suspect=suspect)
     whole = assess_whole(tester, pools, window, of_inputs, standing, alpha)
+    rests_on = pools
+    if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
+        # The longer pools may reach back to before the drift, and the shortest may be enough.
+        alone = assess_whole(tester, pools[:1], window, of_inputs, standing, alpha)
+        rests_on = pools[:1] if all(own.cleared for own in alone.rulings if own.could_hide) else pools
     # While harm stands, it is as new as it was when it was shown.
     moved = [
         look.harm for look in whole.harmed if look.harm.newly or (checkpoint.harm_onset and not look.harm.material)
@@ -138,7 +146,8 @@ def _judge_outcomes(
     labelled = max(len(pool.rows) for pool in pools)
     verdicts = Verdicts(support, labelled, whole, alerted, checkpoint.harm_onset, studied.study)
     findings = [*watch.findings(checkpoint, span, len(cases), moved), *whole.findings, *subgroups]
-    return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update)
+    since = min(pool.span.start for pool in rests_on)
+    return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update, since)
 
 
 def _drivers(plan: Plan, checkpoint: Checkpoint, past: Past) -> list[Driver]:
@@ -164,6 +173,8 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
     checkpoint = judged.checkpoint
     trend, on_trend = follow_trend(checkpoint, traits.key_metrics[0], has_value=not unusable and main.value is not None)
     changed = any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in judged.findings)
+    advice = advise(plan, window, judged.verdicts)
+    checkpoint, coped = follow_drift(checkpoint, window, advice.action, judged.since)
     audit = Audit(
         model=plan.model,
         version=plan.version.number,
@@ -185,10 +196,11 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
         drivers=_drivers(plan, checkpoint, past) if changed else [],
         subgroups=window.subgroups,
         findings=[*window.findings, *judged.findings, on_trend],
+        coped=coped,
         onset=onset(checkpoint),
         comparisons=[*judged.comparisons, *window.shadows],
         study=judged.verdicts.study,
-        recommendation=advise(plan, window, judged.verdicts),
+        recommendation=advice,
         curves=window.curves,
         reference=plan.reference.record,
         provenance=Provenance(

@@ -111,6 +111,8 @@ def show(result: Result) -> None:
             for finding in same:
                 name = kind if finding.subject == kind else f"{kind} {finding.subject}"
                 say(f"  ! {name}: {finding.message}")
+    if state.coped_note:
+        say(f"  {state.coped_note}")
     if state.source_stopped:
         say(f"  ! The source has stopped: its last row is from {state.last_row}.")
     if state.vanished:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from detectors.core import estimate
-from detectors.core.finding import Finding
+from detectors.core.finding import Finding, Kind
 from detectors.paired.difference import Difference
 from detectors.performance.attribution import Driver
 from monitor.core.levels import level_key
@@ -18,6 +18,7 @@ Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insu
 # In rising order of concern.
 ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
 PAGING_ACTIONS = ACTIONS[2:]
+DRIFT_KINDS = frozenset({"feature", "missingness", "text", "multivariate", "score", "label"})
 LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
 
@@ -216,6 +217,13 @@ class Reference(Record):
     metrics: Metrics
 
 
+class Coped(Record):
+    """Names a finding of drift under which outcomes have earned `keep`."""
+
+    kind: Kind
+    subject: str
+
+
 class Audit(Record):
     model: str
     version: int
@@ -244,6 +252,8 @@ class Audit(Record):
     drivers: list[Driver]
     subgroups: list[Subgroup]
     findings: list[Finding]
+    coped: list[Coped] = []
+    """The findings that have the status `alert`, but page nobody."""
     onset: date | None
     comparisons: list[Comparison]
     study: Study | None
@@ -252,9 +262,13 @@ class Audit(Record):
     reference: Reference
     provenance: Provenance
 
+    def copes_with(self, finding: Finding) -> bool:
+        return any((own.kind, own.subject) == (finding.kind, finding.subject) for own in self.coped)
+
     @property
     def alerts(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.status == "alert"]
+        """The findings that need a person."""
+        return [finding for finding in self.findings if finding.status == "alert" and not self.copes_with(finding)]
 
     @property
     def pages(self) -> bool:

@@ -4,10 +4,11 @@ from datetime import date, datetime
 
 from detectors.core.finding import Finding
 from monitor.core.periods import Span, window_name
-from monitor.core.record import PAGING_ACTIONS, Action, Recommendation, Record
+from monitor.core.record import PAGING_ACTIONS, Action, Coped, Recommendation, Record
 from monitor.core.words import ACTIONS
 
 _MAX_PERIODS_NAMED = 12
+_MAX_COPED_NAMED = 5
 
 
 class OpenAlert(Record):
@@ -39,6 +40,8 @@ class ModelState(Record):
     measured: Span | None
     """The latest window that has metrics."""
     alerts: list[OpenAlert]
+    coped: list[Coped] = []
+    """Drift in the latest window that the model copes with."""
     source_stopped: bool
     last_row: date | None
     notes: list[str]
@@ -70,6 +73,16 @@ class ModelState(Record):
             return None
         judged, latest = window_name(self.window), window_name(self.latest)
         return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
+
+    @property
+    def coped_note(self) -> str | None:
+        if not (names := list(dict.fromkeys(own.subject for own in self.coped))):
+            return None
+        more = f" and {len(names) - _MAX_COPED_NAMED} more" if len(names) > _MAX_COPED_NAMED else ""
+        return (
+            f"The model has coped with the drift in {', '.join(names[:_MAX_COPED_NAMED])}{more}: outcomes under it "
+            "have earned keep. It alerts again if it grows materially."
+        )
 
     @property
     def awaiting_note(self) -> str | None:

@@ -13,7 +13,7 @@ from monitor.alerts.background import in_background
 from monitor.alerts.receivers import all_destinations, problems_by_model
 from monitor.core.errors import describe
 from monitor.core.logs import log
-from monitor.core.record import ACTIONS, Audit
+from monitor.core.record import ACTIONS, DRIFT_KINDS, Audit
 from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
@@ -33,7 +33,7 @@ SERIES = {
     "subgroup_performance": "A metric within a subgroup.",
     "finding_status": "A check's status: 0 ok, 1 watch, 2 alert. Absent if it could not be evaluated.",
     "drift": "The size of a change in the latest window: KS distance, Cohen's h, change of correlation, or AUROC.",
-    "open_alerts": "Alerts that stand, by kind.",
+    "open_alerts": "Alerts that stand, by kind. Drift that the model copes with is not among them.",
     "mcnemar_p_value": "McNemar's p for a candidate against the deployed model.",
     "window_rows": "Rows in the latest window.",
     "label_coverage_ratio": "The share of the latest window's mature rows that have a label.",
@@ -55,7 +55,6 @@ SERIES = {
 _STORE_SECONDS = 1.2
 _COUNTERS = {"audit_failures"}
 _STATUS = {"ok": 0, "watch": 1, "alert": 2}
-_DRIFT_KINDS = {"feature", "missingness", "text", "multivariate", "score", "label"}
 # These bound a model's series however many columns and levels it has. The worst findings are kept.
 MAX_FINDINGS, MAX_SUBGROUPS, _MAX_LABEL = 300, 40, 120
 Sample = tuple[str, dict[str, str], float]
@@ -106,7 +105,7 @@ def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
     for finding in sorted(findings.values(), key=lambda finding: -_STATUS[finding.status])[:MAX_FINDINGS]:
         labels = {"kind": finding.kind, "subject": finding.subject}
         yield "finding_status", labels, _STATUS[finding.status]
-        if finding.kind in _DRIFT_KINDS and finding.effect is not None:
+        if finding.kind in DRIFT_KINDS and finding.effect is not None:
             yield "drift", labels, finding.effect
 
 

@@ -12,7 +12,8 @@ class DataDetector(Protocol):
     Each is a dataclass of aggregates, which pydantic can store and load.
     """
 
-    def check(self, window: Any, patients: Any = None) -> Check: ...
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
+        """`allowance` is the ordinary variation of such a window (see `seasons`). Only a change beyond it counts."""
 
 
 def too_few(kind: Kind, subject: str, reference: Headcount, window: Patients | Headcount) -> Check | None:
@@ -27,3 +28,8 @@ def too_few(kind: Kind, subject: str, reference: Headcount, window: Patients | H
 def rows_gone(kind: Kind, subject: str, seen: str) -> Check:
     """The check to return when the aggregates show nothing material: without the rows, that is no all-clear."""
     return Check(kind, subject, f"The reference's rows are gone, so only some of the tests could be run. {seen}")
+
+
+def allowed(material: bool, allowance: float) -> str:
+    """What to add to the message of a change that would be material, were it not for ordinary variation."""
+    return " The reference's own periods varied too, which is allowed for." if material and allowance else ""

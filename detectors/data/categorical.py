@@ -18,7 +18,7 @@ from detectors.core.encoding import level_codes
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import MIN_PATIENTS, Headcount, Patients, is_small, paired_size
 from detectors.core.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent, small_share_bound
-from detectors.data.base import too_few
+from detectors.data.base import allowed, too_few
 from detectors.data.distribution import familiar_distances
 
 OTHER = "(other)"
@@ -122,7 +122,7 @@ class CategoricalDrift:
         self.subject, self.kind = subject, kind
         self.reference = LevelSummary.of(reference, patients)
 
-    def check(self, window: Any, patients: Any = None) -> Check:
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
         before, after = self.reference, window if isinstance(window, Levels) else Levels.of(window, patients)
         if refusal := too_few(self.kind, self.subject, before.patients, after.patients):
             return refusal
@@ -155,13 +155,13 @@ class CategoricalDrift:
         return Check(
             self.kind,
             self.subject,
-            _describe(table, ranked[:2], new, gone),
-            p=min(1.0, tests * p_beyond(h, MARGIN_H, size)),
-            p_change=min(1.0, tests * p_beyond(h, 0, size)),
-            material=h >= MATERIAL_H,
+            _describe(table, ranked[:2], new, gone) + allowed(h >= MATERIAL_H, allowance),
+            p=min(1.0, tests * p_beyond(h, MARGIN_H + allowance, size)),
+            p_change=min(1.0, tests * p_beyond(h, allowance, size)),
+            material=h >= MATERIAL_H + allowance,
             notable=bool(new),
             effect=h,
-            threshold=MATERIAL_H,
+            threshold=MATERIAL_H + allowance,
             details={
                 "shares": table,
                 "new_levels": new,

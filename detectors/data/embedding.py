@@ -22,7 +22,8 @@ from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
 from detectors.core.shares import p_beyond
 from detectors.data.base import rows_gone, too_few
-from detectors.data.numeric import NumericDrift
+from detectors.data.numeric import MATERIAL_KS, NumericDrift
+from detectors.data.seasons import Calendar, Seasons
 
 MAX_CASES = 4000
 # Added to each variance, as a share of their mean, so that a direction without variance does not dominate.
@@ -70,25 +71,43 @@ class EmbeddingDrift:
         restored.sample = self._whitened(_cases(reference, patients)[1::2])
         return restored
 
+    def seasons(self, reference: Any, calendar: Calendar, patients: Patients) -> Seasons:
+        """The ordinary variation along the direction in which months and weekdays differ most.
+
+        Half of the rows choose the direction, and the other half measure it.
+        """
+        vectors = np.asarray(reference, float)
+        chooses = np.isfinite(vectors).all(axis=1) & (np.arange(len(vectors)) % 2 == 0)
+        moves = [np.zeros(len(self.centre))]
+        for period in (calendar.month % 12, calendar.day % 7):
+            for own in np.unique(period[chooses]):
+                rows = vectors[chooses & (period == own)]
+                moves.append(np.sqrt(len(rows)) * self._whitened(rows.mean(axis=0)))
+        direction = self.whitening @ np.linalg.svd(moves, full_matrices=False)[2][0]
+        direction *= np.sign(direction.sum()) or 1.0
+        return Seasons.of_numbers(np.where(chooses, np.nan, (vectors @ direction).round(9)), calendar, patients)
+
     def _whitened(self, cases: Floats) -> Floats:
         return np.asarray((cases - self.centre) @ self.whitening)
 
-    def check(self, window: Any, patients: Any = None) -> Check:
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
         cases = self._whitened(_cases(window, patients))
         if refusal := too_few("feature", self.subject, self.spread.reference.patients, Patients(len(cases) // 2)):
             return refusal
-        spread = self.spread.check(_distances(cases))
+        spread = self.spread.check(_distances(cases), allowance=allowance)
         if spread.p is None:
             return spread
         direction = cases[::2].mean(axis=0)
         along = (cases[1::2] @ direction).round(9)
         if self.sample is None:
-            moved = self._mean_shift(along, float(self.held_out_mean @ direction))
+            moved = self._mean_shift(along, float(self.held_out_mean @ direction), allowance)
             message = f"The mean moved by {moved.effect:.2f} SD; KS distance {spread.effect:.2f} in spread."
             if not (moved.material or spread.material):
                 return rows_gone("feature", self.subject, message)
         else:
-            moved = NumericDrift((self.sample @ direction).round(9), subject=self.subject).check(along)
+            moved = NumericDrift((self.sample @ direction).round(9), subject=self.subject).check(
+                along, allowance=allowance
+            )
             if moved.p is None:
                 return moved
             message = f"KS distance {moved.effect:.2f} along the largest move, and {spread.effect:.2f} in spread."
@@ -102,19 +121,20 @@ class EmbeddingDrift:
             details={"histogram": histogram, "move": moved.effect, "spread": spread.effect},
         )
 
-    def _mean_shift(self, along: Floats, reference_mean: float) -> Check:
+    def _mean_shift(self, along: Floats, reference_mean: float, allowance: float) -> Check:
         """The margin z test of a standardised mean difference. With no change, the window's SD is the reference's."""
         shift = abs(float(along.mean()) - reference_mean) / max(float(along.std(ddof=1)), 1e-6)
+        usual = allowance * _MATERIAL_SHIFT / MATERIAL_KS
         size = paired_size(self.spread.reference.patients.effective, len(along))
         return Check(
             "feature",
             self.subject,
             "",
-            p=p_beyond(shift, _MARGIN_SHIFT, size),
-            p_change=p_beyond(shift, 0, size),
-            material=shift >= _MATERIAL_SHIFT,
+            p=p_beyond(shift, _MARGIN_SHIFT + usual, size),
+            p_change=p_beyond(shift, usual, size),
+            material=shift >= _MATERIAL_SHIFT + usual,
             effect=shift,
-            threshold=_MATERIAL_SHIFT,
+            threshold=_MATERIAL_SHIFT + usual,
         )
 
 

@@ -36,12 +36,14 @@ def _fault(subject: str, cause: str, message: str, p: float) -> Check:
     return Check("quality", subject, message, p=p, material=True, details={"cause": cause})
 
 
-def p_of_rise(before: Share, after: Share) -> float:
+def p_of_rise(before: Share, after: Share, allowance: float = 0.0) -> float:
     h, size = after.change_from(before)
-    return p_beyond(max(h, 0.0), MARGIN_H, size)
+    return p_beyond(max(h, 0.0), MARGIN_H + allowance, size)
 
 
-def emptied(subject: str, before: Share, after: Share, rise: float = EMPTIED_RISE) -> Check | None:
+def emptied(
+    subject: str, before: Share, after: Share, rise: float = EMPTIED_RISE, allowance: float = 0.0
+) -> Check | None:
     """A column that has gone empty. The shares are those of missing values."""
     if after.value - before.value < rise and not (after.value == 1 and before.value < 0.9):
         return None
@@ -49,7 +51,7 @@ def emptied(subject: str, before: Share, after: Share, rise: float = EMPTIED_RIS
         f"{subject} is empty for {after}, against {before} in the reference. "
         "Likely cause: a renamed field, a failed join or a stopped interface."
     )
-    return _fault(subject, "empty", message, p_of_rise(before, after))
+    return _fault(subject, "empty", message, p_of_rise(before, after, allowance))
 
 
 def _stuck(subject: str, share_before: float, n: float, m: float) -> Check | None:
@@ -77,7 +79,9 @@ def level_fault(subject: str, before: LevelSummary, after: Levels, *, may_be_con
     return _fault(subject, "recoded", message, p_of_rise(Share(expected, n, False), Share(unseen, m, False)))
 
 
-def numeric_fault(detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False) -> Check | None:
+def numeric_fault(
+    detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False, allowance: float = 0.0
+) -> Check | None:
     subject, before = detector.subject, detector.reference
     if not len(before.cuts) or after.patients.count < MIN_PATIENTS:
         return None
@@ -87,7 +91,9 @@ def numeric_fault(detector: NumericDrift, after: Distribution, *, may_be_constan
         share = before.share_at_most(after.values[0])
         return _stuck(subject, share, before.patients.effective, after.patients.effective)
     return (
-        _placeholder(subject, before, after) or _changed_unit(detector, after) or _out_of_range(subject, before, after)
+        _placeholder(subject, before, after)
+        or _changed_unit(detector, after, allowance)
+        or _out_of_range(subject, before, after)
     )
 
 
@@ -115,7 +121,7 @@ def _placeholder(subject: str, before: Quantiles, after: Distribution) -> Check 
     return None
 
 
-def _changed_unit(detector: NumericDrift, after: Distribution) -> Check | None:
+def _changed_unit(detector: NumericDrift, after: Distribution, allowance: float) -> Check | None:
     before = detector.reference
     old, new = (side.quantiles([0.25, 0.5, 0.75]) for side in (before, after))
     if old[1] <= 0 or new[1] <= 0:
@@ -133,7 +139,7 @@ def _changed_unit(detector: NumericDrift, after: Distribution) -> Check | None:
         f"Likely cause: a change of unit{f' ({known[0]})' if known else ''}."
     )
     effective = paired_size(before.patients.effective, after.patients.effective)
-    return _fault(detector.subject, "unit", message, ks_p(distance, MARGIN_KS, effective))
+    return _fault(detector.subject, "unit", message, ks_p(distance, MARGIN_KS + allowance, effective))
 
 
 def _out_of_range(subject: str, before: Quantiles, after: Distribution) -> Check | None:

@@ -26,6 +26,7 @@ from detectors.core.encoding import Term, choose_terms
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
 from detectors.data.base import too_few
+from detectors.data.seasons import Calendar, Seasons
 
 MATERIAL_CHANGE = 0.2
 # Testing against half of the material change, not zero, keeps large windows from alerting on trivia.
@@ -106,7 +107,21 @@ class CorrelationDrift:
         values, variances = (np.where(usable, matrix, np.nan)[self._pairs] for matrix in (values, variances))
         return _Correlations(values, variances, Headcount.of(people))
 
-    def check(self, window: Mapping[str, Any], patients: Any = None) -> Check:
+    def seasons(self, reference: Mapping[str, Any], calendar: Calendar, patients: Patients) -> Seasons:
+        """The ordinary variation of the correlations. Pass what the detector was fitted on."""
+
+        def figures(period: Ints) -> tuple[Floats, Floats]:
+            deviations, variances = np.full((2, period.max() + 1, len(self.reference.values)), np.nan)
+            for own in np.unique(period):
+                rows = np.flatnonzero(period == own)
+                part = self._correlate({name: column[rows] for name, column in reference.items()}, patients[rows])
+                deviations[own] = part.values - self.reference.values
+                variances[own] = part.variances + self.reference.variances
+            return deviations, variances
+
+        return Seasons.fit(calendar, figures, daily=False)
+
+    def check(self, window: Mapping[str, Any], patients: Any = None, *, allowance: float = 0.0) -> Check:
         before, after = self.reference, self._correlate(window, patients)
         if refusal := too_few("multivariate", self.subject, before.patients, after.patients):
             return refusal
@@ -114,7 +129,7 @@ class CorrelationDrift:
         if not len(usable):
             reason = f"No two columns vary together in {max(_MIN_PAIRED, MIN_PATIENTS)} patients of both periods."
             return Check("multivariate", self.subject, reason)
-        change = np.abs(after.values - before.values)[usable]
+        change = np.maximum(np.abs(after.values - before.values)[usable] - allowance, 0)
         standard_error = np.sqrt((before.variances + after.variances)[usable])
         p_values = np.minimum(1.0, 2 * len(usable) * ndtr(-(change - MARGIN) / standard_error))
         order = np.lexsort(((MARGIN - change) / standard_error, (change < MATERIAL_CHANGE) | (p_values == 1)))
@@ -137,7 +152,7 @@ class CorrelationDrift:
             p=float(p_values[top[0]]),
             p_change=min(1.0, 2 * len(usable) * float(ndtr(-(change / standard_error).max()))),
             material=bool(change[top[0]] >= MATERIAL_CHANGE),
-            effect=float(change[top[0]]),
-            threshold=MATERIAL_CHANGE,
+            effect=float(abs(after.values - before.values)[usable[top[0]]]),
+            threshold=MATERIAL_CHANGE + allowance,
             details={"pairs": pairs, "columns": list(dict.fromkeys(name for p in pairs for name in p["columns"]))},
         )

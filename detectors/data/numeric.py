@@ -18,7 +18,7 @@ from scipy.special import ndtri
 
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import MIN_PATIENTS, paired_size
-from detectors.data.base import too_few
+from detectors.data.base import allowed, too_few
 from detectors.data.distribution import Distribution, familiar_distances, rounded
 from detectors.data.quantiles import Quantiles
 
@@ -85,7 +85,7 @@ class NumericDrift:
         shares = np.where(self.reference.above_tie, window.up_to(values), window.below(values))
         return float(np.abs(shares - self.reference.below).max())
 
-    def check(self, window: Any, patients: Any = None) -> Check:
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
         current = window if isinstance(window, Distribution) else Distribution(window, patients)
         if refusal := too_few(self.kind, self.subject, self.reference.patients, current.patients):
             return refusal
@@ -99,12 +99,13 @@ class NumericDrift:
         return Check(
             self.kind,
             self.subject,
-            f"Median {after:g}, against {before:g} in the reference; KS distance {distance:.2f}.",
-            p=ks_p(distance, MARGIN_KS, size),
-            p_change=ks_p(distance, 0, size),
-            material=distance >= MATERIAL_KS,
+            f"Median {after:g}, against {before:g} in the reference; KS distance {distance:.2f}."
+            + allowed(distance >= MATERIAL_KS, allowance),
+            p=ks_p(distance, MARGIN_KS + allowance, size),
+            p_change=ks_p(distance, allowance, size),
+            material=distance >= MATERIAL_KS + allowance,
             effect=distance,
-            threshold=MATERIAL_KS,
+            threshold=MATERIAL_KS + allowance,
             details={
                 "histogram": histogram,
                 "wasserstein": rounded(float(gaps.mean())) if current.patients.count >= 20 * MIN_PATIENTS else None,

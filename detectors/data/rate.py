@@ -16,7 +16,7 @@ import numpy as np
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import Headcount, Patients
 from detectors.core.shares import MARGIN_H, MATERIAL_H, Share, p_beyond
-from detectors.data.base import too_few
+from detectors.data.base import allowed, too_few
 
 
 @dataclass(init=False, eq=False)
@@ -37,7 +37,7 @@ class RateDrift:
         self.patients = Headcount.of(people)
         self.share = Share.of(np.asarray(reference, bool), people).coarsened()
 
-    def check(self, window: Any, patients: Any = None) -> Check:
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
         people = Patients.of(patients, len(window))
         if refusal := too_few(self.kind, self.subject, self.patients, people):
             return refusal
@@ -46,12 +46,12 @@ class RateDrift:
         return Check(
             self.kind,
             self.subject,
-            f"{self.noun}: {share}, against {self.share} in the reference.",
-            p=p_beyond(h, MARGIN_H, size),
-            p_change=p_beyond(h, 0, size),
-            material=abs(h) >= MATERIAL_H,
+            f"{self.noun}: {share}, against {self.share} in the reference." + allowed(abs(h) >= MATERIAL_H, allowance),
+            p=p_beyond(h, MARGIN_H + allowance, size),
+            p_change=p_beyond(h, allowance, size),
+            material=abs(h) >= MATERIAL_H + allowance,
             effect=abs(h),
-            threshold=MATERIAL_H,
+            threshold=MATERIAL_H + allowance,
             details={"reference_share": self.share.published, "window_share": share.published},
             withheld=share.withheld or self.share.withheld,
         )

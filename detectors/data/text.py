@@ -29,6 +29,7 @@ from detectors.core.shares import arcsine_change, p_beyond
 from detectors.data.base import rows_gone, too_few
 from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
+from detectors.data.seasons import Calendar, Seasons
 from detectors.data.vocabulary import is_common
 
 # Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
@@ -96,6 +97,12 @@ class TextDrift:
         restored.sample = _Corpus.of(reference, patients).documents
         return restored
 
+    @staticmethod
+    def seasons(reference: Any, calendar: Calendar, patients: Patients) -> Seasons:
+        """The ordinary variation of the texts' length."""
+        lengths = pd.Series(reference, dtype="str").str.len().to_numpy(float, na_value=0)
+        return Seasons.of_numbers(np.where(lengths > 0, lengths, np.nan), calendar, patients)
+
     def _term_shares(self, corpus: _Corpus) -> tuple[Array, Floats, Floats]:
         """The common terms of either period, the nearest shares that the reference may have had, and the window's."""
         terms, present = _terms(corpus.documents)
@@ -109,12 +116,12 @@ class TextDrift:
         shares = new / len(corpus.documents)
         return np.array(names, object), np.clip(shares, low / self.documents, high / self.documents), shares
 
-    def check(self, window: Any, patients: Any = None) -> Check:
-        """The strongest of the tests, with Bonferroni's correction."""
+    def check(self, window: Any, patients: Any = None, *, allowance: float = 0.0) -> Check:
+        """The strongest of the tests, with Bonferroni's correction. `allowance` is a KS distance."""
         after = _Corpus.of(window, patients)
         if refusal := too_few("text", self.subject, self.length.reference.patients, after.patients):
             return refusal
-        length = self.length.check(after.lengths, after.patients)
+        length = self.length.check(after.lengths, after.patients, allowance=allowance)
         if length.p is None:
             return length
         tests = [(length.material, length.p)]
@@ -125,15 +132,15 @@ class TextDrift:
         if min(n, m) >= _MIN_FOR_CLASSIFIER:
             names, old, new = self._term_shares(after)
             if self.sample is None:
-                tests.append(_best_single_term(old, new, paired_size(n, m)))
+                tests.append(_best_single_term(old, new, paired_size(n, m), allowance))
                 p_change = min(p_change, tests[-1][1])
             elif (present := _terms(np.concatenate([self.sample, after.documents]))[1]).nnz:
                 recent = np.arange(present.shape[0]) >= len(self.sample)
                 separation, standard_error = _separability(present, recent)
                 novelty, p_novelty = _novelty(present, recent)
-                p_separation = float(ndtr((MARGIN_AUROC - separation) / standard_error))
-                tests += [(separation >= MATERIAL_AUROC, p_separation), p_novelty]
-                p_change = min(p_change, float(ndtr((0.5 - separation) / standard_error)))
+                p_separation = float(ndtr((MARGIN_AUROC + allowance / 2 - separation) / standard_error))
+                tests += [(separation >= MATERIAL_AUROC + allowance / 2, p_separation), p_novelty]
+                p_change = min(p_change, float(ndtr((0.5 + allowance / 2 - separation) / standard_error)))
                 details |= {"classifier_auroc": separation, "unseen_words": novelty}
                 sentences.append(f"A classifier tells the periods apart at AUROC {separation:.2f}.")
                 sentences.append(
@@ -173,9 +180,9 @@ def _document_counts(present: Any) -> Ints:
     return np.asarray(present.sum(axis=0)).ravel().astype(int)
 
 
-def _best_single_term(old: Floats, new: Floats, size: float) -> tuple[bool, float]:
+def _best_single_term(old: Floats, new: Floats, size: float, allowance: float) -> tuple[bool, float]:
     """Whether one term alone tells the periods apart, which bounds a classifier's AUROC from below; and its p-value."""
-    gap = float(np.abs(new - old).max(initial=0.0))
+    gap = float(np.abs(new - old).max(initial=0.0)) - allowance
     return 0.5 + gap / 2 >= MATERIAL_AUROC, min(1.0, max(len(old), 1) * ks_p(gap, 2 * MARGIN_AUROC - 1, size))
 
 

@@ -75,7 +75,7 @@ def follow_drift(
         return checkpoint, []
     drifted = [f for f in window.findings if f.kind in DRIFT_KINDS and f.status in ("watch", "alert")]
     now = {_key(finding): moves(finding) for finding in drifted}
-    seen = checkpoint.drifts | {window.span.start: now if window.mature_share >= _MATURE else {}}
+    seen = checkpoint.drifts | {window.span.start: now if window.mature >= _MATURE * window.audited else {}}
     seen = {own.span.start: seen[own.span.start] for own in checkpoint.pooled if seen.get(own.span.start)}
     coped = {} if action in PAGING_ACTIONS else checkpoint.coped
     if action == "keep":

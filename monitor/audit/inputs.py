@@ -1,5 +1,6 @@
 """Drift and broken feeds in a model's inputs, column by column and together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,9 +18,12 @@ from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.rate import RateDrift
+from detectors.data.seasons import Calendar, Seasons
 from detectors.data.text import TextDrift
 from monitor.config.inputs import InputSettings
 from monitor.core.rows import Rows
+
+_WEEK = 7
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ class InputWatch:
     counts: list[str]
     """Counts of measurements. A test that is ordered three times as often has not changed its unit."""
     may_be_constant: list[str]
+    constant_for_a_day: list[str]
+    seasons: dict[str, Seasons]
+    """Of each input's values."""
+    seasons_missing: dict[str, Seasons]
+    seasons_together: Seasons | None
 
     @classmethod
     def fit(
@@ -70,20 +79,33 @@ class InputWatch:
         columns = reference.features
         table = {name: columns[name] for name in inputs.tabular}
         single = reference.scores.ndim == 1 and score_name not in inputs.numbers
+        calendar, gaps = Calendar(reference.time), _all_gaps(reference, score_name)
+        embeddings = {name: EmbeddingDrift(columns[name], patients, subject=name) for name in inputs.embeddings}
+        together = CorrelationDrift(table, patients) if len(table) > 1 else None
+        fitters: dict[str, Callable[[Any, Calendar, Patients], Seasons]] = {
+            **dict.fromkeys(inputs.numbers, Seasons.of_numbers),
+            **dict.fromkeys(inputs.categorical, Seasons.of_levels),
+            **dict.fromkeys(inputs.text, TextDrift.seasons),
+            **{name: own.seasons for name, own in embeddings.items()},
+        }
         return cls(
             numeric={name: NumericDrift(columns[name], patients, subject=name) for name in inputs.numbers},
             categorical={name: CategoricalDrift(columns[name], patients, subject=name) for name in inputs.categorical},
             text={name: TextDrift(columns[name], patients, subject=name) for name in inputs.text},
-            embeddings={name: EmbeddingDrift(columns[name], patients, subject=name) for name in inputs.embeddings},
+            embeddings=embeddings,
             missing={
-                name: RateDrift(gaps, patients, subject=name, kind="missingness", noun="Missing")
-                for name, gaps in _all_gaps(reference, score_name).items()
+                name: RateDrift(own, patients, subject=name, kind="missingness", noun="Missing")
+                for name, own in gaps.items()
             },
-            together=CorrelationDrift(table, patients) if len(table) > 1 else None,
+            together=together,
             score_name=score_name,
             score=NumericDrift(reference.scores, patients, subject=score_name) if single else None,
             counts=inputs.measurements.features("count") if inputs.measurements else [],
             may_be_constant=[name for name, column in table.items() if _constant_in_some_period(column, period)],
+            constant_for_a_day=[name for name, own in table.items() if _constant_in_some_period(own, calendar.day)],
+            seasons={name: fit(columns[name], calendar, patients) for name, fit in fitters.items()},
+            seasons_missing={name: Seasons.of_rate(own, calendar, patients) for name, own in gaps.items()},
+            seasons_together=together.seasons(table, calendar, patients) if together else None,
         )
 
     @property
@@ -100,32 +122,35 @@ class InputWatch:
         )
 
     def checks(self, rows: Rows) -> InputChecks:
-        patients, drift = rows.patients, []
+        patients, calendar, drift = rows.patients, Calendar(rows.time), []
+        usual = {name: own.allowance(calendar) for name, own in self.seasons.items()}
+        constant = {*self.may_be_constant, *(self.constant_for_a_day if calendar.days < _WEEK else ())}
         faults: dict[str, Check | None] = {}
         for name, numeric in self.numeric.items():
             distribution = Distribution(rows.features[name], patients)
-            drift.append(numeric.check(distribution))
+            drift.append(numeric.check(distribution, allowance=usual[name]))
             if name not in self.counts:
-                faults[name] = feed.numeric_fault(numeric, distribution, may_be_constant=name in self.may_be_constant)
+                faults[name] = feed.numeric_fault(
+                    numeric, distribution, may_be_constant=name in constant, allowance=usual[name]
+                )
         for name, categorical in self.categorical.items():
             levels = Levels.of(rows.features[name], patients)
-            drift.append(categorical.check(levels))
-            constant = name in self.may_be_constant
-            faults[name] = feed.level_fault(name, categorical.reference, levels, may_be_constant=constant)
+            drift.append(categorical.check(levels, allowance=usual[name]))
+            faults[name] = feed.level_fault(name, categorical.reference, levels, may_be_constant=name in constant)
         if self.score and rows.has_score.any() and np.ptp(rows.scores[rows.has_score]) == 0:
             faults[self.score_name] = feed.numeric_fault(self.score, Distribution(rows.scores, patients))
-        drift += [text.check(rows.features[name], patients) for name, text in self.text.items()]
-        drift += [vectors.check(rows.features[name], patients) for name, vectors in self.embeddings.items()]
+        for name, detector in (self.text | self.embeddings).items():
+            drift.append(detector.check(rows.features[name], patients, allowance=usual[name]))
         for name, gaps in _all_gaps(rows, self.score_name).items():
-            drift.append(self.missing[name].check(gaps, patients))
+            allowance = self.seasons_missing[name].allowance(calendar)
+            drift.append(self.missing[name].check(gaps, patients, allowance=allowance))
             if patients.count >= MIN_PATIENTS and gaps.any():
                 rise = feed.UNSCORED_RISE if name == self.score_name else feed.EMPTIED_RISE
-                emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients), rise)
+                # A laboratory may close at weekends, but last year's outage does not excuse this year's.
+                allowance = self.seasons_missing[name].weekly(calendar) if gaps.all() else allowance
+                emptied = feed.emptied(name, self.missing[name].share, Share.of(gaps, patients), rise, allowance)
                 faults[name] = emptied or faults.get(name)
-        if self.together:
-            drift.append(
-                self.together.check(
-                    {name: rows.features[name] for name in [*self.numeric, *self.categorical]}, patients
-                )
-            )
+        if self.together and self.seasons_together:
+            table = {name: rows.features[name] for name in [*self.numeric, *self.categorical]}
+            drift.append(self.together.check(table, patients, allowance=self.seasons_together.allowance(calendar)))
         return InputChecks(drift, [fault for fault in faults.values() if fault])

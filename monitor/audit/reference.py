@@ -1,5 +1,6 @@
 """The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict
@@ -8,6 +9,8 @@ from detectors.concept.batches import daily_cap
 from detectors.core.arrays import Ints
 from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.core.shares import Share
+from detectors.data.repeats import look_repeated
+from detectors.data.seasons import Calendar
 from detectors.performance.attribution import Attribution
 from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
 from monitor.audit.concept import Starts, starting_states
@@ -87,6 +90,20 @@ def inputs_with_rows(inputs: InputWatch, periods: PeriodSettings, reference: Win
     return inputs.with_rows(reference.rows, _by_period(periods, reference.rows)[0])
 
 
+def _with_repeats(caveats: Caveats, inputs: InputSettings, rows: Rows) -> Caveats:
+    """The caveats, with a warning if `patient` is not set and should be."""
+    if rows.patient is not None:
+        return caveats
+    months, scores = Calendar(rows.time).month, list(rows.scores.reshape(len(rows), -1).T)
+    if not any(look_repeated(own, months) for own in ([rows.features[name] for name in inputs.numbers], scores)):
+        return caveats
+    warning = (
+        "Rows close in time are alike, as if patients had several each. If they do, set `patient`: until then, "
+        "intervals are too narrow, and a figure may describe fewer patients than it seems to."
+    )
+    return replace(caveats, warning=" ".join(filter(None, [caveats.warning, warning])))
+
+
 def _refuse_unusable(version: Version, reference: Window) -> None:
     rows = reference.rows.without_features()
     remedy = (
@@ -149,14 +166,14 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         digest=window.digest,
         patients=patients.effective,
         baseline=baseline,
-        caveats=baseline.caveats(outcomes),
+        caveats=_with_repeats(baseline.caveats(outcomes), inputs, rows),
         subgroups={subject: baseline.within(own) for subject, own in parts if baseline.support(own) >= MIN_PATIENTS},
         pairs=[pair.subject for pair in pairs],
         any_group=baseline.within(evidence),
         daily_cap=cap,
         rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
         inputs=InputWatch.fit(inputs, version.scoring.name, rows, patients, period),
-        outputs=OutputWatch.fit(baseline.series(light), names, patients, rows.weights),
+        outputs=OutputWatch.fit(baseline.series(light), names, light, patients),
         flow=FlowWatch.fit(version.periods, baseline, window),
         detectors=starting_states(baseline, evidence, window.span.years),
         effects=effects,

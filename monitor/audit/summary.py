@@ -104,7 +104,7 @@ def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
 def _findings(plan: Plan, window: Window, gap: Gap | None) -> list[Finding]:
     reference, rows, length = plan.reference, window.rows, plan.version.periods.window
     inputs = reference.inputs.checks(rows)
-    outputs = reference.outputs.checks(plan.baseline.series(rows), rows.patients, rows.weights)
+    outputs = reference.outputs.checks(plan.baseline.series(rows), rows)
     flow = reference.flow.checks(window, plan.version.outcome, plan.baseline)
     if gap:
         outputs, flow = ([_with_gap(plan, check, gap) for check in own] for own in (outputs, flow))

@@ -19,6 +19,8 @@ LOW_VOLUME = "low_volume"
 _LOW = 1 / 3
 # Below this, what is left cannot stand for the rest.
 _COLLAPSED = 1 / 6
+# In days. A shorter part of a window may be mostly one holiday week.
+_WEEKS_EVEN_OUT = 28
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Volume:
     """The most periods in a row without any rows."""
     quiet_rows: int
     quiet_days: int
+    quiet_week: float
+    """The rows a day of the quietest whole week that had any."""
     rows_a_patient: float
     daily_rows: float
 
@@ -41,11 +45,15 @@ class Volume:
         whole = np.array([span == period_of(span.start, periods.window) for span in spans])
         busy = np.flatnonzero(whole & (counts > 0))
         quietest = busy[[(counts / days)[busy].argmin()]] if len(busy) else np.arange(len(spans))
+        day = (rows.time.astype("datetime64[D]") - np.datetime64(spans[0].start)).astype(int)
+        weeks = np.bincount(day // 7, minlength=days.sum() // 7)[: days.sum() // 7]
+        quiet_week = max(min(weeks[weeks > 0], default=len(rows)), MIN_PATIENTS) / 7 / reference.share
         return cls(
             length=periods.window,
             longest_gap=max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0),
             quiet_rows=int(counts[quietest].sum()),
             quiet_days=int(days[quietest].sum()),
+            quiet_week=float(quiet_week),
             rows_a_patient=len(rows) / rows.patients.count,
             daily_rows=float(counts.sum() / days[counts > 0].sum()),
         )
@@ -67,6 +75,8 @@ class Volume:
         if days < 7 and self.length != "day":
             return Check("quality", "volume", "The window is too short to judge its volume.")
         usual = self.quiet_rows * days / self.quiet_days
+        if days < min(self.quiet_days, _WEEKS_EVEN_OUT):
+            usual = min(usual, self.quiet_week * days)
         broken, cause = size < _LOW * usual, "volume" if size < _COLLAPSED * usual else LOW_VOLUME
         amount = f"Rows of fewer than {MIN_PATIENTS} patients" if few else f"{size:,} rows"
         message = f"{amount}, where the quietest part of the reference would give {usual:,.0f}."

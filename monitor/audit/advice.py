@@ -61,7 +61,8 @@ def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
     if window.evidence.patients.count < MIN_PATIENTS:
         if window.mature_share < 1:
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
-        return f"Fewer than {MIN_PATIENTS} patients in the window have a label."
+        who = "untreated patients" if window.treatment and window.treatment.untreated_only else "patients"
+        return f"Fewer than {MIN_PATIENTS} {who} in the window have a label."
     return (
         None if plan.baseline.support(window.evidence) else "Every labelled patient in the window had the same outcome."
     )

@@ -9,6 +9,7 @@ import pytest
 from monitor.core.errors import InputError
 from monitor.prepare.treatment import treated_by_time
 from tests.logs import actions, after, audits, log, project, sicker
+from tests.programs import serving
 
 
 def treated(uptake=0.7, **changes):
@@ -89,3 +90,12 @@ def test_the_share_of_flags_acted_on_is_shown(cli, tmp_path):
     assert f"{share:.0%} of flags were acted on" in cli("audit", config).text
     cli("report", config, "--model", "m", "--out", tmp_path / "m.html")
     assert f"{share:.0%} of flags were acted on" in (tmp_path / "m.html").read_text(encoding="utf-8")
+    with serving(config) as service:
+        service.audited()
+        assert f'driftrounds_flags_acted_on_ratio{{model="m"}} {share}' in service.get("/metrics").text
+
+
+def test_a_window_without_untreated_patients_says_so():
+    frame = treated()
+    (audit,) = audits(frame.assign(treated=frame["treated"].mask(after(frame), 1)), treatment="treated")
+    assert "Fewer than 11 untreated patients" in audit.recommendation.reason

@@ -41,6 +41,8 @@ _STATE = ("means", "covariances", "log_factors", "log_best", "onsets", "log_weig
 _FORGETTING = 0.02
 # Changes expected in a year, when the bands are weighed over all hypotheses.
 _CHANGES_A_YEAR = 0.5
+# New codes, contracts and releases often begin with a month, so this share of the prior lies there.
+_AT_MONTH_START = 0.5
 
 
 class SequentialTest:
@@ -96,9 +98,13 @@ class SequentialTest:
         # From the state to the coefficients of this month.
         merge = np.hstack([np.eye(self.steps.shape[1]), np.eye(self.steps.shape[1], 2)])
         for start, stop in pairwise(cases.block_edges(years)):
-            if self.variation and months is not None and (month := int(months[(start + stop) // 2])) != self.month:
-                self._enter_month(self.variation, month)
-            self._admit_change(steps, np.log(years * (stop - start) / len(cases) / _ALTERNATIVES), positions[start])
+            prior = years * (stop - start) / len(cases)
+            if self.variation and months is not None:
+                prior *= 1 - _AT_MONTH_START
+                if (month := int(months[(start + stop) // 2])) != self.month:
+                    self._enter_month(self.variation, month)
+                    prior += _AT_MONTH_START / 12
+            self._admit_change(steps, np.log(prior / _ALTERNATIVES), positions[start])
             self._observe(merge, cases.design[start:stop], cases.response[start:stop], cases.offset[start:stop])
             if self.evidence >= 1:
                 joint = self.log_weights[:, None] + self.log_factors

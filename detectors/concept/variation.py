@@ -47,6 +47,12 @@ def month_numbers(times: Array) -> Ints:
     return np.asarray(times.astype("datetime64[M]").astype(np.int64))
 
 
+def grain_of(times: Array, years: float) -> float:
+    """The months that one date stands for: more than one where dates were rounded to the quarter or the year."""
+    days = np.unique(times.astype("datetime64[D]"))
+    return max(1.0, 12 * years / len(days)) if len(np.unique(month_numbers(days))) == len(days) else 1.0
+
+
 @dataclass(frozen=True)
 class Bands:
     """How a later month's coefficients differ from the reference's, by band and then by coefficient."""
@@ -116,8 +122,8 @@ class Variation:
     variances: Floats
 
     @classmethod
-    def fit(cls, reference: Cases, months: Ints, patients: Patients | None = None) -> "Variation":
-        """The cases may include several of one patient."""
+    def fit(cls, reference: Cases, months: Ints, patients: Patients | None = None, grain: float = 1) -> "Variation":
+        """The cases may include several of one patient. Each date stands for `grain` months, whose effects average."""
         patients, coefficients = patients or Patients(len(reference)), reference.fit().mean
         scores, information = _residual_terms(reference, coefficients)
         distinct, index = np.unique(months, return_inverse=True)
@@ -129,7 +135,8 @@ class Variation:
                 if (total := known.sum()) > 1 / _FLAT:
                     estimates[row, column] = estimate = score.sum() / total
                     variances[row, column] = patients[rows].design_effect(score - estimate * known) / total
-        return cls(coefficients, reference.steps, distinct[kept if len(kept) else [0]], estimates, variances)
+        level, slope = (step / grain**0.5 for step in reference.steps)
+        return cls(coefficients, (level, slope), distinct[kept if len(kept) else [0]], estimates, variances)
 
     @cached_property
     def bands(self) -> Bands:

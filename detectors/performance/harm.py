@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from detectors.concept.variation import NO_ALLOWANCE, Allowance
+from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric
 from detectors.core.finding import Check
 
@@ -23,6 +24,7 @@ _ASPECTS: dict[str, Aspect] = {
 # One-sided: of the test against the margin, and of the bounds that rule harm out.
 TAIL = 0.05
 Z_TAIL = float(ndtri(1 - TAIL))
+_Z_OUTDATED = float(ndtri(0.99))
 # Both are shares of the way from where a metric should be to its limit.
 MARGIN, _CLEARS_WITHIN = 0.5, 0.6
 
@@ -76,14 +78,18 @@ class Excess:
     paired: bool = True
     """It is a change since the reference, so patients who are in both periods make it more precise."""
 
-    def p(self, allowance: Allowance = NO_ALLOWANCE, margin: float = 0.0) -> float:
-        """The one-sided p-value that the true excess is no more than the margin and ordinary variation."""
+    def variances(self, allowance: Allowance) -> Floats:
+        """Of sampling and of ordinary variation together, in each band."""
         loadings = np.array(self.loadings)
         sampling = self.standard_error**2
         if self.paired and loadings.any():
             sampling *= float(np.average(allowance.overlap, weights=loadings**2))
-        spread = np.sqrt(sampling + allowance.variances @ loadings**2 + 1e-300)
-        return float(allowance.weights @ ndtr((margin + allowance.shifts @ loadings - self.size) / spread))
+        return np.asarray(sampling + allowance.variances @ loadings**2 + 1e-300)
+
+    def p(self, allowance: Allowance = NO_ALLOWANCE, margin: float = 0.0) -> float:
+        """The one-sided p-value that the true excess is no more than the margin and ordinary variation."""
+        shifts, spread = allowance.shifts @ np.array(self.loadings), np.sqrt(self.variances(allowance))
+        return float(allowance.weights @ ndtr((margin + shifts - self.size) / spread))
 
 
 @dataclass(frozen=True)
@@ -108,6 +114,8 @@ class Harm:
     """The p-value that the move is within the margin."""
     moved: Excess | None = None
     outside: Excess | None = None
+    variance: float = 0.0
+    """Of the move, ordinary variation included."""
     margin: float = 0.0
     sides: int = 1
     """2 if a move either way could have been the harmful one."""
@@ -142,8 +150,16 @@ class Harm:
         allowance, harm = (allowances or {}).get(self.stream, NO_ALLOWANCE), self
         if self.moved:
             p_moved = min(1.0, self.sides * self.moved.p(allowance))
-            harm = replace(harm, p_moved=p_moved, p_margin=self.moved.p(allowance, self.margin))
+            variance = float(allowance.weights @ self.moved.variances(allowance))
+            harm = replace(harm, p_moved=p_moved, p_margin=self.moved.p(allowance, self.margin), variance=variance)
         return replace(harm, p_outside=min(0.999, self.outside.p(allowance))) if self.outside else harm
+
+    def outdates(self, longer: "Harm") -> bool:
+        """Whether these latest rows are well, and differ beyond chance from a longer run that ends with them."""
+        if self.expected is None or longer.expected is None or not self.eased or self.variance <= longer.variance:
+            return False
+        gap = (self.value - self.expected) - (longer.value - longer.expected)
+        return gap**2 > _Z_OUTDATED**2 * (self.variance - longer.variance)
 
     def check(self) -> Check:
         return Check(

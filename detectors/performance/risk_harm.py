@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri, stdtr
+from scipy.special import logit, ndtri, stdtr
 
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc, placements
@@ -184,23 +184,22 @@ def _as_expected(name: str, value: float, expected: float) -> str:
 
 
 def _at_threshold(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> Iterator[Harm]:
-    """Recall and precision. A few false flags at the top hardly move the calibration or the AUROC."""
+    """Recall and precision. A few false flags at the top hardly move the calibration or the AUROC.
+
+    The number of events is taken as given, since the test of the intercept answers for it.
+    """
     weights, flags = outcomes.weights, outcomes.flags
-    hits, events, flagged = (float(weights @ own) for own in (flags * test.expected, test.expected, flags))
-    if (
-        min(hits, events - hits, flagged - hits) / weights.mean() < MIN_PATIENTS
-        or outcomes.patients[flags].count < MIN_PATIENTS
-    ):
+    risks = fit_intercept(logit(test.expected), outcomes.labels, weights).fitted
+    hits, events, flagged = (float(weights @ own) for own in (flags * risks, risks, flags))
+    fewest = min(hits, events - hits, flagged - hits) / weights.mean()
+    if fewest < MIN_PATIENTS or outcomes.patients[flags].count < MIN_PATIENTS:
         return
     seen = float(weights @ (flags * outcomes.labels))
-    for metric, value, expected, gradient in (
-        ("recall", seen / float(weights @ outcomes.labels), hits / events, weights * (flags - hits / events) / events),
-        ("precision", seen / flagged, hits / flagged, weights * flags / flagged),
-    ):
-        message, (fall, _) = (
-            _as_expected(metric.capitalize(), value, expected),
-            _fall(test, outcomes, value, expected, gradient),
-        )
+    gradient = weights * (flags - np.average(flags, weights=weights * risks * (1 - risks)))
+    for metric, among in (("recall", events), ("precision", flagged)):
+        value, expected = seen / among, hits / among
+        fall, _ = _fall(test, outcomes, value, expected, gradient / among)
+        message = _as_expected(metric.capitalize(), value, expected)
         yield worsening(metric, message, value, expected, fall, -limits.threshold_drop)
 
 

@@ -114,8 +114,8 @@ def _for_harm(
 
 
 def _why_not_keep(plan: Plan, verdicts: Verdicts, whole: Assessment) -> str | None:
-    """What is left open, with its estimate. Of several classes or labels, a rare one need only show no sign of harm."""
-    open_ = [own for own in whole.rulings if not own.cleared and (own.could_hide or own.look.harm.material)]
+    """What is left open, with its estimate."""
+    open_ = [own for own in whole.rulings if own.blocks_keep]
     estimates = " ".join(own.look.harm.message for own in sorted(open_, key=lambda own: own.finding.p or 1)[:2])
     if whole.standing:
         names = _listed([metric_name(name) for name in whole.standing])

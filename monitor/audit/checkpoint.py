@@ -52,7 +52,8 @@ class Checkpoint(Record):
     """The first of the changes behind the standing harm."""
     harms: list[str] = []
     """The subjects of the harms that stand against the model as a whole."""
-    harmed_groups: list[str] = []
+    harmed_groups: dict[str, list[str]] = {}
+    """Each with the metrics that showed its harm."""
     study: StandingStudy | None = None
     drifts: dict[date, dict[str, Moves]] = {}
     """The drift that each pooled window was under, by its first day and then by finding."""

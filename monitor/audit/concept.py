@@ -9,7 +9,7 @@ import numpy as np
 
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
-from detectors.concept.variation import Variation, month_numbers
+from detectors.concept.variation import Variation, grain_of, month_numbers
 from detectors.core.arrays import Array, Floats
 from detectors.core.finding import Finding, Status
 from detectors.core.patients import MIN_PATIENTS
@@ -55,7 +55,7 @@ Starts = dict[str, Start]
 def starting_states(baseline: Expectation, reference: Rows, years: float) -> Starts:
     every, months, starts = baseline.streams(reference), month_numbers(reference.time), {}
     for stream, cases in baseline.streams(new_cases(reference, [])).items():
-        variation = Variation.fit(every[stream], months, reference.patients)
+        variation = Variation.fit(every[stream], months, reference.patients, grain_of(reference.time, years))
         sequential = SequentialTest(cases, variation=variation)
         starts[stream] = Start(variation, sequential.state(), StreamDetector(cases, years=years).state())
     return starts

@@ -87,7 +87,11 @@ def assess_whole(
             looks.setdefault(look.harm.subject, []).append(look)
     looks |= {look.harm.subject: [look] for look in of_inputs}
     rulings = rule(
-        "performance", looks, (alpha, budget.watch_alpha(plan.version.periods.window)), window.span, standing
+        "performance",
+        looks,
+        (alpha, budget.watch_alpha(plan.version.periods.window)),
+        window.span,
+        dict.fromkeys(standing, ()),
     )
     expected = dict.fromkeys([*plan.reference.harm_metrics, *limits])
     untested = [name for name in expected if name not in looks]

@@ -78,12 +78,24 @@ class Ruling:
     """Harm is ruled out, and no recent estimate says otherwise."""
     could_hide: list[str]
 
+    @property
+    def blocks_keep(self) -> bool:
+        """Of many classes or labels, a rare one need only show no sign of harm."""
+        harm = self.look.harm
+        doubted = harm.material and (not harm.outcome or self.finding.status == "watch")
+        return not self.cleared and (doubted or bool(self.could_hide))
+
 
 def _by_metric(looks: Sequence[Look]) -> list[list[Look]]:
     groups: dict[tuple[str, bool], list[Look]] = {}
     for look in looks:
         groups.setdefault((look.harm.subject, look.harm.expected is None), []).append(look)
     return list(groups.values())
+
+
+def _current(looks: Sequence[Look]) -> list[Look]:
+    """The looks, less those at long pools whose harm the latest rows show to be over."""
+    return [own for first, *rest in _by_metric(looks) for own in (first, *rest) if not first.harm.outdates(own.harm)]
 
 
 def _strongest(looks: Sequence[Look]) -> Look:
@@ -99,18 +111,22 @@ def _ruling(
     levels: tuple[float, float],
     window: Span,
     *,
-    standing: bool,
+    standing: Collection[str] | None,
 ) -> Ruling:
     """The ruling on one subject. Each metric's first look is at the latest rows that hold enough events."""
     (alpha, watch_alpha), look, metrics = levels, _strongest(looks), _by_metric(looks)
-    shown = look.harm.material and p <= (budget.FOLLOW_UP_ALPHA if standing or look.harm.foreseen else alpha)
+    shown = look.harm.material and p <= (
+        budget.FOLLOW_UP_ALPHA if standing is not None or look.harm.foreseen else alpha
+    )
     # Any pool may rule harm out. The longest has the narrowest interval.
     bounds = [min(each, key=lambda own: (not own.harm.ruled_out, own.span.start)) for each in metrics]
     open_questions = [own for own in bounds if not own.harm.ruled_out]
-    not_eased = [each[0] for each in metrics if not each[0].harm.eased]
+    not_eased = [
+        each[0] for each in metrics if not each[0].harm.eased and (not standing or each[0].harm.subject in standing)
+    ]
     in_doubt = look.harm.material and p <= _IN_DOUBT
     status: Status
-    if shown or (standing and (not_eased or open_questions)):
+    if shown or (standing is not None and (not_eased or open_questions)):
         status, look = "alert", look if shown else [*not_eased, *open_questions][0]
         remark = look.harm.verdict if shown else _NOT_ENDED
     elif (
@@ -139,15 +155,16 @@ def rule(
     looks: Mapping[str, Sequence[Look]],
     levels: tuple[float, float],
     window: Span,
-    standing: Collection[str],
+    standing: Mapping[str, Collection[str]],
 ) -> list[Ruling]:
     """A ruling on each subject, within one family's `levels` for an alert and for a watch.
 
-    An alert that stands clears only when its estimates are back within a stricter limit, and harm is ruled out.
+    `standing` has each standing alert, with the metrics that raised it if they are known. It clears only when those
+    are back within a stricter limit, and harm is ruled out.
     """
-    tested = {subject: own for subject, own in looks.items() if own}
+    tested = {subject: _current(own) for subject, own in looks.items() if own}
     adjusted = holm([min(1.0, _strongest(own).harm.p * len(own)) for own in tested.values()])
     return [
-        _ruling(kind, subject, own, p, levels, window, standing=subject in standing)
+        _ruling(kind, subject, own, p, levels, window, standing=standing.get(subject))
         for (subject, own), p in zip(tested.items(), adjusted, strict=True)
     ]

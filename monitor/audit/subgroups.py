@@ -1,6 +1,6 @@
 """Decide whether the model is doing harm in one group of patients, or in one pair of levels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 import numpy as np
@@ -52,19 +52,19 @@ def assess_subgroups(
     pooled: Sequence[Pooled],
     onset: date | None,
     window: WindowSummary,
-    standing: Sequence[str],
-) -> tuple[list[Finding], list[str]]:
-    """Test each group and each pair. Gives the findings, and the subjects whose harm stands after them."""
+    standing: Mapping[str, list[str]],
+) -> tuple[list[Finding], dict[str, list[str]]]:
+    """Test each group and each pair. Gives the findings, and the metrics of each whose harm stands after them."""
     plan = tester.plan
     columns, length = plan.version.inputs.subgroups, plan.version.periods.window
     if not columns:
-        return [], []
+        return [], {}
     windows, since = _windows(pooled, onset)
     rows = past.pool(windows, since).rows
     groups = list(groups_of(rows, columns))
     pairs = pairs_of(groups, len(rows))
     subjects = [group.subject for group in groups] + [pair.subject for pair in pairs]
-    standing = [respelt(subject, subjects) for subject in standing]
+    standing = {respelt(subject, subjects): metrics for subject, metrics in standing.items()}
     first = int(rows.time.searchsorted(np.datetime64(window.span.opens, "us")))
 
     def rulings(members: Sequence[Group] | Sequence[Pair], family: budget.Family) -> list[Finding]:
@@ -91,5 +91,9 @@ def assess_subgroups(
     for column in [column for column in columns if not any(group.column == column for group in groups)]:
         reason = f"Every subgroup is too small to show: none has {MIN_PATIENTS} labelled patients."
         findings.append(Finding("subgroup", column, "not_evaluable", reason))
-    harmed = {finding.subject for finding in findings if finding.status == "alert"}
-    return findings, sorted(harmed | (set(standing) - judged))
+    harmed = {
+        own.subject: sorted({*standing.get(own.subject, ()), str(own.details["metric"])})
+        for own in findings
+        if own.status == "alert"
+    }
+    return findings, {subject: standing[subject] for subject in standing if subject not in judged} | harmed

@@ -52,13 +52,13 @@ class HarmLimits:
 
         >>> stated = HarmLimits().stated
         >>> [round(value, 2) for value in (stated.odds_factor, *stated.slope, stated.recall_drop)]
-        [1.5, 0.65, 1.5, 0.15]
+        [1.5, 0.6, 1.5, 0.15]
         """
         low, high = self.slope
         return replace(
             self,
             odds_factor=1 + 2 * (self.odds_factor - 1),
-            slope=(max(1 - 1.75 * (1 - low), low / 2), 1 + 2 * (high - 1)),
+            slope=(max(1 - 2 * (1 - low), low / 2), 1 + 2 * (high - 1)),
             auroc_drop=3 * self.auroc_drop,
             recall_drop=3 * self.recall_drop,
             specificity_drop=3 * self.specificity_drop,

@@ -53,7 +53,7 @@ class Checkpoint(Record):
     harms: list[str] = []
     """The subjects of the harms that stand against the model as a whole."""
     harmed_groups: dict[str, list[str]] = {}
-    """Each with the metrics that showed its harm."""
+    """Each with the metrics that showed a harm of its own."""
     study: StandingStudy | None = None
     drifts: dict[date, dict[str, Moves]] = {}
     """The drift that each pooled window was under, by its first day and then by finding."""

@@ -91,7 +91,7 @@ def assess_whole(
         looks,
         (alpha, budget.watch_alpha(plan.version.periods.window)),
         window.span,
-        dict.fromkeys(standing, ()),
+        {own: [own] for own in standing},
     )
     expected = dict.fromkeys([*plan.reference.harm_metrics, *limits])
     untested = [name for name in expected if name not in looks]

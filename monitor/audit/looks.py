@@ -121,9 +121,7 @@ def _ruling(
     # Any pool may rule harm out. The longest has the narrowest interval.
     bounds = [min(each, key=lambda own: (not own.harm.ruled_out, own.span.start)) for each in metrics]
     open_questions = [own for own in bounds if not own.harm.ruled_out]
-    not_eased = [
-        each[0] for each in metrics if not each[0].harm.eased and (not standing or each[0].harm.subject in standing)
-    ]
+    not_eased = [each[0] for each in metrics if not each[0].harm.eased and each[0].harm.subject in (standing or ())]
     in_doubt = look.harm.material and p <= _IN_DOUBT
     status: Status
     if shown or (standing is not None and (not_eased or open_questions)):
@@ -159,7 +157,7 @@ def rule(
 ) -> list[Ruling]:
     """A ruling on each subject, within one family's `levels` for an alert and for a watch.
 
-    `standing` has each standing alert, with the metrics that raised it if they are known. It clears only when those
+    `standing` has each standing alert, with the metrics that raised it. It clears only when those
     are back within a stricter limit, and harm is ruled out.
     """
     tested = {subject: _current(own) for subject, own in looks.items() if own}

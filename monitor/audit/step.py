@@ -130,6 +130,8 @@ def _judge_outcomes(
         look.harm for look in whole.harmed if look.harm.newly or (checkpoint.harm_onset and not look.harm.material)
     ]
 
+    # A harm that a group shares with the whole model is held to the stricter limit once, for the whole.
+    harmed_groups = {group: sorted(set(own) - set(whole.standing)) for group, own in harmed_groups.items()}
     carried: dict[str, object] = {"harms": whole.standing, "harmed_groups": harmed_groups}
     carried["harm_onset"] = (checkpoint.harm_onset or changed) if moved else None
     carried |= {} if whole.standing else {"harmed_since": None, "study": None}

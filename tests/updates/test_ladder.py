@@ -106,7 +106,8 @@ def test_an_exported_update_becomes_a_healthy_version(cli, tmp_path, change):
     version = re.sub(r"since = .*", "since = 2021-07-01", (out / "version.toml").read_text())
     *old, new = cli("audit", project(tmp_path, frame, version, **keys), "--json").json["audits"]
     assert [audit["recommendation"]["action"] != "keep" for audit in old] == [True, True]
-    assert (new["version"], new["recommendation"]["action"], new["onset"]) == (2, "keep", None)
+    assert (new["version"], new["onset"], [f for f in new["findings"] if f["status"] == "alert"]) == (2, None, [])
+    assert 0.85 < new["metrics"]["oe_ratio"]["value"] < 1.15
     assert cli("export", config, "--model=m", "--out", out).status == 2
 
 

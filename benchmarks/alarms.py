@@ -1,11 +1,9 @@
 """False pages, power and delay, through the whole audit at default settings."""
 
-from collections import Counter
-
 import numpy as np
 import pandas as pd
 
-from benchmarks.running import heading, median, options, rate, repeat, row
+from benchmarks.running import each, main, median, rate
 from benchmarks.synthetic import FIRST_WINDOW, Change, hospital
 from monitor import audit_frame
 
@@ -14,8 +12,16 @@ SET_UPS = {
     "Slightly miscalibrated": {"miscalibrated": True},
     "Reference of one window": {"reference_months": 1},
 }
-HARMS = {"Odds x1.5": {"odds": 1.5}, "Odds x0.67": {"odds": 0.67}, "Slope 0.6": {"slope": 0.6}}
-CASE_MIX = Change(case_mix=0.7, after=0.25)
+# With the target for the crossing, in cases. The sequential test is tuned to the sizes that have one.
+HARMS = {
+    "Odds x1.5": (Change(odds=1.5, after=0.25), "1,000"),
+    "Odds x0.67": (Change(odds=0.67, after=0.25), "1,400"),
+    "Slope 0.6": (Change(slope=0.6, after=0.25), "1,100"),
+    "Odds x1.3, not tuned to": (Change(odds=1.3, after=0.25), ""),
+    "Odds x2.5, not tuned to": (Change(odds=2.5, after=0.25), ""),
+}
+UPDATES = {"recalibrate", "refit", "retrain"}
+CASE_MIX = {"rows": 1667, "reference_months": 2, "change": Change(case_mix=0.7, after=0.25)}
 
 
 def audits_of(frame, settings):
@@ -41,78 +47,82 @@ def feature_status(seed, **scenario):
     return next(finding.status for finding in audit.findings if (finding.kind, finding.subject) == ("feature", "x0"))
 
 
-def delay_set_up(seed, **change):
+def delay_set_up(seed, change):
     """20,000 cases in a year, a change at case 5,000, 2,000 reference rows, and a model that is slightly off."""
-    frame, settings = hospital(seed, 1667, reference_months=2, miscalibrated=True, change=Change(after=0.25, **change))
+    frame, settings = hospital(seed, 1667, reference_months=2, miscalibrated=True, change=change)
     frame = frame.iloc[int((frame["time"] < FIRST_WINDOW).sum()) - 2000 :]
     settings["reference"]["start"] = frame["time"].iloc[0].date()
     return frame, settings, FIRST_WINDOW + pd.Timedelta(days=365 / 4)
 
 
-def delay(seed, **change):
-    """Cases from the change to the end of the day on which the test crossed, and to the first page."""
-    frame, settings, moment = delay_set_up(seed, **change)
+def crossings(audits, detector):
+    """The days on which a concept detector crossed."""
+    own = [f for audit in audits for f in audit.findings if (f.kind, f.subject) == ("concept", detector)]
+    return [finding.details["detected"] for finding in own if "detected" in finding.details]
+
+
+def delay(seed, change, others=()):
+    """Cases from the change to the end of the day of the crossing, of the first page, and of `others`' crossings."""
+    frame, settings, moment = delay_set_up(seed, change)
     # The search for updates plays no part in the crossing, and would take most of the time.
-    audits = audits_of(frame, settings | {"numeric": [], "categorical": []})
-    findings = [f for audit in audits for f in audit.findings if f.subject == "sequential" and f.details]
-    crossings = [pd.Timestamp(finding.details["detected"]) for finding in findings]
-    pages = [pd.Timestamp(audit.window.end) for audit in audits if audit.pages]
+    added = [name for name in others if name != "ADWIN"]
+    audits = audits_of(frame, settings | {"numeric": [], "categorical": [], "river_detectors": added})
 
     def cases_until(days):
-        later = [day + pd.Timedelta(days=1) for day in days if day >= moment.normalize()]
+        later = [day + pd.Timedelta(days=1) for day in map(pd.Timestamp, days) if day >= moment.normalize()]
         return frame["time"].between(moment, later[0]).sum() if later else np.inf
 
-    return cases_until(crossings), cases_until(pages)
+    pages = [audit.window.end for audit in audits if audit.pages]
+    theirs = [crossings(audits, name.lower()) for name in others]
+    return [cases_until(days) for days in (crossings(audits, "sequential"), pages, *theirs)]
 
 
-def _pages(chosen, **scenario):
-    years = repeat(causes_of_pages, chosen, **scenario)
-    return rate([bool(year) for year in years]), Counter(cause for year in years for cause in year)
+def false_pages(bench):
+    sizes = (200, 1000, 5000)
+    rows = [
+        [name, repeats, *(bench.cell(rate, causes_of_pages, rows=size, repeats=repeats, **set_up) for size in sizes)]
+        for name, set_up in SET_UPS.items()
+        for repeats in (1, 8)
+    ]
+    bench.table(["Years with a page", "Rows a patient", *(f"{size:,} rows" for size in sizes)], rows)
 
 
-def false_pages(chosen):
-    heading("Years with a page", "Rows a patient", "200 rows", "1,000 rows", "5,000 rows")
-    causes = Counter()
-    for name, set_up in SET_UPS.items():
-        for repeats in (1, 8):
-            cells = [_pages(chosen, rows=rows, repeats=repeats, **set_up) for rows in (200, 1000, 5000)]
-            row(name, repeats, *(cell for cell, _ in cells))
-            causes += sum((counts for _, counts in cells), Counter())
-    print("\nYears by cause:", dict(causes.most_common()))
+def other_nulls(bench):
+    rows = [
+        [name, *(bench.cell(rate, causes_of_pages, rows=1000, repeats=repeats, **scenario) for repeats in (1, 8))]
+        for name, scenario in {"Third year of watching": {"months": 36}, "No probabilities": {"flags": True}}.items()
+    ]
+    bench.table(["Years with a page, 1,000 rows", "One row a patient", "Eight rows a patient"], rows)
 
 
-def other_nulls(chosen):
-    heading("Years with a page, 1,000 rows", "One row a patient", "Eight rows a patient")
-    for name, scenario in {"Third year of watching": {"months": 36}, "No probabilities": {"flags": True}}.items():
-        row(name, *(_pages(chosen, rows=1000, repeats=repeats, **scenario)[0] for repeats in (1, 8)))
+def case_mix(bench):
+    def accused(years):
+        return rate([causes & {"concept", *UPDATES} for causes in years])
+
+    rows = [
+        [name, bench.cell(accused, causes_of_pages, **CASE_MIX, curved=curved)]
+        for name, curved in (("Straight calibration", False), ("Curved calibration", True))
+    ]
+    bench.table(["Case mix alone", "Years with a concept alert or update advice"], rows)
 
 
-def case_mix(chosen):
-    heading("Case mix alone", "Years with a concept alert or update advice")
-    for name, curved in (("Straight calibration", False), ("Curved calibration", True)):
-        years = repeat(causes_of_pages, chosen, rows=1667, reference_months=2, change=CASE_MIX, curved=curved)
-        row(name, rate([bool(year & {"concept", "recalibrate", "refit", "retrain"}) for year in years]))
+def power(bench):
+    def row(shift, size, *wanted):
+        def found(statuses):
+            return rate([status in wanted for status in statuses])
+
+        scenario = {"rows": size, "change": Change(feature=shift)}
+        cells = (bench.cell(found, feature_status, reference_months=months, **scenario) for months in (12, 1))
+        return [f"{shift} SD, {size:,} rows: {' or '.join(wanted)}", *cells]
+
+    rows = [row(0.5, 1000, "alert"), row(0.15, 5000, "alert", "watch")]
+    bench.table(["One feature moves", "Reference of a year", "Reference of one window"], rows)
 
 
-def power(chosen):
-    heading("One feature moves", "Reference of a year", "Reference of one window")
-    for shift, rows, wanted in ((0.5, 1000, {"alert"}), (0.15, 5000, {"alert", "watch"})):
-        cells = [
-            rate([status in wanted for status in repeat(feature_status, chosen, **scenario)])
-            for scenario in ({"rows": rows, "reference_months": n, "change": Change(feature=shift)} for n in (12, 1))
-        ]
-        row(f"{shift} SD, {rows:,} rows: {' or '.join(sorted(wanted))}", *cells)
+def delays(bench):
+    rows = [[name, target, bench.cell(each(median), delay, change=change)] for name, (change, target) in HARMS.items()]
+    bench.table(["Median delay in cases", "Target for the crossing", "To the crossing", "To the first page"], rows)
 
-
-def delays(chosen):
-    heading("Median delay in cases", "To the crossing", "To the first page")
-    for name, change in HARMS.items():
-        row(name, *map(median, zip(*repeat(delay, chosen, 2 * chosen.runs, **change), strict=True)))
-
-
-PARTS = {part.__name__: part for part in (false_pages, other_nulls, case_mix, power, delays)}
 
 if __name__ == "__main__":
-    chosen = options(__doc__, 200, PARTS)
-    for part in chosen.only:
-        PARTS[part](chosen)
+    main(__doc__, 200, false_pages, other_nulls, case_mix, power, delays)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, ndtr
 
-from benchmarks.running import heading, options, rate, repeat, row
+from benchmarks.running import main, rate
 from benchmarks.synthetic import EFFECTS, INTERCEPT, WITHIN_PATIENT
 from detectors import Outcomes, binary_metrics
 
@@ -32,10 +32,16 @@ def intervals(seed, **cell):
     return {name: metric.interval for name, metric in binary_metrics(sample(seed, **cell)).items()}
 
 
+def coverage(bench):
+    def row(name, truth):
+        def held(runs):
+            return rate([run[name][0] <= truth <= run[name][1] for run in runs])
+
+        return [f"`{name}`", *(bench.cell(held, intervals, **cell) for cell in CELLS.values())]
+
+    truths = binary_metrics(sample(0, bench.scaled(4_000_000)))
+    bench.table(["Coverage", *CELLS], [row(name, metric.value) for name, metric in truths.items()])
+
+
 if __name__ == "__main__":
-    chosen = options(__doc__, 2000)
-    truth = {name: metric.value for name, metric in binary_metrics(sample(0, 4_000_000)).items()}
-    results = [repeat(intervals, chosen, **cell) for cell in CELLS.values()]
-    heading("Coverage", *CELLS)
-    for name, value in truth.items():
-        row(f"`{name}`", *(rate([run[name][0] <= value <= run[name][1] for run in runs]) for runs in results))
+    main(__doc__, 2000, coverage)

@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +20,17 @@ from monitor.config.writing import toml_value
 NUMERIC, CATEGORICAL = [f"x{index}" for index in range(40)], [f"c{index}" for index in range(10)]
 FIRST_WINDOW = pd.Timestamp("2012-01-01")
 COMMAND = [sys.executable, "-m", "monitor"]
+
+
+def in_folder(part):
+    """Gives a part of a benchmark a temporary folder."""
+
+    @wraps(part)
+    def run(bench):
+        with tempfile.TemporaryDirectory() as folder:
+            part(bench, Path(folder))
+
+    return run
 
 
 def period(start, end, size, *, harmed=False):

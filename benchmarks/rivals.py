@@ -1,9 +1,10 @@
-"""Evidently, NannyML and river at their defaults, on the first years of the same data as benchmarks.alarms."""
+"""Evidently, NannyML and river beside driftrounds. All columns of a row are from the same synthetic years."""
 
 import json
+import os
 import subprocess
+import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -11,35 +12,108 @@ import numpy as np
 from river import drift
 
 from benchmarks import peers
-from benchmarks.alarms import CASE_MIX, HARMS, delay_set_up
-from benchmarks.running import heading, median, options, rate, repeat, row, seeds
-from benchmarks.synthetic import FIRST_WINDOW, LEVELS, NUMERIC, Change, hospital
+from benchmarks.alarms import CASE_MIX, HARMS, UPDATES, audits_of, causes_in, crossings, delay, delay_set_up
+from benchmarks.running import each, main, median, rate
+from benchmarks.synthetic import FIRST_WINDOW, LEVELS, NUMERIC, Change, hospital, without
 
 RIVER = {"ADWIN": drift.ADWIN, "PageHinkley": drift.PageHinkley, "DDM": drift.binary.DDM}
-NULLS = [{"rows": rows, "repeats": repeats} for repeats in (1, 8) for rows in (200, 1000, 5000)]
+NULLS = {
+    f"{rows:,} rows, {repeats} a patient": {"rows": rows, "repeats": repeats}
+    for repeats in (1, 8)
+    for rows in (200, 1000, 5000)
+}
+SHIFTS = {
+    f"{shift} SD, {rows:,} rows": {"rows": rows, "months": 1, "change": Change(feature=shift)}
+    for shift, rows in ((0.5, 1000), (0.15, 5000))
+}
 
 
-def _name(null):
-    return "Case mix alone" if "change" in null else f"{null['rows']:,} rows, {null['repeats']} a patient"
-
-
-def column_alarms(chosen, commands, shape, **scenario):
-    """For each peer, each year's columns with an alarm."""
+def peer_years(bench, name, scenario):
+    """What a peer reports of each of a scenario's logs."""
+    command = peers.command(name, bench.peers)
     with tempfile.TemporaryDirectory() as folder:
-        files = [str(Path(folder) / f"{run}.parquet") for run in range(chosen.runs)]
-        for path, seed in zip(files, seeds(chosen, chosen.runs, scenario), strict=True):
-            hospital(seed, **shape, **scenario)[0].astype(dict.fromkeys(LEVELS, str)).to_parquet(path)
+        files = [str(Path(folder) / f"{run}.parquet") for run in range(bench.runs)]
+        for path, seed in zip(files, bench.seeds(scenario), strict=True):
+            hospital(seed, **scenario)[0].astype(dict.fromkeys(LEVELS, str)).to_parquet(path)
         job = {"files": files, "numeric": NUMERIC, "categorical": list(LEVELS), "first_window": str(FIRST_WINDOW)}
+        started = os.times().children_user
+        done = subprocess.run([*command, json.dumps(job | {"speed": False})], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{name} failed:\n{done.stderr}")
+    print(f"{os.times().children_user - started:6.2f} core-seconds for all runs: {name}", file=sys.stderr)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
-        def run(command):
-            done = subprocess.run([*command, json.dumps(job | {"speed": False})], capture_output=True, check=True)
-            return [json.loads(line) for line in done.stdout.splitlines()]
 
-        with ThreadPoolExecutor(chosen.jobs) as pool:
-            return list(pool.map(run, commands))
+def pages(seed, **scenario):
+    return causes_in(audits_of(*hospital(seed, **scenario)))
 
 
-def river_alarms(frame, threshold):
+def pages_without_patient(seed, **scenario):
+    frame, settings = hospital(seed, **scenario)
+    return causes_in(audits_of(frame, without(settings, "patient")))
+
+
+def shift_noticed(seed, **scenario):
+    (audit,) = audits_of(*hospital(seed, **scenario))
+    (status,) = (own.status for own in audit.findings if (own.kind, own.subject) == ("feature", "x0"))
+    return status == "alert", status in ("alert", "watch")
+
+
+def columns(bench):
+    def nannyml(scenario, alarmed):
+        return rate([alarmed(year["columns"]) for year in peer_years(bench, "nannyml", scenario)])
+
+    def evidently(scenario, alarmed):
+        years = peer_years(bench, "evidently", scenario)
+        return [rate([alarmed(year["columns"]) for year in years]), rate([year["data_set"] for year in years])]
+
+    def theirs(scenario, alarmed):
+        return [partial(peer, scenario, alarmed) for peer in (nannyml, evidently)]
+
+    def null_row(name, null):
+        unnamed = pages_without_patient if null["repeats"] > 1 else pages
+        return [name, bench.cell(rate, pages, **null), bench.cell(rate, unnamed, **null), *theirs(null, bool)]
+
+    def shift_row(name, shift):
+        ours = (bench.cell(lambda runs, at=at: each(rate)(runs)[at], shift_noticed, **shift) for at in (0, 1))
+        return [name, *ours, *theirs(shift, lambda alarmed: "x0" in alarmed)]
+
+    verdict = "Evidently: data set drifted"
+    heading = ["Healthy years with an alarm", "driftrounds: a page", "The same, without `patient`"]
+    heading += ["NannyML: any column", "Evidently: any column", verdict]
+    bench.table(heading, [null_row(*own) for own in NULLS.items()])
+    heading = ["One feature moves", "driftrounds: alert", "driftrounds: alert or watch"]
+    heading += ["NannyML: that column", "Evidently: that column", verdict]
+    bench.table(heading, [shift_row(*own) for own in SHIFTS.items()])
+
+
+def residual_alarms(seed, unnamed=(), **scenario):
+    """Whether our tests of outcomes page, and whether each of river's detectors crosses, in one and the same audit."""
+    frame, settings = hospital(seed, **scenario)
+    added = [name for name in RIVER if name != "ADWIN"]
+    audits = audits_of(frame, without(settings, "numeric", "categorical", *unnamed) | {"river_detectors": added})
+    ours = causes_in(audits) & {"concept", "performance", "subgroup", *UPDATES}
+    return [ours, *(crossings(audits, name.lower()) for name in RIVER)]
+
+
+def residuals(bench):
+    """river gets the residuals of our own ADWIN: it runs inside the audit, through `river_detectors`."""
+    unnamed = {
+        f"{name}, without `patient`": null | {"unnamed": ("patient",)}
+        for name, null in NULLS.items()
+        if null["repeats"] > 1
+    }
+    nulls = NULLS | unnamed | {"Case mix alone": CASE_MIX}
+    rows = [[name, bench.cell(each(rate), residual_alarms, **null)] for name, null in nulls.items()]
+    bench.table(["Healthy years with an alarm, on residuals", "driftrounds: a page on outcomes", *RIVER], rows)
+    rows = [
+        [name, bench.cell(each(median), delay, change=change, others=tuple(RIVER))]
+        for name, (change, _) in HARMS.items()
+    ]
+    bench.table(["Median delay in cases, on residuals", "Our crossing", "Our first page", *RIVER], rows)
+
+
+def error_alarms(frame, threshold):
     """The times of each detector's alarms on the stream of errors, which is how river's guides use them."""
     errors, alarms = ((frame["score"] >= threshold) != frame["label"]).tolist(), []
     for make in RIVER.values():
@@ -52,43 +126,29 @@ def river_alarms(frame, threshold):
     return alarms
 
 
-def river_pages(threshold, seed, **scenario):
-    return [(times >= FIRST_WINDOW).any() for times in river_alarms(hospital(seed, **scenario)[0], threshold)]
+def error_pages(seed, threshold, **scenario):
+    return [(times >= FIRST_WINDOW).any() for times in error_alarms(hospital(seed, **scenario)[0], threshold)]
 
 
-def river_delays(threshold, seed, **change):
-    frame, _, moment = delay_set_up(seed, **change)
-    later = [times[times >= moment] for times in river_alarms(frame, threshold)]
+def error_delays(seed, threshold, change):
+    frame, _, moment = delay_set_up(seed, change)
+    later = [times[times >= moment] for times in error_alarms(frame, threshold)]
     return [frame["time"].between(moment, times.iloc[0]).sum() if len(times) else np.inf for times in later]
 
 
-def columns(chosen):
-    commands = [peers.command(name) for name in ("evidently", "nannyml")]
-    heading("Years with a column alarm", "Evidently", "NannyML")
-    for null in NULLS:
-        row(_name(null), *(rate(list(map(bool, years))) for years in column_alarms(chosen, commands, {}, **null)))
-    for shift, rows in ((0.5, 1000), (0.15, 5000)):
-        found = column_alarms(
-            chosen, commands, {"months": 1}, rows=rows, reference_months=12, change=Change(feature=shift)
-        )
-        row(f"{shift} SD, {rows} rows", *(rate(["x0" in year for year in years]) for years in found))
-
-
-def streams(chosen):
+def errors(bench):
     """What counts as an error decides which changes river can see, so it gets the model's threshold and the usual."""
     for threshold in (0.2, 0.5):
-        heading(f"river, errors at {threshold}", *RIVER)
-        for null in [*NULLS, {"rows": 1667, "reference_months": 2, "change": CASE_MIX, "curved": False}]:
-            years = repeat(partial(river_pages, threshold), chosen, 5 * chosen.runs, **null)
-            row(_name(null), *map(rate, zip(*years, strict=True)))
-        for name, change in HARMS.items():
-            delays = repeat(partial(river_delays, threshold), chosen, 5 * chosen.runs, **change)
-            row(name, *map(median, zip(*delays, strict=True)))
+        rows = [
+            [f"False alarm: {name}", bench.cell(each(rate), error_pages, threshold=threshold, **null)]
+            for name, null in (NULLS | {"Case mix alone": CASE_MIX}).items()
+        ]
+        rows += [
+            [f"Delay in cases: {name}", bench.cell(each(median), error_delays, threshold=threshold, change=change)]
+            for name, (change, _) in HARMS.items()
+        ]
+        bench.table([f"river on errors at {threshold}", *RIVER], rows)
 
-
-PARTS = {part.__name__: part for part in (columns, streams)}
 
 if __name__ == "__main__":
-    chosen = options(__doc__, 20, PARTS)
-    for part in chosen.only:
-        PARTS[part](chosen)
+    main(__doc__, 20, columns, residuals, errors)

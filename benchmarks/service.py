@@ -1,16 +1,16 @@
 """The running service: scrape times with 100 models while an audit runs, and its memory over 500 audits. For Linux."""
 
 import subprocess
-import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
 import numpy as np
 import sqlalchemy as sa
 
-from benchmarks.logs import COMMAND, write_config, write_log
-from benchmarks.running import heading, options, row
+from benchmarks.logs import COMMAND, in_folder, write_config, write_log
+from benchmarks.running import main
 from monitor.store import Store, tables
 from tests.programs import eventually, serving
 
@@ -36,45 +36,59 @@ def request_audits(service, names):
         httpx.post(f"{service.url}/api/v1/models/{name}/audits").raise_for_status()
 
 
-def scrapes(folder):
-    config, names = hospital(folder, 100, 120)
+def percentiles(measure):
+    return [f"{value:.0f} ms" for value in np.percentile(measure(), [50, 99])]
+
+
+@in_folder
+def scrapes(bench, folder):
+    """A run is one scrape."""
+    windows = bench.scaled(120)
+    config, names = hospital(folder, bench.scaled(100), windows)
     with serving(config) as service, httpx.Client() as client:
 
-        def times(count):
-            for _ in range(count):
-                started = time.perf_counter()
-                client.get(f"{service.url}/metrics").raise_for_status()
-                yield 1000 * (time.perf_counter() - started)
-                time.sleep(0.02)
+        def scrape():
+            time.sleep(0.02)
+            started = time.perf_counter()
+            client.get(f"{service.url}/metrics").raise_for_status()
+            return 1000 * (time.perf_counter() - started)
 
-        idle = list(times(300))
-        (folder / "log.parquet").unlink()
-        write_log(folder / "log.parquet", 120, 1100)
-        request_audits(service, names[:20])
-        eventually(lambda: service.events("audit started"))
-        busy = list(times(600))
-        assert len(service.events("audit started")) > len(service.events("audit finished"))
-        heading(f"{service.get('/metrics').text.count(chr(10)):,} lines a scrape", "Median", "99th percentile")
-        for name, own in (("Idle", idle), ("While two audits run", busy)):
-            row(name, *(f"{value:.0f} ms" for value in np.percentile(own, [50, 99])))
+        def times():
+            return [scrape() for _ in range(bench.runs)]
+
+        def busy():
+            (folder / "log.parquet").unlink()
+            write_log(folder / "log.parquet", windows, 1100)
+            request_audits(service, names[:20])
+            eventually(lambda: service.events("audit started"))
+            own = times()
+            assert len(service.events("audit started")) > len(service.events("audit finished"))
+            return own
+
+        lines = service.get("/metrics").text.count("\n")
+        rows = [["Idle", partial(percentiles, times)], ["While two audits run", partial(percentiles, busy)]]
+        bench.table([f"A scrape of {lines:,} lines", "Median", "99th percentile"], rows)
 
 
-def memory(folder):
-    config, names = hospital(folder, 50, 1)
-    heading("Audits", "The service's resident memory")
+@in_folder
+def memory(bench, folder):
+    """A run is one audit. They are asked for in ten rounds."""
+    config, names = hospital(folder, max(bench.runs // 10, 1), 1)
     with serving(config) as service:
-        for done in range(50, 501, 50):
+
+        def megabytes(audits):
             request_audits(service, names)
-            while len(service.events("audit finished")) < done:
+            while len(service.events("audit finished")) < audits:
                 service.get("/metrics")
                 time.sleep(1)
-            pages = int(Path(f"/proc/{service.process.pid}/statm").read_text().split()[1])
-            row(done, f"{pages * 4096 / 1e6:.0f} MB")
+            return int(Path(f"/proc/{service.process.pid}/statm").read_text().split()[1]) * 4096 / 1e6
 
+        def figures():
+            sizes = [megabytes(audits) for audits in range(len(names), bench.runs + 1, len(names))]
+            return [f"{own:.0f} MB" for own in (sizes[0], max(sizes), sizes[-1])]
 
-PARTS = {part.__name__: part for part in (scrapes, memory)}
+        bench.table(["Resident memory", "After the first round", "Most", "After the last"], [["The service", figures]])
+
 
 if __name__ == "__main__":
-    for part in options(__doc__, 1, PARTS).only:
-        with tempfile.TemporaryDirectory() as folder:
-            PARTS[part](Path(folder))
+    main(__doc__, 500, scrapes, memory)

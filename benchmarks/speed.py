@@ -3,14 +3,24 @@
 import json
 import os
 import shutil
-import tempfile
-from pathlib import Path
+from functools import cache, partial
+from itertools import islice
 
 import pyarrow.parquet as pq
 
 from benchmarks import peers
-from benchmarks.logs import CATEGORICAL, COMMAND, FIRST_WINDOW, NUMERIC, cost, tables, write_config, write_log
-from benchmarks.running import heading, options, row
+from benchmarks.logs import (
+    CATEGORICAL,
+    COMMAND,
+    FIRST_WINDOW,
+    NUMERIC,
+    cost,
+    in_folder,
+    tables,
+    write_config,
+    write_log,
+)
+from benchmarks.running import main
 
 
 def middle(costs):
@@ -27,74 +37,106 @@ def advice(own):
     return [audit["recommendation"]["action"] for audit in json.loads(own.output)["audits"]]
 
 
-def show(name, own, base):
-    ratios = own.seconds / base.seconds, own.gigabytes / base.gigabytes
-    row(name, f"{own.seconds:.2f} s", f"{own.gigabytes:.2f} GB", *(f"{ratio:.2f}" for ratio in ratios))
+def costs(bench, title, base_name, base, rows):
+    """A table of costs. `base` and the values of `rows` are functions that measure one."""
+
+    def figures(measure):
+        first, own = base(), measure()
+        ratios = own.seconds / first.seconds, own.gigabytes / first.gigabytes
+        return [f"{own.seconds:.2f} s", f"{own.gigabytes:.2f} GB", *(f"{ratio:.2f}" for ratio in ratios)]
+
+    heading = [title, "Wall", "Peak memory", f"Wall / {base_name}", f"Memory / {base_name}"]
+    bench.table(heading, [[name, partial(figures, measure)] for name, measure in rows.items()], counted=False)
 
 
-def million(chosen, folder):
-    config = write_config(folder, write_log(folder / "log.parquet", 12))
-    return middle([audit(config) for _ in range(chosen.runs)])
+def size(windows, rows):
+    return f"{100_000 + windows * rows:,}"
 
 
-def against_peers(chosen, folder):
-    ours = million(chosen, folder)
-    job = {"files": [str(folder / "log.parquet")], "numeric": NUMERIC, "categorical": CATEGORICAL, "speed": True}
+def typical(bench, config):
+    return middle([audit(config) for _ in range(bench.runs)])
+
+
+@in_folder
+def against_peers(bench, folder):
+    rows = bench.scaled(75_000)
+    log = write_log(folder / "log.parquet", 12, rows)
+    job = {"files": [str(log)], "numeric": NUMERIC, "categorical": CATEGORICAL, "speed": True}
     job = json.dumps(job | {"first_window": str(FIRST_WINDOW)})
-    nannyml = middle([cost([*peers.command("nannyml"), job]) for _ in range(chosen.runs)])
-    heading("1,000,000 rows", "Wall", "Peak memory", "Wall / NannyML's", "Memory / NannyML's")
-    show("driftrounds", ours, nannyml)
-    show("NannyML", nannyml, nannyml)
-    show("Evidently", cost([*peers.command("evidently"), job]), nannyml)
+
+    @cache
+    def peer(name, runs):
+        return middle([cost([*peers.command(name, bench.peers), job]) for _ in range(runs)])
+
+    ours, nannyml = partial(typical, bench, write_config(folder, log)), partial(peer, "nannyml", bench.runs)
+    measures = {"driftrounds": ours, "NannyML": nannyml, "Evidently": partial(peer, "evidently", 1)}
+    costs(bench, f"{size(12, rows)} rows", "NannyML's", nannyml, measures)
 
 
-def scaling(chosen, folder):
-    base = million(chosen, folder)
-    heading("Work", "Wall", "Peak memory", "Wall / first row's", "Memory / first row's")
-    show("1,000,000 rows, 12 windows", base, base)
-    harmed = audit(write_config(folder, write_log(folder / "log.parquet", 12, harmed_from=6)))
-    assert "keep" not in advice(harmed)[6:]
-    show(f"The same, with harm in the last 6 ({', '.join(sorted(set(advice(harmed)[6:])))})", harmed, base)
-    show(
-        "10,000,000 rows, 120 windows",
-        audit(write_config(folder, write_log(folder / "log.parquet", 120, 82_500))),
-        base,
-    )
-    (folder / "log.parquet").unlink()
-    show("`--help`", middle([cost([*COMMAND, "--help"]) for _ in range(9)]), base)
+@in_folder
+def scaling(bench, folder):
+    def config(windows, rows, **scenario):
+        return write_config(folder, write_log(folder / "log.parquet", windows, rows, **scenario))
+
+    def harmed():
+        own = audit(config(12, rows, harmed_from=6))
+        assert "keep" not in advice(own)[6:], advice(own)
+        return own
+
+    rows, more = bench.scaled(75_000), bench.scaled(82_500)
+    base = cache(lambda: typical(bench, config(12, rows)))
+    measures = {
+        f"{size(12, rows)} rows, 12 windows": base,
+        "The same, with harm in the last 6": harmed,
+        f"{size(120, more)} rows, 120 windows": lambda: audit(config(120, more)),
+        "`--help`": lambda: middle([cost([*COMMAND, "--help"]) for _ in range(9)]),
+    }
+    costs(bench, "Work", "first row's", base, measures)
 
 
-def one_more_window(chosen, folder):
+@in_folder
+def one_more_window(bench, folder):
     """A file a month, as exports arrive."""
-    config, parts = write_config(folder, "month*.parquet"), tables(121, 75_000)
-    heading("Work", "Wall", "Peak memory", "Wall / first row's", "Memory / first row's")
-    for index, part in enumerate(parts):
-        pq.write_table(part, folder / f"month{index:03}.parquet")
-        if index == 1:
-            base = middle([audit(config) for _ in range(chosen.runs)])
-            show("The reference and a first window", base, base)
-        if index == 120:
-            audit(config, fresh=False)
-    show("One new window after 120", audit(config, fresh=False), base)
-    show("Nothing new after 121", audit(config, fresh=False), base)
+    config, parts = write_config(folder, "month*.parquet"), enumerate(tables(121, bench.scaled(75_000)))
+
+    def arrive(months):
+        for index, part in islice(parts, months):
+            pq.write_table(part, folder / f"month{index:03}.parquet")
+
+    @cache
+    def first():
+        arrive(2)
+        return typical(bench, config)
+
+    @cache
+    def newest():
+        arrive(119)
+        audit(config, fresh=False)
+        arrive(1)
+        return audit(config, fresh=False)
+
+    def nothing_new():
+        newest()
+        return audit(config, fresh=False)
+
+    names = "The reference and a first window", "One new window after 120", "Nothing new after 121"
+    costs(bench, "Work", "first row's", first, dict(zip(names, (first, newest, nothing_new), strict=True)))
 
 
-def spark(chosen, folder):
+@in_folder
+def spark(bench, folder):
     os.environ.setdefault("PYSPARK_SUBMIT_ARGS", "--driver-memory 6g --conf spark.driver.host=127.0.0.1 pyspark-shell")
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    heading("Rows", "Local", "Spark", "Spark / local")
-    for rows in (10_000, 75_000, 330_000):
+
+    def figures(rows):
         log = write_log(folder / "log.parquet", 12, rows)
         local, cluster = (audit(write_config(folder, log, engine=engine)) for engine in ("local", "spark"))
         assert advice(local) == advice(cluster)
-        times = (f"{own.seconds:.1f} s" for own in (local, cluster))
-        row(f"{100_000 + 12 * rows:,}", *times, f"{cluster.seconds / local.seconds:.1f}")
+        return [f"{local.seconds:.1f} s", f"{cluster.seconds:.1f} s", f"{cluster.seconds / local.seconds:.1f}"]
 
+    rows = [[size(12, own), partial(figures, own)] for own in map(bench.scaled, (10_000, 75_000, 330_000))]
+    bench.table(["Rows", "Local", "Spark", "Spark / local"], rows, counted=False)
 
-PARTS = {part.__name__: part for part in (against_peers, scaling, one_more_window, spark)}
 
 if __name__ == "__main__":
-    chosen = options(__doc__, 3, PARTS)
-    for part in chosen.only:
-        with tempfile.TemporaryDirectory() as folder:
-            PARTS[part](chosen, Path(folder))
+    main(__doc__, 3, against_peers, scaling, one_more_window, spark)

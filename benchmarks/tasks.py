@@ -2,7 +2,6 @@
 
 import importlib
 import tempfile
-from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pandas as pd
 from scipy.special import expit, ndtr, softmax
 
 from benchmarks.alarms import causes_in
-from benchmarks.running import heading, options, rate, repeat, row
+from benchmarks.running import main, rate
 from benchmarks.synthetic import FIRST_WINDOW, WITHIN_PATIENT, patients_and_times
 from examples.icu import COMMON
 from monitor import audit_frame
@@ -55,7 +54,6 @@ def regression(inputs, effects, normal):
 
 TASKS = {"Ordinal, 10 classes": ordinal, "Multiclass, 50": multiclass, "Multilabel, 25": multilabel}
 TASKS["Regression"] = regression
-EXAMPLES = {"Hourly scores": "decompensation", "Embeddings": "embeddings"}
 
 
 def log(seed, task, repeats, rows=500):
@@ -88,19 +86,12 @@ def example_year(seed, example):
         return causes_in(audit_model(parse_model("m", settings | COMMON, Path(folder)), datetime.now(UTC)).audits)
 
 
+def false_pages(bench):
+    rows = [[name, *(bench.cell(rate, task_year, task=name, repeats=repeats) for repeats in (1, 8))] for name in TASKS]
+    rows.append(["Hourly scores", "", bench.cell(rate, example_year, example="decompensation")])
+    rows.append(["Embeddings", bench.cell(rate, example_year, example="embeddings"), ""])
+    bench.table(["Years with a page", "One row a patient", "Repeated rows"], rows)
+
+
 if __name__ == "__main__":
-    chosen, causes = options(__doc__, 200, [*TASKS, *EXAMPLES]), Counter()
-
-    def pages(function, **scenario):
-        years = repeat(function, chosen, **scenario)
-        causes.update(cause for year in years for cause in year)
-        return rate([bool(year) for year in years])
-
-    heading("Years with a page", "One row a patient", "Repeated rows")
-    for name in chosen.only:
-        if name in TASKS:
-            row(name, *(pages(task_year, task=name, repeats=repeats) for repeats in (1, 8)))
-        else:
-            cell = pages(example_year, example=EXAMPLES[name])
-            row(name, *(("", cell) if name == "Hourly scores" else (cell, "")))
-    print("\nYears by cause:", dict(causes.most_common()))
+    main(__doc__, 100, false_pages)

@@ -4,12 +4,15 @@ A logistic model file with 8 features and 10,000 reference rows; then one window
 Each policy's update is scored by its expected log loss on 50,000 later cases.
 """
 
+from collections import Counter
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.running import heading, options, rate, repeat, row
+from benchmarks.running import main, rate
 from benchmarks.synthetic import EFFECTS, Change, true_log_odds
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.evidence import Past
@@ -29,6 +32,7 @@ SCENARIOS = {
     "Four coefficients moved by 0.35": (Change(coefficients=0.35), "refit"),
     "A new interaction of 0.7": (Change(interaction=0.7), "retrain"),
 }
+SIZES = (2000, 10_000)
 POLICIES = ("Follow the advice", "Never update", "Always recalibrate", "Always refit")
 SETTINGS = {
     "source": "frame",
@@ -92,18 +96,35 @@ def trial(seed, rows, change):
     return audit.recommendation.action, -(truth * np.log(clipped) + (1 - truth) * np.log(1 - clipped)).mean(axis=1)
 
 
-if __name__ == "__main__":
-    chosen = options(__doc__, 100)
-    for rows in (2000, 10_000):
-        heading(f"{rows:,} labelled rows", "Right action", "Share right", "Other advice", *POLICIES)
+def advice(bench):
+    def share_right(right, trials):
+        return rate([action == right for action, _ in trials])
+
+    def others(right, trials):
+        counts = Counter(action for action, _ in trials if action != right)
+        return ", ".join(f"`{action}` {count}" for action, count in counts.most_common())
+
+    def row(name, change, right):
+        figures = [(size, partial(figure, right)) for size in SIZES for figure in (share_right, others)]
+        return [name, f"`{right}`", *(bench.cell(figure, trial, rows=size, change=change) for size, figure in figures)]
+
+    columns = [f"{what}, {size:,} rows" for size in SIZES for what in ("Right", "Other advice")]
+    bench.table(["Change", "Right action", *columns], [row(name, *own) for name, own in SCENARIOS.items()])
+
+
+def regret(bench):
+    def mean_regrets(size):
         regrets = []
-        for name, (change, right) in SCENARIOS.items():
-            actions, losses = zip(*repeat(trial, chosen, rows=rows, change=change), strict=True)
+        for change, _ in SCENARIOS.values():
+            losses = np.array([own for _, own in bench.repeat(trial, rows=size, change=change)])
             # Against each scenario's best on average: a policy, or a refit that is told of the interaction.
-            regrets.append(1000 * (np.array(losses)[:, :-1] - np.mean(losses, axis=0)[1:].min()))
-            others = pd.Series([action for action in actions if action != right]).value_counts()
-            listed = ", ".join(f"{action} {count}" for action, count in others.items())
-            row(name, right, rate([a == right for a in actions]), listed, *(f"{r:.2f}" for r in regrets[-1].mean(0)))
+            regrets.append(1000 * (losses[:, :-1] - losses.mean(axis=0)[1:].min()))
         overall = np.mean(regrets, axis=0)
-        errors = 1.96 * overall.std(axis=0) / np.sqrt(chosen.runs)
-        row("Mean regret", "", "", "", *(f"{r:.2f} (+-{e:.2f})" for r, e in zip(overall.mean(0), errors, strict=True)))
+        errors = 1.96 * overall.std(axis=0) / np.sqrt(bench.runs)
+        return [f"{mean:.2f} (+-{error:.2f})" for mean, error in zip(overall.mean(axis=0), errors, strict=True)]
+
+    bench.table(["Mean regret x 1,000", *POLICIES], [[f"{size:,} rows", partial(mean_regrets, size)] for size in SIZES])
+
+
+if __name__ == "__main__":
+    main(__doc__, 100, advice, regret)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -12,10 +13,11 @@ REQUIREMENTS = {
 }
 
 
-def command(name):
-    """Builds the environment under .tools on first use."""
+@cache
+def command(name, environments):
+    """The command that runs a peer. Builds its environment, in the folder `environments`, on first use."""
     os.environ.update(DO_NOT_TRACK="1", NML_DISABLE_USAGE_LOGGING="1")
-    folder, uv = ROOT / ".tools" / name, shutil.which("uv") or ROOT / ".tools/bin/uv"
+    folder, uv = environments / name, shutil.which("uv") or ROOT / ".tools/bin/uv"
     if not folder.exists():
         subprocess.run([uv, "venv", "--quiet", "--python", "3.11", folder], check=True)
     install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *REQUIREMENTS[name]]

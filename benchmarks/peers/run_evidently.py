@@ -1,4 +1,4 @@
-"""Evidently on Parquet logs. Prints, for each, the columns that alarmed in any monthly window."""
+"""Evidently on Parquet logs. Prints, for each, the columns that alarmed in any month, and its data-set verdict."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ definition = DataDefinition(
 )
 for path in job["files"]:
     frame = pd.read_parquet(path)
-    past, alarmed = frame["time"] < job["first_window"], set()
+    past, alarmed, drifted = frame["time"] < job["first_window"], set(), False
     reference = Dataset.from_pandas(frame[past], definition)
     for _, window in frame[~past].groupby(frame["time"].dt.to_period("M")):
         presets = [DataDriftPreset(columns), *([ClassificationPreset(0.2)] if job["speed"] else [])]
@@ -25,4 +25,6 @@ for path in job["files"]:
                 is_p = "p_value" in test["method"]
                 if metric["value"] < test["threshold"] if is_p else metric["value"] >= test["threshold"]:
                     alarmed.add(test["column"])
-    print(json.dumps(sorted(alarmed)))
+            elif test["type"].endswith(":DriftedColumnsCount"):
+                drifted |= bool(metric["value"]["share"] >= test["drift_share"])
+    print(json.dumps({"columns": sorted(alarmed), "data_set": drifted}))

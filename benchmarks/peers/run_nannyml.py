@@ -29,4 +29,4 @@ for path in job["files"]:
             **chunks,
         ).fit(reference).calculate(later)
     alarms = drift.xs("alert", axis=1, level=-1).fillna(False).astype(bool)
-    print(json.dumps(sorted({name[0] for name in alarms if alarms[name].any()})))
+    print(json.dumps({"columns": sorted({name[0] for name in alarms if alarms[name].any()})}))

@@ -65,7 +65,8 @@ def test_a_changed_correlation_is_seen_and_named():
     later = frame.index[after(frame)]
     frame.loc[frame.loc[later, "age"].sort_values().index, "lab"] = np.sort(frame.loc[later, "lab"])
     (audit,) = audits(frame)
-    assert [(f.kind, f.details["columns"]) for f in audit.alerts] == [("multivariate", ["age", "lab"])]
+    alerts = [f for f in audit.findings if f.status == "alert"]
+    assert [(f.kind, f.details["columns"]) for f in alerts] == [("multivariate", ["age", "lab"])]
 
 
 def test_harm_is_dated_across_windows():

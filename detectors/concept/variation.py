@@ -18,7 +18,7 @@ heavy tails of a t test, and a short reference falls back on the prior.
 (True, True)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ from scipy.special import expit, softmax
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.estimate import excess_deviate
 from detectors.core.patients import MIN_PATIENTS, Patients
 
 # The prior of the SD between months, as a share of the step that is looked for. For the odds, its median is 5%, and
@@ -40,6 +41,8 @@ _SEASON = (_SEASON - _SEASON.mean()) / (1 - _SEASON.mean())
 BAND_WEIGHTS = np.array([0.45, 0.37, 0.155, 0.025])
 # The level itself is unknown; only differences between months count.
 _FLAT = 100.0
+# Patients who return unrecognised make neighbouring months alike, and add this many sampling variances to a mean.
+_REPEATS_ADD = 3.5
 
 
 def month_numbers(times: Array) -> Ints:
@@ -120,6 +123,8 @@ class Variation:
     months: Ints
     estimates: Floats
     variances: Floats
+    repeats: float = 0.0
+    """The chance that patients have several rows each, though no column says so."""
 
     @classmethod
     def fit(cls, reference: Cases, months: Ints, patients: Patients | None = None, grain: float = 1) -> "Variation":
@@ -138,10 +143,23 @@ class Variation:
         level, slope = (step / grain**0.5 for step in reference.steps)
         return cls(coefficients, (level, slope), distinct[kept if len(kept) else [0]], estimates, variances)
 
+    def without_identifiers(self, sign: float) -> "Variation":
+        """Allow for repeated rows, given a normal deviate for them. They scatter the slope too, as seasons do not."""
+        if len(self.months) < 2:
+            return self
+        slopes, weights = self.estimates[1], 1 / self.variances[1]
+        scatter = excess_deviate(weights @ (slopes - np.average(slopes, weights=weights)) ** 2, len(slopes) - 1)
+        # Even a small chance of repeats slows the tests, so most references get none.
+        return replace(self, repeats=float(np.interp((sign + scatter) / 2**0.5, [0.5, 1.2], [0, 1])))
+
     @cached_property
     def bands(self) -> Bands:
         each = [_bands(self.months, *own) for own in zip(self.estimates, self.variances, self.steps, strict=True)]
-        return Bands(*(np.stack(parts, axis=1) for parts in zip(*each, strict=True)))
+        shifts, covariances, own = (np.stack(parts, axis=1) for parts in zip(*each, strict=True))
+        # The chance of repeats is taken up by the bands from the roughest down.
+        shares = np.clip((self.repeats - (1 - np.cumsum(BAND_WEIGHTS))) / BAND_WEIGHTS, 0, 1)
+        added = _REPEATS_ADD * np.outer(shares, np.median(self.variances, axis=1))
+        return Bands(shifts, covariances + added[:, :, None, None] / len(self.months), own + added)
 
     def spread(self, weights: Floats) -> Floats:
         """Each coefficient's SD from month to month, seasons included, given the bands' weights."""

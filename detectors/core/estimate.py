@@ -104,3 +104,13 @@ def mean(values: Floats, weights: Floats, patients: Patients, scale: Scale = "li
     shares = weights / weights.sum()
     value = float(shares @ values)
     return from_influence(value, shares * (values - value), patients, scale)
+
+
+def excess_deviate(chi_square: float, freedom: int) -> float:
+    """A chi-square as a normal deviate, by Wilson and Hilferty's cube root.
+
+    >>> round(excess_deviate(18.307, 10), 2)  # The 95th percentile.
+    1.65
+    """
+    variance = 2 / (9 * freedom)
+    return float(((chi_square / freedom) ** (1 / 3) - 1 + variance) / variance**0.5)

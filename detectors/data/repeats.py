@@ -7,15 +7,17 @@ chance allows. Seasons do that too, but mostly by shifting columns, which is lef
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import ndtri
 
 from detectors.core.arrays import Floats, Ints
+from detectors.core.estimate import excess_deviate
 
 # By the number of columns.
 _BINS = {1: 10, 2: 8, 3: 5, 4: 4}
 _ROWS_A_CELL = 3
-_ALPHA = 0.005
 _MATERIAL = 1.1
+# As a normal deviate, for one-sided 0.005.
+CLEAR_SIGN = 2.58
 # Large shifts spill into the rest of the table, but by less than this share of their own chi-square.
 _SPILL = 0.2
 
@@ -25,11 +27,11 @@ def _normal_scores(bins: Ints) -> Floats:
     return np.asarray(ndtri((np.cumsum(counts) - counts / 2) / len(bins))[bins])
 
 
-def look_repeated(columns: Sequence[Floats], months: Ints) -> bool:
-    """`columns` are numbers that describe each row. The first few that are nearly complete are used."""
+def sign_of_repeats(columns: Sequence[Floats], months: Ints) -> float:
+    """The sign as a normal deviate. Of the numbers that describe each row, the first few complete ones are used."""
     columns = [own for own in columns if np.isfinite(own).mean() > 0.95][: max(_BINS)]
     if not columns:
-        return False
+        return 0.0
     complete = np.isfinite(columns).all(axis=0)
     columns, month = [own[complete] for own in columns], np.unique(months[complete], return_inverse=True)[1]
     periods = int(month.max()) + 1
@@ -37,7 +39,7 @@ def look_repeated(columns: Sequence[Floats], months: Ints) -> bool:
     bins = [np.quantile(own, np.arange(1, size) / size).searchsorted(own) for own in columns]
     _, first, cell = np.unique(np.ravel_multi_index(bins, [size] * len(bins)), return_index=True, return_inverse=True)
     if (freedom := (len(first) - 1 - len(columns)) * (periods - 1)) <= 0:
-        return False
+        return 0.0
     table = np.bincount(cell * periods + month, minlength=len(first) * periods).reshape(-1, periods)
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / len(cell)
     residuals = (table - expected) / np.sqrt(expected)
@@ -46,4 +48,5 @@ def look_repeated(columns: Sequence[Floats], months: Ints) -> bool:
     ).T
     rest = float(np.sum((residuals - shifts @ np.linalg.lstsq(shifts, residuals)[0]) ** 2))
     beyond_spill = rest - freedom > _SPILL * (np.sum(residuals**2) - rest)
-    return bool(beyond_spill and rest > _MATERIAL * freedom and chdtrc(freedom, rest) < _ALPHA)
+    deviate = excess_deviate(rest, freedom)
+    return deviate if beyond_spill and rest > _MATERIAL * freedom else min(deviate, 0.0)

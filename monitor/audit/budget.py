@@ -19,6 +19,8 @@ YEARLY_SHARES: dict[Family, float] = {
 }
 # For a question already paid for: once a change is established, or while an alert stands, is there harm?
 FOLLOW_UP_ALPHA = 0.05
+# ADWIN knows only the size of ordinary variation, and not that it lasts a month, so its crossing pays for less.
+AFTER_ADWIN_ALPHA = 0.002
 # A material estimate with this p-value is an early sign.
 EARLY_SIGN_ALPHA = 0.01
 # A watch pages nobody, so each family has a budget of its own for false ones.

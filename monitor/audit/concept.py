@@ -52,10 +52,12 @@ class Start:
 Starts = dict[str, Start]
 
 
-def starting_states(baseline: Expectation, reference: Rows, years: float) -> Starts:
+def starting_states(baseline: Expectation, reference: Rows, years: float, repeats: float | None) -> Starts:
+    """`repeats` is the sign that patients have several rows, if no column names them."""
     every, months, starts = baseline.streams(reference), month_numbers(reference.time), {}
     for stream, cases in baseline.streams(new_cases(reference, [])).items():
         variation = Variation.fit(every[stream], months, reference.patients, grain_of(reference.time, years))
+        variation = variation if repeats is None else variation.without_identifiers(repeats)
         sequential = SequentialTest(cases, variation=variation)
         starts[stream] = Start(variation, sequential.state(), StreamDetector(cases, years=years).state())
     return starts

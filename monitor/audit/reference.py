@@ -9,7 +9,7 @@ from detectors.concept.batches import daily_cap
 from detectors.core.arrays import Ints
 from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.core.shares import Share
-from detectors.data.repeats import look_repeated
+from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar
 from detectors.performance.attribution import Attribution
 from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
@@ -90,12 +90,19 @@ def inputs_with_rows(inputs: InputWatch, periods: PeriodSettings, reference: Win
     return inputs.with_rows(reference.rows, _by_period(periods, reference.rows)[0])
 
 
-def _with_repeats(caveats: Caveats, inputs: InputSettings, rows: Rows) -> Caveats:
-    """The caveats, with a warning if `patient` is not set and should be."""
+def _repeats(inputs: InputSettings, rows: Rows) -> float | None:
+    """The sign that patients have several rows each. None if `patient` is set."""
     if rows.patient is not None:
-        return caveats
+        return None
     months, scores = Calendar(rows.time).month, list(rows.scores.reshape(len(rows), -1).T)
-    if not any(look_repeated(own, months) for own in ([rows.features[name] for name in inputs.numbers], scores)):
+    return max(
+        sign_of_repeats(own, months) for own in ([rows.features[name] for name in inputs.numbers], scores) if own
+    )
+
+
+def _with_repeats(caveats: Caveats, repeats: float | None) -> Caveats:
+    """The caveats, with a warning if `patient` is not set and should be."""
+    if repeats is None or repeats < CLEAR_SIGN:
         return caveats
     warning = (
         "Rows close in time are alike, as if patients had several each. If they do, set `patient`: until then, "
@@ -154,7 +161,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         *((own.subject, evidence[own.rows]) for own in groups),
         *((own.subject, evidence[own.rows]) for own in pairs),
     ]
-    patients, period = _by_period(version.periods, rows)
+    (patients, period), repeats = _by_period(version.periods, rows), _repeats(inputs, rows)
     names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
     scored = light[light.has_score]
     treatment = treatment_of(scored, inputs.treatment, baseline.traits)
@@ -166,7 +173,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         digest=window.digest,
         patients=patients.effective,
         baseline=baseline,
-        caveats=_with_repeats(baseline.caveats(outcomes), inputs, rows),
+        caveats=_with_repeats(baseline.caveats(outcomes), repeats),
         subgroups={subject: baseline.within(own) for subject, own in parts if baseline.support(own) >= MIN_PATIENTS},
         pairs=[pair.subject for pair in pairs],
         any_group=baseline.within(evidence),
@@ -175,7 +182,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         inputs=InputWatch.fit(inputs, version.scoring.name, rows, patients, period),
         outputs=OutputWatch.fit(baseline.series(light), names, light, patients),
         flow=FlowWatch.fit(version.periods, baseline, window),
-        detectors=starting_states(baseline, evidence, window.span.years),
+        detectors=starting_states(baseline, evidence, window.span.years, repeats),
         effects=effects,
         attribution=attribution,
         treatment=treatment,

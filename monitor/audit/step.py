@@ -10,7 +10,7 @@ from detectors.performance.attribution import Driver
 from monitor.audit import budget
 from monitor.audit.advice import Verdicts, advise, too_few_labels
 from monitor.audit.checkpoint import Checkpoint, Pooled
-from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, ConceptWatch, new_cases, onset
+from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, SEQUENTIAL, ConceptWatch, new_cases, onset
 from monitor.audit.coping import follow_drift
 from monitor.audit.evidence import AMPLE_EVENTS, LONGEST_POOL, Past, latest
 from monitor.audit.harm import assess_whole, follow_inputs, whole_pools
@@ -89,10 +89,10 @@ def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
     )
 
 
-def _has_crossed(checkpoint: Checkpoint, window: Span) -> bool:
-    """Whether a detector has crossed so lately that the question of harm is still open."""
+def _crossed(checkpoint: Checkpoint, window: Span) -> set[str]:
+    """The detectors that have crossed so lately that the question of harm is still open."""
     since = min(latest(checkpoint.pooled, support=AMPLE_EVENTS)[0].span.start, window.end - _FOLLOW_UP)
-    return any(change.detected >= since for name, change in checkpoint.changes.items() if name in BUDGETED)
+    return {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= since}
 
 
 def _judge_outcomes(
@@ -115,9 +115,12 @@ def _judge_outcomes(
     tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None, window.unknowable)
     subgroups, harmed_groups = assess_subgroups(tester, past, held, changed, window, checkpoint.harmed_groups)
     # After a detector has crossed, harm is tested at 0.05, because the crossing bore the error.
-    suspect = bool(standing) or _has_crossed(checkpoint, span)
+    crossed = _crossed(checkpoint, span)
+    suspect = bool(standing or crossed)
     sequential_share = support_of(cases) / this.support if this.support and len(cases) else float(bool(len(cases)))
-    alpha = budget.FOLLOW_UP_ALPHA if suspect else budget.pooled_alpha(plan.version.periods.window, sequential_share)
+    alpha = budget.pooled_alpha(plan.version.periods.window, sequential_share)
+    if suspect:
+        alpha = budget.FOLLOW_UP_ALPHA if standing or SEQUENTIAL in crossed else max(alpha, budget.AFTER_ADWIN_ALPHA)
     pools = whole_pools(past, held, changed, suspect=suspect)
     whole = assess_whole(tester, pools, window, of_inputs, standing, alpha)
     rests_on = pools

@@ -13,7 +13,7 @@ from detectors.core.patients import Patients
 from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
-from detectors.data.repeats import look_repeated
+from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar, Seasons
 from monitor.audit.volume import Volume
 from monitor.core.periods import Span
@@ -114,8 +114,8 @@ def test_seasons_do_not_look_like_repeats():
     rng = np.random.default_rng(0)
     month = year(rng, 5000).month
     columns = list(rng.normal(0.4 * (month % 12 < 3) + rng.normal(0, 0.1, (4, 12))[:, month % 12]))
-    assert not look_repeated(columns, month)
-    assert not look_repeated(columns[:1], month)
+    assert sign_of_repeats(columns, month) < CLEAR_SIGN
+    assert sign_of_repeats(columns[:1], month) < CLEAR_SIGN
 
 
 @pytest.mark.parametrize(("patient", "warned"), [(None, True), ("mrn", False)])

@@ -59,6 +59,7 @@ def test_gauges_are_clean_and_leave_out_the_unknown(config):
         "undelivered_messages",
         "unusable_destinations",
         "awaiting_evidence",
+        "flags_acted_on_ratio",
         "aged_out_before_timestamp_seconds",
     }
     unknown = {line.partition("{")[0] for line in text.splitlines() if "never audited" in line}

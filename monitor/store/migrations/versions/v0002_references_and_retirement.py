@@ -10,17 +10,18 @@ revision = "0002"
 down_revision = "0001"
 
 
-def _rename_in_checkpoints(old: str, new: str) -> None:
+def _upgrade_checkpoints() -> None:
     connection, windows = op.get_bind(), sa.table("windows", *map(sa.column, ("model", "start", "checkpoint")))
     for row in connection.execute(sa.select(windows)).all():
         checkpoint = json.loads(zlib.decompress(row.checkpoint))
-        checkpoint[new] = checkpoint.pop(old)
+        checkpoint["metric_history"] = checkpoint.pop("course")
+        checkpoint["harmed_groups"] = {group: [] for group in checkpoint["harmed_groups"]}
         packed = zlib.compress(json.dumps(checkpoint).encode())
         connection.execute(windows.update().filter_by(model=row.model, start=row.start).values(checkpoint=packed))
 
 
 def upgrade() -> None:
-    _rename_in_checkpoints("course", "metric_history")
+    _upgrade_checkpoints()
     op.drop_table("checksums")  # Only a short cut, whose place each window's basis takes.
     op.add_column("windows", sa.Column("basis", sa.Text))
     op.add_column("models", sa.Column("retired_at", sa.DateTime))

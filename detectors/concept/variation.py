@@ -144,13 +144,16 @@ class Variation:
         return cls(coefficients, (level, slope), distinct[kept if len(kept) else [0]], estimates, variances)
 
     def without_identifiers(self, sign: float) -> "Variation":
-        """Allow for repeated rows, given a normal deviate for them. They scatter the slope too, as seasons do not."""
+        """Allow for repeated rows, given a normal deviate for them. They scatter the months' coefficients too."""
         if len(self.months) < 2:
             return self
-        slopes, weights = self.estimates[1], 1 / self.variances[1]
-        scatter = excess_deviate(weights @ (slopes - np.average(slopes, weights=weights)) ** 2, len(slopes) - 1)
+        weights = 1 / self.variances
+        gaps = self.estimates - np.average(self.estimates, axis=1, weights=weights, keepdims=True)
+        level, slope = (excess_deviate(own, len(self.months) - 1) for own in (weights * gaps**2).sum(axis=1))
+        # Seasons scatter the level as well, so it is never enough alone.
+        combined = (sign + slope + min(level, 2)) / 3**0.5
         # Even a small chance of repeats slows the tests, so most references get none.
-        return replace(self, repeats=float(np.interp((sign + scatter) / 2**0.5, [0.5, 1.2], [0, 1])))
+        return replace(self, repeats=float(np.interp(combined, [1.3, 2.0], [0, 1])))
 
     @cached_property
     def bands(self) -> Bands:

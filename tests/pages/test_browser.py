@@ -111,7 +111,7 @@ def test_nothing_private_leaves(service, planted):
 
 
 def test_markup_is_inert_in_a_message(cli, tmp_path, receiver):
-    frame = log(1)
+    frame = log(1, rows=400)  # Too few to show that the model copes.
     frame.loc[after(frame) & (frame.index % 3 == 0), "ward"] = MARKUP
     cli("audit", project(tmp_path, frame))
     message = receiver.messages[0]["message"]

@@ -51,13 +51,14 @@ class HarmLimits:
         """The harms that must be ruled out to earn `keep`. A hundred events can do that for a healthy model.
 
         >>> stated = HarmLimits().stated
-        >>> [round(value, 2) for value in (stated.odds_factor, *stated.slope, stated.recall_drop)]
-        [1.5, 0.6, 1.5, 0.15]
+        >>> [round(value, 3) for value in (stated.odds_factor, *stated.slope, stated.recall_drop)]
+        [1.475, 0.6, 1.5, 0.15]
         """
         low, high = self.slope
         return replace(
             self,
-            odds_factor=1 + 2 * (self.odds_factor - 1),
+            # A little inside, so that odds of x1.5 pass for less than one time in twenty.
+            odds_factor=1 + 1.9 * (self.odds_factor - 1),
             slope=(max(1 - 2 * (1 - low), low / 2), 1 + 2 * (high - 1)),
             auroc_drop=3 * self.auroc_drop,
             recall_drop=3 * self.recall_drop,

@@ -64,6 +64,8 @@ def about_state(level: str, state: ModelState) -> News:
         return News("its data have changed", "\n".join(_alerts(state)), to_do)
     assert state.recommendation and state.window, "any other level is advice to act"
     name, meaning = ACTIONS[state.recommendation.action]
+    if state.provisional:
+        return News(name.lower(), f"{state.recommendation.reason} {state.caveat}", meaning)
     return News(name.lower(), state.recommendation.reason, meaning, f"/audits/{state.window.start}")
 
 

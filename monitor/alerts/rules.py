@@ -22,6 +22,8 @@ class Grounds(Record):
     action: Action | None = None
     until_keep: bool = False
     """Only `keep` answers harm. Alerts and a broken feed need just their own checks to pass."""
+    interim: bool = False
+    """A look between audits raised it, so a later look may answer it."""
 
 
 def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
@@ -30,7 +32,9 @@ def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
 
 def is_answered(grounds: Grounds, state: ModelState) -> bool:
     """Whether the state has looked again at what a model incident rests on."""
-    if _needs_keep(grounds, state):
+    if grounds.interim and grounds.version == state.version and state.interim:
+        return True
+    if _needs_keep(grounds, state) or grounds.interim:
         return state.action == "keep" and state.window is not None and state.window.end >= grounds.day
     return state.latest is not None and state.latest.end >= grounds.day
 
@@ -50,8 +54,17 @@ def model_level(state: ModelState) -> str | None:
     return DRIFT if state.alerts else None
 
 
+def _only_interim_alerts(state: ModelState) -> bool:
+    return model_level(state) == DRIFT and all(alert.interim for alert in state.alerts)
+
+
 def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
     """What the model incident rests on after this state."""
+    if state.interim and (state.provisional or _only_interim_alerts(state)):
+        if earlier and not earlier.interim and not is_answered(earlier, state):
+            return earlier
+        action = state.action if state.provisional else None
+        return Grounds(version=state.version, day=state.interim.through, action=action, interim=True)
     if state.action in PAGING_ACTIONS and state.window:
         broken_feed = state.action == "investigate" and any(a.finding.kind == "quality" for a in state.alerts)
         if broken_feed and earlier and _needs_keep(earlier, state):
@@ -61,7 +74,7 @@ def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
         day = earlier.day if earlier else date.min
         return Grounds(version=state.awaiting.version, day=day, action=state.awaiting.action, until_keep=True)
     if state.alerts:
-        return Grounds(version=state.version, day=max(alert.since for alert in state.alerts))
+        return Grounds(version=state.version, day=max(alert.since for alert in state.alerts if not alert.interim))
     return None
 
 

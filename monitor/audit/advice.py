@@ -96,8 +96,14 @@ def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendat
     return advice
 
 
-def _for_harm(
-    plan: Plan, window: WindowSummary, harmed: Sequence[Look], since: date | None, study: Study
+def for_faults(faults: Sequence[Finding]) -> Recommendation:
+    more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
+    reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
+    return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
+
+
+def for_harm(
+    plan: Plan, window: WindowSummary, harmed: Sequence[Look], since: date | None, study: Study | None
 ) -> Recommendation:
     many = len(affected := list(dict.fromkeys(look.harm.outcome for look in harmed if look.harm.outcome))) > _MAX_NAMED
     harms = " ".join(look.harm.message for look in harmed[: 1 if many else _MAX_NAMED])
@@ -106,6 +112,8 @@ def _for_harm(
         reason += f"This is from the rows since {span.start.day} {span.start:%B %Y}. "
     if many:
         reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
+    if study is None:
+        return Recommendation(action="investigate", reason=reason + "It is too early to try updates.")
     if trial := study.winning_trial:
         if _follows_flags(plan, window):
             return Recommendation(action="investigate", reason=reason + _instead_of_update(window, study))
@@ -130,9 +138,7 @@ def _why_not_keep(plan: Plan, verdicts: Verdicts, whole: Assessment) -> str | No
 
 def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
     if faults := window.faults:
-        more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
-        reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
-        return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
+        return for_faults(faults)
     if (cause := too_few_labels(plan, window)) or (whole := verdicts.whole) is None:
         if window.gap and window.gap.kind == "verification":  # No row so far counts towards a verdict.
             return _wanting(plan, 0, cause or "")
@@ -143,7 +149,7 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
     # One harmed group shows in the inputs' effects too, and is then the better account.
     one_group = verdicts.harmed_groups and [look.harm.metric for look in whole.harmed] == [INPUT_EFFECTS]
     if whole.harmed and not one_group and verdicts.study:
-        return _for_harm(plan, window, whole.harmed, verdicts.since, verdicts.study)
+        return for_harm(plan, window, whole.harmed, verdicts.since, verdicts.study)
     if groups := verdicts.harmed_groups:
         reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
         return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")

@@ -4,18 +4,20 @@ from typing import Literal
 
 from monitor.core.periods import WINDOWS_A_YEAR, Length
 
-Family = Literal["sequential", "adwin", "performance", "subgroup", "pairs", "data", "feed"]
+Family = Literal["sequential", "adwin", "performance", "subgroup", "pairs", "data", "feed", "looks"]
 YEARLY_SHARES: dict[Family, float] = {
     # The earliest warning of harm, so it gets most.
-    "sequential": 0.035,
+    "sequential": 0.034,
     # Held by ADWIN's delta, not by a p-value.
     "adwin": 0.001,
-    "performance": 0.006,
+    "performance": 0.005,
     "subgroup": 0.003,
     "pairs": 0.001,
     # Margin rules spend almost none of theirs.
-    "data": 0.003,
+    "data": 0.002,
     "feed": 0.001,
+    # Between audits. The sequential test needs none of it, since its bound holds however often one looks.
+    "looks": 0.003,
 }
 # For a question already paid for: once a change is established, or while an alert stands, is there harm?
 FOLLOW_UP_ALPHA = 0.05
@@ -35,6 +37,11 @@ def pooled_alpha(length: Length, sequential_share: float) -> float:
     """The level of the pooled tests. They get what the sequential test, which sees a share of the events, leaves."""
     unused = YEARLY_SHARES["sequential"] * max(0.0, 1 - sequential_share)
     return alpha("performance", length) + unused / WINDOWS_A_YEAR[length]
+
+
+def look_alpha() -> float:
+    """The level of each of a look's three families: feeds, drift and performance. New days come once a day at most."""
+    return alpha("looks", "day") / 3
 
 
 def watch_alpha(length: Length) -> float:

@@ -56,6 +56,10 @@ def _is_within(now: Moves, coped: Moves) -> bool:
     return bool(now) and all(size < limits.get(name, 0.0) for name, size in now.items() if size >= matters)
 
 
+def copes_with(checkpoint: Checkpoint, finding: Finding) -> bool:
+    return _is_within(moves(finding), checkpoint.coped.get(_key(finding), {}))
+
+
 def _with_earned(coped: Mapping[str, Moves], windows: Sequence[Mapping[str, Moves]]) -> dict[str, Moves]:
     """Add the drift that every one of the windows was under."""
     earned = {key: dict(own) for key, own in coped.items()}

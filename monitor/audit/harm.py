@@ -10,7 +10,6 @@ from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import limit_harm
 from detectors.performance.input_effects import accumulate
-from monitor.audit import budget
 from monitor.audit.checkpoint import Checkpoint, Pooled
 from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, Pool, latest
 from monitor.audit.looks import Look, Ruling, Tester, rule
@@ -30,6 +29,10 @@ class Assessment:
     rulings: list[Ruling]
     standing: list[str]
     """The subjects whose harm stands after this window, whether or not it could be tested."""
+
+    @property
+    def shown(self) -> bool:
+        return any(ruling.shown for ruling in self.rulings)
 
     @property
     def harmed(self) -> list[Look]:
@@ -71,16 +74,17 @@ def whole_pools(past: Past, pooled: Sequence[Pooled], onset: date | None, *, sus
 def assess_whole(
     tester: Tester,
     pools: Sequence[Pool],
-    window: WindowSummary,
+    window: Pool,
     of_inputs: Sequence[Look],
     standing: Sequence[str],
-    alpha: float,
+    levels: tuple[float, float],
 ) -> Assessment:
+    """Test the pools and the latest window. `levels` are for an alert and for a watch."""
     plan = tester.plan
     baseline, limits, looks = plan.baseline, plan.version.checks.limits, dict[str, list[Look]]()
     # Pooled with earlier windows, a collapse in this one could pass.
-    alone = pools[0].span != window.span and baseline.support(window.evidence) >= MIN_PATIENTS
-    for pool in [*pools, *([Pool(window.span, window.evidence)] if alone else [])]:
+    alone = pools[0].span != window.span and baseline.support(window.rows) >= MIN_PATIENTS
+    for pool in [*pools, *([window] if alone else [])]:
         metrics = baseline.metrics(pool.rows) if limits else {}
         broken = filter(None, (limit_harm(name, metrics[name], limit.min, limit.max) for name, limit in limits.items()))
         for look in [*tester.looks(baseline, pool.rows, pool.span), *(Look(harm, pool.span) for harm in broken)]:
@@ -89,7 +93,7 @@ def assess_whole(
     rulings = rule(
         "performance",
         looks,
-        (alpha, budget.watch_alpha(plan.version.periods.window)),
+        levels,
         window.span,
         {own: [own] for own in standing},
     )

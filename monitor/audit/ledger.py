@@ -5,11 +5,12 @@ from datetime import date, datetime
 
 from pydantic import ConfigDict
 
-from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.checkpoint import Checkpoint, StandingStudy
 from monitor.audit.reference import FittedReference
+from monitor.audit.rhythm import Rhythm
 from monitor.core.periods import Span
 from monitor.core.record import Audit, Record
-from monitor.core.state import ModelState
+from monitor.core.state import Interim, ModelState
 from monitor.prepare.codebook import Codebook
 from monitor.prepare.tally import Tally
 
@@ -57,13 +58,40 @@ class Entry:
         return self.audit.window
 
 
+class Looked(Record):
+    """The latest look, and what it hands to the next."""
+
+    interim: Interim
+    version: int
+    broken: list[Span] = []
+    """The days on which a feed was broken. Later looks leave them out."""
+    harms: list[str] = []
+    study: StandingStudy | None = None
+    studied_on: date | None = None
+
+
+class Watch(Record):
+    """What is remembered between audits."""
+
+    audited: ModelState | None = None
+    """The state that the closed windows alone give."""
+    rhythm: Rhythm = Rhythm()
+    looked: Looked | None = None
+    mark: str | None = None
+    """While the source gives this mark, there is nothing new to look at."""
+
+
 class Ledger:
     def __init__(self) -> None:
-        self.state: ModelState | None = None
-        """As the last run left it."""
+        self.watch = Watch()
         self.entries: dict[date, Entry] = {}
         self.checkpoints: dict[date, Checkpoint] = {}
         self.references: dict[int, StoredReference] = {}
+
+    @property
+    def state(self) -> ModelState | None:
+        """As the closed windows left it in the last run."""
+        return self.watch.audited
 
     def reference(self, version: int) -> StoredReference | None:
         return self.references.get(version)

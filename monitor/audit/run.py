@@ -1,28 +1,30 @@
 """Bring a model's record up to date, version by version, and derive its current state."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from monitor.audit.history import Run, Standing, VersionHistory
-from monitor.audit.ledger import Entry, Ledger
-from monitor.audit.state import current_state
+from monitor.audit.interim import Look, first_unsettled
+from monitor.audit.ledger import Entry, Ledger, StoredReference
+from monitor.audit.plan import Plan
+from monitor.audit.state import current_state, with_interim
 from monitor.audit.step import quiet
 from monitor.audit.studies import Progress
 from monitor.config import Model, Version
 from monitor.core.errors import InputError
-from monitor.core.periods import DAY, period_of, periods
+from monitor.core.periods import DAY, Span
 from monitor.core.record import Audit
 from monitor.core.state import ModelState
-from monitor.prepare.reader import Supplied
+from monitor.prepare.reader import Reader, Supplied, files_mark
+from monitor.tasks import task_of
 
-__all__ = ["Progress", "Result", "audit_model", "moment_of", "quiet", "refuse_far_references"]
+__all__ = ["Progress", "Result", "audit_model", "look_at_model", "moment_of", "quiet", "refuse_far_references"]
 
 # A version is not watched until its reference has ended. One of a year, after a start that is planned, fits in this.
 _FURTHEST_AHEAD = timedelta(days=731)
-# Until a reference shows the source's own rhythm.
-_LONGEST_SILENCE = 31
 
 
 @dataclass(frozen=True)
@@ -71,18 +73,75 @@ def _replaced(run: Run, version: Version, until: date) -> Standing:
         return Standing([entry.audit for entry in run.recorded(version, until)], notes={note})
 
 
-def _has_stopped(run: Run, versions: Sequence[Version], last_row: date | None) -> bool:
-    """Whether the source has been silent for longer than the latest fitted reference explains."""
-    if last_row is None:
-        return False
-    length, today = versions[0].periods.window, run.now.date()
-    silent = periods(period_of(last_row, length).end + DAY, period_of(today, length).start - DAY, length)
-    # A nightly export lands some hours after midnight.
-    if not (overdue := [span for span in silent if span.closes + DAY <= run.now]):
-        return False
-    if stored := next(filter(None, (run.ledger.reference(own.number) for own in reversed(versions))), None):
-        return stored.reference.flow.volume.has_stopped(overdue)
-    return sum(span.days for span in overdue) >= _LONGEST_SILENCE
+def _clock(model: Model, moment: datetime, previous: ModelState | None) -> datetime:
+    now = model.schedule.local(moment)
+    if previous and previous.last_row and now.date() < previous.last_row:
+        # Rows of a later day have been seen, so this clock is wrong. The record does not go back with it.
+        return previous.as_of or datetime.combine(previous.last_row + DAY, datetime.min.time())
+    return now
+
+
+def _stops_after(run: Run, model: Model, last_row: date | None) -> date | None:
+    """Note a delivery, if there has been one, and say until when the next may take."""
+    watch, versions = run.ledger.watch, [version for version, _ in model.in_use(run.now.date())]
+    rhythm = watch.rhythm.seeing(last_row, run.now.date())
+    run.ledger.watch = watch.model_copy(update={"rhythm": rhythm})
+    stored = next(filter(None, (run.ledger.reference(own.number) for own in reversed(versions))), None)
+    return last_row and rhythm.stops_after(last_row, model.schedule, stored.reference.flow.volume if stored else None)
+
+
+def _mark(run: Run, model: Model, of_rows: str | None, last_row: date | None) -> str | None:
+    """A hash of all that a look depends on: the rows, the settings, and how far days have ended and labels matured."""
+    today = run.now.date()
+    days = today, (run.now - model.version_on(today).outcome.label_delay).date()
+    parts = of_rows, model.digest, [min(day, (last_row or date.min) + DAY) for day in days]
+    return of_rows and hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _look(run: Run, model: Model, stored: StoredReference, reader: Reader, lost: Collection[Span]) -> None:
+    version, watch = reader.preparation.version, run.ledger.watch
+    earlier = watch.looked if watch.looked and watch.looked.version == version.number and not run.restate else None
+    plan = Plan(model.name, version, stored.reference, reader.preparation.scorer)
+    looked = Look(run, plan, reader.but(codebook=stored.codebook), lost, earlier).take()
+    run.ledger.watch = watch.model_copy(update={"looked": looked})
+
+
+def _result(run: Run, audits: list[Audit], state: ModelState, mark: str | None) -> Result:
+    run.ledger.watch = watch = run.ledger.watch.model_copy(update={"audited": state, "mark": mark})
+    current = watch.looked and watch.looked.version == state.version
+    return Result(audits, with_interim(state, watch.looked.interim if watch.looked and current else None))
+
+
+def _lost(run: Run, version: Version, state: ModelState) -> set[Span]:
+    spans = [version.periods.reference, *(entry.span for entry in run.recorded(version, None))]
+    return {*state.vanished, *(span for span in spans if span.start < (state.aged_out_before or date.min))}
+
+
+def look_at_model(model: Model, moment: datetime, ledger: Ledger, progress: Progress = quiet) -> Result | None:
+    """Look at what is new, and audit no window. None if only an audit will do: the model or its reference is new."""
+    previous = ledger.state
+    run = Run(model.name, ledger, _clock(model, moment, previous), progress=progress)
+    version = model.version_on(run.now.date())
+    stored = ledger.reference(version.number)
+    if previous is None or previous.version != version.number or stored is None:
+        return None
+    last_row, of_files = previous.last_row, files_mark(version)
+    if (mark := _mark(run, model, of_files, last_row)) is None or mark != ledger.watch.mark:
+        lost = _lost(run, version, previous)
+        since = min(first_unsettled(run, version, lost), last_row or date.max)
+        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=since)
+        if reader.preparation.scorer.digest != stored.model:
+            return None
+        last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
+        of_rows = of_files or reader.mark(Span(start=since, end=date.max - DAY))
+        mark = None if reader.source.has_later else _mark(run, model, of_rows, last_row)
+        if mark is None or mark != ledger.watch.mark:
+            _look(run, model, stored, reader, lost)
+    stops_after = _stops_after(run, model, last_row)
+    stopped = (previous.source_stopped and last_row == previous.last_row) or run.now.date() > (stops_after or date.max)
+    seen = {"last_row": last_row, "source_stopped": stopped, "stops_after": stops_after}
+    state = previous.model_copy(update=seen | {"as_of": max(run.now, previous.as_of or run.now)})
+    return _result(run, [entry.audit for _, entry in sorted(ledger.entries.items())], state, mark)
 
 
 def audit_model(
@@ -94,23 +153,28 @@ def audit_model(
     restate: bool = False,
     supplied: Supplied | None = None,
 ) -> Result:
-    ledger, now = ledger or Ledger(), model.schedule.local(moment)
+    ledger = ledger or Ledger()
     previous = None if restate else ledger.state
-    if previous and previous.last_row and now.date() < previous.last_row:
-        # Rows of a later day have been seen, so this clock is wrong. The record does not go back with it.
-        now = previous.as_of or datetime.combine(previous.last_row + DAY, datetime.min.time())
+    now = _clock(model, moment, previous)
     refuse_far_references(model, max(now.date(), datetime.now(UTC).date()))
-    run, in_use = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
-    records = []
-    for version, until in in_use:
-        progress("reading")
-        records.append(_replaced(run, version, until) if until else VersionHistory(run, version).update())
+    run, (*replaced, (version, _)) = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
+    progress("reading")
+    records = [_replaced(run, own, until) for own, until in replaced if until]
+    of_files = None if supplied else files_mark(version)
+    records.append((history := VersionHistory(run, version)).update())
     audits = [audit for record in records for audit in record.audits]
     ledger.entries = {audit.window.start: ledger.entries[audit.window.start] for audit in audits}
     record = replace(records[-1], audits=audits, notes={note for record in records for note in record.notes})
-    versions = [version for version, _ in in_use]
-    stopped = _has_stopped(run, versions, record.last_row)
-    ledger.state = current_state(
-        model.name, model.schedule.owner, versions[-1].number, record, now, stopped=stopped, previous=previous
+    stops_after = _stops_after(run, model, record.last_row)
+    stopped = now.date() > (stops_after or date.max)
+    state = current_state(
+        model.name, model.schedule.owner, version.number, record, now, stopped=stopped, previous=previous
     )
-    return Result(audits, ledger.state)
+    state = state.model_copy(update={"stops_after": stops_after})
+    ledger.watch = ledger.watch.model_copy(
+        update={"audited": state} | ({} if model.schedule.interim else {"looked": None})
+    )
+    if model.schedule.interim and (stored := ledger.reference(version.number)):
+        _look(run, model, stored, history.reader, history.lost)
+    mark = None if history.reader.source.has_later else _mark(run, model, of_files, record.last_row)
+    return _result(run, audits, state, mark)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import date, datetime
 
 from monitor.audit.history import Standing
+from monitor.audit.summary import is_fault
 from monitor.core.record import PAGING_ACTIONS, Audit, respelt
-from monitor.core.state import Awaiting, ModelState, OpenAlert
+from monitor.core.state import Awaiting, Interim, ModelState, OpenAlert
 
 
 def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
@@ -114,3 +115,19 @@ def current_state(
     return state.model_copy(
         update=advice | {"alerts": [*alerts, *state.alerts], "coped": [], "as_of": max(now, previous.as_of or now)}
     )
+
+
+def with_interim(state: ModelState, interim: Interim | None) -> ModelState:
+    """The state with what a look found. That can add a page, and clears nothing."""
+    if interim is None:
+        return state
+    known = {(alert.finding.kind, alert.finding.subject) for alert in state.alerts}
+    fresh = [alert for alert in interim.alerts if (alert.finding.kind, alert.finding.subject) not in known]
+    update: dict[str, object] = {"interim": interim, "alerts": [*state.alerts, *fresh]}
+    # A feed that breaks is news beside any advice.
+    action, broken = interim.recommendation.action, any(is_fault(alert.finding) for alert in fresh)
+    if action in PAGING_ACTIONS and (broken or state.action not in PAGING_ACTIONS):
+        since = min((alert.since for alert in interim.alerts), default=interim.through)
+        update |= {"recommendation": interim.recommendation, "window": interim.window, "since": since}
+        update |= {"provisional": True, "since_then": None}
+    return state.model_copy(update=update)

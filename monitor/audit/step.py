@@ -2,35 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.attribution import Driver
-from monitor.audit import budget
-from monitor.audit.advice import Verdicts, advise, too_few_labels
-from monitor.audit.checkpoint import Checkpoint, Pooled
-from monitor.audit.concept import BUDGETED, NEW_CASE_AFTER, SEQUENTIAL, ConceptWatch, new_cases, onset
+from monitor.audit.advice import Verdicts, advise
+from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.concept import NEW_CASE_AFTER, onset
 from monitor.audit.coping import follow_drift
-from monitor.audit.evidence import AMPLE_EVENTS, LONGEST_POOL, Past, latest
-from monitor.audit.harm import assess_whole, follow_inputs, whole_pools
-from monitor.audit.looks import Tester
+from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
+from monitor.audit.harm import assess_whole
+from monitor.audit.outcomes import advance, judge_whole, unevaluable, why_unusable
 from monitor.audit.plan import Plan
 from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
 from monitor.audit.studies import Progress, study_for_information, study_harm
 from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary
 from monitor.audit.trend import follow_trend, with_metric
-from monitor.config.schedule import PeriodSettings
-from monitor.core.periods import DAY, Span, periods
 from monitor.core.record import DRIFT_KINDS, Audit, Comparison, Provenance
 from monitor.core.version import __version__
 from monitor.updates.deploying import Update
 
 _MAX_DRIVERS = 10
-_FOLLOW_UP = timedelta(days=183)
-# With fewer new patients than this share, each is compared with their own past.
-_MOSTLY_RETURNING = 0.5
 
 
 @dataclass(frozen=True)
@@ -58,90 +52,30 @@ def quiet(message: str) -> None:
     pass
 
 
-def _concept_watch(plan: Plan) -> ConceptWatch:
-    return ConceptWatch(plan.baseline, plan.reference.detectors, plan.version.checks.river_detectors)
-
-
-def _past_year(settings: PeriodSettings, day: date) -> list[Span]:
-    """The periods of the reference and the windows that lie within a year before a day."""
-    spans = [*settings.reference_periods, *periods(settings.first_audited_day, day - DAY, settings.window)]
-    return [span for span in spans if span.end >= day - NEW_CASE_AFTER]
-
-
 def _why_unusable(plan: Plan, window: WindowSummary) -> str | None:
-    if window.faults:
-        return "A feed broke, so this window is left out of the evidence."
-    if window.label_fault or window.gap or window.evidence.patients.count < MIN_PATIENTS:
-        return too_few_labels(plan, window)
-    return None
-
-
-def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
-    findings = [
-        *_concept_watch(plan).unevaluable(reason),
-        *(Finding("performance", name, "not_evaluable", reason) for name in plan.reference.harm_metrics),
-        *(Finding("subgroup", column, "not_evaluable", reason) for column in plan.version.inputs.subgroups),
-    ]
-    return _Judged(
-        checkpoint,
-        findings,
-        Verdicts(labelled=sum(own.labelled for own in latest(checkpoint.pooled, support=AMPLE_EVENTS))),
-    )
-
-
-def _crossed(checkpoint: Checkpoint, window: Span) -> set[str]:
-    """The detectors that have crossed so lately that the question of harm is still open."""
-    since = min(latest(checkpoint.pooled, support=AMPLE_EVENTS)[0].span.start, window.end - _FOLLOW_UP)
-    return {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= since}
+    return "A feed broke, so this window is left out of the evidence." if window.faults else why_unusable(plan, window)
 
 
 def _judge_outcomes(
     plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress
 ) -> _Judged:
-    span, support_of, watch = window.span, plan.baseline.support, _concept_watch(plan)
-    seen = [] if window.evidence.patient is None else past.patients(_past_year(plan.version.periods, span.start))
-    cases = new_cases(window.evidence, seen)
-    if len(cases) >= MIN_PATIENTS:
-        checkpoint = watch.advance(checkpoint, cases, span.years * window.mature_share)
-    this = Pooled(span=span, support=support_of(window.evidence), labelled=window.labelled)
-    pooled = latest(
-        [*checkpoint.pooled, this], support=AMPLE_EVENTS, labelled=plan.study_rows, since=span.end + DAY - LONGEST_POOL
+    checkpoint, cases = advance(plan, checkpoint, window, past, [window.span])
+    whole = judge_whole(plan, checkpoint, window, past, cases)
+    held, support_of = list(filter(past.holds, checkpoint.pooled)), plan.baseline.support
+    subgroups, harmed_groups = assess_subgroups(
+        whole.tester, past, held, onset(checkpoint), window, checkpoint.harmed_groups
     )
-    checkpoint, of_inputs = follow_inputs(plan, checkpoint.model_copy(update={"pooled": pooled}), window)
-
-    held, changed = list(filter(past.holds, pooled)), onset(checkpoint)
-    standing = checkpoint.harms or (checkpoint.study.harms if checkpoint.study else [])
-    returning = len(cases) < _MOSTLY_RETURNING * window.evidence.patients.count
-    tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None, window.unknowable)
-    subgroups, harmed_groups = assess_subgroups(tester, past, held, changed, window, checkpoint.harmed_groups)
-    # After a detector has crossed, harm is tested at 0.05, because the crossing bore the error.
-    crossed = _crossed(checkpoint, span)
-    suspect = bool(standing or crossed)
-    sequential_share = support_of(cases) / this.support if this.support and len(cases) else float(bool(len(cases)))
-    alpha = budget.pooled_alpha(plan.version.periods.window, sequential_share)
-    if suspect:
-        alpha = budget.FOLLOW_UP_ALPHA if standing or SEQUENTIAL in crossed else max(alpha, budget.AFTER_ADWIN_ALPHA)
-    pools = whole_pools(past, held, changed, suspect=suspect)
-    whole = assess_whole(tester, pools, window, of_inputs, standing, alpha)
+    assessment, pools = whole.assessment, whole.pools
     rests_on = pools
     if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
         # The longer pools may reach back to before the drift, and the shortest may be enough.
-        alone = assess_whole(tester, pools[:1], window, of_inputs, standing, alpha)
+        alone = assess_whole(whole.tester, pools[:1], Pool(window.span, window.evidence), [], [], (0.0, 0.0))
         rests_on = pools[:1] if all(own.cleared for own in alone.rulings if own.could_hide) else pools
-    # While harm stands, it is as new as it was when it was shown.
-    moved = [
-        look.harm for look in whole.harmed if look.harm.newly or (checkpoint.harm_onset and not look.harm.material)
-    ]
-
     # A harm that a group shares with the whole model is held to the stricter limit once, for the whole.
-    harmed_groups = {group: sorted(set(own) - set(whole.standing)) for group, own in harmed_groups.items()}
-    carried: dict[str, object] = {"harms": whole.standing, "harmed_groups": harmed_groups}
-    carried["harm_onset"] = (checkpoint.harm_onset or changed) if moved else None
-    carried |= {} if whole.standing else {"harmed_since": None, "study": None}
-    checkpoint = checkpoint.model_copy(update=carried)
-    if whole.harmed:
-        shown = any(ruling.shown for ruling in whole.rulings)
-        studied = study_harm(plan, checkpoint, window, past, whole.harmed, progress, shown=shown)
+    harmed_groups = {group: sorted(set(own) - set(assessment.standing)) for group, own in harmed_groups.items()}
+    checkpoint = whole.checkpoint.model_copy(update={"harmed_groups": harmed_groups})
+    if assessment.harmed:
+        studied = study_harm(plan, checkpoint, window, past, assessment.harmed, progress, shown=assessment.shown)
     else:
         studied = study_for_information(plan, checkpoint, pools[0])
 
@@ -149,10 +83,16 @@ def _judge_outcomes(
     support = max(support_of(pool.rows) for pool in pools)
     alerted = [finding for finding in subgroups if finding.status == "alert"]
     labelled = max(len(pool.rows) for pool in pools)
-    verdicts = Verdicts(support, labelled, whole, alerted, checkpoint.harm_onset, studied.study)
-    findings = [*watch.findings(checkpoint, span, len(cases), moved), *whole.findings, *subgroups]
+    verdicts = Verdicts(support, labelled, assessment, alerted, checkpoint.harm_onset, studied.study)
     since = min(pool.span.start for pool in rests_on)
+    findings = [*whole.findings, *subgroups]
     return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update, since)
+
+
+def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
+    groups = [Finding("subgroup", column, "not_evaluable", reason) for column in plan.version.inputs.subgroups]
+    labelled = sum(own.labelled for own in latest(checkpoint.pooled, support=AMPLE_EVENTS))
+    return _Judged(checkpoint, [*unevaluable(plan, reason), *groups], Verdicts(labelled=labelled))
 
 
 def _drivers(plan: Plan, checkpoint: Checkpoint, past: Past) -> list[Driver]:

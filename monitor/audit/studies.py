@@ -19,7 +19,7 @@ from monitor.updates.space import SearchSpace
 from monitor.updates.study import run_study
 
 Progress = Callable[[str], None]
-_EVENTS_TO_LEARN = 200
+EVENTS_TO_LEARN = 200
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def study_harm(
 
     since, held = changed or harmed_since, list(filter(past.holds, checkpoint.pooled))
     # An onset is only an estimate. If it leaves too little to learn from, take all the rows that showed harm.
-    if plan.baseline.support(past.pool(latest(held, support=AMPLE_EVENTS), since).rows) < _EVENTS_TO_LEARN:
+    if plan.baseline.support(past.pool(latest(held, support=AMPLE_EVENTS), since).rows) < EVENTS_TO_LEARN:
         since = min(since, shown_since)
     pool, available = past.with_features(held, since, plan.study_rows)
     period = version.periods.training

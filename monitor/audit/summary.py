@@ -26,6 +26,13 @@ from monitor.tasks.protocols import Breakdown, Expectation
 from monitor.updates.comparing import compare_shadows
 
 
+def is_fault(finding: Finding) -> bool:
+    """Whether it says that the inputs are unfit to judge by."""
+    return (
+        finding.kind == "quality" and finding.status == "alert" and finding.details["cause"] not in (LABELS, LOW_VOLUME)
+    )
+
+
 @dataclass(frozen=True)
 class Counts:
     """A window's counts of rows as they may be published: None where they are of fewer than 11 patients."""
@@ -70,11 +77,7 @@ class WindowSummary:
     @property
     def faults(self) -> list[Finding]:
         """Broken inputs."""
-        return [
-            f
-            for f in self.findings
-            if f.kind == "quality" and f.status == "alert" and f.details["cause"] not in (LABELS, LOW_VOLUME)
-        ]
+        return list(filter(is_fault, self.findings))
 
     @property
     def label_fault(self) -> Finding | None:

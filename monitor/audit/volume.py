@@ -1,6 +1,7 @@
 """Too few rows: a stopped or filtered export."""
 
 from dataclasses import dataclass
+from datetime import date
 from itertools import groupby
 
 import numpy as np
@@ -10,7 +11,7 @@ from detectors.core.patients import MIN_PATIENTS
 from detectors.data.feed import p_of_fewer
 from monitor.audit.budget import alpha
 from monitor.config.schedule import PeriodSettings
-from monitor.core.periods import Length, Span, period_index, period_of
+from monitor.core.periods import DAY, Length, period_index, period_of
 from monitor.prepare.reader import Window
 
 # A cause that alerts, but leaves the inputs fit to judge by.
@@ -21,6 +22,7 @@ _LOW = 1 / 3
 _COLLAPSED = 1 / 6
 # In days. A shorter part of a window may be mostly one holiday week.
 _WEEKS_EVEN_OUT = 28
+_LONGER = 1.25
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Volume:
     """The rows a day of the quietest whole week that had any."""
     rows_a_patient: float
     daily_rows: float
+    usual_silence: int
+    """The second longest run of days without rows."""
+    longest_silence: tuple[int, int]
+    """The longest: its days, and its month. It may be a closure that comes every year."""
 
     @classmethod
     def fit(cls, periods: PeriodSettings, reference: Window) -> "Volume":
@@ -48,6 +54,8 @@ class Volume:
         day = (rows.time.astype("datetime64[D]") - np.datetime64(spans[0].start)).astype(int)
         weeks = np.bincount(day // 7, minlength=days.sum() // 7)[: days.sum() // 7]
         quiet_week = max(min(weeks[weeks > 0], default=len(rows)), MIN_PATIENTS) / 7 / reference.share
+        busy_days = np.unique(day)
+        silences = np.diff(busy_days, append=busy_days[-1] + 1) - 1
         return cls(
             length=periods.window,
             longest_gap=max((len(list(run)) for empty, run in groupby(counts[whole] == 0) if empty), default=0),
@@ -56,6 +64,8 @@ class Volume:
             quiet_week=float(quiet_week),
             rows_a_patient=len(rows) / rows.patients.count,
             daily_rows=float(counts.sum() / days[counts > 0].sum()),
+            usual_silence=int(np.sort(silences)[-2:][0]),
+            longest_silence=(int(silences.max()), (spans[0].start + int(busy_days[silences.argmax()]) * DAY).month),
         )
 
     def _p_of_so_few(self, size: int, days: int) -> float:
@@ -63,10 +73,19 @@ class Volume:
             round(size / self.rows_a_patient), days, self.quiet_rows / self.rows_a_patient, self.quiet_days
         )
 
-    def has_stopped(self, silent: list[Span]) -> bool:
-        """Whether these windows without a row are more than the reference's own gaps, or chance, explain."""
-        days = sum(span.days for span in silent)
-        return len(silent) > self.longest_gap and self._p_of_so_few(0, days) <= alpha("feed", self.length)
+    def silence_near(self, day: date) -> int:
+        """The most days in a row that the reference had without rows, around this time of year."""
+        days, month = self.longest_silence
+        return days if (day.month - month) % 12 in (0, 1, 11) else self.usual_silence
+
+    def quiet_for(self, day: date) -> float:
+        """For how many days after a row the reference's own gaps, or chance, explain that there is no other."""
+        by_chance = next((days for days in range(1, 366) if self._p_of_so_few(0, days) <= alpha("feed", "day")), 366)
+        return max(_LONGER * self.silence_near(day), by_chance)
+
+    def days_for(self, patients: int) -> int:
+        """The days that bring this many patients."""
+        return int(np.ceil(patients * self.rows_a_patient / self.daily_rows))
 
     def check(self, size: int, days: int, *, few: bool) -> Check:
         """`few` says that the rows are of fewer than 11 patients."""

@@ -1,12 +1,13 @@
 """The periods that are audited, when, and who is told."""
 
-from datetime import date, datetime
-from typing import Annotated, Self
+from datetime import date, datetime, timedelta
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 from monitor.config.values import (
+    Duration,
     Section,
     Zone,
 )
@@ -21,9 +22,24 @@ class ScheduleSettings(Section):
 
     window: Length
     schedule: Annotated[str, AfterValidator(standard_cron)] | None = None
+    interim: Duration | None = DAY
+    """How often the open window is looked at. None for never."""
+    max_lag: Duration | None = None
     timezone: Zone = "UTC"
     owner: str | None = None
     alert_urls_env: list[str] = [ALERT_URLS]
+
+    @field_validator("interim", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        return (DAY if value else None) if isinstance(value, bool) else value
+
+    @field_validator("interim", "max_lag")
+    @classmethod
+    def _not_zero(cls, value: timedelta | None) -> timedelta | None:
+        if value is not None and not value:
+            raise ValueError("must be longer than zero")
+        return value
 
     def local(self, moment: datetime) -> datetime:
         """The wall-clock time in the model's zone."""

@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 from detectors.core.finding import Finding
 from monitor.core.periods import Span, window_name
-from monitor.core.record import PAGING_ACTIONS, Action, Coped, Recommendation, Record
+from monitor.core.record import PAGING_ACTIONS, Action, Comparison, Coped, Metrics, Recommendation, Record, Study
 from monitor.core.words import ACTIONS
 
 _MAX_PERIODS_NAMED = 12
@@ -14,6 +14,33 @@ _MAX_COPED_NAMED = 5
 class OpenAlert(Record):
     finding: Finding
     since: date
+    interim: bool = False
+    """A look between audits raised it, and may withdraw it."""
+
+
+class Interim(Record):
+    """What a look between audits found. It is provisional, and the next look replaces it."""
+
+    window: Span
+    """The window that is still open, or has yet to be audited."""
+    through: date
+    """The last day of the rows that were looked at."""
+    rows: int | None = None
+    labelled: int | None = None
+    """These two, and the metrics, are of the window so far. They advance in steps of 11 patients or more."""
+    key_metrics: list[str] = []
+    metrics: Metrics = {}
+    findings: list[Finding] = []
+    """Those on feeds and drift are of the latest days, and those on outcomes of the latest mature labels."""
+    alerts: list[OpenAlert] = []
+    recommendation: Recommendation
+    """Never `keep`."""
+    study: Study | None = None
+    comparisons: list[Comparison] = []
+
+    @property
+    def pages(self) -> bool:
+        return bool(self.alerts) or self.recommendation.action in PAGING_ACTIONS
 
 
 class Awaiting(Record):
@@ -50,6 +77,11 @@ class ModelState(Record):
     aged_out_before: date | None = None
     """The source keeps only recent rows, and has let go of those before this day."""
     awaiting: Awaiting | None = None
+    interim: Interim | None = None
+    provisional: bool = False
+    """The advice is the interim result's, and `window` is the window that it looked at."""
+    stops_after: date | None = None
+    """If no newer row has come by the end of this day, the source has stopped."""
     as_of: datetime | None = None
     """The wall-clock time of the run, in the model's zone."""
 
@@ -69,6 +101,8 @@ class ModelState(Record):
 
     @property
     def caveat(self) -> str | None:
+        if self.provisional and self.interim:
+            return f"This is provisional, from the rows up to {self.interim.through}."
         if not (self.since_then and self.window and self.latest):
             return None
         judged, latest = window_name(self.window), window_name(self.latest)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from monitor.alerts.failures import CUT_SHORT, report_failure
 from monitor.alerts.incidents import ModelIncidents
 from monitor.audit.history import Run
 from monitor.audit.ledger import Ledger
-from monitor.audit.run import Progress, Result, audit_model, quiet
+from monitor.audit.run import Progress, Result, audit_model, look_at_model, quiet
 from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
@@ -34,7 +35,7 @@ class Scheduled:
 
     attempt: str
     """Kept in the store while it runs, so that its death is noticed even if nothing survives to report it."""
-    still_due: Callable[[], bool]
+    due: Callable[[], Literal["audit", "look"] | None]
 
 
 def run_and_store(
@@ -49,24 +50,28 @@ def run_and_store(
 ) -> Result | None:
     """Audit a model and commit the result, or record the failure. None if a scheduled audit is no longer due."""
     with store.lock(f"model/{model.name}", wait=scheduled is None) as connection:
+        due: str | None = "audit"
         if scheduled:
             if reading.has_open_attempt(store, model.name):
                 log("audit failed", logging.ERROR, model=model.name, error=CUT_SHORT)
                 report_failure(store, model, CUT_SHORT, clock())
-            if not scheduled.still_due():
+            if not (due := scheduled.due()):
                 return None
             with store.transaction(connection):
                 writing.begin_attempt(connection, model.name, scheduled.attempt)
         started = clock()
         try:
             ledger = StoredLedger(store, model.name)
-            result = within(timeout, lambda step: audit_model(model, started, ledger, step, restate=restate), progress)
+            looked = look_at_model(model, started, ledger, progress) if due == "look" else None
+            result = looked or within(
+                timeout, lambda step: audit_model(model, started, ledger, step, restate=restate), progress
+            )
             with store.transaction(connection):
                 previous = writing.lock_model(connection, model.name)
                 state = ModelIncidents(connection, model.name, clock()).follow_state(
                     result.state, previous, restated=restate
                 )
-                writing.record_success(connection, state, model.digest, started)
+                writing.record_success(connection, state, model.digest, started, audited=not looked)
                 ledger.commit(connection, clock())
         except Exception as error:
             with suppress(StoreError):  # The first error says more.

@@ -29,6 +29,8 @@ from monitor.prepare.tally import Tally, take_tally
 from monitor.prepare.treatment import score_bands, standing_for_all
 from monitor.prepare.weighting import rebalanced
 from monitor.sources.extract import Extract
+from monitor.sources.files import matching_files
+from monitor.sources.folders import stamp
 from monitor.sources.opening import open_source
 from monitor.sources.source import Source
 
@@ -149,6 +151,16 @@ class Preparation:
         )
 
 
+def files_mark(version: Version) -> str | None:
+    """A text that changes with any file that a version reads, had without opening its source. None for a query."""
+    measurements = version.inputs.measurements
+    patterns = [version.source.source, measurements and measurements.source, version.outcome.reviews]
+    if version.source.engine == "spark" or not all(isinstance(own, str | None) for own in patterns):
+        return None
+    files = [path for own in patterns if own for path in matching_files(str(own), version.source.folder)]
+    return repr([stamp(path) for path in files])
+
+
 @dataclass(frozen=True)
 class Reader:
     source: Source
@@ -163,11 +175,12 @@ class Reader:
         now: datetime,
         codebook: Codebook | None = None,
         supplied: Supplied | None = None,
+        since: date | None = None,
     ) -> "Reader":
         """Open a version's source and model. Without a codebook, one is learnt from the reference."""
         supplied = supplied or Supplied()
         order = codebook.date_orders.get(version.source.time) if codebook else None
-        source = open_source(version.source, request_for(version), now, order, supplied.frame)
+        source = open_source(version.source, request_for(version), now, order, supplied.frame, since)
         codebook = codebook or learn_codebook(
             version, source.survey(version.periods.reference, partial(survey, version))
         )

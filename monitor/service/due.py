@@ -1,4 +1,4 @@
-"""When a model's next audit is due. It follows from the store, so time spent down is never lost."""
+"""When a model's next audit and look are due. That follows from the store, so time spent down is never lost."""
 
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
@@ -34,7 +34,7 @@ def _next_milestone(model: Model, after: datetime, last_row: date | None) -> dat
 
 def credible(runs: Runs, now: datetime) -> Runs:
     """The runs without their times that lie in the future, which would put the next audit off until then."""
-    times = ("last_success", "last_failure", "requested_at")
+    times = ("last_success", "last_look", "last_failure", "requested_at")
     return runs.model_copy(update={name: unless_future(getattr(runs, name), now) for name in times})
 
 
@@ -53,3 +53,9 @@ def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) ->
         if schedule.schedule
         else _next_milestone(model, last_run, last_row)
     )
+
+
+def next_look(model: Model, runs: Runs) -> datetime | None:
+    """None if there are no looks, or while an audit is failing: its retries take their place."""
+    every, last = model.schedule.interim, runs.last_look or runs.last_success
+    return last + every if every and last and not runs.failures_in_a_row else None

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from datetime import UTC, date, datetime
+from typing import Literal
 
 from monitor.config import Config
 from monitor.core.record import Record
 from monitor.core.state import ModelState
-from monitor.service.due import credible, next_due
+from monitor.service.due import credible, next_due, next_look
 from monitor.store import Store, reading
 from monitor.store.reading import Runs
+
+Due = Literal["audit", "look"]
 
 
 class ModelStatus(Record):
@@ -19,6 +22,8 @@ class ModelStatus(Record):
     runs: Runs
     next_audit: datetime | None
     """None for a retired model."""
+    next_look: datetime | None = None
+    """Between audits. None if there are no such looks."""
     retired: bool = False
     """It has left the configuration. Its state is the last that it had, and says nothing about today."""
 
@@ -26,8 +31,10 @@ class ModelStatus(Record):
     def retired_on(self) -> date | None:
         return self.runs.retired_at.date() if self.retired and self.runs.retired_at else None
 
-    def is_due(self, now: datetime) -> bool:
-        return self.next_audit is not None and self.next_audit <= now
+    def due(self, now: datetime) -> Due | None:
+        if self.next_audit is not None and self.next_audit <= now:
+            return "audit"
+        return "look" if self.next_look is not None and self.next_look <= now else None
 
 
 class Overview:
@@ -48,7 +55,15 @@ class Overview:
                 due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
             else:
                 owner, due = state.owner if state else None, None
-            status = ModelStatus(name=name, owner=owner, state=state, runs=runs, next_audit=due, retired=not model)
+            status = ModelStatus(
+                name=name,
+                owner=owner,
+                state=state,
+                runs=runs,
+                next_audit=due,
+                next_look=model and next_look(model, runs),
+                retired=not model,
+            )
             self._known[name] = key, status
         return self._known[name][1]
 

@@ -101,8 +101,8 @@ class Scheduler:
             self._collect(name, now)
         workers = self.config.service.workers
         statuses, moment = self.overview.live(), self.overview.clock()
-        due = [status for status in statuses if status.is_due(moment)]
-        for status in sorted(due, key=lambda status: status.next_audit or moment):
+        due = [status for status in statuses if status.due(moment)]
+        for status in sorted(due, key=lambda own: min(own.next_audit or moment, own.next_look or moment)):
             busy = [job for job in self._jobs.values() if now - job.started < _SLOW_SECONDS]
             if len(busy) >= workers or len(self._jobs) >= _MAX_OVERRUN * workers or self._stopping.is_set():
                 break

@@ -11,7 +11,7 @@ import warnings
 from monitor.config import Config
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log, log_as_json
-from monitor.service.overview import Overview
+from monitor.service.overview import Due, Overview
 from monitor.store import Store
 from monitor.store.store import Busy
 
@@ -25,9 +25,9 @@ def _end_with_parent() -> None:
     os._exit(GAVE_WAY)
 
 
-def _is_due(overview: Overview, name: str) -> bool:
+def _due(overview: Overview, name: str) -> Due | None:
     status = overview.one(name)
-    return status is not None and status.is_due(overview.clock())
+    return status.due(overview.clock()) if status else None
 
 
 def work(config: Config, name: str, attempt: str) -> None:
@@ -42,7 +42,7 @@ def work(config: Config, name: str, attempt: str) -> None:
 
     try:
         store = Store(config.store_url, config.folder)
-        scheduled = Scheduled(attempt, lambda: _is_due(Overview(config, store), name))
+        scheduled = Scheduled(attempt, lambda: _due(Overview(config, store), name))
         result = run_and_store(store, config.models[name], scheduled=scheduled)
     except Busy:
         sys.exit(GAVE_WAY)

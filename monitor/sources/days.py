@@ -26,6 +26,10 @@ class Days:
     def last_before(self, now: datetime) -> date | None:
         return max((day for day in self._days if datetime.combine(day, datetime.min.time()) < now), default=None)
 
+    def reach(self, now: datetime) -> bool:
+        """Whether some rows are of that day or later."""
+        return any(day >= now.date() for day in self._days)
+
     def within(self, span: Span) -> dict[date, tuple[int, str]]:
         return {day: self._days[day] for day in sorted(self._days) if span.start <= day <= span.end}
 

@@ -1,6 +1,6 @@
 """Choose how to read a source: by period where its format allows, and otherwise whole."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import pandas as pd
@@ -16,9 +16,14 @@ from monitor.sources.table import Request
 
 
 def open_source(
-    settings: SourceSettings, request: Request, now: datetime, date_order: str | None = None, frame: Any = None
+    settings: SourceSettings,
+    request: Request,
+    now: datetime,
+    date_order: str | None = None,
+    frame: Any = None,
+    since: date | None = None,
 ) -> Source:
-    """The configured source or, in its place, a frame from pandas or Spark."""
+    """The configured source, or a frame from pandas or Spark. A look cares only for changes `since` a day."""
     if isinstance(frame, pd.DataFrame):
         table = read_frame(frame, request)
     elif frame is not None or settings.engine == "spark":
@@ -26,7 +31,7 @@ def open_source(
 
         return SparkSource(settings, request, now, read_on_spark(settings) if frame is None else frame)
     elif isinstance(settings.source, Query):
-        if by_day := open_by_day(settings, request, settings.source, now):
+        if by_day := open_by_day(settings, request, settings.source, now, since):
             return by_day
         table = read_query(settings.source, settings.folder, request)
     else:

@@ -82,6 +82,7 @@ class ParquetSource(LocalSource):
                     filter(None, [last, *np.sort(times[times < np.datetime64(now)])[-1:].tolist()]), default=None
                 )
         self.last_day = last.date() if last else None
+        self.has_later = any(group.latest >= now for group in self._groups)
         future = future_from(now)
         if odd := [group for group in self._groups if group.earliest < LAST_ZERO or group.latest >= future]:
             days = [np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True) for group in odd]

@@ -33,6 +33,8 @@ _CELLS_AT_ONCE = 20_000_000
 class Source(ABC):
     last_day: date | None
     """Of the newest row before the moment at which the source was opened."""
+    has_later: bool
+    """Some rows are dated after that moment, and so arrive with time alone."""
 
     def __init__(self, settings: SourceSettings, request: Request) -> None:
         self.settings, self.request, self.notes = settings, request, set[str]()
@@ -102,6 +104,7 @@ class WholeTable(LocalSource):
         self._typed: tuple[Parse, Rows] | None = None
         past = self._times[self._times < np.datetime64(now)]
         self.last_day = past.max().item().date() if len(past) else None
+        self.has_later = len(past) < len(self._times)
         self.notes |= stray_notes(settings.time, now, self._times)
 
     def tables(self, span: Span) -> Iterator[RawTable]:

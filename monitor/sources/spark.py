@@ -131,7 +131,7 @@ class SparkSource(Source):
             hashes = functions.sum(functions.xxhash64(*cells).cast("decimal(38,0)"))
             by_day = self._frame.groupBy(local.cast("date")).agg(functions.count("*"), hashes)
             self._days = Days(map(tuple, by_day.collect()), settings.time)
-        self.last_day = self._days.last_before(now)
+        self.last_day, self.has_later = self._days.last_before(now), self._days.reach(now)
         self.notes |= self._days.notes(settings.time, now)
 
     def mark(self, span: Span) -> str:

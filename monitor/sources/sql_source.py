@@ -32,19 +32,23 @@ class SqlSource(LocalSource):
         rows: Any,
         days: Days,
         bound: Callable[[datetime], object],
+        since: date | None = None,
     ) -> None:
-        """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it."""
+        """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it.
+
+        The days before `since` were not surveyed.
+        """
         super().__init__(settings, request)
-        self._query, self._rows, self._days, self._bound = query, rows, days, bound
-        self.last_day = days.last_before(now)
+        self._query, self._rows, self._days, self._bound, self._since = query, rows, days, bound, since or date.min
+        self.last_day, self.has_later = days.last_before(now), days.reach(now)
         self.notes |= days.notes(settings.time, now)
 
-    def mark(self, span: Span) -> str:
-        return repr(self._days.within(span))
+    def mark(self, span: Span) -> str | None:
+        return repr(self._days.within(span)) if span.start >= self._since else None
 
     def tables(self, span: Span) -> Iterator[RawTable]:
         time, request = self._rows.selected_columns[0], self.request
-        if not self._days.rows(span):
+        if span.start >= self._since and not self._days.rows(span):
             yield to_table(list(self._rows.selected_columns.keys()), [], request)
             return
         select = self._rows.where(time >= self._bound(span.opens), time < self._bound(span.closes))
@@ -59,7 +63,9 @@ class SqlSource(LocalSource):
                 first += len(records)
 
 
-def _postgresql(connection: sa.Connection, settings: SourceSettings, rows: Any, kind: object) -> tuple[Any, Any] | None:
+def _postgresql(
+    connection: sa.Connection, settings: SourceSettings, rows: Any, kind: object, since: date | None
+) -> tuple[Any, Any] | None:
     if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
         return None
     time, zone = rows.selected_columns[0], ZoneInfo(settings.timezone) if kind == _TIMESTAMPTZ else None
@@ -67,7 +73,8 @@ def _postgresql(connection: sa.Connection, settings: SourceSettings, rows: Any, 
     # Python has no date for infinity, or for a placeholder that the zone moves out of the years 1 to 9999.
     day = sa.case((day < date.min, date.min), (day > date.max, date.max), else_=day).label("(day)")
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
-    summaries = connection.execute(sa.select(day, sa.func.count(), hashes).group_by(sa.text("1"))).all()
+    recent = [time >= datetime.combine(since, datetime.min.time(), zone)] if since else []
+    summaries = connection.execute(sa.select(day, sa.func.count(), hashes).where(*recent).group_by(sa.text("1"))).all()
     return summaries, lambda moment: moment.replace(tzinfo=zone)
 
 
@@ -87,8 +94,10 @@ def _sqlite(connection: sa.Connection, rows: Any) -> tuple[Any, Any] | None:
     return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
 
 
-def open_by_day(settings: SourceSettings, request: Request, query: Query, now: datetime) -> SqlSource | None:
-    """None if the query has to be read whole."""
+def open_by_day(
+    settings: SourceSettings, request: Request, query: Query, now: datetime, since: date | None = None
+) -> SqlSource | None:
+    """None if the query has to be read whole. A server is asked only about the days from `since` on."""
     with read_only(query, settings.folder) as connection:
         dialect = connection.dialect.name
         if dialect not in ("postgresql", "sqlite") or settings.time_format:
@@ -101,5 +110,9 @@ def open_by_day(settings: SourceSettings, request: Request, query: Query, now: d
         if dialect == "sqlite":
             survey = _sqlite(connection, rows)
         else:
-            survey = _postgresql(connection, settings, rows, kinds[positions[0]])
-    return SqlSource(settings, request, query, now, rows, Days(survey[0], settings.time), survey[1]) if survey else None
+            survey = _postgresql(connection, settings, rows, kinds[positions[0]], since)
+    return (
+        SqlSource(settings, request, query, now, rows, Days(survey[0], settings.time), survey[1], since)
+        if survey
+        else None
+    )

@@ -7,10 +7,10 @@ from datetime import date, datetime
 import sqlalchemy as sa
 
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
+from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference, Watch
 from monitor.core.record import Audit, Record
 from monitor.store import Store, reading
-from monitor.store.tables import audits, references, windows
+from monitor.store.tables import audits, models, references, windows
 
 
 def _packed(record: Record) -> bytes:
@@ -25,7 +25,9 @@ def _says(audit: Audit) -> str:
 class StoredLedger(Ledger):
     def __init__(self, store: Store, model: str) -> None:
         super().__init__()
-        self.store, self.model, self.state = store, model, reading.state(store, model)
+        self.store, self.model = store, model
+        watch = self._unpacked(sa.select(models.c.watch).filter_by(name=model))
+        self.watch = Watch.model_validate_json(watch) if watch else Watch(audited=reading.state(store, model))
         self._new: list[Audit] = []
         self._references: dict[int, StoredReference | None] = {}
         current = {audit.window.start: audit for audit in reading.current_audits(store, model)}
@@ -63,6 +65,7 @@ class StoredLedger(Ledger):
 
     def commit(self, connection: sa.Connection, moment: datetime) -> None:
         """Write what the run changed. A window that is no longer current keeps its revisions."""
+        connection.execute(models.update().filter_by(name=self.model).values(watch=_packed(self.watch)))
         if self._new:
             records = [
                 {"start": a.window.start, "revision": a.revision, "record": a.model_dump_json()} for a in self._new

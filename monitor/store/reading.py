@@ -16,6 +16,8 @@ class Runs(Record):
 
     settings: str | None = None
     last_success: datetime | None = None
+    last_look: datetime | None = None
+    """The last run that succeeded, be it an audit or a look between audits."""
     last_failure: datetime | None = None
     last_error: str | None = None
     failures_in_a_row: int = 0

@@ -68,6 +68,9 @@ models = sa.Table(
     sa.Column("retired_at", Moment),
     # Names the service's audit that has begun and not ended. Whoever finds it with the lock free knows that it died.
     sa.Column("attempt", sa.String(32)),
+    sa.Column("last_look", Moment),
+    # What is remembered between audits.
+    sa.Column("watch", sa.LargeBinary),
 )
 
 # The configuration files that list each model, or once did. Several files may share a store.

@@ -43,13 +43,16 @@ def lock_model(connection: sa.Connection, name: str) -> ModelState | None:
     return ModelState.model_validate_json(stored) if stored else None
 
 
-def record_success(connection: sa.Connection, state: ModelState, settings: str, started: datetime) -> None:
+def record_success(
+    connection: sa.Connection, state: ModelState, settings: str, started: datetime, *, audited: bool = True
+) -> None:
     _update_model(
         connection,
         state.model,
         state=state.model_dump_json(),
         settings=settings,
-        last_success=started,
+        last_success=started if audited else models.c.last_success,
+        last_look=started,
         failures_in_a_row=0,
         last_error=None,
         attempt=None,

@@ -45,12 +45,12 @@ def test_the_schedule_and_audit_now_recover(overview, run):
     run(overview)
     overview.one("m")
     overview.clock.now = NOW
-    assert overview.one("m").is_due(NOW)
+    assert overview.one("m").due(NOW)
     succeed(overview)
     assert overview.one("m").next_audit == NOW + timedelta(days=1)
     overview.clock.now += MINUTE
     request_audit(overview, "m")
-    assert overview.one("m").is_due(NOW + MINUTE)
+    assert overview.one("m").due(NOW + MINUTE)
 
 
 def test_a_failure_after_a_success_in_the_future_backs_off_as_usual(overview):

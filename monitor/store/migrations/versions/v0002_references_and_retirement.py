@@ -26,6 +26,8 @@ def upgrade() -> None:
     op.add_column("windows", sa.Column("basis", sa.Text))
     op.add_column("models", sa.Column("retired_at", sa.DateTime))
     op.add_column("models", sa.Column("attempt", sa.String(32)))
+    op.add_column("models", sa.Column("last_look", sa.DateTime))
+    op.add_column("models", sa.Column("watch", sa.LargeBinary))
     op.create_table(
         "outbox_tries",
         sa.Column("message", sa.Integer, sa.ForeignKey("outbox.id"), primary_key=True),

@@ -1,0 +1,101 @@
+"""The checks of feeds and drift on the latest days. A longer run may raise an alert; the shortest says if it lasts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
+
+from detectors.core.finding import Check, Finding, judge
+from detectors.core.patients import MIN_PATIENTS
+from monitor.audit import budget
+from monitor.audit.flow import LABELS
+from monitor.audit.plan import Plan
+from monitor.core.periods import DAY, Span
+from monitor.prepare.reader import Reader, Window
+
+Key = tuple[str, str]
+# Each run has at least these days, and the days that bring these patients.
+_RUNS = ((1, 3 * MIN_PATIENTS), (7, 100), (28, 400))
+_LONGEST = 365
+# A change that is no longer material has not ended while it is this clear.
+_STILL_THERE = 0.01
+# A run that the reference's closures could mostly fill says nothing of volume.
+_SILENCES = 3
+
+
+@dataclass(frozen=True)
+class _Run:
+    span: Span
+    feeds: dict[Key, Check]
+    drift: dict[Key, Check]
+
+
+def _keyed(checks: Sequence[Check]) -> dict[Key, Check]:
+    return {(check.kind, check.subject): check for check in checks}
+
+
+def _checks(plan: Plan, window: Window) -> _Run | None:
+    reference, rows, span = plan.reference, window.rows, window.span
+    if rows.patients.count < MIN_PATIENTS and span.days < _RUNS[1][0]:
+        return None
+    inputs = reference.inputs.checks(rows)
+    # The tests of outcomes answer for the event rate.
+    scores = [own for own in reference.outputs.checks(plan.baseline.series(rows), rows) if own.kind != "label"]
+    feeds = _keyed([*inputs.faults, *reference.flow.checks(window, plan.version.outcome, plan.baseline)])
+    del feeds["quality", LABELS]
+    if span.days < _SILENCES * reference.flow.volume.silence_near(span.end):
+        feeds["quality", "volume"] = Check("quality", "volume", "The reference had gaps too long to judge these days.")
+    return _Run(span, feeds, _keyed([*inputs.drift, *scores]))
+
+
+def _labels(plan: Plan, window: Window) -> Check:
+    return _keyed(plan.reference.flow.checks(window, plan.version.outcome, plan.baseline))["quality", LABELS]
+
+
+def runs_to(plan: Plan, through: date, first: date = date.min) -> list[Span]:
+    """The runs of days that end on a day, shortest first. None begins before `first`."""
+    volume, first = plan.reference.flow.volume, min(max(first, plan.version.periods.first_audited_day), through)
+    lengths = (min(max(days, volume.days_for(patients)), _LONGEST) for days, patients in _RUNS)
+    return [Span(start=max(first, through - (days - 1) * DAY), end=through) for days in lengths]
+
+
+def _merged(looks: Sequence[tuple[Span, Check | None]], *, standing: bool) -> Check | None:
+    """One subject's checks, shortest run first, as one. None among them is a fault that its run does not have."""
+    tested = [(span, check) for span, check in looks if check is None or check.p is not None]
+    if not tested or (newest := tested[0][1]) is None:
+        return None if tested else looks[-1][1]
+    found = [(span, check) for span, check in tested if check]
+    lasts = newest.material or (newest.kind != "quality" and newest.p_change <= _STILL_THERE)
+    material = [own for own in found if own[1].material and lasts]
+    span, check = min(material, key=lambda own: own[1].p or 0.0, default=found[-1] if lasts else found[0])
+    # An alert that stands has been paid for.
+    p = 0.0 if standing and material else min(1.0, (check.p or 0.0) * len(found))
+    days = f"of {span.end}" if span.days == 1 else f"from {span}"
+    return replace(check, p=p, material=bool(material), message=f"{check.message} Based on the rows {days}.")
+
+
+def _family(looks: Mapping[Key, Sequence[tuple[Span, Check | None]]], standing: Collection[Key]) -> list[Finding]:
+    merged = [_merged(own, standing=key in standing) for key, own in looks.items() if own]
+    return judge([check for check in merged if check], budget.look_alpha(), budget.watch_alpha("day"))
+
+
+def recent_findings(
+    plan: Plan, reader: Reader, spans: Sequence[Span], matured: date, standing: Collection[Key], known: Collection[Key]
+) -> list[Finding]:
+    """Check the runs of days, and the labels up to `matured`. `known` is drift that audits have met."""
+    made = dict(
+        zip(distinct := list(dict.fromkeys(spans)), reader.apply(distinct, partial(_checks, plan)), strict=True)
+    )
+    runs = [run for run in made.values() if run]
+    feeds = {key: [(run.span, run.feeds.get(key)) for run in runs] for run in reversed(runs) for key in run.feeds}
+    if (day := min(spans[0].end, matured)) >= plan.version.periods.first_audited_day:
+        span = runs_to(plan, day)[-1]
+        feeds["quality", LABELS] = [(span, next(reader.apply([span], partial(_labels, plan))))]
+    # A single day is too much its own to show drift. Whether known drift has grown takes the longest run.
+    weeks = [run for run in runs if run.span.days >= _RUNS[1][0]]
+    drift = {
+        key: [(own.span, own.drift[key]) for own in (weeks[-1:] if key in known else weeks) if key in own.drift]
+        for run in weeks
+        for key in run.drift
+    }
+    return [*_family(feeds, standing), *_family(drift, standing)]

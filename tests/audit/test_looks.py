@@ -1,5 +1,6 @@
 """Looks between audits, on a synthetic log of about 100 rows a day with yearly windows."""
 
+import json
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_fail_on_and_the_json_count_the_open_window(cli, tmp_path):
     frame = changed(FAULTS["lab"])[~after(HEALTHY, "2021-03-01")]
     options = "--as-of=2021-02-04", "--json", "--fail-on=alert"
     ran = cli("audit", project(tmp_path, frame, **YEARLY), *options)
-    assert (ran.status, ran.json["audits"], ran.json["models"][0]["interim"]["through"]) == (1, [], "2021-02-03")
+    document = json.loads(ran.out)
+    assert (ran.status, document["audits"], document["models"][0]["interim"]["through"]) == (3, [], "2021-02-03")
     ran = cli("audit", project(tmp_path, interim=False, **YEARLY), *options)
     assert (ran.status, ran.json["models"][0]["interim"]) == (0, None)
 

@@ -32,10 +32,14 @@ _ENDINGS = {
     FAILING: "Audits run again.",
     AWAITING: "The version in use has earned keep, and no alert stands.",
 }
+_WITHDRAWN = "The provisional page is withdrawn: newer rows no longer show its cause."
 
 
 def _alerts(state: ModelState) -> list[str]:
-    listed = [f"{alert.finding.subject} ({alert.finding.kind}): {alert.finding.message}" for alert in state.alerts]
+    listed = [
+        f"{own.finding.subject} ({own.finding.kind}{', provisional' * own.interim}): {own.finding.message}"
+        for own in sorted(state.alerts, key=lambda own: not own.interim)
+    ]
     more = [f"And {len(listed) - _MAX_ALERTS_LISTED} more."] if len(listed) > _MAX_ALERTS_LISTED else []
     return [*listed[:_MAX_ALERTS_LISTED], *more]
 
@@ -61,11 +65,14 @@ def about_state(level: str, state: ModelState) -> News:
             "No update is advised. Check that the change is real, and not a fault in the data. "
             "The alert ends once outcomes under the change have earned keep."
         )
+        if any(alert.interim for alert in state.alerts):
+            to_do += " A provisional alert is from a look between audits, and is withdrawn if its cause ends."
         return News("its data have changed", "\n".join(_alerts(state)), to_do)
     assert state.recommendation and state.window, "any other level is advice to act"
     name, meaning = ACTIONS[state.recommendation.action]
     if state.provisional:
-        return News(name.lower(), f"{state.recommendation.reason} {state.caveat}", meaning)
+        to_do = f"{meaning} This page is withdrawn if newer rows show that its cause has ended."
+        return News(f"{name.lower()}, provisionally", f"{state.recommendation.reason} {state.caveat}", to_do)
     return News(name.lower(), state.recommendation.reason, meaning, f"/audits/{state.window.start}")
 
 
@@ -74,9 +81,9 @@ def about_failure(error: str) -> News:
     return News("its audit is failing", error, to_do)
 
 
-def about_ending(level: str, note: str | None = None) -> News:
+def about_ending(level: str, note: str | None = None, *, withdrawn: bool = False) -> News:
     """The news that an incident at this level is resolved. It speaks of that incident alone."""
-    ending = " ".join(filter(None, [_ENDINGS.get(level, "No alert stands now."), note]))
+    ending = " ".join(filter(None, [_WITHDRAWN if withdrawn else _ENDINGS.get(level, "No alert stands now."), note]))
     return News("resolved", ending, "Nothing more for this incident.")
 
 

@@ -18,6 +18,7 @@ from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
+from monitor.core.state import Interim
 from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case, treatment_note
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
@@ -88,6 +89,18 @@ def _row(audit: Audit, metrics: Sequence[str]) -> list[object]:
     ]
 
 
+def _so_far(interim: Interim) -> str:
+    counts = {"rows": interim.rows, "labelled": interim.labelled}
+    figures = [f"{count(number)} {name}" for name, number in counts.items() if number is not None]
+    figures += [
+        f"{metric_name(key)} {interval(metric)}"
+        for key in interim.key_metrics[:2]
+        if (metric := interim.metrics.get(key)) and metric.value is not None
+    ]
+    shown = ", ".join(figures) or "too few patients for figures"
+    return f"{window_name(interim.window)} so far, up to {interim.through} (provisional): {shown}."
+
+
 def show(result: Result) -> None:
     state = result.state
     say(f"\n{state.model}", "bold underline")
@@ -98,19 +111,23 @@ def show(result: Result) -> None:
         print_table(headings, (_row(audit, metrics) for audit in result.audits), right=["Rows", "Labelled", "Alerts"])
         if (latest := result.audits[-1]).treatment:
             say(f"{window_name(latest.window)}: {treatment_note(latest.treatment)}")
+    if state.interim:
+        say(_so_far(state.interim))
     say()
+    if not state.provisional and any(alert.interim for alert in state.alerts):
+        say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
     say(state.verdict, "bold")
-    findings = [alert.finding for alert in state.alerts]
-    for kind in dict.fromkeys(finding.kind for finding in findings):
-        same = [finding for finding in findings if finding.kind == kind]
+    for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
+        same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
+        mark = " (provisional)" if interim else ""
         # The reason has already described the harm.
         if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
             more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
-            say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}")
+            say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}{mark}")
         else:
             for finding in same:
                 name = kind if finding.subject == kind else f"{kind} {finding.subject}"
-                say(f"  ! {name}: {finding.message}")
+                say(f"  ! {name}: {finding.message}{mark}")
     if state.coped_note:
         say(f"  {state.coped_note}")
     if state.source_stopped:
@@ -122,7 +139,14 @@ def show(result: Result) -> None:
 
 
 def run_audit(
-    path: Path, name: str | None, as_of: datetime | None, *, as_json: bool, fail_on_alert: bool, restate: bool = False
+    path: Path,
+    name: str | None,
+    as_of: datetime | None,
+    *,
+    as_json: bool,
+    fail_on_alert: bool,
+    restate: bool = False,
+    metrics_file: Path | None = None,
 ) -> int:
     config = load_config(path)
     models = [config.model(name)] if name else list(config.models.values())
@@ -139,6 +163,10 @@ def run_audit(
     else:
         for result in results:
             show(result)
+    if metrics_file:
+        from monitor.cli.metrics_file import write_metrics
+
+        write_metrics(config, metrics_file)
     if unusable:
         return BAD_INPUT
     if failures:

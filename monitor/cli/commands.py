@@ -123,13 +123,28 @@ def audit(
     restate: Annotated[
         bool, typer.Option("--restate", help="Let the source and model file, as they are now, replace the record.")
     ] = False,
+    metrics_file: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Write every model's Prometheus series to this file.")
+    ] = None,
 ) -> None:
-    """Audit every closed window."""
+    """Audit every closed window, and look at the open one."""
+    if metrics_file and as_of:
+        raise typer.BadParameter("--metrics-file holds today's state, so it cannot go with --as-of.")
     if restate and as_of:
         raise typer.BadParameter("--as-of stores nothing, so it cannot go with --restate.")
     from monitor.cli.audit import run_audit
 
-    raise typer.Exit(run_audit(config, model, as_of, as_json=json, fail_on_alert=fail_on is not None, restate=restate))
+    raise typer.Exit(
+        run_audit(
+            config,
+            model,
+            as_of,
+            as_json=json,
+            fail_on_alert=fail_on is not None,
+            restate=restate,
+            metrics_file=metrics_file,
+        )
+    )
 
 
 @app.command()

@@ -29,8 +29,14 @@ class Exported:
 
 def _advising_audit(result: Result) -> Audit:
     state = result.state
+    if state.provisional and state.recommendation and state.recommendation.candidate:
+        raise InputError(
+            f"The advice to {state.action} {state.model} is provisional, and only an audit's update can be exported. "
+            "Wait for the window's audit. Or export from a copy of the configuration that has a store of its own and "
+            'a shorter window, such as window = "month".'
+        )
     for audit in result.audits:
-        if audit.window == state.window and audit.recommendation.candidate:
+        if audit.window == state.window and not state.provisional and audit.recommendation.candidate:
             return audit
     raise InputError(f"No update can be exported for {state.model}: its advice is {state.action or 'not known yet'}.")
 

@@ -48,6 +48,7 @@ def _environment() -> jinja2.Environment:
         "p": words.p_value,
         "metric": lambda key: words.sentence_case(words.metric_name(key)),
         "subject": words.subject_name,
+        "new_alerts": ranking.new_alerts,
         "model_path": lambda name: f"/models/{quote(name)}",
     }
     return environment
@@ -58,7 +59,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def committee_report(state: ModelState, audits: Sequence[Audit], written: date, retired: date | None = None) -> str:
-    """The evidence is that of the window that gave the current advice."""
-    advising = next((audit for audit in audits if audit.window == state.window), None)
+    """The evidence is that of the window that gave the current advice. Provisional advice has no audit."""
+    advising = next((audit for audit in audits if audit.window == state.window and not state.provisional), None)
     shown = audits[-ranking.MAX_WINDOWS :]
     return render("report.html", state=state, audits=shown, audit=advising, written=written, retired=retired)

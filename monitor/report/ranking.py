@@ -5,20 +5,25 @@ from dataclasses import dataclass
 
 from detectors.core.finding import SEVERITY, Finding
 from monitor.core.record import ACTIONS, PAGING_ACTIONS, Audit
-from monitor.core.state import ModelState
+from monitor.core.state import Interim, ModelState
 
 MAX_WINDOWS = 120
 _MAX_COLUMNS, _MAX_ROWS = 36, 40
 DATA_KINDS = ("quality", "feature", "missingness", "text", "multivariate", "score", "label")
 
 
+def new_alerts(state: ModelState | None) -> int:
+    """How many alerts have been raised between audits."""
+    return sum(alert.interim for alert in state.alerts) if state else 0
+
+
 def concern(state: ModelState | None, *, failing: bool) -> tuple[int, ...]:
-    """Higher is worse: advice to act, then a model that nobody is watching, then one that cannot be judged."""
+    """Higher is worse: advice to act, then an unwatched model, new alerts, and a model that cannot be judged."""
     if state is None:
-        return 0, failing, 1, 0
+        return 0, failing, 0, 1, 0
     urgency = ACTIONS.index(state.action) if state.action and state.action in PAGING_ACTIONS else 0
     unwatched = failing or state.source_stopped or bool(state.vanished or state.awaiting)
-    return urgency, unwatched, state.action != "keep", len(state.alerts)
+    return urgency, unwatched, bool(new_alerts(state)), state.action != "keep", len(state.alerts)
 
 
 def _weight(finding: Finding) -> tuple[int, bool, float]:
@@ -35,7 +40,13 @@ def ranked(audit: Audit, kinds: Sequence[str]) -> list[Finding]:
     return sorted(checked, key=_weight, reverse=True)
 
 
-def unchecked(audit: Audit) -> dict[str, list[Finding]]:
+def noteworthy(interim: Interim) -> list[Finding]:
+    """A look's alerts, and then what it watches."""
+    watched = [finding for finding in interim.findings if finding.status == "watch"]
+    return sorted([*(alert.finding for alert in interim.alerts), *watched], key=_weight, reverse=True)
+
+
+def unchecked(audit: Audit | Interim) -> dict[str, list[Finding]]:
     """By reason."""
     groups: dict[str, list[Finding]] = {}
     for finding in audit.findings:

@@ -67,7 +67,7 @@ def api_router(overview: Overview) -> APIRouter:
 
     @router.get("/models")
     def list_models() -> Models:
-        """Each model's current state and schedule. Retired models come last."""
+        """Each model's current state and schedule, the open window as `state.interim`. Retired models come last."""
         return Models(models=overview.all())
 
     @router.get("/models/{model}")

@@ -9,12 +9,14 @@ from datetime import UTC, date, datetime
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
+from detectors.core.finding import Finding
 from monitor.alerts.background import in_background
 from monitor.alerts.receivers import all_destinations, problems_by_model
-from monitor.core.errors import describe
+from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
-from monitor.core.record import ACTIONS, DRIFT_KINDS, Audit
-from monitor.core.state import ModelState
+from monitor.core.periods import DAY
+from monitor.core.record import ACTIONS, DRIFT_KINDS, Audit, Metrics
+from monitor.core.state import Interim, ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, outbox, reading, writing
@@ -23,6 +25,7 @@ SERIES = {
     "build_info": "The version of driftrounds.",
     "store_up": "1 if the store could be read and written in time for this scrape.",
     "recommendation": "1 for the model's current advice, 0 for the others.",
+    "recommendation_provisional": "1 if the current advice is from a look between audits.",
     "awaiting_evidence": "1 while earlier advice to act, or alerts (action none), await evidence of health.",
     "model_version": "The version of the model that is in use, from 1.",
     "performance": "A metric in the latest window that has metrics.",
@@ -39,12 +42,25 @@ SERIES = {
     "label_coverage_ratio": "The share of the latest window's mature rows that have a label.",
     "flags_acted_on_ratio": "The share of the latest window's flagged patients who were treated.",
     "window_end_timestamp_seconds": "The last day of the latest window.",
-    "last_row_timestamp_seconds": "The day of the newest row at the last audit.",
+    "last_row_timestamp_seconds": "The day of the newest row at the last look or audit.",
+    "source_stops_timestamp_seconds": "The day from which the source counts as stopped, if no newer row has come.",
     "source_stopped": "1 if the source has stopped giving rows.",
     "vanished_periods": "Audited periods whose rows the source has lost.",
     "aged_out_before_timestamp_seconds": "The day before which a rolling source no longer keeps rows.",
     "last_success_timestamp_seconds": "When the last successful audit began.",
     "next_audit_timestamp_seconds": "When the next audit is due.",
+    "last_look_timestamp_seconds": "When the last successful look or audit began.",
+    "next_look_timestamp_seconds": "When the next look between audits is due.",
+    "interim_through_timestamp_seconds": "The last day of the rows that the last look covered.",
+    "interim_rows": "Rows in the open window so far.",
+    "interim_labelled_rows": "Rows with a mature label in the open window so far.",
+    "interim_performance": "A metric in the open window so far. Provisional.",
+    "interim_performance_lower": "The lower bound of the provisional metric's 95% interval.",
+    "interim_performance_upper": "The upper bound of the provisional metric's 95% interval.",
+    "interim_finding_status": "A check's status at the last look: 0 ok, 1 watch, 2 alert.",
+    "interim_drift": "The size of a change in the latest days.",
+    "interim_alerts": "The open alerts that a look between audits raised.",
+    "metrics_file_timestamp_seconds": "When the audit command wrote this file.",
     "audit_failures": "Audits that have failed.",
     "audit_failures_in_a_row": "Audits that have failed since the last success.",
     "open_incidents": "Incidents that are not resolved.",
@@ -64,11 +80,35 @@ def _seconds(day: date) -> float:
     return datetime.combine(day, datetime.min.time(), UTC).timestamp()
 
 
-def _performance(audit: Audit) -> Iterator[Sample]:
-    for name, metric in audit.metrics.items():
+def _metrics(metrics: Metrics) -> Iterator[Sample]:
+    for name, metric in metrics.items():
         for series, value in (("", metric.value), ("_lower", metric.low), ("_upper", metric.high)):
             if value is not None:
                 yield f"performance{series}", {"metric": name}, value
+
+
+def _findings(findings: Iterable[Finding]) -> Iterator[Sample]:
+    """Of two findings of one check, the later counts."""
+    checks = {(f.kind, f.subject): f for f in findings if f.status in _STATUS}
+    for finding in sorted(checks.values(), key=lambda finding: -_STATUS[finding.status])[:MAX_FINDINGS]:
+        labels = {"kind": finding.kind, "subject": finding.subject}
+        yield "finding_status", labels, _STATUS[finding.status]
+        if finding.kind in DRIFT_KINDS and finding.effect is not None:
+            yield "drift", labels, finding.effect
+
+
+def _interim(interim: Interim) -> Iterator[Sample]:
+    yield "interim_through_timestamp_seconds", {}, _seconds(interim.through)
+    for name, rows in (("interim_rows", interim.rows), ("interim_labelled_rows", interim.labelled)):
+        if rows is not None:
+            yield name, {}, rows
+    findings = [*interim.findings, *(alert.finding for alert in interim.alerts)]
+    for name, labels, value in (*_metrics(interim.metrics), *_findings(findings)):
+        yield f"interim_{name}", labels, value
+
+
+def _performance(audit: Audit) -> Iterator[Sample]:
+    yield from _metrics(audit.metrics)
     for group in sorted(audit.subgroups, key=lambda group: -group.labelled)[:MAX_SUBGROUPS]:
         for name, metric in group.metrics.items():
             if metric.value is not None and name in audit.key_metrics:
@@ -100,13 +140,7 @@ def _latest(audit: Audit, state: ModelState) -> Iterator[Sample]:
             yield "reference_performance", {"metric": name}, metric.value
     for name, value in audit.expected.items():
         yield "expected_performance", {"metric": name}, value
-    standing = [alert.finding for alert in state.alerts]
-    findings = {(f.kind, f.subject): f for f in [*audit.findings, *standing] if f.status in _STATUS}
-    for finding in sorted(findings.values(), key=lambda finding: -_STATUS[finding.status])[:MAX_FINDINGS]:
-        labels = {"kind": finding.kind, "subject": finding.subject}
-        yield "finding_status", labels, _STATUS[finding.status]
-        if finding.kind in DRIFT_KINDS and finding.effect is not None:
-            yield "drift", labels, finding.effect
+    yield from _findings([*audit.findings, *(alert.finding for alert in state.alerts if not alert.interim)])
 
 
 def _state(state: ModelState) -> Iterator[Sample]:
@@ -119,6 +153,13 @@ def _state(state: ModelState) -> Iterator[Sample]:
         yield "awaiting_evidence", {"action": state.awaiting.action or "none"}, 1
     if state.last_row:
         yield "last_row_timestamp_seconds", {}, _seconds(state.last_row)
+    if state.stops_after and state.stops_after < date.max:
+        yield "source_stops_timestamp_seconds", {}, _seconds(state.stops_after + DAY)
+    if state.interim:
+        yield "interim_alerts", {}, sum(alert.interim for alert in state.alerts)
+        yield from _interim(state.interim)
+    if state.action:
+        yield "recommendation_provisional", {}, state.provisional
     advice = "insufficient_evidence" if state.awaiting and state.action == "keep" else state.action
     for action in ACTIONS if advice else ():
         yield "recommendation", {"action": action}, action == advice
@@ -168,6 +209,10 @@ class Gauges:
     def _model(self, status: ModelStatus) -> Iterator[Sample]:
         if status.next_audit:
             yield "next_audit_timestamp_seconds", {}, status.next_audit.timestamp()
+        if status.next_look:
+            yield "next_look_timestamp_seconds", {}, status.next_look.timestamp()
+        if looked := status.runs.last_look or status.runs.last_success:
+            yield "last_look_timestamp_seconds", {}, looked.timestamp()
         yield "audit_failures", {}, status.runs.failures
         yield "audit_failures_in_a_row", {}, status.runs.failures_in_a_row
         if status.runs.last_success:
@@ -216,7 +261,16 @@ class Gauges:
 
     def scrape(self) -> bytes:
         """If the store is down, the last known state is served, so that no standing alert seems to resolve."""
-        own: list[Sample] = [("build_info", {"version": __version__}, 1), ("store_up", {}, self.refresh())]
+        return self._text([("store_up", {}, self.refresh())])
+
+    def for_file(self) -> bytes:
+        """The series as they were first read, however long that took, with the time."""
+        if not self._refresh.result():
+            raise StoreError(f"The metrics file is left as it was. {self._error}")
+        return self._text([("store_up", {}, 1), ("metrics_file_timestamp_seconds", {}, time.time())])
+
+    def _text(self, samples: Iterable[Sample]) -> bytes:
+        own: list[Sample] = [("build_info", {"version": __version__}, 1), *samples]
         families: dict[bytes, list[bytes]] = {}
         parts = [_render(own), self._shared]
         for part in [*parts, *(text for _, text in list(self._rendered.values()))]:

@@ -39,6 +39,17 @@ def test_kubernetes_manifests_build():
     assert pod["spec"]["securityContext"]["runAsNonRoot"]
 
 
+def test_the_cronjob_takes_the_place_of_the_service():
+    built = {own["kind"]: own for own in yaml.safe_load_all(output(program("kustomize"), "build", DEPLOY / "cronjob"))}
+    assert set(built) == {"ConfigMap", "CronJob"}
+    pod = built["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert pod["volumes"][0]["configMap"]["name"] == built["ConfigMap"]["metadata"]["name"]
+    (container,) = pod["containers"]
+    folders = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    config, metrics = f"{folders['config']}/driftrounds.toml", f"{folders['textfile']}/driftrounds.prom"
+    assert container["args"] == ["audit", config, "--metrics-file", metrics]
+
+
 def test_the_systemd_unit_verifies(tmp_path):
     unit = (DEPLOY / "systemd/driftrounds.service").read_text().replace("/opt/driftrounds", sys.prefix)
     (tmp_path / "driftrounds.service").write_text(unit)

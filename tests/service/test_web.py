@@ -61,6 +61,8 @@ def test_gauges_are_clean_and_leave_out_the_unknown(config):
         "awaiting_evidence",
         "flags_acted_on_ratio",
         "aged_out_before_timestamp_seconds",
+        "metrics_file_timestamp_seconds",
+        *(name for name in gauges.SERIES if name.startswith("interim_")),
     }
     unknown = {line.partition("{")[0] for line in text.splitlines() if "never audited" in line}
     assert unknown == {

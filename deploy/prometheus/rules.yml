@@ -26,19 +26,41 @@ groups:
           max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
           or max by (model) (driftrounds_awaiting_evidence{action="none"})
           or max by (model) (driftrounds_awaiting_evidence) and on (model) ALERTS{alertname="DriftroundsDrift"}
+          or max by (model) (driftrounds_interim_alerts) > 0
+            unless on (model) driftrounds_recommendation{action=~"recalibrate|refit|retrain|investigate"} == 1
         labels: {severity: info}
         annotations:
           summary: "The data of {{ $labels.model }} have changed"
           description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
           runbook: docs/runbook.md#drift
       - alert: DriftroundsAuditOverdue
-        expr: time() - max by (model) (driftrounds_next_audit_timestamp_seconds) > 3 * 3600
+        # The command audits when it is run, whatever the schedule, so a metrics file is left to DriftroundsJobStopped.
+        expr: |
+          time() - max by (model) (
+            driftrounds_next_audit_timestamp_seconds unless on (job, instance) driftrounds_metrics_file_timestamp_seconds
+          ) > 3 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The audit of {{ $labels.model }} is overdue"
           description: It fell due more than three hours ago, and has not finished.
           runbook: docs/runbook.md#audit-overdue
+      - alert: DriftroundsLookOverdue
+        expr: time() - max by (model) (driftrounds_next_look_timestamp_seconds) > 3 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The look at {{ $labels.model }} is overdue"
+          description: It fell due more than three hours ago, so new trouble would go unseen.
+          runbook: docs/runbook.md#look-overdue
+      - alert: DriftroundsJobStopped
+        # For a job that runs daily.
+        expr: time() - max by (instance) (driftrounds_metrics_file_timestamp_seconds) > 27 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The driftrounds job has stopped running"
+          description: Its metrics file is over 27 hours old, so no model is being watched.
+          runbook: docs/runbook.md#job-stopped
       - alert: DriftroundsAuditFailing
         expr: max by (model) (driftrounds_audit_failures_in_a_row) >= 2
         labels: {severity: warning}
@@ -61,7 +83,10 @@ groups:
           description: Its source has lost rows that were audited. The audits and their advice stand.
           runbook: docs/runbook.md#rows-vanished
       - alert: DriftroundsDown
-        expr: absent(up{job="driftrounds"} == 1)
+        # Where no service is scraped, a metrics file stands in for it.
+        expr: |
+          absent(up{job="driftrounds"} == 1)
+          unless on () (driftrounds_metrics_file_timestamp_seconds unless on () up{job="driftrounds"})
         for: 10m
         labels: {severity: critical}
         annotations:

@@ -161,3 +161,63 @@ tests:
         exp_samples:
           - {labels: '{model="a"}', value: 21}
           - {labels: '{model="c"}', value: 21}
+  - name: Looks go on daily for a, and stop for b. The audits are a year away.
+    interval: 1m
+    input_series:
+      - {series: 'driftrounds_next_audit_timestamp_seconds{model="a"}', values: 31536000x1700}
+      - {series: 'driftrounds_next_look_timestamp_seconds{model="a"}', values: 86400x1440 172800x260}
+      - {series: 'driftrounds_next_look_timestamp_seconds{model="b"}', values: 86400x1700}
+      - {series: 'up{job="driftrounds"}', values: 1x1700}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 26h, exp_samples: []}
+      - {expr: count(ALERTS), eval_time: 28h, exp_samples: [{labels: "{}", value: 1}]}
+    alert_rule_test:
+      - eval_time: 28h
+        alertname: DriftroundsLookOverdue
+        exp_alerts:
+          - exp_labels: {model: b, severity: warning}
+            exp_annotations:
+              summary: The look at b is overdue
+              description: It fell due more than three hours ago, so new trouble would go unseen.
+              runbook: docs/runbook.md#look-overdue
+  - name: Every interim page fires one alert.
+    interval: 1m
+    input_series:
+      - {series: 'driftrounds_recommendation{model="a",action="keep"}', values: "1"}
+      - {series: 'driftrounds_open_alerts{model="a",kind="concept"}', values: "1"}
+      - {series: 'driftrounds_interim_alerts{model="a"}', values: "1"}
+      - {series: 'driftrounds_recommendation{model="b",action="investigate"}', values: "1"}
+      - {series: 'driftrounds_open_alerts{model="b",kind="performance"}', values: "1"}
+      - {series: 'driftrounds_interim_alerts{model="b"}', values: "1"}
+      - {series: 'driftrounds_interim_alerts{model="c"}', values: "0"}
+    promql_expr_test:
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="DriftroundsDrift",model="a"}', value: 1}
+          - {labels: '{alertname="DriftroundsInvestigate",model="b"}', value: 1}
+  - name: A job with no service raises nothing until it stops.
+    interval: 1m
+    input_series:
+      - {series: 'driftrounds_metrics_file_timestamp_seconds{job="node",instance="one"}', values: 0x1700}
+      - {series: 'driftrounds_next_audit_timestamp_seconds{job="node",instance="one",model="a"}', values: 60x1700}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 26h, exp_samples: []}
+    alert_rule_test:
+      - eval_time: 28h
+        alertname: DriftroundsJobStopped
+        exp_alerts:
+          - exp_labels: {instance: one, severity: critical}
+            exp_annotations:
+              summary: The driftrounds job has stopped running
+              description: Its metrics file is over 27 hours old, so no model is being watched.
+              runbook: docs/runbook.md#job-stopped
+  - name: A metrics file does not hide a service that is down.
+    interval: 1m
+    input_series:
+      - {series: 'driftrounds_metrics_file_timestamp_seconds{job="node",instance="one"}', values: 0x20}
+      - {series: 'up{job="driftrounds"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="DriftroundsDown"}', value: 1}]

@@ -53,6 +53,12 @@ def _last_step(last: date, window: Window) -> date | None:
     return max((day for day in (ends - 1).tolist() if day <= last), default=None)
 
 
+def _for_the_whole(plan: Plan) -> Plan:
+    """The plan without its subgroups. They wait for the audit, and their metrics are dear."""
+    inputs = plan.version.inputs.model_copy(update={"subgroups": []})
+    return replace(plan, version=plan.version.model_copy(update={"inputs": inputs}))
+
+
 def _in_steps(plan: Plan, limit: date, window: Window) -> tuple[date | None, date | None, WindowSummary | None]:
     """The last day to look at, the last day to count, and the summary if that is the window's own last day."""
     counted = _last_step(limit, window)
@@ -114,7 +120,7 @@ class Look:
 
     def _summaries(self, spans: Sequence[Span]) -> tuple[date | None, list[WindowSummary]]:
         """The last day to look at, and the summaries of the windows with mature labels and of the last, so far."""
-        plan, last = self.plan, spans[-1]
+        plan, last = _for_the_whole(self.plan), spans[-1]
         end = period_of(last.end, plan.version.periods.window).end
         closed = end < self.run.now.date()
         limit = end if closed else end - plan.reference.flow.volume.days_for(_LEFT_FOR_THE_AUDIT) * DAY

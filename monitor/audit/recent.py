@@ -28,6 +28,7 @@ class _Run:
     span: Span
     feeds: dict[Key, Check]
     drift: dict[Key, Check]
+    labels: Check
 
 
 def _keyed(checks: Sequence[Check]) -> dict[Key, Check]:
@@ -42,10 +43,10 @@ def _checks(plan: Plan, window: Window) -> _Run | None:
     # The tests of outcomes answer for the event rate.
     scores = [own for own in reference.outputs.checks(plan.baseline.series(rows), rows) if own.kind != "label"]
     feeds = _keyed([*inputs.faults, *reference.flow.checks(window, plan.version.outcome, plan.baseline)])
-    del feeds["quality", LABELS]
+    labels = feeds.pop(("quality", LABELS))
     if span.days < _SILENCES * reference.flow.volume.silence_near(span.end):
         feeds["quality", "volume"] = Check("quality", "volume", "The reference had gaps too long to judge these days.")
-    return _Run(span, feeds, _keyed([*inputs.drift, *scores]))
+    return _Run(span, feeds, _keyed([*inputs.drift, *scores]), labels)
 
 
 def _labels(plan: Plan, window: Window) -> Check:
@@ -90,7 +91,8 @@ def recent_findings(
     feeds = {key: [(run.span, run.feeds.get(key)) for run in runs] for run in reversed(runs) for key in run.feeds}
     if (day := min(spans[0].end, matured)) >= plan.version.periods.first_audited_day:
         span = runs_to(plan, day)[-1]
-        feeds["quality", LABELS] = [(span, next(reader.apply([span], partial(_labels, plan))))]
+        labels = same.labels if (same := made.get(span)) else next(reader.apply([span], partial(_labels, plan)))
+        feeds["quality", LABELS] = [(span, labels)]
     # A single day is too much its own to show drift. Whether known drift has grown takes the longest run.
     weeks = [run for run in runs if run.span.days >= _RUNS[1][0]]
     drift = {

@@ -117,6 +117,12 @@ def _lost(run: Run, version: Version, state: ModelState) -> set[Span]:
     return {*state.vanished, *(span for span in spans if span.start < (state.aged_out_before or date.min))}
 
 
+def _unsettled(run: Run, version: Version, state: ModelState) -> Span:
+    """The days whose rows a look watches for changes. They reach back to the newest row."""
+    start = first_unsettled(run, version, _lost(run, version, state))
+    return Span(start=min(start, state.last_row or date.max), end=date.max - DAY)
+
+
 def look_at_model(model: Model, moment: datetime, ledger: Ledger, progress: Progress = quiet) -> Result | None:
     """Look at what is new, and audit no window. None if only an audit will do: the model or its reference is new."""
     previous = ledger.state
@@ -127,16 +133,15 @@ def look_at_model(model: Model, moment: datetime, ledger: Ledger, progress: Prog
         return None
     last_row, of_files = previous.last_row, files_mark(version)
     if (mark := _mark(run, model, of_files, last_row)) is None or mark != ledger.watch.mark:
-        lost = _lost(run, version, previous)
-        since = min(first_unsettled(run, version, lost), last_row or date.max)
-        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=since)
+        unsettled = _unsettled(run, version, previous)
+        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=unsettled.start)
         if reader.preparation.scorer.digest != stored.model:
             return None
         last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
-        of_rows = of_files or reader.mark(Span(start=since, end=date.max - DAY))
+        of_rows = of_files or reader.mark(unsettled)
         mark = None if reader.source.has_later else _mark(run, model, of_rows, last_row)
         if mark is None or mark != ledger.watch.mark:
-            _look(run, model, stored, reader, lost)
+            _look(run, model, stored, reader, _lost(run, version, previous))
     stops_after = _stops_after(run, model, last_row)
     stopped = (previous.source_stopped and last_row == previous.last_row) or run.now.date() > (stops_after or date.max)
     seen = {"last_row": last_row, "source_stopped": stopped, "stops_after": stops_after}
@@ -176,5 +181,6 @@ def audit_model(
     )
     if model.schedule.interim and (stored := ledger.reference(version.number)):
         _look(run, model, stored, history.reader, history.lost)
-    mark = None if history.reader.source.has_later else _mark(run, model, of_files, record.last_row)
+    of_rows = of_files or history.reader.mark(_unsettled(run, version, state))
+    mark = None if history.reader.source.has_later else _mark(run, model, of_rows, record.last_row)
     return _result(run, audits, state, mark)

@@ -1,0 +1,58 @@
+"""What a look asks of a warehouse, on real PostgreSQL."""
+
+from datetime import UTC, date, datetime
+
+import pytest
+import sqlalchemy as sa
+
+from monitor.audit.ledger import Ledger
+from monitor.audit.run import audit_model, look_at_model
+from monitor.core.database import open_engine
+from monitor.jobs.loading import load_model
+from tests.logs import after, log, settings
+
+FRAME = log(2, rows=1500)
+
+
+@pytest.fixture
+def asked():
+    """Each query of the log that can return rows, as whether it is a summary, and the first day that it asks for."""
+    queries = []
+
+    def note(connection, cursor, statement, parameters, *_):
+        if "from scored" in statement and "LIMIT" not in statement:
+            days = [own.date() for own in parameters.values() if isinstance(own, datetime)]
+            queries.append(("summary" if "GROUP BY" in statement else "rows", min(days, default=date.min)))
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    yield queries
+    sa.event.remove(sa.Engine, "before_cursor_execute", note)
+
+
+# The pooled tests need the quarter before, and telling new patients from returning ones needs the year before.
+@pytest.mark.parametrize(("patient", "oldest"), [(None, date(2021, 1, 1)), ("mrn", date(2020, 4, 1))])
+def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, asked, patient, oldest):
+    monkeypatch.setenv("WAREHOUSE", url := postgres.new_database())
+    source = {"url_env": "WAREHOUSE", "query": "select * from scored"}
+    model, ledger = load_model("m", settings(source=source, patient=patient), tmp_path), Ledger()
+
+    def load(rows):
+        with (engine := open_engine(url, tmp_path, "")).begin() as connection:
+            rows.to_sql("scored", connection, index=False, if_exists="append")
+        engine.dispose()
+
+    def look(day):
+        asked.clear()
+        return look_at_model(model, datetime(2021, 6, day, 6, tzinfo=UTC), ledger).state.interim
+
+    load(FRAME[~after(FRAME, "2021-06-20")])
+    audit_model(model, datetime(2021, 6, 20, 6, tzinfo=UTC), ledger)
+    summary, before = ("summary", date(2021, 4, 1)), ledger.watch.looked.interim
+    assert (look(21), asked) == (before, [summary])
+    assert (look(22), asked) == (before, [summary])
+
+    load(FRAME[after(FRAME, "2021-06-20") & ~after(FRAME, "2021-06-23")])
+    assert look(23).through > before.through
+    assert [own for own in asked if own[0] == "summary"] == [summary]
+    assert min(day for _, day in asked) == oldest
+    assert (look(24).through > before.through, asked) == (True, [summary])

@@ -153,10 +153,11 @@ class Service:
 
 
 @contextmanager
-def serving(config):
+def serving(config, **environment):
     port = free_port()
     log = config.with_name(f"{port}.log")
-    with log.open("w") as file, running(*COMMAND, "serve", config, "--port", port, stderr=file) as process:
+    command = *COMMAND, "serve", config, "--port", port
+    with log.open("w") as file, running(*command, stderr=file, env=os.environ | environment) as process:
         service = Service(process, port, log)
         eventually(lambda: process.poll() is not None or service.get("/healthz").is_success)
         assert process.poll() is None, log.read_text()

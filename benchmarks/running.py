@@ -33,6 +33,7 @@ class Bench:
     jobs: int = 1
     cells: str = ""
     scale: float = 1.0
+    every: int = 1
     peers: Path = Path(__file__).parents[1] / ".tools"
     _done: dict = field(default_factory=dict)
     _cell: str = ""
@@ -98,6 +99,7 @@ def main(about, runs, *parts):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: one a core)")
     parser.add_argument("--scale", type=float, default=1.0, help="for a trial: shrinks the fixed work of a benchmark")
+    parser.add_argument("--every", type=int, default=1, help="the days between looks in a quiet year (default 1)")
     parser.add_argument("--peers", type=Path, default=Bench.peers, help="the folder of the peers' environments")
     options = vars(parser.parse_args())
     only = options.pop("only")

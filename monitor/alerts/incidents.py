@@ -69,7 +69,8 @@ class ModelIncidents:
 
     def _resolve(self, kind: Kind, note: str | None = None) -> None:
         if incident := self.open.get(kind):
-            self._close(incident, "resolved", messages.about_ending(incident.level, note))
+            withdrawn = bool((grounds := self._grounds(kind, None)) and grounds.interim)
+            self._close(incident, "resolved", messages.about_ending(incident.level, note, withdrawn=withdrawn))
 
     def _close(self, incident: Incident, event: EventName, news: News) -> None:
         incidents.update(self.connection, incident.id, resolved_at=self.moment)

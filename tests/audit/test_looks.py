@@ -62,6 +62,7 @@ def test_a_broken_feed_pages_the_next_day_and_is_withdrawn_once_mended(tmp_path,
     assert hospital.run("2021-02-10").pages
     assert [hospital.run(day).pages for day in ("2021-02-11", "2021-02-20")] == [False, False]
     assert hospital.events == [("model", "opened"), ("model", "resolved")]
+    assert "withdrawn" in incidents.list_incidents(hospital.store)[0].events[-1].note
 
 
 def test_a_page_is_not_withdrawn_for_want_of_rows(tmp_path):

@@ -123,6 +123,8 @@ class Harm:
     stream: str = ""
     foreseen: bool = False
     """The scores alone have shown it, beyond doubt; the labels need only confirm it."""
+    too_weak: bool = False
+    """The scores hardly tell patients apart."""
     eased: bool = True
     """It is back within the stricter limit at which an alert clears."""
     ruled_out: bool = True

@@ -237,7 +237,14 @@ class Discrimination:
         if weak.size <= 0:
             return harm
         message += f" Below {limits.auroc_floor:g}, a model is too weak to keep."
-        return replace(harm, message=message, limit=max(harm.limit, limits.auroc_floor), material=True, ruled_out=False)
+        return replace(
+            harm,
+            message=message,
+            limit=max(harm.limit, limits.auroc_floor),
+            material=True,
+            ruled_out=False,
+            too_weak=True,
+        )
 
 
 def risk_harms(

@@ -12,10 +12,12 @@ from monitor.audit.harm import Assessment
 from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
+from monitor.audit.studies import TOO_EARLY
 from monitor.audit.summary import WindowSummary
 from monitor.audit.volume import LOW_VOLUME
-from monitor.core.record import Recommendation, Study
+from monitor.core.record import Impact, Recommendation, Study
 from monitor.core.words import metric_name
+from monitor.updates.impact import cases_of
 
 _MAX_NAMED = 3
 
@@ -88,8 +90,16 @@ def _instead_of_update(window: WindowSummary, study: Study) -> str:
     )
 
 
+def with_impact(plan: Plan, window: WindowSummary, advice: Recommendation, study: Study | None) -> Recommendation:
+    """The advice with what it means in patients: on the rows of its study for an update, or else on the window's."""
+    now = cases_of(window.metrics)
+    impact = study.impact if study and advice.candidate else Impact(deployed=now, advised=now) if now else None
+    reference = cases_of(plan.reference.record.metrics)
+    return advice.model_copy(update={"impact": impact and impact.model_copy(update={"reference": reference})})
+
+
 def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
-    advice = _decide(plan, window, verdicts)
+    advice = with_impact(plan, window, _decide(plan, window, verdicts), verdicts.study)
     if any(f.status == "alert" and f.details.get("cause") == LOW_VOLUME for f in window.findings):
         caution = "The window has far fewer rows than usual, so check that the export is whole."
         return advice.model_copy(update={"reason": f"{advice.reason} {caution}"})
@@ -113,7 +123,7 @@ def for_harm(
     if many:
         reason += f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}. "
     if study is None:
-        return Recommendation(action="investigate", reason=reason + "It is too early to try updates.")
+        return Recommendation(action="investigate", reason=reason + TOO_EARLY)
     if trial := study.winning_trial:
         if _follows_flags(plan, window):
             return Recommendation(action="investigate", reason=reason + _instead_of_update(window, study))
@@ -161,6 +171,9 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
             "unshown, as in a silent period or a randomised hold-out."
         )
         return Recommendation(action="insufficient_evidence", reason=reason)
+    if (study := verdicts.study) and (trial := study.winning_trial) and not _follows_flags(plan, window):
+        reason = f"No new harm is shown, but more has been learnt since the last update. {study.conclusion}"
+        return Recommendation(action=trial.action, reason=reason, candidate=trial.candidate)
     if cause := _why_not_keep(plan, verdicts, whole):
         return _wanting(plan, verdicts.labelled, cause)
     hidden = "; ".join(worst for ruling in whole.rulings for worst in ruling.could_hide)

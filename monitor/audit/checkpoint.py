@@ -59,6 +59,12 @@ class Checkpoint(Record):
     """The drift that each pooled window was under, by its first day and then by finding."""
     coped: dict[str, Moves] = {}
     """The largest drift under which outcomes have earned `keep`, by finding."""
+    offer: StandingStudy | None = None
+    """An update that has come to beat an earlier one, though no harm stands."""
+    weighed: date | None = None
+    """When such an update was last sought."""
+    broken: list[Span] = []
+    """The windows whose feeds or labels were at fault. No update learns from them."""
     input_sums: list[list[float]] = []
     metric_history: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""

@@ -1,7 +1,7 @@
 """Evidence accumulates: the latest windows are pooled until they hold enough events to show harm."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from detectors.core.arrays import Array
 from monitor.audit.checkpoint import Pooled
 from monitor.core.levels import names_of
-from monitor.core.periods import Span
+from monitor.core.periods import DAY, Span, periods
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Reader, Window
 
@@ -22,6 +22,8 @@ ENOUGH_EVENTS = 100
 AMPLE_EVENTS = 500
 # Where months differ, or a group is small, evidence is pooled for longer, but for no more than this.
 LONGEST_POOL = timedelta(days=365)
+# Each year further back gives a sample of this share of the rows, for this many years.
+_A_YEAR_BACK, _YEARS_BACK = 0.7, 12
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Past:
         self._patients: dict[Span, Array] = {}
         self._training: Rows | None = None
         self._reference: Rows | None = None
+        self._history: dict[tuple[Span, int], tuple[Rows, int]] = {}
         self._stack: tuple[list[Span], Any] = [], None
 
     def holds(self, window: Pooled) -> bool:
@@ -143,3 +146,20 @@ class Past:
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
         parts = list(self._reader.apply([window.span for window in windows], partial(_sample, span, limit)))
         return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
+
+    def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:
+        """Labelled rows from a day up to a pool, which holds a `share` of its own. Older years are thinned more."""
+        years = list(periods(first, pool.span.start - DAY, "year"))[-_YEARS_BACK:]
+        keys = [(span, int(limit * _A_YEAR_BACK**age)) for age, span in enumerate(reversed(years))][::-1]
+        self._history = {
+            key: self._history.get(key) or next(self._reader.apply([key[0]], partial(_sample, *key))) for key in keys
+        }
+        parts = [
+            replace(rows, weights=rows.weights * min(1.0, share * size / len(rows)))
+            for rows, size in self._history.values()
+            if rows
+        ]
+        if not parts:
+            return None
+        rows = _stacked([*parts, pool.rows])[: sum(map(len, parts))]
+        return rows[~np.any([span.holds(rows.time) for span in without], axis=0)] if without else rows

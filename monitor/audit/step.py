@@ -16,7 +16,7 @@ from monitor.audit.harm import assess_whole
 from monitor.audit.outcomes import advance, judge_whole, unevaluable, why_unusable
 from monitor.audit.plan import Plan
 from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
-from monitor.audit.studies import Progress, study_for_information, study_harm
+from monitor.audit.studies import Progress, study_again, study_for_information, study_harm
 from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary
 from monitor.audit.trend import follow_trend, with_metric
@@ -77,7 +77,8 @@ def _judge_outcomes(
     if assessment.harmed:
         studied = study_harm(plan, checkpoint, window, past, assessment.harmed, progress, shown=assessment.shown)
     else:
-        studied = study_for_information(plan, checkpoint, pools[0])
+        again = None if assessment.standing else study_again(plan, checkpoint, window, past, progress)
+        studied = again or study_for_information(plan, checkpoint.model_copy(update={"offer": None}), pools[0])
 
     # Patients who return are counted once, so a longer pool may be needed.
     support = max(support_of(pool.rows) for pool in pools)
@@ -112,7 +113,8 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
     past.remember(window.span, window.evidence)
     main = window.metrics[traits.key_metrics[0]]
     if unusable := _why_unusable(plan, window):
-        judged = _unjudged(plan, checkpoint, unusable)
+        broken = [*checkpoint.broken, *([window.span] if window.faults or window.label_fault or window.gap else [])]
+        judged = _unjudged(plan, checkpoint.model_copy(update={"broken": broken}), unusable)
     else:
         judged = _judge_outcomes(plan, with_metric(checkpoint, window.span, main), window, past, progress)
     checkpoint = judged.checkpoint

@@ -1,10 +1,11 @@
 """When updates are tried, and on which rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from functools import partial
 
+from detectors.performance.harm import Harm
 from monitor.audit.checkpoint import Checkpoint, StandingStudy
 from monitor.audit.concept import onset
 from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
@@ -12,7 +13,7 @@ from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import measurable_groups
-from monitor.core.record import Comparison, Study
+from monitor.core.record import Comparison, Study, Trial
 from monitor.updates.deploying import Update
 from monitor.updates.selection import ModelSelection
 from monitor.updates.space import SearchSpace
@@ -20,6 +21,11 @@ from monitor.updates.study import run_study
 
 Progress = Callable[[str], None]
 EVENTS_TO_LEARN = 200
+# A wave is over within a season, and an update fitted to it does harm afterwards.
+LASTING = timedelta(days=75)
+TOO_EARLY = "It may be a passing wave, so no update is advised unless it lasts three months."
+_YEAR = timedelta(days=364)
+_TRACK_RECORD = 3 * _YEAR
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,43 @@ class Studied:
 def study_for_information(plan: Plan, checkpoint: Checkpoint, recent: Pool) -> Studied:
     """Compare the recalibrations with a model that shows no harm."""
     selection = ModelSelection(plan.ladder, plan.baseline.support, recent.rows.sample(plan.study_rows))
-    return Studied(checkpoint, *run_study(selection, recent.span, len(recent.rows)))
+    return Studied(checkpoint, *run_study(selection, recent.span, len(recent.rows), advising=False))
+
+
+def _study(
+    plan: Plan,
+    checkpoint: Checkpoint,
+    past: Past,
+    since: date,
+    harms: Sequence[Harm],
+    incumbent: Trial | None,
+    progress: Progress,
+) -> Studied:
+    """Judge the candidates on the rows since a day. They learn from the older rows too."""
+    version, periods, limit = plan.version, plan.version.periods, plan.study_rows
+    pool, available = past.with_features(list(filter(past.holds, checkpoint.pooled)), since, limit)
+    # What a correction was fitted to can teach the next one. A model's own training rows would flatter its scores.
+    corrected = version.number > 1 and version.scoring.recalibration
+    first = (periods.training if corrected and periods.training else periods.reference).start
+    history = past.history(first, pool, len(pool.rows) / max(available, 1), limit, checkpoint.broken)
+    training = None if corrected or not harms else past.training(periods.training, limit)
+    space = SearchSpace(
+        version.inputs,
+        version.checks.updates,
+        version.scoring.folder,
+        plan.scorer,
+        periods.training,
+        training,
+        history,
+        searches=bool(harms),
+    )
+    action = incumbent.action if incumbent else None
+    selection = ModelSelection(plan.ladder, plan.baseline.support, pool.rows, harms, space, progress, action)
+    groups = partial(measurable_groups, version.inputs.subgroups, plan.baseline.support)
+    study, comparisons = run_study(selection, pool.span, available, groups)
+    return Studied(
+        checkpoint, study, comparisons, Update.of(selection, study, version.scoring) if study.winner else None
+    )
 
 
 def study_harm(
@@ -50,7 +92,7 @@ def study_harm(
 
     It also stands while the harm is no longer `shown`, and has only not clearly ended.
     """
-    version, changed, seen = plan.version, onset(checkpoint), 0
+    changed, seen = onset(checkpoint), 0
     shown_since = min(look.span.start for look in harmed)
     harmed_since = min(checkpoint.harmed_since or date.max, shown_since)
     checkpoint = checkpoint.model_copy(update={"harmed_since": harmed_since})
@@ -62,20 +104,48 @@ def study_harm(
         seen = standing.labelled_before + standing.labelled_since
 
     since, held = changed or harmed_since, list(filter(past.holds, checkpoint.pooled))
+    began = min(checkpoint.harm_onset or since, since)
     # An onset is only an estimate. If it leaves too little to learn from, take all the rows that showed harm.
     if plan.baseline.support(past.pool(latest(held, support=AMPLE_EVENTS), since).rows) < EVENTS_TO_LEARN:
         since = min(since, shown_since)
-    pool, available = past.with_features(held, since, plan.study_rows)
-    period = version.periods.training
-    training = past.training(period, plan.study_rows)
-    space = SearchSpace(version.inputs, version.checks.updates, version.scoring.folder, plan.scorer, period, training)
-    selection = ModelSelection(
-        plan.ladder, plan.baseline.support, pool.rows, [look.harm for look in harmed], space, progress
-    )
-    groups = partial(measurable_groups, version.inputs.subgroups, plan.baseline.support)
-    study, comparisons = run_study(selection, pool.span, available, groups)
+    harms_found = [look.harm for look in harmed]
+    # A harm that the reference had too has lasted all along.
+    if any(harm.newly for harm in harms_found) and held[-1].span.end - began < LASTING:
+        studied = study_for_information(plan, checkpoint, past.pool(latest(held, since=since), since))
+        return replace(studied, study=studied.study.model_copy(update={"conclusion": TOO_EARLY}))
+    incumbent = standing.study.winning_trial if standing else None
+    studied = _study(plan, checkpoint, past, since, harms_found, incumbent, progress)
     standing = StandingStudy(
-        study=study, comparisons=comparisons, harms=harms, onset=changed, labelled_before=max(seen, available)
+        study=studied.study,
+        comparisons=studied.comparisons,
+        harms=harms,
+        onset=changed,
+        labelled_before=max(seen, studied.study.available),
     )
-    update = Update.of(selection, study, version.scoring) if study.winner else None
-    return Studied(checkpoint.model_copy(update={"study": standing}), study, comparisons, update)
+    return replace(studied, checkpoint=checkpoint.model_copy(update={"study": standing}))
+
+
+def study_again(
+    plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress
+) -> Studied | None:
+    """Weigh a deployed update against what has been learnt since. A new correction must be clearly better to win."""
+    version, offer = plan.version, checkpoint.offer
+    if version.number == 1 or not (version.scoring.recalibration or version.periods.training):
+        return None
+    first, end = version.periods.first_audited_day, window.span.end
+    if offer:
+        offer = offer.model_copy(update={"labelled_since": offer.labelled_since + window.labelled})
+        if offer.stands(window.span):
+            return Studied(checkpoint.model_copy(update={"offer": offer}), offer.study, offer.comparisons)
+    # Each time there must be a good deal more to learn from.
+    elif end - (last := checkpoint.weighed or first) < min(max(LASTING, (last - first) / 2), _YEAR):
+        return None
+    incumbent = offer.study.winning_trial if offer else None
+    studied = _study(plan, checkpoint, past, max(first, end - _TRACK_RECORD), [], incumbent, progress)
+    checkpoint = checkpoint.model_copy(update={"weighed": end, "offer": None})
+    if not (study := studied.study).winner:
+        return replace(studied, checkpoint=checkpoint)
+    offer = StandingStudy(
+        study=study, comparisons=studied.comparisons, harms=[], onset=None, labelled_before=study.available
+    )
+    return replace(studied, checkpoint=checkpoint.model_copy(update={"offer": offer}))

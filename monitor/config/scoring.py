@@ -1,7 +1,7 @@
 """Where a model's scores come from, and how they are used."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -14,11 +14,28 @@ from monitor.config.values import (
 )
 
 
+class Term(Section):
+    """What one input adds to the log-odds: a value for each level, or a line through points, flat beyond them."""
+
+    column: str
+    levels: dict[str, float] = {}
+    points: list[tuple[float, float]] = []
+    missing: float = 0.0
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if bool(self.levels) == bool(self.points) or self.points != sorted(self.points):
+            raise ValueError("needs either levels, or points in rising order")
+        return self
+
+
 class Recalibration(Section):
     """A table gives each class or label a value of its own; those that it leaves out stay as they are."""
 
     intercept: float | dict[str, float]
     slope: Positive | dict[str, Positive] = 1.0
+    terms: list[Term] = []
+    """With these it is a revision, which is for a binary model's probabilities."""
 
     def of(self, name: str = "") -> tuple[float, float]:
         intercept, slope = self.intercept, self.slope
@@ -31,17 +48,10 @@ class Recalibration(Section):
     def names(self) -> list[str]:
         return [name for values in (self.intercept, self.slope) if isinstance(values, dict) for name in values]
 
-    def after(self, earlier: "Recalibration | None") -> "Recalibration":
-        """The one correction that does both."""
-        if earlier is None:
-            return self
-        pairs = {name: (self.of(name), earlier.of(name)) for name in ["", *self.names, *earlier.names]}
-        intercepts = {name: round(a + b * c, 6) for name, ((a, b), (c, _)) in pairs.items()}
-        slopes = {name: round(b * d, 6) for name, ((_, b), (_, d)) in pairs.items()}
-        intercept, slope = intercepts.pop(""), slopes.pop("")
-        return Recalibration(
-            intercept=intercepts or intercept, slope=slopes if set(slopes.values()) - {slope} else slope
-        )
+    def as_written(self) -> dict[str, Any]:
+        """As the configuration has it."""
+        terms = [term.model_dump(mode="json", exclude_defaults=True) for term in self.terms]
+        return self.model_dump(exclude={"terms"}) | ({"terms": terms} if terms else {})
 
 
 class ScoringSettings(Section):

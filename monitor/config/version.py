@@ -40,6 +40,12 @@ class Version(Section):
         for key, column in [*special.items(), *(("label", column) for column in outcome.columns)]:
             if column in [*inputs.features, *inputs.subgroups]:
                 raise ValueError(f"uses its {key} column '{column}' as a feature or a subgroup; remove it from there")
+        for term in self.scoring.recalibration.terms if self.scoring.recalibration else ():
+            kind, listed = ("categorical", inputs.categorical) if term.levels else ("numeric", inputs.numbers)
+            if term.column not in listed or outcome.task != "binary":
+                raise ValueError(
+                    f"has a term for '{term.column}', which needs a binary task and that column under {kind}"
+                )
         if inputs.measurements and not source.stay:
             raise ValueError('has measurements but no column to join them by: add stay = "..."')
         if outcome.horizon is not None and not (source.stay or source.patient):

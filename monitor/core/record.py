@@ -102,6 +102,14 @@ class SubgroupEffect(Level):
     differences: dict[str, Difference]
 
 
+class EqualFlags(Record):
+    """A candidate at the threshold where it flags as many cases as the deployed model."""
+
+    threshold: float
+    recall: Discordance
+    differences: dict[str, Difference]
+
+
 class Comparison(Record):
     """A candidate against the deployed model, on the same cases. Differences are candidate less deployed."""
 
@@ -116,6 +124,7 @@ class Comparison(Record):
     metrics: Metrics
     baseline_metrics: Metrics
     subgroups: list[SubgroupEffect] = []
+    at_equal_flags: EqualFlags | None = None
 
     @property
     def tests(self) -> dict[str, Discordance]:
@@ -135,6 +144,29 @@ class Trial(Record):
     declined: str | None = None
 
 
+class Cases(Record):
+    """What a model's flags come to, in cases per 1,000."""
+
+    flagged: int
+    missed: int
+    false_flags: int
+
+
+class Choice(Cases):
+    threshold: float
+
+
+class Impact(Record):
+    """The advice in patients. Without an update, `advised` is `deployed`."""
+
+    reference: Cases | None = None
+    deployed: Cases
+    advised: Cases
+    same_threshold: Choice | None = None
+    same_flags: Choice | None = None
+    """The two ways to use an update: at the same risk, or flagging as many as now. `advised` is one of them."""
+
+
 class Study(Record):
     """The candidates that were tried."""
 
@@ -148,10 +180,11 @@ class Study(Record):
     winner: str | None = None
     conclusion: str
     labels_needed: int | None = None
+    impact: Impact | None = None
 
     @property
     def winning_trial(self) -> Trial | None:
-        return next((trial for trial in self.trials if trial.candidate == self.winner), None)
+        return next((trial for trial in self.trials if trial.candidate == self.winner and not trial.declined), None)
 
 
 class Recommendation(Record):
@@ -159,6 +192,8 @@ class Recommendation(Record):
     reason: str
     candidate: str | None = None
     labels_needed: int | None = None
+    impact: Impact | None = None
+    """For a model with a threshold, where the outcomes allow it."""
 
 
 class Split(Record):

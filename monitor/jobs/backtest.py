@@ -80,8 +80,8 @@ def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[De
         if not (advice.candidate and update):
             continue
         since = _matures(plan.version, span)
-        if (reference := update.reference or next(iter(remaining), None)) is None:
-            break
+        if (reference := update.reference) is None:  # A later one would need labels that have yet to mature.
+            continue
         try:
             plan, reader = _updated(plan, reader, update, since, reference)
         except InputError:  # Too few rows to be a reference; the advice stands, and is tried again.

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 from monitor.audit.history import Run, VersionHistory
@@ -43,9 +43,9 @@ def _advising_audit(result: Result) -> Audit:
 
 def _version_table(model: Model, update: Update, artifact: str, digest: str | None) -> str:
     version = model.versions[-1]
-    since = max(model.schedule.local(datetime.now(UTC)).date(), version.periods.since or update.training.end) + DAY
+    since = max(model.schedule.local(datetime.now(UTC)).date(), version.periods.since or date.min) + DAY
     settings = {"since": since, **update.settings(artifact), **({"artifact_sha256": digest} if digest else {})}
-    if update.estimator is not None:
+    if update.training:
         settings["training"] = update.training.model_dump()
     reference = update.reference or period_of(
         period_of(since, version.periods.window).end + DAY, version.periods.window

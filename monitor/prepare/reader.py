@@ -17,6 +17,7 @@ from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.correction import corrected
 from monitor.prepare.maturity import mature_before
 from monitor.prepare.parser import RowParser, request_for
 from monitor.prepare.precision import Precision
@@ -106,8 +107,8 @@ class Preparation:
         rows, scores = replace(rows, extras=rows.extras | shadows), as_recorded("", scores, score_type)
         if (correction := self.version.scoring.recalibration) is None:
             return replace(rows, scores=scores), score_type
-        corrected = self.task.recalibrated(scores, correction)
-        return replace(rows, scores=corrected, extras=rows.extras | {LOGGED: scores}), score_type
+        updated = corrected(self.task, correction, scores, rows)
+        return replace(rows, scores=updated, extras=rows.extras | {LOGGED: scores}), score_type
 
     def window(self, span: Span, extract: Extract) -> Window:
         rows, matured_by = extract.rows, np.datetime64(self.now - self.version.outcome.label_delay)

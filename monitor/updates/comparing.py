@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from detectors.core.arrays import Array
 from detectors.core.finding import holm
 from detectors.core.patients import MIN_PATIENTS
+from detectors.paired.mcnemar import McNemar
 from monitor.core.groups import Group
-from monitor.core.record import Comparison, Discordance, SubgroupEffect, recorded
+from monitor.core.record import Comparison, Discordance, EqualFlags, SubgroupEffect, recorded
 from monitor.core.rows import Rows
 from monitor.updates.ladder import Comparing, Prediction
 
@@ -26,23 +27,37 @@ def _part(prediction: Prediction, rows: Array) -> Prediction:
     return Prediction(prediction.scores[rows], prediction.threshold, prediction.score_type)
 
 
+def _recorded(test: McNemar, adjusted: float) -> Discordance:
+    return Discordance(
+        baseline_only=test.baseline_only, candidate_only=test.candidate_only, p=test.p, p_adjusted=adjusted
+    )
+
+
+def _at_equal_flags(ladder: Comparing, challengers: Mapping[str, Challenger]) -> dict[str, EqualFlags]:
+    """Recall alone rewards flagging more, so each candidate is also held to the deployed model's number of flags."""
+    found = {}
+    for name, own in challengers.items():
+        baseline = ladder.deployed(own.rows)
+        if (matched := ladder.flagging_as_many(own.rows, baseline, own.prediction)) and matched.threshold is not None:
+            flags = Prediction((matched.scores >= matched.threshold) * 1.0, 0.5, "flag")
+            test = ladder.discordance(own.rows, baseline, flags)["recall"]
+            found[name] = float(f"{matched.threshold:.4g}"), test, ladder.differences(own.rows, baseline, flags)
+    adjusted = holm([test.p for _, test, _ in found.values()])
+    return {
+        name: EqualFlags(threshold=threshold, recall=_recorded(test, p), differences=differences)
+        for (name, (threshold, test, differences)), p in zip(found.items(), adjusted, strict=True)
+    }
+
+
 def compare(
     ladder: Comparing, challengers: Mapping[str, Challenger], groups: Grouping | None = None, *, shadow: bool = False
 ) -> list[Comparison]:
     tests = [ladder.discordance(r.rows, ladder.deployed(r.rows), r.prediction) for r in challengers.values()]
     adjusted = {kind: holm([test[kind].p for test in tests]) for kind in (tests[0] if tests else ())}
-    comparisons = []
+    comparisons, equal = [], _at_equal_flags(ladder, challengers)
     for index, (name, challenger) in enumerate(challengers.items()):
         rows, baseline, candidate = challenger.rows, ladder.deployed(challenger.rows), challenger.prediction
-        discordance = {
-            kind: Discordance(
-                baseline_only=test.baseline_only,
-                candidate_only=test.candidate_only,
-                p=test.p,
-                p_adjusted=adjusted[kind][index],
-            )
-            for kind, test in tests[index].items()
-        }
+        discordance = {kind: _recorded(test, adjusted[kind][index]) for kind, test in tests[index].items()}
         effects = [
             SubgroupEffect(
                 column=group.column,
@@ -63,6 +78,7 @@ def compare(
                 metrics=recorded(ladder.metrics(rows, candidate)),
                 baseline_metrics=recorded(ladder.metrics(rows, baseline)),
                 subgroups=effects,
+                at_equal_flags=equal.get(name),
                 **discordance,
             )
         )

@@ -13,14 +13,19 @@ from monitor.updates.selection import ModelSelection
 
 @dataclass(frozen=True)
 class Update:
-    """The very fit that was confirmed. It never saw the confirming rows, so they can be its reference."""
+    """A fit to deploy.
+
+    A new model is the very fit that was confirmed. It never saw the confirming rows, so they can be its reference.
+    A correction has too few parameters to flatter itself, so all the rows of its study can.
+    """
 
     estimator: Any
     """None if the model stays."""
     recalibration: Recalibration | None
     threshold: float | None
     score_type: str | None
-    training: Span
+    training: Span | None
+    """For a correction, the rows before its reference, which the next one will learn from too."""
     reference: Span | None
     """None if the confirming rows share their day with the others."""
 
@@ -29,16 +34,18 @@ class Update:
         trial = study.winning_trial
         assert trial
         fitted = selection.fitted[trial.candidate]
-        correction = scoring.recalibration if fitted.estimator is None else None
-        if fitted.recalibration:
-            correction = fitted.recalibration.after(correction)
+        candidate, history = selection.entries[trial.candidate].candidate, selection.history
+        correction = fitted.recalibration or (scoring.recalibration if fitted.estimator is None else None)
         last_fitted: date = selection.final.earlier.time[-1].item().date()
         confirmed = selection.final.later.time[-1].item().date() > last_fitted
-        old_rows = (
-            selection.space.training_period
-            if selection.space and selection.entries[trial.candidate].candidate.augmented
-            else None
-        )
+        first = history.time[0].item().date() if history else study.period.start
+        if fitted.estimator is None:
+            reference: Span | None = study.period
+            training = Span(start=first, end=study.period.start - DAY) if first < study.period.start else None
+        else:
+            old_rows = selection.space.training_period if selection.space and candidate.augmented else None
+            training = Span(start=first if candidate.half_life else (old_rows or study.period).start, end=last_fitted)
+            reference = Span(start=last_fitted + DAY, end=study.period.end) if confirmed else None
         # A new model, or a corrected score, would not carry the threshold inside the deployed one.
         own = selection.space.scorer.threshold if selection.space else None
         return cls(
@@ -46,23 +53,22 @@ class Update:
             correction,
             trial.parameters.get("threshold", scoring.threshold if own is None else own),
             scoring.score_type if fitted.estimator is None else None,
-            Span(start=(old_rows or study.period).start, end=last_fitted),
-            Span(start=last_fitted + DAY, end=study.period.end) if confirmed else None,
+            training,
+            reference,
         )
 
     def settings(self, artifact: str) -> dict[str, Any]:
         """The keys of a [[versions]] table, without its dates."""
         model = {"artifact": artifact, "score_type": self.score_type} if self.estimator is not None else {}
-        correction = self.recalibration.model_dump() if self.recalibration else None
+        correction = self.recalibration.as_written() if self.recalibration else None
         keys = model | {"recalibration": correction, "threshold": self.threshold}
         return {key: value for key, value in keys.items() if value is not None}
 
     def next_version(self, version: Version, since: date, reference: Span) -> Version:
         scoring: dict[str, Any] = {"recalibration": self.recalibration, "threshold": self.threshold}
-        periods: dict[str, Any] = {"since": since, "reference": reference}
+        periods: dict[str, Any] = {"since": since, "reference": reference, "training": self.training}
         if self.estimator is not None:
             scoring |= {"artifact": "The update", "score_type": self.score_type}
-            periods |= {"training": self.training}
         changes = {
             "scoring": version.scoring.model_copy(update=scoring),
             "periods": version.periods.model_copy(update=periods),

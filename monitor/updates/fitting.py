@@ -65,15 +65,17 @@ def _template(model: Any) -> Any:
     return model
 
 
-def _fit(estimator: Any, inputs: Any, targets: Any, rows: Rows) -> Any:
-    """Sampling weights go to the final step, if it takes them."""
+def _weights_parameter(estimator: Any) -> str | None:
+    """Weights go to the final step, if it takes them."""
     final, prefix = estimator, ""
     while isinstance(final, Pipeline):
         prefix, final = f"{prefix}{final.steps[-1][0]}__", final.steps[-1][1]
-    weighted = np.ptp(rows.weights) > 0 and has_fit_parameter(final, "sample_weight")
-    return estimator.fit(
-        inputs, targets, **({f"{prefix}sample_weight": rows.weights / rows.weights.mean()} if weighted else {})
-    )
+    return f"{prefix}sample_weight" if has_fit_parameter(final, "sample_weight") else None
+
+
+def _fit(estimator: Any, inputs: Any, targets: Any, rows: Rows) -> Any:
+    name = _weights_parameter(estimator) if np.ptp(rows.weights) > 0 else None
+    return estimator.fit(inputs, targets, **({name: rows.weights / rows.weights.mean()} if name else {}))
 
 
 def _guarded(step: Callable[[], Any]) -> Any:
@@ -175,7 +177,8 @@ class Learners:
                 lambda new: self.scorer.as_recorded(self.ladder.scores_of(fitted, inputs(new))), estimator=fitted
             )
 
-        return self._candidate(Rung.REFIT, "The same model", fit)
+        weighted = not self.space.settings.train and bool(_weights_parameter(_template(self.scorer.estimator)))
+        return replace(self._candidate(Rung.REFIT, "The same model", fit), weighted=weighted)
 
     @property
     def stands_in(self) -> bool:

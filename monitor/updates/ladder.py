@@ -17,6 +17,7 @@ from detectors.performance.metrics import ScoreType
 from monitor.config.scoring import Recalibration
 from monitor.core.record import Action
 from monitor.core.rows import Rows
+from monitor.prepare.correction import corrected, own_scores
 from monitor.prepare.protocols import Outputs
 
 # What each rung must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
@@ -57,7 +58,12 @@ class Fitted:
 
     @classmethod
     def correcting(cls, outputs: Outputs, correction: Recalibration) -> "Fitted":
-        return cls(lambda new: outputs.recalibrated(new.scores, correction), correction.model_dump(), None, correction)
+        """The correction is of the model's own scores, and takes the place of any that is in use."""
+
+        def score(new: Rows) -> Floats:
+            return corrected(outputs, correction, own_scores(new), new)
+
+        return cls(score, correction.as_written(), None, correction)
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,10 @@ class Candidate:
     """Takes the recent rows."""
     augmented: bool = False
     """It is fitted on the training rows as well."""
+    half_life: int | None = None
+    """It is fitted on all mature rows, with weights that halve in this many days."""
+    weighted: bool = True
+    """Its fit takes weights."""
     stand_in: bool = False
     """It takes the place of a model that is not available."""
     for_limits: bool = False
@@ -114,6 +124,10 @@ class Comparing(Protocol):
     def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
         """The few to show in a table of candidates."""
 
+    def flagging_as_many(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Prediction | None:
+        """The candidate at the threshold where it flags as many as the baseline, if it has such a threshold."""
+        return None
+
 
 class Selecting(Protocol):
     """Which corrections are tried, and how candidates are ranked and confirmed."""
@@ -123,6 +137,21 @@ class Selecting(Protocol):
     """Whether each candidate has a scale and a threshold of its own."""
 
     def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]: ...
+
+    def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
+        """Corrections that use these inputs as well as the score."""
+        return []
+
+    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        """Whether it answers the harm that was found, and not just some other fault."""
+        only_ranking = all(harm.aspect == "ranking" for harm in harms)
+        if harms and candidate.rung < Rung.REFIT and (only_ranking or any(harm.too_weak for harm in harms)):
+            return Gate(False, "it cannot change how patients are ranked, which is the harm")
+        return Gate(True)
+
+    def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
+        """By how much the candidate's loss is lower. None if the loss is not a mean."""
+        return None
 
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
         """How a candidate with these held-out scores would be used."""
@@ -164,6 +193,9 @@ class LossLadder(Ladder):
 
     def loss(self, rows: Rows, prediction: Prediction) -> float:
         return float(np.average(self.losses(rows, prediction), weights=rows.weights))
+
+    def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
+        return paired_mean(self.losses(rows, candidate), self.losses(rows, baseline), rows.weights, rows.patients)
 
     def penalty(self, rung: Rung, rows: Rows) -> float:
         return rung * (_COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY)

@@ -1,6 +1,7 @@
 """Model selection: rank the ladder of updates on forward folds of the rows from after the change."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,10 +11,11 @@ import numpy as np
 from detectors.core.arrays import Floats
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
-from monitor.core.record import Trial
+from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows
 from monitor.updates.comparing import Challenger
 from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung, fully_labelled
+from monitor.updates.memory import HALF_LIVES, fading
 from monitor.updates.space import SearchSpace
 from monitor.updates.splits import CHOOSING_SHARE, Fold, augmented, forward_folds, forward_split
 from monitor.updates.threads import one_thread
@@ -27,7 +29,6 @@ MIN_TO_LEARN = 50
 _MIN_TO_CONFIRM = 5
 # Every searched model is scored on the last fold, and this many go on to the others.
 _FINALISTS = 2
-_MOST_OF_THE_GAIN = 0.8
 
 
 @dataclass
@@ -38,6 +39,11 @@ class Entry:
     held_out: Prediction
     loss: float
     penalised: float
+
+
+def _remembering(candidate: Candidate, days: int) -> Candidate:
+    description = f"{candidate.description} (from all rows, with weights that halve in {HALF_LIVES[days]})"
+    return replace(candidate, description=description, half_life=days)
 
 
 class ModelSelection:
@@ -51,8 +57,13 @@ class ModelSelection:
         harms: Sequence[Harm] = (),
         space: SearchSpace | None = None,
         progress: Callable[[str], None] = lambda _: None,
+        incumbent: Action | None = None,
     ) -> None:
-        """`support` counts the events among some rows. Without a search space, only recalibrations are tried."""
+        """`support` counts the events among some rows. Without a search space, only recalibrations are tried.
+
+        `incumbent` is the advice that stands.
+        """
+        self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
         self.ladder, self._support_of, self.harms = ladder, support, harms
         self.space, self.training, self.progress = space, space.training if space else None, progress
         self.size = len(rows)
@@ -63,19 +74,24 @@ class ModelSelection:
         self.entries: dict[str, Entry] = {}
         self.declined: list[Trial] = []
         self.fitted: dict[str, Fitted] = {}
-        self._scores: dict[tuple[object, bool, int], Floats] = {}
+        self._scores: dict[tuple[object, ...], Floats] = {}
 
     @cached_property
     def _augmented(self) -> dict[int, Rows]:
         return {id(fold): augmented(self.training, fold) for fold in [*self.folds, self.final] if self.training}
 
     def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
-        if not len(fold.earlier) or not len(fold.later) or not self._support_of(fold.earlier):
+        if not len(fold.earlier) or not self._support_of(fold.earlier):
             raise Declined("too few events")
+        if candidate.half_life:
+            rows = augmented(self.history, fold) if self.history else fold.earlier
+            return candidate.fit(fully_labelled(fading(rows, candidate.half_life, weighted=candidate.weighted)))
         return candidate.fit(fully_labelled(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
     def _score(self, candidate: Candidate, fold: Fold) -> Floats:
-        key = candidate.fit, candidate.augmented, id(fold)
+        key = candidate.fit, candidate.augmented, candidate.half_life, id(fold)
+        if not len(fold.later):
+            raise Declined("too few events")
         if key not in self._scores:
             self._scores[key] = self.fit(candidate, fold).score(fold.later)
         return self._scores[key]
@@ -110,6 +126,12 @@ class ModelSelection:
         description = f"{candidate.description} fitted on {words} rows"
         return replace(candidate, name=f"{candidate.name}_{data}", description=description, augmented=old_rows)
 
+    def _enter_with_memories(self, candidate: Candidate) -> None:
+        """Enter it as fitted on the recent rows and, if there are older ones, on all with each rate of forgetting."""
+        self._enter(candidate)
+        for days in HALF_LIVES if self.history and candidate.name in self.entries and not candidate.for_limits else ():
+            self._enter(_remembering(candidate, days))
+
     def _learn(self, learners: "Learners") -> None:
         last = self.folds[-1]
         choices = [False, True] if self.training else [False]
@@ -128,8 +150,11 @@ class ModelSelection:
         for old_rows in choices:
             self.progress(f"trying a refit on {'old and recent' if old_rows else 'recent'} rows")
             self._enter(self._on(refit, old_rows=old_rows))
+        if self.history and not refit.stand_in:  # At the rate of forgetting that has done best.
+            rates = [own.candidate.half_life for own in sorted(self.entries.values(), key=lambda own: own.loss)]
+            self._enter(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
         # Whether old rows help is learnt from the refit, so that the search need not run twice.
-        refits = [entry for entry in self.entries.values() if entry.candidate.rung == Rung.REFIT]
+        refits = [entry for entry in self.entries.values() if entry.candidate.fit is refit.fit]
         old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
         reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * (len(choices) - 1)
         screened = []
@@ -149,8 +174,11 @@ class ModelSelection:
 
     def rank(self) -> None:
         for candidate in self.ladder.recalibrations(self.harms):
-            self._enter(candidate)
-        if self.space and self.space.inputs.features:
+            self._enter_with_memories(candidate)
+        for candidate in self.ladder.revisions(self.space.inputs.tabular) if self.space else ():
+            self.progress("trying a revision")
+            self._enter_with_memories(candidate)
+        if self.space and self.space.searches and self.space.inputs.features:
             from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and only harm needs it.
 
             with one_thread():
@@ -171,28 +199,22 @@ class ModelSelection:
                 self._decline(self.entries.pop(name).candidate, reason)
         return challengers
 
-    def _helps(self, entry: Entry, latest: Prediction, deployed_loss: float) -> bool:
-        """Whether it beats the deployed model. Miscalibration is established, so its correction need only be ahead."""
-        if entry.penalised < deployed_loss:
-            return True
-        if entry.candidate.rung >= Rung.REFIT or not any(harm.aspect in ("level", "slope") for harm in self.harms):
-            return False
-        rows = self.final.later
-        change = self.ladder.loss(rows, latest) - self.ladder.loss(rows, self.ladder.deployed(rows))
-        return (entry.loss - deployed_loss) * len(self.held_out) + change * len(rows) < 0
+    @cached_property
+    def judged(self) -> Rows:
+        """Every row that candidates have scored without having been fitted to it."""
+        return Rows.concat([self.held_out, self.final.later.without_features()])
 
-    def contenders(self, challengers: Mapping[str, Challenger], deployed_loss: float) -> list[Entry]:
-        """The entries to put to the gate, in turn: the best of all, then the best of each simpler kind."""
-        best, ceiling = list[Entry](), max(Rung) + 1
-        for name, entry in sorted(self.entries.items(), key=lambda item: item[1].penalised):
-            if entry.candidate.rung < ceiling and self._helps(entry, challengers[name].prediction, deployed_loss):
-                best.append(entry)
-                ceiling = entry.candidate.rung if entry.candidate.rung >= Rung.REFIT else Rung.KEEP
-        # A new model might have beaten the old one before any change. If only the level is off, that is no reason.
-        if ceiling == Rung.KEEP and all(harm.aspect == "level" for harm in self.harms):
-            gains = [deployed_loss - entry.loss for entry in best]
-            best = [best[-1], *best[:-1]] if gains[-1] >= _MOST_OF_THE_GAIN * gains[0] else best
-        return [*(entry for entry in self.entries.values() if entry.candidate.for_limits), *best]
+    def forward(self, name: str, challengers: Mapping[str, Challenger]) -> Prediction:
+        """A candidate's track record: its predictions for those rows."""
+        held_out = self.entries[name].held_out
+        return replace(held_out, scores=np.concatenate([held_out.scores, challengers[name].prediction.scores]))
+
+    def for_use(self, name: str) -> Fitted:
+        """A correction, which has few parameters, is fitted again on all the rows. A new model stays as confirmed."""
+        if (fitted := self.fitted[name]).recalibration:
+            with suppress(Declined):
+                return self.fit(self.entries[name].candidate, Fold(self.rows, self.rows[:0]))
+        return fitted
 
     def trials(self) -> list[Trial]:
         threshold = self.ladder.deployed(self.held_out).threshold

@@ -23,6 +23,10 @@ class SearchSpace:
     scorer: Scorer
     training_period: Span | None = None
     training: Rows | None = None
+    history: Rows | None = None
+    """The mature rows from before those of the study, back to the reference's."""
+    searches: bool = True
+    """False if only corrections on top of the score are tried."""
 
 
 def rows_to_study(inputs: InputSettings, settings: UpdateSettings, rows_an_event: float) -> int:

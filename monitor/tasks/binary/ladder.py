@@ -16,12 +16,15 @@ from detectors.paired.difference import Difference, delong, net_benefits, paired
 from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.calibration import fit_intercept, fit_slope
 from detectors.performance.harm import Harm
+from detectors.performance.input_effects import INPUT_EFFECTS
 from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
 from detectors.performance.power import standard_errors_needed
 from detectors.performance.thresholds import NEGLIGIBLE, Sweep
 from monitor.config.checks import Limit
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
+from monitor.core.words import metric_name
+from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
 from monitor.tasks.binary.baseline import BinaryBaseline, outcomes_of
 from monitor.updates.ladder import (
@@ -36,11 +39,14 @@ from monitor.updates.ladder import (
     Rung,
     corrections,
 )
+from monitor.updates.revision import fit_revision
 
 THRESHOLD = "threshold"
 _SET_BY_THRESHOLD = (*FLAG_METRICS, "flag_rate")
 # A rung must gain this much F1 over the one below it, and about two events' worth against chance.
 _F1_PER_RUNG = 0.005
+# Of a fall in recall or specificity, an update must win back this share, and give up no more than this of the other.
+_WINS_BACK, _GIVES_UP = 0.25, 0.15
 
 
 def _outcomes(rows: Rows, prediction: Prediction) -> Outcomes:
@@ -95,7 +101,15 @@ class BinaryLadder(LossLadder):
         return differences
 
     def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
-        return binary_metrics(_outcomes(rows, prediction), prediction.score_type, ("auroc", *_SET_BY_THRESHOLD))
+        return binary_metrics(
+            _outcomes(rows, prediction), prediction.score_type, ("auroc", *_SET_BY_THRESHOLD, "event_rate")
+        )
+
+    def flagging_as_many(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Prediction | None:
+        flagged = float(rows.weights @ _outcomes(rows, baseline).flags)
+        if candidate.score_type == "flag" or not flagged:
+            return None
+        return replace(candidate, threshold=Sweep(_outcomes(rows, candidate)).flagging(flagged))
 
     def losses(self, rows: Rows, prediction: Prediction) -> Floats:
         return log_losses(rows.labels, prediction.scores, RISK_FLOOR)
@@ -138,7 +152,7 @@ def _new_threshold(harms: Sequence[Harm]) -> Candidate:
 
 
 def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
-    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(rows.scores), rows.labels, rows.weights)
+    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(own_scores(rows)), rows.labels, rows.weights)
     intercept, slope = round(float(fit.mean[0]), 6), round(1 + float(fit.mean[1:].sum()), 6)
     if not fit.converged or slope <= 0:
         raise Declined("the scores no longer rise with the risk" if fit.converged else "the fit did not converge")
@@ -155,6 +169,27 @@ class RiskLadder(BinaryLadder):
             *([threshold] if threshold.for_limits else []),
         ]
 
+    def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
+        def fit(rows: Rows) -> Fitted:
+            return Fitted.correcting(self.outputs, fit_revision(rows, inputs))
+
+        return [Candidate("refit_revision", Rung.REFIT, "A revision on top of the score", fit)] if inputs else []
+
+    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        if not (gate := super().mends(harms, rows, candidate, prediction)).passed or candidate.for_limits or not harms:
+            return gate
+        if any(harm.aspect in ("level", "slope") or harm.metric == INPUT_EFFECTS for harm in harms):
+            return gate
+        # What is left is harm to the ranking or at the threshold, which a lower loss alone does not mend.
+        deployed = self.deployed(rows)
+        before, after = self.metrics(rows, deployed), self.metrics(rows, prediction)
+        matched = self.metrics(rows, self.flagging_as_many(rows, deployed, prediction) or prediction)
+        for name in ("auroc" if harm.aspect == "ranking" else harm.metric for harm in harms):
+            old, new = before.get(name), (after if name in self.limits else matched).get(name)
+            if not (isinstance(old, Estimate) and isinstance(new, Estimate)) or new.value > old.value:
+                return gate
+        return Gate(False, f"it does not raise the {metric_name(name)}, which is the harm")
+
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
         if candidate.name == THRESHOLD:
             return self._threshold_within_limits(rows, scores)
@@ -163,13 +198,14 @@ class RiskLadder(BinaryLadder):
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         if candidate.name == THRESHOLD:
             return self._meets_limits(rows, prediction)
-        deployed, proposed = self.baseline.outcomes(rows), _outcomes(rows, prediction)
+        deployed = self.deployed(rows)
         gate = super().gate(rows, candidate, prediction)
         if not gate.passed or candidate.rung < Rung.REFIT:
             return gate
         # Recall alone rewards flagging everyone, so the candidate may flag only as many as the deployed model.
-        matched = replace(proposed, threshold=Sweep(proposed).flagging(float(rows.weights @ deployed.flags)))
-        recall = binary_discordance(deployed, matched)["recall"]
+        recall = self.discordance(rows, deployed, self.flagging_as_many(rows, deployed, prediction) or deployed)[
+            "recall"
+        ]
         if recall.gain < 0 and recall.p < SIGNIFICANT:
             return Gate(False, f"it finds fewer events for the same number of flags (McNemar p = {recall.p:.2g})")
         return gate
@@ -192,6 +228,21 @@ class FlagLadder(BinaryLadder):
         outcomes = _outcomes(rows, prediction)
         hits, weights = outcomes.labels * outcomes.flags, outcomes.weights
         return 1 - 2 * float(weights @ hits) / max(float(weights @ (outcomes.labels + outcomes.flags)), 1e-12)
+
+    def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
+        return None
+
+    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+        """It must win back a good part of what was lost, and not by giving up the other kind of error."""
+        before, after = (self.metrics(rows, own) for own in (self.deployed(rows), prediction))
+        lost = {harm.metric: harm.expected - harm.value for harm in harms if harm.expected is not None}
+        for name in ("recall", "specificity") if lost else ():
+            if isinstance(old := before[name], Estimate) and isinstance(new := after[name], Estimate):
+                if name in lost and new.value - old.value < _WINS_BACK * lost[name]:
+                    return Gate(False, f"it wins back little of the {name} that was lost")
+                if name not in lost and old.value - new.value > _GIVES_UP:
+                    return Gate(False, f"its {name} would fall from {old.value:.2f} to {new.value:.2f}")
+        return Gate(True)
 
     def penalty(self, rung: Rung, rows: Rows) -> float:
         return rung * (_F1_PER_RUNG + 1 / max(self.baseline.support(rows), 1))

@@ -14,6 +14,7 @@ from detectors.performance.harm import Harm
 from detectors.performance.quantity import quantity_metrics
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
+from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
 from monitor.tasks.regression.baseline import quantities_of
 from monitor.updates.ladder import (
@@ -30,12 +31,13 @@ from monitor.updates.ladder import (
 
 def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
     shares = rows.weights / rows.weights.sum()
-    centred, slope = rows.scores - shares @ rows.scores, 1.0
+    scores = own_scores(rows)
+    centred, slope = scores - shares @ scores, 1.0
     if rung == Rung.SLOPE:
         slope = float(shares @ (centred * rows.labels)) / (float(shares @ centred**2) or np.inf)
         if slope <= 0:
             raise Declined("the predictions no longer rise with the outcome")
-    intercept, slope = (float(f"{value:.6g}") for value in (shares @ (rows.labels - slope * rows.scores), slope))
+    intercept, slope = (float(f"{value:.6g}") for value in (shares @ (rows.labels - slope * scores), slope))
     return Fitted.correcting(outputs, Recalibration(intercept=intercept, slope=slope))
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from detectors.performance.several import (
 )
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
+from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
 from monitor.tasks.views.baseline import ViewsBaseline, has_probabilities
 from monitor.updates.ladder import (
@@ -42,7 +44,7 @@ class ViewsLadder(LossLadder):
         """One column a class or label."""
 
     def _fit_correction(self, rung: Rung, rows: Rows) -> Fitted:
-        return Fitted.correcting(self.outputs, self._correction(rung, rows))
+        return Fitted.correcting(self.outputs, self._correction(rung, replace(rows, scores=own_scores(rows))))
 
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
         scores = rows.scores if scores is None else scores

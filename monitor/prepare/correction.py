@@ -1,0 +1,36 @@
+"""A correction applied to a model's scores: its intercept and slope, and for a revision its terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit, logit
+
+from detectors.core.arrays import Floats
+from monitor.config.scoring import Recalibration, Term
+from monitor.core.levels import level_key
+from monitor.core.rows import LOGGED, Rows
+from monitor.prepare.protocols import Outputs
+
+
+def own_scores(rows: Rows) -> Floats:
+    """The model's scores before any correction. Each correction replaces the last, so that they never pile up."""
+    return rows.extras.get(LOGGED, rows.scores)
+
+
+def added_log_odds(terms: Sequence[Term], rows: Rows) -> Floats:
+    """A level that a term does not list adds nothing."""
+    total = np.zeros(len(rows))
+    for term in terms:
+        column = rows.features[term.column]
+        if term.levels:
+            known = {level_key(level): value for level, value in term.levels.items()}
+            values = [term.levels.get(name, known.get(level_key(name), 0.0)) for name in column.categories]
+            total += np.array([*values, term.missing])[column.codes]
+        else:
+            total += np.where(np.isnan(column), term.missing, np.interp(column, *np.transpose(term.points)))
+    return total
+
+
+def corrected(outputs: Outputs, correction: Recalibration, scores: Floats, rows: Rows) -> Floats:
+    scores = outputs.recalibrated(scores, correction)
+    return expit(logit(scores) + added_log_odds(correction.terms, rows)) if correction.terms else scores

@@ -161,7 +161,7 @@ class Variation:
         shifts, covariances, own = (np.stack(parts, axis=1) for parts in zip(*each, strict=True))
         # The chance of repeats is taken up by the bands from the roughest down.
         shares = np.clip((self.repeats - (1 - np.cumsum(BAND_WEIGHTS))) / BAND_WEIGHTS, 0, 1)
-        added = _REPEATS_ADD * np.outer(shares, np.median(self.variances, axis=1))
+        added = _REPEATS_ADD * np.outer(shares, 1 / np.mean(1 / self.variances, axis=1))
         return Bands(shifts, covariances + added[:, :, None, None] / len(self.months), own + added)
 
     def spread(self, weights: Floats) -> Floats:

@@ -123,6 +123,8 @@ class Harm:
     stream: str = ""
     foreseen: bool = False
     """The scores alone have shown it, beyond doubt; the labels need only confirm it."""
+    serious: bool = False
+    """It is beyond the stated harm, beyond doubt. No site's ordinary variation excuses that."""
     too_weak: bool = False
     """The scores hardly tell patients apart."""
     eased: bool = True
@@ -144,6 +146,8 @@ class Harm:
     @property
     def p(self) -> float:
         """The p-value of harm. Either test may show it, so each has half of the error when both apply."""
+        if self.serious:
+            return 0.0
         both = self.expected is not None and self.p_outside < 1
         moved = self.p_moved if self.p_margin <= TAIL else max(self.p_moved, self.p_margin)
         return min(1.0, (2 if both else 1) * min(moved, self.p_outside))

@@ -31,6 +31,7 @@ from detectors.performance.harm import (
 
 DISCRIMINATION = "discrimination"
 _BEYOND_DOUBT = 5.0
+_SERIOUS_Z = 3.0
 
 
 def _as_normal(t: float, degrees_of_freedom: int) -> float:
@@ -137,7 +138,7 @@ def _calibration_harm(
     ).allowing()
 
 
-def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> Iterator[Harm]:
+def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits, *, whole: bool) -> Iterator[Harm]:
     logits, weights = outcomes.logits, outcomes.weights
     if not (seen := fit_intercept(logits, outcomes.labels, weights)).converged:
         return
@@ -153,7 +154,9 @@ def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> It
     limit, worst = float(np.log(limits.odds_factor)), abs(shift) + Z_TAIL * standard_error
     harm = _calibration_harm("calibration_intercept", message, shift, change, standard_error, 0, (-limit, limit))
     could_hide = f"odds that are off by a factor of {np.exp(min(worst, 10)):.2f}"
-    yield bounded(harm, worst, float(np.log(limits.stated.odds_factor)), could_hide)
+    stated = float(np.log(limits.stated.odds_factor))
+    serious = whole and abs(shift) - _SERIOUS_Z * standard_error > stated
+    yield bounded(replace(harm, serious=serious), worst, stated, could_hide)
 
 
 def _slope(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> Iterator[Harm]:
@@ -254,7 +257,7 @@ def risk_harms(
     if outcomes.patients.count < MIN_PATIENTS or outcomes.rarer_class == 0:
         return []
     test, ranks, weights = ResidualTest(curve, outcomes), outcomes.ranks, outcomes.weights
-    harms = list(_intercept(test, outcomes, limits))
+    harms = list(_intercept(test, outcomes, limits, whole=discrimination is not None))
     if outcomes.rarer_class < MIN_PATIENTS or np.ptp(outcomes.logits) == 0:
         return harms
     now = Discrimination.of(outcomes, test.expected)

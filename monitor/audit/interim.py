@@ -18,7 +18,7 @@ from monitor.audit.ledger import Entry, Looked
 from monitor.audit.outcomes import Whole, advance, judge_whole, unevaluable, why_unusable
 from monitor.audit.plan import Plan
 from monitor.audit.recent import Key, recent_findings, runs_to
-from monitor.audit.studies import EVENTS_TO_LEARN, study_harm
+from monitor.audit.studies import EVENTS_TO_LEARN, LASTING, study_harm
 from monitor.audit.summary import WindowSummary, is_fault, summarise
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
@@ -27,7 +27,7 @@ from monitor.core.state import Interim, OpenAlert
 from monitor.prepare.maturity import steps
 from monitor.prepare.reader import Reader, Window
 
-# Harm must have lasted this long before updates are tried, and they are tried no more often.
+# Updates are tried no more often.
 _MONTH = timedelta(days=31)
 # The figures stop short of a window's end by the days that bring this many patients, or its audit would differ by few.
 _LEFT_FOR_THE_AUDIT = 3 * MIN_PATIENTS
@@ -150,12 +150,12 @@ class Look:
         return judge_whole(self.plan, checkpoint, judged[0], past, judged[1], interim=True), judged[0]
 
     def _with_harm(self, looked: Looked, whole: Whole, summary: WindowSummary, past: Past) -> Looked:
-        """Advise on harm. Updates are tried once it has lasted a month and has enough events, and then monthly."""
+        """Advise on harm. Updates are tried once it has lasted and has enough events, and then monthly."""
         plan, checkpoint, harmed, today = self.plan, whole.checkpoint, whole.assessment.harmed, self.run.now.date()
         study, studied_on = checkpoint.study, looked.studied_on
         since = checkpoint.harm_onset or min(look.span.start for look in harmed)
         pool = past.pool(latest(list(filter(past.holds, checkpoint.pooled)), since=since), since)
-        ripe = pool.span.end - since >= _MONTH and plan.baseline.support(pool.rows) >= EVENTS_TO_LEARN
+        ripe = pool.span.end - since >= LASTING and plan.baseline.support(pool.rows) >= EVENTS_TO_LEARN
         tried = max(studied_on or date.min, study.study.period.end if study else date.min)
         if ripe and whole.assessment.shown and today - tried >= _MONTH:
             afresh = checkpoint.model_copy(update={"study": None})

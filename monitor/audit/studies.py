@@ -24,6 +24,7 @@ EVENTS_TO_LEARN = 200
 # A wave is over within a season, and an update fitted to it does harm afterwards.
 LASTING = timedelta(days=75)
 TOO_EARLY = "It may be a passing wave, so no update is advised unless it lasts three months."
+_PASSED = "It is not seen in the latest rows, so it may have been a wave, and no update is advised."
 _YEAR = timedelta(days=364)
 _TRACK_RECORD = 3 * _YEAR
 
@@ -78,6 +79,18 @@ def _study(
     )
 
 
+def _has_passed(plan: Plan, pool: Pool, harms: Sequence[Harm]) -> bool:
+    """Whether the last quarter of the rows is well in every harm and, but for the level, differs from the rest."""
+    limits, rows = plan.version.checks.harm.limits(), pool.rows
+    whole, last = (
+        {harm.subject: harm for harm in plan.baseline.harms(own, limits)} for own in (rows, rows[3 * len(rows) // 4 :])
+    )
+    tested = [harm.subject for harm in harms if harm.subject in whole and harm.subject in last]
+    return bool(tested) and all(
+        last[own].outdates(whole[own]) or (last[own].eased and last[own].aspect == "level") for own in tested
+    )
+
+
 def study_harm(
     plan: Plan,
     checkpoint: Checkpoint,
@@ -110,9 +123,11 @@ def study_harm(
         since = min(since, shown_since)
     harms_found = [look.harm for look in harmed]
     # A harm that the reference had too has lasted all along.
-    if any(harm.newly for harm in harms_found) and held[-1].span.end - began < LASTING:
-        studied = study_for_information(plan, checkpoint, past.pool(latest(held, since=since), since))
-        return replace(studied, study=studied.study.model_copy(update={"conclusion": TOO_EARLY}))
+    recent = past.pool(latest(held, since=since), since)
+    wait = TOO_EARLY if any(harm.newly for harm in harms_found) and held[-1].span.end - began < LASTING else None
+    if wait := _PASSED if not shown or _has_passed(plan, recent, harms_found) else wait:
+        studied = study_for_information(plan, checkpoint.model_copy(update={"study": None}), recent)
+        return replace(studied, study=studied.study.model_copy(update={"conclusion": wait}))
     incumbent = standing.study.winning_trial if standing else None
     studied = _study(plan, checkpoint, past, since, harms_found, incumbent, progress)
     standing = StandingStudy(

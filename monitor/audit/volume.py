@@ -38,6 +38,7 @@ class Volume:
     """The rows a day of the quietest whole week that had any."""
     rows_a_patient: float
     daily_rows: float
+    daily_patients: float
     usual_silence: int
     """The second longest run of days without rows."""
     longest_silence: tuple[int, int]
@@ -64,6 +65,9 @@ class Volume:
             quiet_week=float(quiet_week),
             rows_a_patient=len(rows) / rows.patients.count,
             daily_rows=float(counts.sum() / days[counts > 0].sum()),
+            daily_patients=float(
+                rows.patients.count_by(day, days.sum()).sum() / reference.share / days[counts > 0].sum()
+            ),
             usual_silence=int(np.sort(silences)[-2:][0]),
             longest_silence=(int(silences.max()), (spans[0].start + int(busy_days[silences.argmax()]) * DAY).month),
         )
@@ -85,7 +89,7 @@ class Volume:
 
     def days_for(self, patients: int) -> int:
         """The days that bring this many patients."""
-        return int(np.ceil(patients * self.rows_a_patient / self.daily_rows))
+        return int(np.ceil(patients / self.daily_patients))
 
     def check(self, size: int, days: int, *, few: bool) -> Check:
         """`few` says that the rows are of fewer than 11 patients."""

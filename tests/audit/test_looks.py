@@ -106,9 +106,9 @@ def test_scores_at_chance_page_within_two_weeks_of_their_labels():
 def test_updates_are_tried_once_harm_has_lasted_and_then_monthly(tmp_path, monkeypatch):
     tried, study_harm = [], looks.study_harm
     monkeypatch.setattr(looks, "study_harm", lambda *own, **keys: tried.append(1) or study_harm(*own, **keys))
-    hospital = Hospital(tmp_path, log(2, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
+    hospital = Hospital(tmp_path, log(3, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
     hospital.run("2021-02-01", "audit")
-    seen = [(hospital.run(day).action, len(tried)) for day in ("2021-02-20", "2021-03-15", "2021-04-01", "2021-04-20")]
+    seen = [(hospital.run(day).action, len(tried)) for day in ("2021-03-15", "2021-05-01", "2021-05-20", "2021-06-05")]
     assert seen == [("investigate", 0), ("recalibrate", 1), ("recalibrate", 1), ("recalibrate", 2)]
     assert reading.current_audits(hospital.store, "m") == []
 

@@ -46,12 +46,12 @@ def test_each_change_gets_its_rung(change, candidate):
         assert len(comparison.subgroups) == (2 if change else 0)
 
 
-def test_logged_scores_get_a_stand_in_and_scores_alone_go_to_the_maker():
+def test_logged_scores_get_a_revision_and_scores_alone_go_to_the_maker():
     frame = log(1, rows=2000, change=lambda log_odds, a, b: -log_odds - 4)
     with_features, alone = (
         audits(frame, **keys)[0].recommendation for keys in ({}, {"numeric": None, "categorical": None})
     )
-    assert (with_features.action, "stand-in" in with_features.reason) == ("refit", True)
+    assert (with_features.action, with_features.candidate) == ("refit", "refit_revision")
     assert (alone.action, "maker" in alone.reason) == ("investigate", True)
 
 

@@ -1,6 +1,7 @@
 """Each gate that an update must pass before it is advised, on synthetic rows with known risks."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from monitor.tasks import task_of
 from monitor.updates.comparing import Challenger
 from monitor.updates.ladder import Candidate, Prediction, Rung
 from monitor.updates.selection import ModelSelection
+from monitor.updates.splits import Fold
 from monitor.updates.study import confirm
 from tests.logs import settings
 
@@ -104,7 +106,9 @@ def test_a_new_fit_that_is_further_off_for_most_patients_fails():
 def test_a_new_fit_must_beat_the_next_simpler_update(simpler, winner):
     rows = rows_of(expit(TRUTH - 1))
     challengers = {"REFIT": Challenger(rows, risks(TRUTH - 0.3)), "INTERCEPT": Challenger(rows, risks(simpler))}
-    gates = confirm(ladder_for(rows), rows, [candidate(Rung.REFIT), candidate(Rung.INTERCEPT)], challengers)
+    selection = SimpleNamespace(ladder=ladder_for(rows), final=Fold(rows, rows), judged=rows, harms=(), incumbent=None)
+    selection.forward = lambda name, _: challengers[name].prediction
+    gates = confirm(selection, [candidate(Rung.REFIT), candidate(Rung.INTERCEPT)], challengers)
     assert [name for name, gate in gates.items() if gate.passed] == [winner]
 
 

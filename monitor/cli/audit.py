@@ -17,12 +17,13 @@ from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
-from monitor.core.record import Audit
+from monitor.core.record import Audit, Impact
 from monitor.core.state import Interim
 from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case, treatment_note
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
+from monitor.report.impact import HEADINGS, impact_rows
 from monitor.store import Store
 from monitor.store.outbox import pending
 
@@ -101,6 +102,16 @@ def _so_far(interim: Interim) -> str:
     return f"{window_name(interim.window)} so far, up to {interim.through} (provisional): {shown}."
 
 
+def _show_impact(impact: Impact) -> None:
+    rows = (
+        [name + (", advised" if advised else ""), own.flagged, own.missed, own.false_flags]
+        for name, own, advised in impact_rows(impact)
+    )
+    say()
+    print_table(HEADINGS, rows, right=HEADINGS[1:])
+    say()
+
+
 def show(result: Result) -> None:
     state = result.state
     say(f"\n{state.model}", "bold underline")
@@ -117,6 +128,8 @@ def show(result: Result) -> None:
     if not state.provisional and any(alert.interim for alert in state.alerts):
         say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
     say(state.verdict, "bold")
+    if state.recommendation and state.recommendation.impact and not state.awaiting:
+        _show_impact(state.recommendation.impact)
     for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
         same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
         mark = " (provisional)" if interim else ""

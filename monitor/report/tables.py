@@ -6,7 +6,7 @@ from typing import Any
 
 from monitor.core.errors import InputError
 from monitor.core.output import as_csv
-from monitor.core.record import Audit, Metrics
+from monitor.core.record import Audit, EqualFlags, Metrics
 
 Row = dict[str, Any]
 KEYS = ("model", "version", "start", "end")
@@ -40,10 +40,25 @@ def _subgroups(audit: Audit) -> Iterator[Row]:
         yield {"column": group.column, "level": group.level, "labelled": group.labelled, **_flat(group.metrics)}
 
 
+def _equal(equal: EqualFlags | None) -> Row:
+    if equal is None:
+        return {}
+    row = {"threshold": equal.threshold} | {f"mcnemar_recall_{key}": value for key, value in equal.recall}
+    for name, own in equal.differences.items():
+        row |= {f"{name}_difference": own.value, f"{name}_difference_low": own.low, f"{name}_difference_high": own.high}
+    return {f"equal_flags_{key}": value for key, value in row.items()}
+
+
 def _comparisons(audit: Audit) -> Iterator[Row]:
     for own in audit.comparisons:
         tests = {f"mcnemar_{name}_{key}": value for name, test in own.tests.items() for key, value in test}
-        yield {"candidate": own.candidate, "rows": own.rows, **_flat(own.metrics), **tests}
+        yield {
+            "candidate": own.candidate,
+            "rows": own.rows,
+            **_flat(own.metrics),
+            **tests,
+            **_equal(own.at_equal_flags),
+        }
 
 
 TABLES: dict[str, Callable[[Audit], Iterator[Row]]] = {

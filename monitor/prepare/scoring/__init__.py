@@ -6,6 +6,7 @@ from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.artifact import is_onnx
 from monitor.prepare.scoring.base import LoggedScores, Scorer
 
 
@@ -25,7 +26,7 @@ def open_scorer(
             return FunctionScorer(scoring, inputs, outputs, measurements)
         if scoring.artifact is None:
             return LoggedScores()
-        if scoring.artifact.lower().endswith(".onnx"):
+        if is_onnx(scoring):
             from monitor.prepare.scoring.onnx_model import OnnxScorer
 
             return OnnxScorer(scoring, inputs, outputs, measurements)

@@ -42,6 +42,14 @@ def _seeded(estimator: Any) -> Any:
     return fresh.set_params(**dict.fromkeys(unseeded, 0))
 
 
+def _silenced(estimator: Any) -> Any:
+    """LightGBM logs each fit to standard output, which may be carrying JSON."""
+    for part in (estimator, *estimator.get_params().values()):
+        if type(part).__module__.startswith("lightgbm.sklearn"):
+            part.set_params(verbosity=-1)
+    return estimator
+
+
 def _template(model: Any) -> Any:
     """The model to fit again. What was searched for or tuned inside the file is kept, and is not sought again."""
     if type(model).__name__ == "FrozenEstimator":
@@ -75,7 +83,7 @@ def _weights_parameter(estimator: Any) -> str | None:
 
 def _fit(estimator: Any, inputs: Any, targets: Any, rows: Rows) -> Any:
     name = _weights_parameter(estimator) if np.ptp(rows.weights) > 0 else None
-    return estimator.fit(inputs, targets, **({name: rows.weights / rows.weights.mean()} if name else {}))
+    return _silenced(estimator).fit(inputs, targets, **({name: rows.weights / rows.weights.mean()} if name else {}))
 
 
 def _guarded(step: Callable[[], Any]) -> Any:

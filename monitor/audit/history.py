@@ -8,6 +8,7 @@ from functools import partial
 
 from detectors.core.patients import MIN_PATIENTS
 from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.deployment import OTHER_MODEL
 from monitor.audit.evidence import Past
 from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
 from monitor.audit.losses import Recount, aged_out_before, vanished
@@ -108,7 +109,7 @@ def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis) -> boo
 
 
 def _is_broken(audit: Audit) -> bool:
-    return any(finding.kind == "quality" for finding in audit.alerts)
+    return any(finding.kind == "quality" and finding.details.get("cause") != OTHER_MODEL for finding in audit.alerts)
 
 
 class VersionHistory:
@@ -119,7 +120,9 @@ class VersionHistory:
         self.entries = {entry.span: entry for entry in run.recorded(version, until)}
         self.stored = self.ledger.reference(version.number)
         self.same_settings = self.stored is not None and self.stored.settings == version.reference_digest
-        codebook = self.stored.codebook if self.stored and self.same_settings else None
+        # Whether the log jumps at `since` is not known until the first window has been seen.
+        self.undecided = version.may_jump and not self.entries
+        codebook = self.stored.codebook if self.stored and self.same_settings and not self.undecided else None
         self.reader = Reader.open(version, task_of(version), run.now, codebook, run.supplied)
         self.model_changed = self._model_changed()
         self.recounts = self._recount()
@@ -196,12 +199,14 @@ class VersionHistory:
         if stored and self.same_settings and not self.model_changed:
             if missing:
                 return stored
-            basis = self._basis_now(span)
-            if basis.matured_by == stored.basis.matured_by and _is_small_step(
-                stored.reference, *self.recounts[span].gained
+            basis, same = self._basis_now(span), stored.codebook.jump == self.reader.preparation.codebook.jump
+            if (
+                same
+                and basis.matured_by == stored.basis.matured_by
+                and _is_small_step(stored.reference, *self.recounts[span].gained)
             ):
                 return stored
-            if _stamp(basis) == _stamp(stored.basis):
+            if same and _stamp(basis) == _stamp(stored.basis):
                 if basis.mark != stored.basis.mark:
                     self.ledger.references[self.version.number] = stored.model_copy(update={"basis": basis})
                 return stored
@@ -287,7 +292,8 @@ class VersionHistory:
         fixed = {span for span in self.entries if span in self.lost}
         if not self.run.restate:  # An empty window after the last row lies between two that have lost theirs.
             fixed |= {span for span in self.entries if span.start > (last_row or date.min)}
-        planned = [span for span in self.reader.closed_windows(self.until) if not any(map(span.overlaps, fixed))]
+        closed = self.reader.closed_windows(self.until, self.entries)
+        planned = [span for span in closed if not any(map(span.overlaps, fixed))]
         spans = sorted([*planned, *fixed], key=lambda span: span.start)
         # A mistake in the reference should not wait for the first window to close.
         if planned or periods.reference.closes + self.version.outcome.label_delay <= self.run.now:

@@ -10,6 +10,7 @@ from detectors.core.finding import Check, Finding, judge
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.expected import expected_metrics
 from monitor.audit import budget
+from monitor.audit.deployment import OTHER_MODEL, deployment_checks
 from monitor.audit.flow import LABELS
 from monitor.audit.gaps import Gap, one_sided, still_arriving
 from monitor.audit.plan import Plan
@@ -29,7 +30,9 @@ from monitor.updates.comparing import compare_shadows
 def is_fault(finding: Finding) -> bool:
     """Whether it says that the inputs are unfit to judge by."""
     return (
-        finding.kind == "quality" and finding.status == "alert" and finding.details["cause"] not in (LABELS, LOW_VOLUME)
+        finding.kind == "quality"
+        and finding.status == "alert"
+        and finding.details["cause"] not in (LABELS, LOW_VOLUME, OTHER_MODEL)
     )
 
 
@@ -109,6 +112,7 @@ def _findings(plan: Plan, window: Window, gap: Gap | None) -> list[Finding]:
     inputs = reference.inputs.checks(rows)
     outputs = reference.outputs.checks(plan.baseline.series(rows), rows)
     flow = reference.flow.checks(window, plan.version.outcome, plan.baseline)
+    flow += deployment_checks(plan.version.scoring, rows)
     if gap:
         outputs, flow = ([_with_gap(plan, check, gap) for check in own] for own in (outputs, flow))
     return [

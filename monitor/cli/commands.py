@@ -195,12 +195,15 @@ def compare(
 
 @app.command()
 def export(
-    config: ConfigFile, model: OneModel, out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder.")]
+    config: ConfigFile,
+    model: OneModel,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder.")],
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Another candidate that was tried.")] = None,
 ) -> None:
     """Write the advised update, with its evidence."""
     from monitor.cli.export import run_export
 
-    run_export(_config(config), model, out)
+    run_export(_config(config), model, out, candidate)
 
 
 @app.command()

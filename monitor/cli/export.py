@@ -7,10 +7,12 @@ from monitor.config import Config
 from monitor.jobs.export import export_update
 
 
-def run_export(config: Config, name: str, out: Path) -> None:
+def run_export(config: Config, name: str, out: Path, candidate: str | None = None) -> None:
     with progress(name) as step:
-        exported = export_update(config, name, out, step)
+        exported = export_update(config, name, out, step, candidate)
     say(f"{exported.audit.recommendation.reason}\n\nWrote {', '.join(exported.files)} to {out}.")
+    if not exported.advised:
+        say(f"This is {candidate}, which is not the advised update. Its evidence is in evidence.json.")
     if exported.has_model:
         say("A fitted model can hold patients' data: treat the file as you would the rows.")
     print(f"\n{exported.version_table}", end="")

@@ -14,7 +14,7 @@ from monitor.config.checks import CheckSettings
 from monitor.config.inputs import InputSettings
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings, ScheduleSettings
-from monitor.config.scoring import ScoringSettings
+from monitor.config.scoring import Era, ScoringSettings
 from monitor.config.service import ServiceSettings, StoreSettings
 from monitor.config.source import SourceSettings
 from monitor.config.values import Section
@@ -33,7 +33,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "checks": CheckSettings,
     "schedule": ScheduleSettings,
 }
-_INTERNAL = {"folder", "since"}
+_INTERNAL = {"folder", "since", "eras"}
 KEYS = {key for section in _SECTIONS.values() for key in section.model_fields} - _INTERNAL
 _MAY_BE_EMPTY = {"positive", "negative", "missing"}
 _SAME_IN_EVERY_VERSION = {"task", *ScheduleSettings.model_fields}
@@ -180,6 +180,22 @@ def _parse_version(values: dict[str, Any], prefix: str, number: int) -> tuple[Ve
     return _validate(Version, sections | {"number": number}, prefix), schedule
 
 
+def _with_eras(version: Version, last: Version, changes: dict[str, Any]) -> Version:
+    """The version with the updates that its log may hold: the last version's, and its own."""
+    scoring, since = version.scoring, version.periods.since
+    assert since
+    new_file = bool({"artifact", "function"} & set(changes))
+    eras = last.scoring.eras if scoring.score == last.scoring.score and not new_file else ()
+    new_model = new_file and scoring.update_in_log
+    changed = scoring.recalibration != (eras[-1].recalibration if eras else None) or "update_in_log" in changes
+    # A correction that the first version has too was never said to be deployed on any day.
+    inherited = not eras and "recalibration" not in changes
+    if scoring.score and (new_model or (changed and not inherited)):
+        declared = scoring.update_in_log
+        eras = (*eras, Era(since=since, recalibration=scoring.recalibration, declared=declared, new_model=new_model))
+    return version.model_copy(update={"scoring": scoring.model_copy(update={"eras": eras})})
+
+
 def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     prefix = f"models.{name}"
     if not re.fullmatch(r"\w[\w .-]{0,79}", name):
@@ -187,6 +203,8 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     settings = {key: value for key, value in table.items() if key != "versions"}
     if internal := _INTERNAL & set(settings):
         raise InputError(f"{prefix}.{internal.pop()} is not a known key.")
+    if "update_in_log" in settings:
+        raise InputError(f"{prefix}.update_in_log belongs in [[{prefix}.versions]], beside the update's since.")
     first, schedule = _parse_version(settings | {"folder": folder}, prefix, 1)
     versions = [first]
     later = table.get("versions", [])
@@ -201,13 +219,13 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
                 f"{where}.{min(absent)} is missing. Each version needs its first day and its own reference."
             )
         if {"score", "artifact", "function"} & set(changes):
-            settings = {key: value for key, value in settings.items() if key not in _OF_THE_MODEL}
+            settings = {key: value for key, value in settings.items() if key not in {*_OF_THE_MODEL, "update_in_log"}}
         settings |= changes
         version, _ = _parse_version(settings | {"folder": folder}, where, index + 2)
         earliest = versions[-1].periods.since or versions[-1].periods.reference.end
         if (version.periods.since or earliest) <= earliest:
             raise InputError(f"{where}.since must be after {earliest}: list versions in the order of their use.")
-        versions.append(version)
+        versions.append(_with_eras(version, versions[-1], changes))
     return Model(name, tuple(versions), schedule)
 
 

@@ -1,5 +1,6 @@
 """Where a model's scores come from, and how they are used."""
 
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -54,6 +55,17 @@ class Recalibration(Section):
         return self.model_dump(exclude={"terms"}) | ({"terms": terms} if terms else {})
 
 
+class Era(Section):
+    """The days from an update's first in use to the next one's."""
+
+    since: date
+    recalibration: Recalibration | None
+    declared: bool
+    """The configuration says that the log holds the update."""
+    new_model: bool
+    """The log's earlier scores are another model's."""
+
+
 class ScoringSettings(Section):
     score: ColumnsByOutcome | None = None
     score_type: Literal["probability", "percent", "logit", "points", "flag"] | None = None
@@ -64,11 +76,14 @@ class ScoringSettings(Section):
     inputs: dict[str, str] = {}
     output: str | None = None
     recalibration: Recalibration | None = None
+    update_in_log: bool = False
     threshold: float | None = None
     shadows: list[str] | dict[str, ColumnsByOutcome] = []
     baseline: bool | None = None
 
     folder: Path = Path()
+    eras: tuple[Era, ...] = ()
+    """The updates of this model that the log may hold, in order. They are worked out from the versions."""
 
     @field_validator("threshold")
     @classmethod
@@ -78,9 +93,15 @@ class ScoringSettings(Section):
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
-        if sum(model is not None for model in (self.score, self.artifact, self.function)) != 1:
-            raise ValueError("needs exactly one of score (logged scores), artifact (a model file) and function")
+        if not (self.score or self.has_file) or (self.artifact and self.function):
+            raise ValueError("needs score (logged scores), or exactly one of artifact (a model file) and function")
+        if self.update_in_log and not (self.score and (self.has_file or self.recalibration)):
+            raise ValueError("has update_in_log, which needs score and the update: recalibration, artifact or function")
         return self
+
+    @property
+    def has_file(self) -> bool:
+        return bool(self.artifact or self.function)
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ from monitor.config.source import SourceSettings
 from monitor.config.values import Section
 
 # Where things are. Changing these does not change what an audit says, so it makes no revision.
-_PLACES = {"source", "engine", "reviews", "artifact", "artifact_sha256", "trusted_types", "folder", "since"}
+_PLACES = {"source", "engine", "reviews", "artifact", "artifact_sha256", "trusted_types", "folder", "since", "eras"}
 # These bear on how a window is judged, or on cells whose change shows in the rows, and not on the reference's fit.
 _BEYOND_REFERENCE = {
     *CheckSettings.model_fields,
@@ -34,7 +34,7 @@ class Version(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         source, outcome, inputs = self.source, self.outcome, self.inputs
-        if not self.scoring.score and not inputs.features:
+        if self.scoring.has_file and not inputs.features:
             raise ValueError("has a model to run but no inputs for it: list them under numeric, categorical or text")
         special = {"patient": source.patient, "id": source.id, "stay": source.stay, "time": source.time}
         for key, column in [*special.items(), *(("label", column) for column in outcome.columns)]:
@@ -53,6 +53,17 @@ class Version(Section):
         if outcome.reviews and not source.id:
             raise ValueError("has reviews but no id: name the column that identifies each row")
         return self
+
+    @property
+    def may_jump(self) -> bool:
+        """Whether production may have recalibrated the logged scores at `since`, after the reference, unannounced."""
+        scoring, periods = self.scoring, self.periods
+        plain = scoring.score and not (scoring.has_file or scoring.recalibration or scoring.eras)
+        return bool(plain and self.logs_risks and periods.since and periods.reference.start < periods.since)
+
+    @property
+    def logs_risks(self) -> bool:
+        return self.outcome.task == "binary" and self.scoring.score_type not in ("points", "flag")
 
     @property
     def columns(self) -> list[str]:

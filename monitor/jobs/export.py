@@ -1,15 +1,20 @@
 """Write the advised update, with its evidence and the table that makes it the next version."""
 
 import hashlib
+import json
+import platform
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from importlib.metadata import packages_distributions
+from importlib.metadata import version as installed_version
 from pathlib import Path
+from typing import Any
 
 from monitor.audit.history import Run, VersionHistory
 from monitor.audit.run import Progress, Result
-from monitor.config import Config, Model
+from monitor.config import Config, Model, Version
 from monitor.config.writing import toml_key, toml_value
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, suggestion
 from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
 from monitor.core.record import Audit
@@ -18,6 +23,8 @@ from monitor.store import Store
 from monitor.store.ledger import StoredLedger
 from monitor.updates.deploying import Update
 
+_IN_LOG = "# From that day on, production must log the update's scores in the score column."
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -25,6 +32,7 @@ class Exported:
     files: list[str]
     version_table: str
     has_model: bool
+    advised: bool
 
 
 def _advising_audit(result: Result) -> Audit:
@@ -41,10 +49,48 @@ def _advising_audit(result: Result) -> Audit:
     raise InputError(f"No update can be exported for {state.model}: its advice is {state.action or 'not known yet'}.")
 
 
+def _audit_with(result: Result, candidate: str) -> Audit:
+    """The latest audit, if its study fitted this candidate."""
+    audit = next((own for own in result.audits if own.window == result.state.window), None)
+    if audit is None or audit.study is None or not audit.study.winner:
+        return _advising_audit(result)
+    tried = [own.candidate for own in audit.study.trials if not own.declined and own.action != "keep"]
+    if candidate not in tried:
+        raise InputError(
+            f"No candidate '{candidate}' was fitted.{suggestion(candidate, tried)} These were: {', '.join(tried)}."
+        )
+    return audit
+
+
+def _model_card(spec: Version, update: Update, model: Any, content: bytes | None) -> dict[str, Any]:
+    """What it takes to run an update: its inputs, its threshold and the libraries that saved it."""
+    inputs, scoring = spec.inputs, spec.scoring
+    kinds = dict.fromkeys([*inputs.numbers, *inputs.embedding_columns], "number")
+    kinds |= dict.fromkeys(inputs.categorical, "category") | dict.fromkeys(inputs.text, "text")
+    own_score = "the model's own score, before any correction" + (", as a probability" if spec.logs_risks else "")
+    columns = [scoring.name] if model is None else getattr(model, "feature_names_in_", kinds)
+    libraries = set[str]()
+    if content:
+        import skops.io
+
+        modules = {name.partition(".")[0] for name in skops.io.get_untrusted_types(data=content)}
+        installed = packages_distributions()
+        libraries = {own for name in modules for own in installed.get(name, [])}
+        libraries |= {"scikit-learn", "skops", "numpy", "scipy", "pandas"}
+    return {
+        "inputs": [{"name": str(name), "type": kinds.get(name, own_score)} for name in columns],
+        "recalibration": update.recalibration and update.recalibration.as_written(),
+        "threshold": update.threshold,
+        "impact": update.impact and update.impact.model_dump(mode="json"),
+        "libraries": {"python": platform.python_version()}
+        | {name: installed_version(name) for name in sorted(libraries)},
+    }
+
+
 def _version_table(model: Model, update: Update, artifact: str, digest: str | None) -> str:
     version = model.versions[-1]
     since = max(model.schedule.local(datetime.now(UTC)).date(), version.periods.since or date.min) + DAY
-    settings = {"since": since, **update.settings(artifact), **({"artifact_sha256": digest} if digest else {})}
+    settings = {"since": since, **update.settings(artifact, version), **({"artifact_sha256": digest} if digest else {})}
     if update.training:
         settings["training"] = update.training.model_dump()
     reference = update.reference or period_of(
@@ -52,34 +98,51 @@ def _version_table(model: Model, update: Update, artifact: str, digest: str | No
     )
     lines = [
         "# Add this to the configuration once the update is deployed, with since set to its first day in use.",
-        *(["# Leave out recalibration if the logged scores are corrected already."] if update.recalibration else []),
+        *([_IN_LOG] if "update_in_log" in settings else []),
         f"[[models.{toml_key(model.name)}.versions]]",
         *(f"{key} = {toml_value(value)}" for key, value in (settings | {"reference": reference.model_dump()}).items()),
     ]
     return "\n".join(lines) + "\n"
 
 
-def export_update(config: Config, name: str, out: Path, progress: Progress) -> Exported:
+def export_update(config: Config, name: str, out: Path, progress: Progress, candidate: str | None = None) -> Exported:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose a new one with --out.")
     model, store = config.model(name), Store(config.store_url, config.folder)
     result = run_and_store(store, model, progress)
     assert result and result.state.as_of
-    audit, run = _advising_audit(result), Run(name, StoredLedger(store, name), result.state.as_of, progress=progress)
-    if (update := VersionHistory(run, model.versions[audit.version - 1]).refit(audit)) is None:
+    audit = _audit_with(result, candidate) if candidate else _advising_audit(result)
+    run = Run(name, StoredLedger(store, name), result.state.as_of, progress=progress)
+    spec = model.versions[audit.version - 1]
+    if (update := VersionHistory(run, spec).refit(audit)) is None:
         raise InputError(
             "The update cannot be fitted again: the source has changed or lost the rows that it came from."
         )
-    files, digest = {"evidence.json": audit.model_dump_json(indent=2).encode()}, None
-    if update.estimator is not None:
+    if candidate and update.instead:
+        update = update.instead(candidate)
+    files, digest, estimator = {"evidence.json": audit.model_dump_json(indent=2).encode()}, None, update.estimator
+    revision = update.recalibration if update.recalibration and update.recalibration.terms else None
+    if revision or estimator is not None:
         import skops.io
 
-        files["model.skops"] = skops.io.dumps(update.estimator)
-        digest = hashlib.sha256(files["model.skops"]).hexdigest()
+        from monitor.updates.portable import on_raw_columns, revision_model
+
+        estimator = revision_model(revision, spec.scoring.name) if revision else on_raw_columns(estimator)
+        files["model.skops"] = skops.io.dumps(estimator)
+        digest = hashlib.sha256(files["model.skops"]).hexdigest() if update.estimator is not None else None
+    chosen = candidate or audit.recommendation.candidate
+    card = {"candidate": chosen} | _model_card(spec, update, estimator, files.get("model.skops"))
+    files["model.json"] = json.dumps(card, indent=2).encode()
     artifact = (out / "model.skops").absolute()
     artifact = artifact.relative_to(config.folder) if artifact.is_relative_to(config.folder) else artifact
     table = _version_table(model, update, artifact.as_posix(), digest)
     make_folder(out)
     for file, content in (files | {"version.toml": table.encode()}).items():
         write_new(out / file, content, private=True)
-    return Exported(audit, [*files, "version.toml"], table, has_model=digest is not None)
+    return Exported(
+        audit,
+        [*files, "version.toml"],
+        table,
+        has_model=digest is not None,
+        advised=chosen == audit.recommendation.candidate,
+    )

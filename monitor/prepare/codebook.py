@@ -8,11 +8,13 @@ import numpy as np
 
 from detectors.core.patients import MIN_PATIENTS
 from monitor.config import Version
+from monitor.config.scoring import Recalibration
 from monitor.core.levels import level_key
 from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.numbers import is_text, marks_used
 from monitor.prepare.precision import Precision
+from monitor.prepare.surrogate import Surrogate
 from monitor.prepare.treatment import names_the_untreated
 from monitor.prepare.words import count_values, negative_among, with_synonyms
 from monitor.sources.table import RawTable
@@ -39,6 +41,10 @@ class Codebook(Record):
     """The keys whose spellings the model scores differently, by column, where it does not list its levels."""
     precisions: dict[str, Precision | None] = {}
     """Of the model's risks, under "", and of each shadow's. Empty until it is learnt, together with `apart`."""
+    surrogate: Surrogate | None = None
+    """Of the logged scores just before the first correction."""
+    jump: Recalibration | None = None
+    """A recalibration that the log shows from `since` on, and the configuration does not name."""
     untreated_unknown: bool = False
     """No level of the treatment column plainly means untreated, so every row is judged."""
 

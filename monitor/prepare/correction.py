@@ -31,6 +31,19 @@ def added_log_odds(terms: Sequence[Term], rows: Rows) -> Floats:
     return total
 
 
+def uncorrected(outputs: Outputs, correction: Recalibration, scores: Floats, rows: Rows) -> Floats:
+    """The scores that `corrected` turns into these."""
+    if correction.terms:
+        scores = expit(logit(scores) - added_log_odds(correction.terms, rows))
+    each = {name: correction.of(name) for name in correction.names}
+    intercept, slope = correction.of()
+    inverse = Recalibration(
+        intercept={name: -a / b for name, (a, b) in each.items()} or -intercept / slope,
+        slope={name: 1 / b for name, (_, b) in each.items()} if isinstance(correction.slope, dict) else 1 / slope,
+    )
+    return outputs.recalibrated(scores, inverse)
+
+
 def corrected(outputs: Outputs, correction: Recalibration, scores: Floats, rows: Rows) -> Floats:
     scores = outputs.recalibrated(scores, correction)
     return expit(logit(scores) + added_log_odds(correction.terms, rows)) if correction.terms else scores

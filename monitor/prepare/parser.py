@@ -64,7 +64,8 @@ class RowParser:
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
         inputs, table = self.version.inputs, cells.table
         # Drift does not care whether 5% is 5 or 0.05, but a model that is given the value does.
-        percent = cells.settings.percent or ("fraction" if self.version.scoring.score else None)
+        scoring = self.version.scoring
+        percent = cells.settings.percent or ("fraction" if scoring.update_in_log or not scoring.has_file else None)
         levels = {name: read_levels(table, name, cells.settings.missing) for name in inputs.leveled}
         features = {
             **{name: cells.numbers(name, percent) for name in inputs.numeric},

@@ -1,7 +1,7 @@
 """A version's rows as they stood at one moment: scored, in canonical order, with immature labels hidden."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
@@ -23,9 +23,11 @@ from monitor.prepare.parser import RowParser, request_for
 from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
+from monitor.prepare.rollout import Rollout
 from monitor.prepare.scoring import open_scorer
 from monitor.prepare.scoring.base import Scorer
 from monitor.prepare.spellings import named_for, told_apart
+from monitor.prepare.surrogate import Surrogate
 from monitor.prepare.tally import Tally, take_tally
 from monitor.prepare.treatment import score_bands, standing_for_all
 from monitor.prepare.weighting import rebalanced
@@ -36,6 +38,10 @@ from monitor.sources.opening import open_source
 from monitor.sources.source import Source
 
 Made = TypeVar("Made")
+# The days before an update that show what the log was like without it.
+_BEFORE_UPDATE = 91 * DAY
+# A version's first or last window is not audited if a change of version cuts it to fewer days than this.
+_STUB_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -86,13 +92,15 @@ class Preparation:
 
     def _scored_learning(self, rows: Rows) -> tuple[Rows, ScoreType | None, Codebook]:
         """Name the levels and score the rows, learning from them what the codebook still lacks."""
-        codebook = self.codebook
+        codebook, model = self.codebook, self.scorer.file or self.scorer
         if learning := not codebook.precisions:
-            codebook = codebook.model_copy(update={"apart": told_apart(self.scorer, rows)})
-        rows = named_for(self.scorer, codebook, rows)
+            codebook = codebook.model_copy(update={"apart": told_apart(model, rows)})
+        rows = named_for(model, codebook, rows)
         scores, score_type = self.scorer.score(rows)
         if learning:
-            each = {"": scores} | {name: rows.extras[name] for name in self.version.scoring.shadow_scores}
+            eras = self.version.scoring.eras
+            of_model = model.score(rows)[0] if eras and eras[0].new_model else scores
+            each = {"": of_model} | {name: rows.extras[name] for name in self.version.scoring.shadow_scores}
             codebook = codebook.model_copy(update={"precisions": {name: Precision.of(each[name]) for name in each}})
         return *self._with_scores(rows, scores, score_type, codebook), codebook
 
@@ -105,10 +113,32 @@ class Preparation:
 
         shadows = {name: as_recorded(name, rows.extras[name], None) for name in self.version.scoring.shadow_scores}
         rows, scores = replace(rows, extras=rows.extras | shadows), as_recorded("", scores, score_type)
-        if (correction := self.version.scoring.recalibration) is None:
-            return replace(rows, scores=scores), score_type
-        updated = corrected(self.task, correction, scores, rows)
-        return replace(rows, scores=updated, extras=rows.extras | {LOGGED: scores}), score_type
+        scoring, own, stands = self.version.scoring, scores, np.zeros(len(rows), bool)
+        if scoring.eras or self.scorer.file:
+            rollout = Rollout(scoring, self.task, codebook.surrogate)
+            own, stands, extras = rollout.read(rows, scores, self._of_file(rows))
+            rows, own = replace(rows, extras=rows.extras | extras), as_recorded("", own, score_type)
+        if codebook.jump:
+            before = rows.time < np.datetime64(self.version.periods.since)
+            own = np.where(before, self.task.recalibrated(own, codebook.jump), own)
+        if scoring.recalibration is None:
+            return replace(rows, scores=own), score_type
+        updated = corrected(self.task, scoring.recalibration, own, rows)
+        updated[stands] = scores[stands]
+        return replace(rows, scores=updated, extras=rows.extras | {LOGGED: own}), score_type
+
+    def _of_file(self, rows: Rows) -> Floats | None:
+        """The scores of the file that stands beside the logged ones, in the log's kind; NaN if they have none."""
+        if self.scorer.file is None:
+            return None
+        scoring, (scores, kind) = self.version.scoring, self.scorer.file.score(rows)
+        if kind != "probability" or scoring.update_in_log or self.version.outcome.task != "binary":
+            return scores
+        if scoring.score_type == "points":
+            return scores * np.nan
+        if np.isin(rows.scores[rows.has_score], [0, 1]).all():
+            return np.where(np.isnan(scores), np.nan, scores >= (scoring.threshold or self.scorer.threshold or 0.5))
+        return scores
 
     def window(self, span: Span, extract: Extract) -> Window:
         rows, matured_by = extract.rows, np.datetime64(self.now - self.version.outcome.label_delay)
@@ -182,23 +212,48 @@ class Reader:
         supplied = supplied or Supplied()
         order = codebook.date_orders.get(version.source.time) if codebook else None
         source = open_source(version.source, request_for(version), now, order, supplied.frame, since)
+        learning = codebook is None
         codebook = codebook or learn_codebook(
             version, source.survey(version.periods.reference, partial(survey, version))
         )
         parser = RowParser(version, task, codebook)
         scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
-        return cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))
+        reader = cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))
+        return reader._knowing_rollout() if learning and version.logs_risks else reader
+
+    def _knowing_rollout(self) -> "Reader":
+        """The reader with what the log shows around the first correction of its scores."""
+        version, codebook = self.preparation.version, self.preparation.codebook
+        corrections = [era.since for era in version.scoring.eras if era.recalibration]
+        if not (since := version.periods.since if version.may_jump else min(corrections, default=None)):
+            return self
+        plain = self.but(
+            version=version.model_copy(update={"scoring": version.scoring.model_copy(update={"recalibration": None})})
+        )
+        before = plain.read(Span(start=since - _BEFORE_UPDATE, end=since - DAY)).rows
+        surrogate = Surrogate.fit(before, version.inputs.numeric)
+        if not (surrogate and version.may_jump):
+            return self.but(codebook=codebook.model_copy(update={"surrogate": surrogate}))
+        after = Span(start=since, end=period_of(since + (_STUB_DAYS - 1) * DAY, version.periods.window).end)
+        reference = Span(start=version.periods.reference.start, end=min(version.periods.reference.end, since - DAY))
+        jump = surrogate.jump(self.read(after).rows, self.read(reference).rows.labelled())
+        return self.but(codebook=codebook.model_copy(update={"jump": jump}))
 
     def but(self, **changes: Any) -> "Reader":
         """The same rows, prepared in another way."""
         return replace(self, preparation=replace(self.preparation, **changes))
 
-    def closed_windows(self, until: date | None = None) -> list[Span]:
+    def closed_windows(self, until: date | None = None, audited: Container[Span] = ()) -> list[Span]:
         """The closed windows up to the last row. `until` is the day on which the next version took over."""
         settings, today, last = self.preparation.version.periods, self.preparation.now.date(), self.source.last_day
         end = until if until and until <= today else period_of(today, settings.window).start
         spans = periods(settings.first_audited_day, end - DAY, settings.window)
-        return [span for span in spans if last and span.start <= last]
+
+        def is_stub(span: Span) -> bool:
+            at_change = span.start == settings.since or span.end + DAY == until
+            return at_change and span.days < min(_STUB_DAYS, period_of(span.start, settings.window).days / 2)
+
+        return [span for span in spans if last and span.start <= last and (span in audited or not is_stub(span))]
 
     def mark(self, span: Span) -> str | None:
         """A hash that differs whenever the span's typed rows do, if the source can give one without reading them."""

@@ -1,13 +1,16 @@
 """An advised update as the next version of its model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 from monitor.config import Version
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.periods import DAY, Span
-from monitor.core.record import Study
+from monitor.core.record import Impact, Study
+from monitor.updates.impact import impact_of
 from monitor.updates.selection import ModelSelection
 
 
@@ -28,12 +31,24 @@ class Update:
     """For a correction, the rows before its reference, which the next one will learn from too."""
     reference: Span | None
     """None if the confirming rows share their day with the others."""
+    impact: Impact | None = None
+    rescaled: bool = False
+    """A new model takes over from flags or points."""
+    instead: "Callable[[str], Update] | None" = field(default=None, compare=False, repr=False)
+    """Another candidate of the same study, by name."""
 
     @classmethod
-    def of(cls, selection: ModelSelection, study: Study, scoring: ScoringSettings) -> "Update":
-        trial = study.winning_trial
-        assert trial
-        fitted = selection.fitted[trial.candidate]
+    def of(cls, selection: ModelSelection, study: Study, scoring: ScoringSettings, name: str | None = None) -> "Update":
+        """The study's winner, or the candidate that is named."""
+        name = name or study.winner
+        trial = next(own for own in study.trials if own.candidate == name and not own.declined)
+        fitted, impact = selection.fitted[trial.candidate], study.impact
+        if name != study.winner:
+            fitted = selection.for_use(trial.candidate)
+            rows = selection.rows if fitted.recalibration else selection.final.later
+            use = replace(selection.entries[trial.candidate].held_out, scores=fitted.score(rows))
+            impact = impact_of(selection.ladder, rows, use)
+        deployed = selection.ladder.deployed(selection.final.later)
         candidate, history = selection.entries[trial.candidate].candidate, selection.history
         correction = fitted.recalibration or (scoring.recalibration if fitted.estimator is None else None)
         last_fitted: date = selection.final.earlier.time[-1].item().date()
@@ -55,11 +70,23 @@ class Update:
             scoring.score_type if fitted.estimator is None else None,
             training,
             reference,
+            impact,
+            fitted.estimator is not None and deployed.score_type in ("points", "flag"),
+            partial(cls.of, selection, study, scoring),
         )
 
-    def settings(self, artifact: str) -> dict[str, Any]:
-        """The keys of a [[versions]] table, without its dates."""
-        model = {"artifact": artifact, "score_type": self.score_type} if self.estimator is not None else {}
+    def settings(self, artifact: str, version: Version) -> dict[str, Any]:
+        """The keys of the [[versions]] table that follows `version`, without its dates. It reads the same log."""
+        scoring = version.scoring
+        model: dict[str, Any] = {}
+        if self.estimator is not None:
+            model = {"score": scoring.score, "score_type": scoring.score_type if scoring.score else None}
+            if scoring.score and self.rescaled:  # One column cannot hold scores of two kinds.
+                model = {"score": f"{scoring.name}_v{version.number + 1}"}
+                model["score_type"] = None if hasattr(self.estimator, "predict_proba") else "points"
+            model["artifact"] = artifact
+        if scoring.score and (model or self.recalibration):
+            model["update_in_log"] = True
         correction = self.recalibration.as_written() if self.recalibration else None
         keys = model | {"recalibration": correction, "threshold": self.threshold}
         return {key: value for key, value in keys.items() if value is not None}

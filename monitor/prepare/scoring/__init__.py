@@ -18,14 +18,15 @@ def open_scorer(
     estimator: Any = None,
 ) -> Scorer:
     """The configured model or, in its place, a fitted `estimator`."""
+    if estimator is None and scoring.score:
+        of_file = scoring.model_copy(update={"score": None})
+        return LoggedScores(open_scorer(of_file, inputs, outputs, measurements) if scoring.has_file else None)
     # Each kind is imported only when needed: scikit-learn and skops take seconds.
     if estimator is None:
         if scoring.function:
             from monitor.prepare.scoring.function import FunctionScorer
 
             return FunctionScorer(scoring, inputs, outputs, measurements)
-        if scoring.artifact is None:
-            return LoggedScores()
         if is_onnx(scoring):
             from monitor.prepare.scoring.onnx_model import OnnxScorer
 

@@ -29,6 +29,8 @@ def feature_frame(inputs: InputSettings, rows: Rows) -> pd.DataFrame:
 
 
 class Scorer:
+    file: "Scorer | None" = None
+    """The model that logged scores are checked against."""
     digest: str | None = None
     """The SHA-256 of the model's file."""
     estimator: Any = None
@@ -59,5 +61,24 @@ class Scorer:
 
 
 class LoggedScores(Scorer):
+    """Production's scores. Refits are of the model's file, if there is one."""
+
+    def __init__(self, file: Scorer | None = None) -> None:
+        self.file = file
+        if file:
+            self.digest, self.estimator, self.opaque = file.digest, file.estimator, file.opaque
+            self.threshold = file.threshold
+
+    def model_inputs(self, rows: Rows) -> Any:
+        assert self.file
+        return self.file.model_inputs(rows)
+
+    def model_targets(self, targets: Any) -> Any:
+        assert self.file
+        return self.file.model_targets(targets)
+
+    def as_recorded(self, scores: Floats) -> Floats:
+        return self.file.as_recorded(scores) if self.file else scores
+
     def score(self, rows: Rows) -> Scored:
         return rows.extras.get(LOGGED, rows.scores), None

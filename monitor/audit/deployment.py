@@ -25,7 +25,7 @@ def deployment_checks(scoring: ScoringSettings, rows: Rows) -> list[Check]:
     if not rows.extras.keys() & {DIFFERS, NOT_LIVE} or rows.patients.count < MIN_PATIENTS:
         return []
     if NOT_LIVE in rows.extras and rows.extras[NOT_LIVE][rows.has_score].any():
-        message = f"The update has not gone live: the logged scores are still the uncorrected ones. {_REMEDY}"
+        message = f"The update has not gone live: the logged scores do not hold its correction. {_REMEDY}"
         return [_check(_NOT_LIVE, message, broken=True)]
     if DIFFERS not in rows.extras:
         return [_check(_NOT_LIVE, "Nothing in the logged scores says that the correction is missing.", broken=False)]

@@ -116,7 +116,7 @@ class Preparation:
         scoring, own, stands = self.version.scoring, scores, np.zeros(len(rows), bool)
         if scoring.eras or self.scorer.file:
             rollout = Rollout(scoring, self.task, codebook.surrogate)
-            own, stands, extras = rollout.read(rows, scores, self._of_file(rows))
+            own, stands, extras = rollout.read(replace(rows, scores=scores), self._of_file(rows))
             rows, own = replace(rows, extras=rows.extras | extras), as_recorded("", own, score_type)
         if codebook.jump:
             before = rows.time < np.datetime64(self.version.periods.since)

@@ -1,11 +1,12 @@
 """Which of a model's updates its log really holds. Production may take one up late, or never."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from detectors.core.arrays import Bools, Floats
-from monitor.config.scoring import Era, ScoringSettings
+from monitor.config.scoring import Era, Recalibration, ScoringSettings
 from monitor.core.rows import Rows
 from monitor.prepare.correction import corrected, uncorrected
 from monitor.prepare.protocols import Outputs
@@ -34,39 +35,49 @@ class Rollout:
     outputs: Outputs
     surrogate: Surrogate | None
 
-    def _holds(self, era: Era, rows: Rows, logged: Floats, undone: Floats, of_file: Floats | None) -> bool:
-        assert era.recalibration
-        if of_file is not None:
-            updated = corrected(self.outputs, era.recalibration, of_file, rows)
-            raw, live = (np.mean(_differs(logged, own) == 0) for own in (of_file, updated))
-            if max(raw, live) > 0.5 and raw != live:
-                return bool(live > raw)
-        if self.surrogate is None or rows.patients.count < MIN_ROWS:
-            return era.declared
-        return self.surrogate.holds(era, rows, logged, undone)
+    def _undone(self, correction: Recalibration | None, rows: Rows) -> Floats:
+        return uncorrected(self.outputs, correction, rows.scores, rows) if correction else rows.scores
 
-    def read(self, rows: Rows, logged: Floats, of_file: Floats | None) -> tuple[Floats, Bools, dict[str, Floats]]:
+    def _applied(self, correction: Recalibration | None, scores: Floats, rows: Rows) -> Floats:
+        return corrected(self.outputs, correction, scores, rows) if correction else scores
+
+    def _held(self, eras: Sequence[Era], rows: Rows, of_file: Floats | None) -> Recalibration | None:
+        """The correction that rows of the last of these eras hold: as declared, unless they clearly show another."""
+        assumed = eras[-1].recalibration if eras[-1].declared else None
+        options = [assumed, *(own for own in (None, *(era.recalibration for era in eras)) if own != assumed)]
+        if len(options) == 1:
+            return assumed
+        if of_file is not None:
+            matches = [np.mean(_differs(rows.scores, self._applied(own, of_file, rows)) == 0) for own in options]
+            if max(matches) > 0.5:
+                return options[int(np.argmax(matches))]
+        if self.surrogate is None or rows.patients.count < MIN_ROWS:
+            return assumed
+        readings = [(self._undone(own, rows), own.of()[1] if own else 1.0) for own in options]
+        return options[int(np.argmax([self.surrogate.evidence(rows, readings[0], own) for own in readings]))]
+
+    def read(self, rows: Rows, of_file: Floats | None) -> tuple[Floats, Bools, dict[str, Floats]]:
         """The model's own scores; the rows whose logged score stands as it is; and the extras that findings need."""
-        own, stands, not_live = logged.copy(), np.zeros(len(rows), bool), np.zeros(len(rows))
+        own, stands, not_live = rows.scores.copy(), np.zeros(len(rows), bool), np.zeros(len(rows))
         expected = None if of_file is None else of_file.copy()
         eras, has_score = self.scoring.eras, rows.has_score
         place = np.searchsorted(np.array([era.since for era in eras], "datetime64[us]"), rows.time, "right") - 1
         for index, era in enumerate(eras):
-            if era.recalibration is None or not (within := (place == index) & has_score).any():
+            if not (within := (place == index) & has_score).any():
                 continue
             part, file = rows[within], None if of_file is None else of_file[within]
-            undone = uncorrected(self.outputs, era.recalibration, logged[within], part)
-            if live := self._holds(era, part, logged[within], undone, file):
-                own[within] = undone
-                if expected is not None and file is not None:
-                    expected[within] = corrected(self.outputs, era.recalibration, file, part)
+            held = self._held(eras[: index + 1], part, file)
+            own[within] = self._undone(held, part)
+            if expected is not None and file is not None:
+                expected[within] = self._applied(held, file, part)
             if index == len(eras) - 1:
+                live = held == era.recalibration
                 stands[within], not_live[within] = live or era.declared, era.declared and not live
-        extras: dict[str, Floats] = (
-            {NOT_LIVE: not_live} if eras and eras[-1].declared and eras[-1].recalibration else {}
-        )
+        extras: dict[str, Floats] = {}
+        if eras and eras[-1].declared and eras[-1].recalibration:
+            extras[NOT_LIVE] = not_live
         if of_file is not None and expected is not None:
-            extras[DIFFERS] = _differs(logged, expected) if len(rows) else np.zeros(0)
+            extras[DIFFERS] = _differs(rows.scores, expected) if len(rows) else np.zeros(0)
             if eras and eras[0].new_model:
                 own[place < 0], extras[DIFFERS][place < 0] = of_file[place < 0], np.nan
         return own, stands, extras

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from detectors.core.arrays import Floats
 from detectors.core.logistic import logit
-from monitor.config.scoring import Era, Recalibration
+from monitor.config.scoring import Recalibration
 from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.precision import Precision
@@ -15,9 +15,11 @@ from monitor.prepare.precision import Precision
 MIN_ROWS, _ROWS_AN_INPUT = 50, 20
 # In log-odds: no score is taken to be more predictable than the first, and a jump below the second is ordinary.
 _LEAST_SD, _LEAST_JUMP = 0.05, 0.15
-# A correction that moves scores by under a fifth of their unexplained SD is lost among the months' own differences.
-_LEAST_DIVERGENCE = 0.02
+# A correction that moves scores by under 0.3 of their unexplained SD is lost among the months' own differences.
+_LEAST_DIVERGENCE = 0.3**2 / 2
 _Z = 4.0
+Reading = tuple[Floats, float]
+"""The own scores that a log implies if it holds some correction, and that correction's slope."""
 
 
 def _design(means: dict[str, float], rows: Rows) -> Floats:
@@ -48,14 +50,14 @@ class Surrogate(Record):
     def predict(self, rows: Rows) -> Floats:
         return np.asarray(_design(self.means, rows) @ self.coefficients)
 
-    def holds(self, era: Era, rows: Rows, logged: Floats, undone: Floats) -> bool:
-        """Whether the logged scores are corrected: as declared, unless the likelihood ratio is clearly against it."""
-        assert era.recalibration
-        raw, live = ((logit(own) - self.predict(rows)) / self.sd for own in (logged, undone))
-        against = ((raw**2 - live**2) / 2 - np.log(era.recalibration.of()[1])) * (-1 if era.declared else 1)
-        divergence = np.mean((raw - live) ** 2) / 2
-        error = against.std() * np.sqrt(1 / rows.patients.count + 1 / self.rows)
-        return era.declared != bool(divergence > _LEAST_DIVERGENCE and against.mean() > max(divergence / 2, _Z * error))
+    def evidence(self, rows: Rows, assumed: Reading, other: Reading) -> float:
+        """The mean log likelihood ratio for another reading of the log, if it is clear; otherwise 0."""
+        first, second = ((logit(own) - self.predict(rows)) / self.sd for own, _ in (assumed, other))
+        ratios = (first**2 - second**2) / 2 + np.log(assumed[1] / other[1])
+        divergence = np.mean((first - second) ** 2) / 2
+        error = ratios.std() * np.sqrt(1 / rows.patients.count + 1 / self.rows)
+        clear = divergence > _LEAST_DIVERGENCE and ratios.mean() > max(divergence / 2, _Z * error)
+        return float(ratios.mean()) if clear else 0.0
 
     def jump(self, after: Rows, reference: Rows) -> Recalibration | None:
         """The recalibration that later scores show, if they clearly moved and it also mends the reference."""

@@ -85,7 +85,7 @@ class Update:
                 model = {"score": f"{scoring.name}_v{version.number + 1}"}
                 model["score_type"] = None if hasattr(self.estimator, "predict_proba") else "points"
             model["artifact"] = artifact
-        if scoring.score and (model or self.recalibration):
+        if scoring.score and (model or self.recalibration not in (None, scoring.recalibration)):
             model["update_in_log"] = True
         correction = self.recalibration.as_written() if self.recalibration else None
         keys = model | {"recalibration": correction, "threshold": self.threshold}

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,14 @@ import skops.io
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
+from monitor.config.load import parse_model
 from monitor.config.scoring import Recalibration
 from monitor.jobs.loading import load_config
+from monitor.prepare.correction import uncorrected
 from monitor.store import Store, incidents
+from monitor.tasks import task_of
 from monitor.updates.portable import revision_model
-from tests.logs import after, log, project, reweighted, sicker
+from tests.logs import after, log, project, reweighted, settings, sicker
 
 INPUTS = ["age", "lab"]
 SINCE = "2021-07-01"
@@ -138,6 +142,16 @@ def test_an_exported_revision_equals_ours():
     assert model.predict_proba(frame.assign(risk=0.1))[:, 1] == pytest.approx(expit(0.2 + 0.5 * logit(0.1) + added))
 
 
+@pytest.mark.parametrize(("task", "slope"), [("multiclass", 0.7), ("multilabel", {"a": 0.6})])
+def test_a_correction_of_several_outcomes_can_be_undone(task, slope):
+    label = "label" if task == "multiclass" else {name: f"has_{name}" for name in "abc"}
+    keys = settings(source="log.csv", task=task, label=label, score={name: name for name in "abc"}, threshold=None)
+    outputs = task_of(parse_model("m", keys, Path()).versions[0])
+    correction = Recalibration(intercept={"a": 0.5, "b": -0.3}, slope=slope)
+    scores = np.random.default_rng(0).dirichlet([2, 2, 2], 20)
+    assert uncorrected(outputs, correction, outputs.recalibrated(scores, correction), None) == pytest.approx(scores)
+
+
 def test_the_whole_cycle_twice(cli, tmp_path):
     raw = log(7, 2000, change=sicker)
     again = expit(logit(raw["score"]) + 1.7) > np.random.default_rng(1).random(len(raw))
@@ -163,5 +177,7 @@ def test_the_whole_cycle_twice(cli, tmp_path):
     assert until("2022-07-01", frame, first) == ("recalibrate", True)
     second = export(cli, config, tmp_path / "second", since="2022-07-01")
     assert json.loads((tmp_path / "second/model.json").read_text())["recalibration"]["intercept"] > 1.3
+    assert until("2022-10-01", frame, first + second) == ("investigate", True)
+    assert alerts(audited(cli, config)[-1])["deployment"] == "not_live"
     frame = deployed(frame, run_export(tmp_path / "second", raw), "2022-07-01")
     assert until("2022-10-01", frame, first + second) == ("keep", False)

@@ -66,7 +66,7 @@ def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
         action = state.action if state.provisional else None
         return Grounds(version=state.version, day=state.interim.through, action=action, interim=True)
     if state.action in PAGING_ACTIONS and state.window:
-        broken_feed = state.action == "investigate" and any(a.finding.kind == "quality" for a in state.alerts)
+        broken_feed = state.about_a_feed
         if broken_feed and earlier and _needs_keep(earlier, state):
             return earlier  # Mending the feed will not answer it.
         return Grounds(version=state.version, day=state.window.start, action=state.action, until_keep=not broken_feed)

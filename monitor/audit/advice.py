@@ -7,6 +7,7 @@ from datetime import date
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
+from monitor.audit.deployment import NOT_LIVE
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.harm import Assessment
 from monitor.audit.looks import Look
@@ -107,6 +108,8 @@ def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendat
 
 
 def for_faults(faults: Sequence[Finding]) -> Recommendation:
+    if not_live := [fault for fault in faults if fault.details["cause"] == NOT_LIVE]:
+        return Recommendation(action="investigate", reason=not_live[0].message)
     more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
     reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
     return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")

@@ -12,6 +12,7 @@ from detectors.core.patients import MIN_PATIENTS
 from monitor.audit.advice import for_faults, for_harm
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.coping import copes_with
+from monitor.audit.deployment import OTHER_MODEL
 from monitor.audit.evidence import Past, latest
 from monitor.audit.history import Run
 from monitor.audit.ledger import Entry, Looked
@@ -64,6 +65,11 @@ def _in_steps(plan: Plan, limit: date, window: Window) -> tuple[date | None, dat
     counted = _last_step(limit, window)
     summary = summarise(plan, window) if counted == window.span.end else None
     return _last_step(window.span.end, window), counted, summary
+
+
+def _spoils(finding: Finding) -> bool:
+    """Whether outcomes cannot be judged while it alerts."""
+    return finding.kind == "quality" and finding.details.get("cause") != OTHER_MODEL and "site" not in finding.details
 
 
 def _without(summary: WindowSummary, broken: Sequence[Span]) -> WindowSummary:
@@ -233,7 +239,7 @@ class Look:
         checkpoint, past = self._checkpoint(start), Past(self.reader, plan.reference.daily_cap, self.lost)
         findings, alerts, broken = self._inputs(checkpoint, through)
         broken = [span for span in broken if span.end >= start]
-        if faults := [own.message for own in findings if own.kind == "quality" and own.status == "alert"]:
+        if faults := [own.message for own in findings if own.status == "alert" and _spoils(own)]:
             outcomes: tuple[Whole, WindowSummary] | str = f"A feed looks broken. {faults[0]}"
         else:
             outcomes = self._outcomes(checkpoint, [_without(own, broken) for own in summaries], past)

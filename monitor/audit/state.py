@@ -58,8 +58,7 @@ def _lost_sight(previous: ModelState, state: ModelState) -> bool:
     if state.source_stopped and not previous.source_stopped:  # As it seems to have when the clock jumps ahead.
         return previous.action in PAGING_ACTIONS or bool(previous.alerts)
     # Advice about a broken feed ends when the feed is mended, though its window cannot be judged yet.
-    about_a_feed = previous.action == "investigate" and any(own.finding.kind == "quality" for own in previous.alerts)
-    if previous.action not in PAGING_ACTIONS or about_a_feed or previous.window is None:
+    if previous.action not in PAGING_ACTIONS or previous.about_a_feed or previous.window is None:
         return False
     if state.action != "keep" or state.window is None:
         return True

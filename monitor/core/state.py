@@ -90,6 +90,12 @@ class ModelState(Record):
         return self.recommendation.action if self.recommendation else None
 
     @property
+    def about_a_feed(self) -> bool:
+        """Whether the advice is to mend a feed. A model file that is not production's is no such fault."""
+        causes = [alert.finding.details.get("cause") for alert in self.alerts if alert.finding.kind == "quality"]
+        return self.action == "investigate" and any(cause != "other_model" for cause in causes)
+
+    @property
     def verdict(self) -> str:
         if self.awaiting:
             return f"Awaiting evidence. {self.awaiting_note}"

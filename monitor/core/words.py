@@ -43,7 +43,7 @@ METRICS = {
 ACTIONS: dict[Action, tuple[str, str]] = {
     "keep": ("Keep", "The outcomes rule out serious harm."),
     "recalibrate": ("Recalibrate", "Keep the model, and correct its risks or move its threshold."),
-    "refit": ("Refit", "Fit the same kind of model again, on recent data."),
+    "refit": ("Refit", "Fit the model's effects again, or revise them on top of its score."),
     "retrain": ("Retrain", "Build a new model."),
     "investigate": ("Investigate", "A person must look first: a feed broke, or no update mends the harm."),
     "insufficient_evidence": ("Insufficient evidence", "Harm is neither shown nor ruled out."),

@@ -1,7 +1,7 @@
 """Where a model's rows are, and how their cells are written."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -23,6 +23,21 @@ class Table(Section):
     table: str
 
 
+class OutcomesTable(Section):
+    """A table with one row a key, whose columns are joined to the source's rows."""
+
+    source: str | Query
+    on: Values = Field(min_length=1)
+
+
+class EventsTable(Section):
+    """A long table of events. Each type becomes a column of times."""
+
+    source: str | Query
+    type: str
+    time: str
+
+
 class SourceSettings(Section):
     source: str | Query | Table
     engine: Literal["local", "spark"] = "local"
@@ -30,6 +45,9 @@ class SourceSettings(Section):
     patient: str | None = None
     id: str | None = None
     stay: str | None = None
+    where: dict[str, Annotated[Values, Field(min_length=1)]] = {}
+    outcomes: OutcomesTable | None = None
+    events: EventsTable | None = None
     timezone: Zone = "UTC"
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -43,4 +61,6 @@ class SourceSettings(Section):
     def _consistent(self) -> Self:
         if isinstance(self.source, Table) and self.engine != "spark":
             raise ValueError('reads a catalog table, which needs engine = "spark"')
+        if self.events and not (self.stay or self.patient):
+            raise ValueError('has events but no column to join them by: add stay = "..." or patient = "..."')
         return self

@@ -1,7 +1,7 @@
 """One version of one model: its sections, and the rules that span them. docs/configuration.md has every key."""
 
 import hashlib
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -76,7 +76,8 @@ class Version(Section):
 
     def _digest(self, without: set[str]) -> str:
         sections = [section for _, section in self if isinstance(section, Section)]
-        settings = [section.model_dump_json(exclude=without, exclude_defaults=True) for section in sections]
+        exclude: dict[str, Any] = dict.fromkeys(without, True) | {"outcomes": {"source"}, "events": {"source"}}
+        settings = [section.model_dump_json(exclude=exclude, exclude_defaults=True) for section in sections]
         return hashlib.sha256(f"{settings}{self.outcome.reviews is not None}".encode()).hexdigest()
 
     @property

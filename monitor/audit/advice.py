@@ -7,16 +7,17 @@ from datetime import date
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
-from monitor.audit.deployment import NOT_LIVE
+from monitor.audit.deployment import NEVER_LIVE
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.harm import Assessment
-from monitor.audit.looks import Look
+from monitor.audit.looks import Look, Ruling
 from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
+from monitor.audit.sites import newcomers
 from monitor.audit.studies import TOO_EARLY
 from monitor.audit.summary import WindowSummary
 from monitor.audit.volume import LOW_VOLUME
-from monitor.core.record import Impact, Recommendation, Study
+from monitor.core.record import Impact, Recommendation, Study, group_subject
 from monitor.core.words import metric_name
 from monitor.updates.impact import cases_of
 
@@ -34,6 +35,9 @@ class Verdicts:
     harmed_groups: Sequence[Finding] = ()
     since: date | None = None
     study: Study | None = None
+    site: Ruling | None = None
+    """The one site that is off, if the study is of that site."""
+    groups: Sequence[Finding] = ()
 
 
 def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
@@ -108,7 +112,7 @@ def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendat
 
 
 def for_faults(faults: Sequence[Finding]) -> Recommendation:
-    if not_live := [fault for fault in faults if fault.details["cause"] == NOT_LIVE]:
+    if not_live := [fault for fault in faults if fault.details["cause"] == NEVER_LIVE]:
         return Recommendation(action="investigate", reason=not_live[0].message)
     more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
     reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
@@ -149,16 +153,31 @@ def _why_not_keep(plan: Plan, verdicts: Verdicts, whole: Assessment) -> str | No
     return f"Harm is neither shown nor ruled out. {estimates}" if open_ else None
 
 
+def _unproven_sites(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> list[Finding]:
+    if (column := plan.version.inputs.site) is None:
+        return []
+    new = {group_subject(column, level) for level in newcomers(window.evidence, column, plan.reference.founders)}
+    new &= {group.subject for group in window.subgroups}
+    return [own for own in verdicts.groups if own.subject in new and own.status != "ok"]
+
+
 def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
     if faults := window.faults:
         return for_faults(faults)
     if (cause := too_few_labels(plan, window)) or (whole := verdicts.whole) is None:
+        if window.site_faults and not window.label_fault:
+            return for_faults(window.site_faults)
         if window.gap and window.gap.kind == "verification":  # No row so far counts towards a verdict.
             return _wanting(plan, 0, cause or "")
         unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
         return _wanting(plan, verdicts.labelled, cause or "", max(MIN_PATIENTS, unlabelled))
     if invalid := plan.reference.caveats.invalid:
         return Recommendation(action="investigate", reason=invalid)
+    if (site := verdicts.site) and verdicts.study:
+        advice = for_harm(plan, window, [site.look], None, verdicts.study)
+        return advice.model_copy(
+            update={"reason": f"Only {site.finding.subject} is off; the figures are its own. {advice.reason}"}
+        )
     # One harmed group shows in the inputs' effects too, and is then the better account.
     one_group = verdicts.harmed_groups and [look.harm.metric for look in whole.harmed] == [INPUT_EFFECTS]
     if whole.harmed and not one_group and verdicts.study:
@@ -166,6 +185,8 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
     if groups := verdicts.harmed_groups:
         reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
         return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+    if window.site_faults:
+        return for_faults(window.site_faults)
     if window.unknowable:
         where = "" if window.treatment and window.treatment.few_flagged_untreated else " in the reference"
         reason = (
@@ -179,6 +200,9 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
         return Recommendation(action=trial.action, reason=reason, candidate=trial.candidate)
     if cause := _why_not_keep(plan, verdicts, whole):
         return _wanting(plan, verdicts.labelled, cause)
+    if unproven := _unproven_sites(plan, window, verdicts):
+        reason = f"Harm is ruled out at the other sites, but {unproven[0].subject} is new, and has yet to be validated."
+        return Recommendation(action="insufficient_evidence", reason=f"{reason} {unproven[0].message}")
     hidden = "; ".join(worst for ruling in whole.rulings for worst in ruling.could_hide)
     reason = f"The outcomes rule out serious harm. The worst that could still hide: {hidden}."
     if window.treatment and window.treatment.untreated_only:

@@ -11,7 +11,7 @@ from monitor.prepare.rollout import DIFFERS, NOT_LIVE
 
 # It alerts, but the logged scores are still production's, and so are fit to judge by.
 OTHER_MODEL = "other_model"
-NOT_LIVE = "not_live"
+NEVER_LIVE = "not_live"
 # Inputs that are amended after the prediction change a few scores.
 _FEW, _MOST = 0.1, 0.5
 _REMEDY = "Deploy it, and set since to its first day in use; or remove the version."
@@ -26,16 +26,16 @@ def deployment_checks(scoring: ScoringSettings, rows: Rows) -> list[Check]:
         return []
     if NOT_LIVE in rows.extras and rows.extras[NOT_LIVE][rows.has_score].any():
         message = f"The update has not gone live: the logged scores do not hold its correction. {_REMEDY}"
-        return [_check(NOT_LIVE, message, broken=True)]
+        return [_check(NEVER_LIVE, message, broken=True)]
     if DIFFERS not in rows.extras:
-        return [_check(NOT_LIVE, "Nothing in the logged scores says that the correction is missing.", broken=False)]
+        return [_check(NEVER_LIVE, "Nothing in the logged scores says that the correction is missing.", broken=False)]
     file, known = scoring.artifact or scoring.function, np.isfinite(rows.extras[DIFFERS])
     if rows.patients[known].count < MIN_PATIENTS:
         return [Check("quality", "deployment", f"Too few rows have both a logged score and one from {file}.")]
     share = Share.of(rows.extras[DIFFERS][known] == 1, rows.patients[known])
     message = f"Logged scores that are not those of {file}: {share}."
     if share.value > _MOST and scoring.eras and scoring.eras[-1].new_model:
-        return [_check(NOT_LIVE, f"The update has not gone live. {message} {_REMEDY}", broken=True)]
+        return [_check(NEVER_LIVE, f"The update has not gone live. {message} {_REMEDY}", broken=True)]
     if broken := share.value > _FEW and rows.patients[rows.extras[DIFFERS] == 1].count >= MIN_PATIENTS:
         message += " Production runs another model, or gives it other inputs. The logged scores are the ones audited."
     return [_check(OTHER_MODEL, message, broken=broken)]

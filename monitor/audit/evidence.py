@@ -1,6 +1,6 @@
 """Evidence accumulates: the latest windows are pooled until they hold enough events to show harm."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial
@@ -14,8 +14,9 @@ from monitor.audit.checkpoint import Pooled
 from monitor.core.levels import names_of
 from monitor.core.periods import DAY, Span, periods
 from monitor.core.rows import Rows
-from monitor.prepare.reader import Reader, Window
+from monitor.prepare.reader import Made, Reader, Window
 
+Screen = Callable[[Window], Window]
 # The usual minimum for validating a risk model (Vergouwe 2005).
 ENOUGH_EVENTS = 100
 # With this many, odds that are off by 1.25 stand five standard errors out.
@@ -81,7 +82,11 @@ class Past:
     What it remembers only spares a second reading, so it is the same to a step in a first run and after a restart.
     """
 
-    def __init__(self, reader: Reader, daily_cap: int | None, lost: Collection[Span] = ()) -> None:
+    def __init__(
+        self, reader: Reader, daily_cap: int | None, lost: Collection[Span] = (), screen: Screen | None = None
+    ) -> None:
+        """`screen` leaves out the rows that an audit did."""
+        self._screen = screen
         self._reader, self._daily_cap, self._lost = reader, daily_cap, lost
         self._rows: dict[Span, Rows] = {}
         self._patients: dict[Span, Array] = {}
@@ -89,6 +94,10 @@ class Past:
         self._reference: Rows | None = None
         self._history: dict[tuple[Span, int], tuple[Rows, int]] = {}
         self._stack: tuple[list[Span], Any] = [], None
+
+    def _apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
+        screen = self._screen
+        return self._reader.apply(spans, (lambda window: use(screen(window))) if screen else use)
 
     def holds(self, window: Pooled) -> bool:
         """Whether the source still has the rows that were audited."""
@@ -109,17 +118,17 @@ class Past:
         """The reference's labelled rows, if the source still has them."""
         span = self._reader.preparation.version.periods.reference
         if self._reference is None and span not in self._lost:
-            (self._reference,) = self._reader.apply([span], partial(_labels_and_scores, self._daily_cap))
+            (self._reference,) = self._apply([span], partial(_labels_and_scores, self._daily_cap))
         return self._reference
 
     def _recall(self, span: Span) -> Rows:
         if span not in self._rows:
-            self.remember(span, *self._reader.apply([span], partial(_labels_and_scores, self._daily_cap)))
+            self.remember(span, *self._apply([span], partial(_labels_and_scores, self._daily_cap)))
         return self._rows[span]
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
         forgotten = [span for span in spans if span not in self._patients]
-        found = self._reader.apply(forgotten, partial(_labelled_patients, self._daily_cap))
+        found = self._apply(forgotten, partial(_labelled_patients, self._daily_cap))
         self._patients |= zip(forgotten, found, strict=True)
         return [self._patients[span] for span in spans]
 
@@ -144,7 +153,7 @@ class Past:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        parts = list(self._reader.apply([window.span for window in windows], partial(_sample, span, limit)))
+        parts = list(self._apply([window.span for window in windows], partial(_sample, span, limit)))
         return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
 
     def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:
@@ -152,7 +161,7 @@ class Past:
         years = list(periods(first, pool.span.start - DAY, "year"))[-_YEARS_BACK:]
         keys = [(span, int(limit * _A_YEAR_BACK**age)) for age, span in enumerate(reversed(years))][::-1]
         self._history = {
-            key: self._history.get(key) or next(self._reader.apply([key[0]], partial(_sample, *key))) for key in keys
+            key: self._history.get(key) or next(self._apply([key[0]], partial(_sample, *key))) for key in keys
         }
         parts = [
             replace(rows, weights=rows.weights * min(1.0, share * size / len(rows)))

@@ -1,7 +1,7 @@
 """Bring one version's record up to date. What was audited stands unless the source or the settings add to it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import partial
@@ -14,13 +14,14 @@ from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
 from monitor.audit.losses import Recount, aged_out_before, vanished
 from monitor.audit.plan import Plan, read_reference
 from monitor.audit.reference import FittedReference
+from monitor.audit.sites import JOINS_AFTER, SiteWatch, fit_sites
 from monitor.audit.step import quiet, step
 from monitor.audit.studies import Progress
 from monitor.audit.summary import WindowSummary, summarise
 from monitor.config import Version
 from monitor.config.writing import toml_key
 from monitor.core.errors import InputError
-from monitor.core.periods import Span, window_name
+from monitor.core.periods import DAY, Span, window_name
 from monitor.core.record import Audit
 from monitor.core.version import __version__
 from monitor.prepare.reader import Reader, Supplied
@@ -236,7 +237,7 @@ class VersionHistory:
     def _prepared(self, stored: StoredReference) -> tuple[Plan, Reader, Past]:
         plan, reader = self._plan(stored)
         plan = plan.with_rows(reader, reference_whole=self.version.periods.reference not in self.lost)
-        return plan, reader, Past(reader, stored.reference.daily_cap, self.lost)
+        return plan, reader, plan.past(reader, self.lost)
 
     def _holds(self, entry: Entry, fingerprint: str, *, is_latest: bool) -> bool:
         """Whether an audit needs no revision. After an upgrade only the latest window is audited again."""
@@ -244,6 +245,30 @@ class VersionHistory:
         if basis is None or self.run.restate or entry.fingerprint != fingerprint:
             return False
         return self.lost.issuperset(basis.lacked) and not (is_latest and basis.product != __version__)
+
+    def _with_joined(self, stored: StoredReference, reader: Reader, latest: Span) -> StoredReference | None:
+        """The reference with one of their own for the new sites that have been there long enough, if there are any."""
+        first, reference = dict[str, date](), stored.reference
+        for entry in self.run.recorded(self.version, latest.end + DAY) if self.version.inputs.site else ():
+            for level in (own.details["joined"] for own in entry.audit.findings if "joined" in own.details):
+                first.setdefault(level, entry.span.start)
+        added: dict[str, SiteWatch] = {}
+        for level, start in first.items():
+            if level not in reference.sites and (span := Span(start=start, end=latest.end)).days >= JOINS_AFTER:
+                (fitted,) = reader.apply([span], partial(fit_sites, self.version, reference.baseline))
+                added |= {level: fitted[level]} if level in fitted else {}
+        grown = reference.model_copy(update={"sites": reference.sites | added})
+        return stored.model_copy(update={"reference": grown}) if added else None
+
+    def _summaries(self, stored: StoredReference, due: Sequence[Span]) -> Iterator[tuple[Plan, Past, WindowSummary]]:
+        """Each window, with the plan that it is judged by. That grows when a site gets its reference."""
+        plan, reader, past = self._prepared(stored)
+        for index, window in enumerate(reader.apply(due, partial(summarise, plan))):
+            yield plan, past, window
+            if grown := self._with_joined(stored, reader, window.span):
+                self.ledger.references[self.version.number] = grown
+                yield from self._summaries(grown, due[index + 1 :])
+                return
 
     def _audit(self, stored: StoredReference, spans: Sequence[Span], fixed: set[Span]) -> None:
         """Audit the windows in order, each from the checkpoint before it. The `fixed` ones stand as they are."""
@@ -267,9 +292,8 @@ class VersionHistory:
         if not due:
             self._plan(stored)  # Refuses a limit on an unknown metric.
             return
-        plan, reader, past = self._prepared(stored)
         earlier, revised = dict(zip(spans[1:], spans, strict=False)), False
-        for window in reader.apply(due, partial(summarise, plan)):
+        for plan, past, window in self._summaries(stored, due):
             span = window.span
             self.run.progress(str(span))
             last = self.ledger.entries[earlier[span].start] if span in earlier else None

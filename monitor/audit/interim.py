@@ -11,6 +11,7 @@ from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from monitor.audit.advice import for_faults, for_harm
 from monitor.audit.checkpoint import Checkpoint
+from monitor.audit.concept import onset
 from monitor.audit.coping import copes_with
 from monitor.audit.deployment import OTHER_MODEL
 from monitor.audit.evidence import Past, latest
@@ -20,6 +21,7 @@ from monitor.audit.outcomes import Whole, advance, judge_whole, unevaluable, why
 from monitor.audit.plan import Plan
 from monitor.audit.recent import Key, recent_findings, runs_to
 from monitor.audit.studies import EVENTS_TO_LEARN, LASTING, study_harm
+from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary, is_fault, summarise
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
@@ -85,7 +87,7 @@ def _standing(findings: Sequence[Finding], earlier: Sequence[OpenAlert], day: da
     before = {(own.finding.kind, own.finding.subject): own for own in earlier}
     now = {(own.kind, own.subject): own for own in findings if own.status != "not_evaluable"}
     # A column's fault is reported only while it lasts.
-    inputs_seen = ("quality", "duplicates") in now
+    inputs_seen = any(kind == "quality" and subject.endswith("duplicates") for kind, subject in now)
     listed = {(own.kind, own.subject) for own in findings}
     kept = [
         own
@@ -153,7 +155,12 @@ class Look:
             judged = summary, cases
         if judged is None:
             return reason
-        return judge_whole(self.plan, checkpoint, judged[0], past, judged[1], interim=True), judged[0]
+        summary, whole = judged[0], judge_whole(self.plan, checkpoint, judged[0], past, judged[1], interim=True)
+        alerts = [own.finding for own in self.earlier.interim.alerts] if self.earlier else []
+        standing = {own.subject: [own.details["metric"]] for own in alerts if own.kind == "subgroup"}
+        held = list(filter(past.holds, checkpoint.pooled))
+        sites = assess_subgroups(whole.tester, past, held, onset(checkpoint), summary, standing, interim=True)
+        return replace(whole, findings=[*whole.findings, *sites.findings]), summary
 
     def _with_harm(self, looked: Looked, whole: Whole, summary: WindowSummary, past: Past) -> Looked:
         """Advise on harm. Updates are tried once it has lasted and has enough events, and then monthly."""
@@ -211,7 +218,11 @@ class Look:
             ]
 
         findings, faults = check(), [own for own in alerts if is_fault(own.finding)]
-        if faults and not any(is_fault(own.finding) for own in _standing(findings, faults, through)):
+        if (
+            faults
+            and "site" not in faults[0].finding.details
+            and not any(is_fault(own.finding) for own in _standing(findings, faults, through))
+        ):
             # The feed is mended. The drift that came with the fault goes with it.
             began, mended = (runs_to(plan, day)[0].start for day in (min(own.since for own in faults), through))
             broken = [*broken, Span(start=began, end=max(began, mended - DAY))]
@@ -236,7 +247,7 @@ class Look:
         window = period_of(through, version.periods.window)
         window = Span(start=max(window.start, version.periods.first_audited_day), end=window.end)
 
-        checkpoint, past = self._checkpoint(start), Past(self.reader, plan.reference.daily_cap, self.lost)
+        checkpoint, past = self._checkpoint(start), plan.past(self.reader, self.lost)
         findings, alerts, broken = self._inputs(checkpoint, through)
         broken = [span for span in broken if span.end >= start]
         if faults := [own.message for own in findings if own.status == "alert" and _spoils(own)]:
@@ -265,12 +276,14 @@ class Look:
         if not isinstance(outcomes, str):
             whole, summary = outcomes
             looked = looked.model_copy(update={"harms": whole.assessment.standing, "study": whole.checkpoint.study})
-            if whole.assessment.harmed and not self.plan.reference.caveats.invalid:
+            if whole.assessment.harmed and not any(map(is_fault, standing)) and not self.plan.reference.caveats.invalid:
                 return self._with_harm(looked, whole, summary, past)
         if faults := list(filter(is_fault, standing)):
             advice = for_faults(faults)
         elif harms := [own.message for own in standing if own.kind == "performance"]:
             advice = Recommendation(action="investigate", reason=f"{harms[0]} No newer outcome can be judged.")
+        elif sites := [own for own in standing if own.kind == "subgroup"]:
+            advice = Recommendation(action="investigate", reason=f"For {sites[0].subject}: {sites[0].message}")
         else:
             return looked
         return looked.model_copy(update={"interim": interim.model_copy(update={"recommendation": advice})})

@@ -61,14 +61,14 @@ def advance(
     """The checkpoint after a window's outcomes, which are pooled in these parts; and its new cases."""
     span, evidence = window.span, window.evidence
     seen = [] if evidence.patient is None else past.patients(_past_year(plan.version.periods, span.start))
-    cases = new_cases(evidence, seen)
+    cases = new_cases(plan.established(evidence), seen)
     if len(cases) >= MIN_PATIENTS:
         checkpoint = _concept_watch(plan).advance(checkpoint, cases, span.years * window.mature_share)
     pooled = list(checkpoint.pooled)
     for part in parts:
         past.remember(part, rows := evidence[part.holds(evidence.time)])
         labelled = round(window.labelled * len(rows) / len(evidence))
-        pooled.append(Pooled(span=part, support=plan.baseline.support(rows), labelled=labelled))
+        pooled.append(Pooled(span=part, support=plan.baseline.support(plan.established(rows)), labelled=labelled))
     since = parts[-1].end + DAY - LONGEST_POOL
     pooled = latest(pooled, support=AMPLE_EVENTS, labelled=plan.study_rows, since=since)
     return checkpoint.model_copy(update={"pooled": pooled}), cases
@@ -88,19 +88,21 @@ def judge_whole(
     checkpoint, of_inputs = follow_inputs(plan, checkpoint, window)
     held, changed = list(filter(past.holds, checkpoint.pooled)), onset(checkpoint)
     standing = checkpoint.harms or (checkpoint.study.harms if checkpoint.study else [])
-    returning = len(cases) < _MOSTLY_RETURNING * window.evidence.patients.count
+    evidence = plan.established(window.evidence)
+    returning = len(cases) < _MOSTLY_RETURNING * evidence.patients.count
     tester = Tester(plan, watch.band_weights(checkpoint), past.reference() if returning else None, window.unknowable)
 
-    crossed, support = _crossed(checkpoint, window.span), support_of(window.evidence)
+    crossed, support = _crossed(checkpoint, window.span), support_of(evidence)
     sequential_share = support_of(cases) / support if support and len(cases) else float(bool(len(cases)))
     alpha = budget.look_alpha() if interim else budget.pooled_alpha(length, sequential_share)
     if standing or SEQUENTIAL in crossed:  # The crossing bore the error.
         alpha = budget.FOLLOW_UP_ALPHA
     elif crossed and not interim:
         alpha = max(alpha, budget.AFTER_ADWIN_ALPHA)
-    pools = whole_pools(past, held, changed, suspect=bool(standing or crossed))
+    pools = [*whole_pools(past, held, changed, suspect=bool(standing or crossed)), past.pool(held[-1:])]
+    *pools, last = (Pool(own.span, plan.established(own.rows)) for own in pools)
     levels = alpha, budget.watch_alpha("day" if interim else length)
-    whole = assess_whole(tester, pools, past.pool(held[-1:]), of_inputs, standing, levels)
+    whole = assess_whole(tester, pools, last, of_inputs, standing, levels)
     # While harm stands, it is as new as it was when it was shown.
     moved = [
         look.harm for look in whole.harmed if look.harm.newly or (checkpoint.harm_onset and not look.harm.material)

@@ -1,13 +1,16 @@
 """The plan of a version's audits: all that stays the same from one window to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from monitor.audit.evidence import sample_labelled
+from detectors.core.patients import MIN_PATIENTS
+from monitor.audit.evidence import Past, sample_labelled
 from monitor.audit.reference import FEATURE_SAMPLE, FittedReference, fit_reference, inputs_with_rows
+from monitor.audit.sites import SiteChecks, check_sites, newcomers, of_sites
 from monitor.config import Version
 from monitor.core.errors import InputError, suggestion
+from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from monitor.prepare.codebook import Codebook
 from monitor.prepare.reader import Reader, Window
@@ -44,6 +47,20 @@ class Plan:
     def study_rows(self) -> int:
         return rows_to_study(self.version.inputs, self.version.checks.updates, self.reference.rows_an_event)
 
+    def check_sites(self, window: Window) -> SiteChecks:
+        return check_sites(self.version, self.baseline, self.reference.sites, self.reference.founders, window)
+
+    def established(self, rows: Rows) -> Rows:
+        """The rows that speak for the model as a whole. A site that joined later is judged on its own."""
+        if (column := self.version.inputs.site) is None:
+            return rows
+        own = rows[~of_sites(rows, column, newcomers(rows, column, self.reference.founders))]
+        return own if own.patients.count >= MIN_PATIENTS else rows
+
+    def past(self, reader: Reader, lost: Collection[Span] = ()) -> Past:
+        screen = partial(_usable, self) if self.version.inputs.site else None
+        return Past(reader, self.reference.daily_cap, lost, screen)
+
     def with_rows(self, reader: Reader, *, reference_whole: bool = True) -> "Plan":
         """The plan with the parts that need the rows of the reference or of training, so far as the source has them."""
         version, reference, linear = self.version, self.reference, None
@@ -59,6 +76,10 @@ class Plan:
                 rows = sample_labelled(reader, periods.reference, FEATURE_SAMPLE)
             linear = linear_baseline(version.inputs, self.ladder, rows) if rows else None
         return replace(self, reference=reference, linear_baseline=linear)
+
+
+def _usable(plan: Plan, window: Window) -> Window:
+    return plan.check_sites(window).usable
 
 
 def _fit(version: Version, task: Task, window: Window) -> tuple[Codebook, FittedReference, Tally]:

@@ -28,7 +28,7 @@ class _Run:
     span: Span
     feeds: dict[Key, Check]
     drift: dict[Key, Check]
-    labels: Check
+    labels: dict[Key, Check]
 
 
 def _keyed(checks: Sequence[Check]) -> dict[Key, Check]:
@@ -39,18 +39,30 @@ def _checks(plan: Plan, window: Window) -> _Run | None:
     reference, rows, span = plan.reference, window.rows, window.span
     if rows.patients.count < MIN_PATIENTS and span.days < _RUNS[1][0]:
         return None
-    inputs = reference.inputs.checks(rows)
-    # The tests of outcomes answer for the event rate.
-    scores = [own for own in reference.outputs.checks(plan.baseline.series(rows), rows) if own.kind != "label"]
-    feeds = _keyed([*inputs.faults, *reference.flow.checks(window, plan.version.outcome, plan.baseline)])
-    labels = feeds.pop(("quality", LABELS))
-    if span.days < _SILENCES * reference.flow.volume.silence_near(span.end):
-        feeds["quality", "volume"] = Check("quality", "volume", "The reference had gaps too long to judge these days.")
-    return _Run(span, feeds, _keyed([*inputs.drift, *scores]), labels)
-
-
-def _labels(plan: Plan, window: Window) -> Check:
-    return _keyed(plan.reference.flow.checks(window, plan.version.outcome, plan.baseline))["quality", LABELS]
+    sites = plan.check_sites(window)
+    feeds, drift = list(sites.feeds), list(sites.drift)
+    if whole := sites.comparable:
+        inputs, outputs = (
+            reference.inputs.checks(whole.rows),
+            reference.outputs.checks(plan.baseline.series(whole.rows), whole.rows),
+        )
+        feeds += [*inputs.faults, *reference.flow.checks(whole, plan.version.outcome, plan.baseline)]
+        # The tests of outcomes answer for the event rate.
+        drift += [*inputs.drift, *(own for own in outputs if own.kind != "label")]
+    flows = {"volume": reference.flow} | {
+        f"{plan.version.inputs.site}={level}: volume": own.flow for level, own in reference.sites.items()
+    }
+    gaps = [name for name, flow in flows.items() if span.days < _SILENCES * flow.volume.silence_near(span.end)]
+    feeds = [
+        Check("quality", own.subject, "The reference had gaps too long to judge these days.")
+        if own.subject in gaps
+        else own
+        for own in feeds
+    ]
+    labels = [
+        own for own in feeds if own.subject.rpartition(": ")[2] == LABELS and own.details.get("cause", LABELS) == LABELS
+    ]
+    return _Run(span, _keyed([own for own in feeds if own not in labels]), _keyed(drift), _keyed(labels))
 
 
 def runs_to(plan: Plan, through: date, first: date = date.min) -> list[Span]:
@@ -91,8 +103,8 @@ def recent_findings(
     feeds = {key: [(run.span, run.feeds.get(key)) for run in runs] for run in reversed(runs) for key in run.feeds}
     if (day := min(spans[0].end, matured)) >= plan.version.periods.first_audited_day:
         span = runs_to(plan, day)[-1]
-        labels = same.labels if (same := made.get(span)) else next(reader.apply([span], partial(_labels, plan)))
-        feeds["quality", LABELS] = [(span, labels)]
+        mature = made.get(span) or next(reader.apply([span], partial(_checks, plan)))
+        feeds |= {key: [(span, check)] for key, check in (mature.labels if mature else {}).items()}
     # A single day is too much its own to show drift. Whether known drift has grown takes the longest run.
     weeks = [run for run in runs if run.span.days >= _RUNS[1][0]]
     drift = {

@@ -18,6 +18,7 @@ from monitor.audit.flow import FlowWatch
 from monitor.audit.gaps import Gap, one_sided, written_share
 from monitor.audit.inputs import InputWatch
 from monitor.audit.outputs import OutputWatch
+from monitor.audit.sites import SiteWatch, fit_sites, founders_of
 from monitor.audit.treatment import knowable, treatment_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
@@ -62,6 +63,10 @@ class FittedReference(Record):
     detectors: Starts
     effects: InputEffects | None
     attribution: Attribution | None
+    founders: list[str] = []
+    """The sites that it has."""
+    sites: dict[str, SiteWatch] = {}
+    """Each site's own reference. One that joins later is added."""
     treatment: Treatment | None = None
     gap: Gap | None = None
     written: Share | None = None
@@ -185,6 +190,8 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         detectors=starting_states(baseline, evidence, window.span.years, repeats),
         effects=effects,
         attribution=attribution,
+        founders=founders_of(inputs.site, rows),
+        sites=fit_sites(version, baseline, window),
         treatment=treatment,
         gap=gap,
         written=written_share(window),

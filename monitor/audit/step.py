@@ -16,7 +16,7 @@ from monitor.audit.harm import assess_whole
 from monitor.audit.outcomes import advance, judge_whole, unevaluable, why_unusable
 from monitor.audit.plan import Plan
 from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
-from monitor.audit.studies import Progress, study_again, study_for_information, study_harm
+from monitor.audit.studies import Progress, study_again, study_for_information, study_harm, study_site
 from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary
 from monitor.audit.trend import follow_trend, with_metric
@@ -62,9 +62,8 @@ def _judge_outcomes(
     checkpoint, cases = advance(plan, checkpoint, window, past, [window.span])
     whole = judge_whole(plan, checkpoint, window, past, cases)
     held, support_of = list(filter(past.holds, checkpoint.pooled)), plan.baseline.support
-    subgroups, harmed_groups = assess_subgroups(
-        whole.tester, past, held, onset(checkpoint), window, checkpoint.harmed_groups
-    )
+    groups = assess_subgroups(whole.tester, past, held, onset(checkpoint), window, checkpoint.harmed_groups)
+    subgroups, harmed_groups = groups.findings, groups.standing
     assessment, pools = whole.assessment, whole.pools
     rests_on = pools
     if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
@@ -74,9 +73,14 @@ def _judge_outcomes(
     # A harm that a group shares with the whole model is held to the stricter limit once, for the whole.
     harmed_groups = {group: sorted(set(own) - set(assessment.standing)) for group, own in harmed_groups.items()}
     checkpoint = whole.checkpoint.model_copy(update={"harmed_groups": harmed_groups})
-    if assessment.harmed:
+    site = groups.one_site_off(plan.version.inputs.site)
+    if site and (of_site := study_site(plan, checkpoint, past, site.finding.subject, site.look)):
+        studied = of_site
+    elif assessment.harmed:
+        site = None
         studied = study_harm(plan, checkpoint, window, past, assessment.harmed, progress, shown=assessment.shown)
     else:
+        site = None
         again = None if assessment.standing else study_again(plan, checkpoint, window, past, progress)
         studied = again or study_for_information(plan, checkpoint.model_copy(update={"offer": None}), pools[0])
 
@@ -84,7 +88,7 @@ def _judge_outcomes(
     support = max(support_of(pool.rows) for pool in pools)
     alerted = [finding for finding in subgroups if finding.status == "alert"]
     labelled = max(len(pool.rows) for pool in pools)
-    verdicts = Verdicts(support, labelled, assessment, alerted, checkpoint.harm_onset, studied.study)
+    verdicts = Verdicts(support, labelled, assessment, alerted, checkpoint.harm_onset, studied.study, site, subgroups)
     since = min(pool.span.start for pool in rests_on)
     findings = [*whole.findings, *subgroups]
     return _Judged(studied.checkpoint, findings, verdicts, studied.comparisons, studied.update, since)

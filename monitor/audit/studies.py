@@ -11,6 +11,7 @@ from monitor.audit.concept import onset
 from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
 from monitor.audit.looks import Look
 from monitor.audit.plan import Plan
+from monitor.audit.sites import of_sites
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Study, Trial
@@ -164,3 +165,29 @@ def study_again(
         study=study, comparisons=studied.comparisons, harms=[], onset=None, labelled_before=study.available
     )
     return replace(studied, checkpoint=checkpoint.model_copy(update={"offer": offer}))
+
+
+def study_site(plan: Plan, checkpoint: Checkpoint, past: Past, subject: str, look: Look) -> Studied | None:
+    """Try a new intercept for one site, on that site's rows. None unless its harm has lasted, and that helps."""
+    version, (column, _, level) = plan.version, subject.partition("=")
+    since = min(look.span.start, look.span.end - LASTING)
+    held = list(filter(past.holds, checkpoint.pooled))
+    if held[0].span.start > since or not (
+        candidate := plan.ladder.for_one_level(column, level, version.scoring.recalibration)
+    ):
+        return None
+    pool, available = past.with_features(held, since, plan.study_rows * len(plan.reference.founders))
+    rows = pool.rows[of_sites(pool.rows, column, [level])]
+    # It has lasted if neither the first nor the last of these rows are well.
+    both_ways = [Pool(pool.span, rows), Pool(pool.span, rows[::-1])]
+    if (
+        not rows
+        or (rows.time[0].item().date() - since) > LASTING / 4
+        or any(_has_passed(plan, own, [look.harm]) for own in both_ways)
+    ):
+        return None
+    selection = ModelSelection(plan.ladder, plan.baseline.support, rows, [look.harm], only=candidate)
+    study, comparisons = run_study(selection, pool.span, available * len(rows) // len(pool.rows))
+    return (
+        Studied(checkpoint, study, comparisons, Update.of(selection, study, version.scoring)) if study.winner else None
+    )

@@ -1,6 +1,7 @@
 """Decide whether the model is doing harm in one group of patients, or in one pair of levels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -10,7 +11,7 @@ from detectors.core.patients import MIN_PATIENTS
 from monitor.audit import budget
 from monitor.audit.checkpoint import Pooled
 from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, latest
-from monitor.audit.looks import Look, Tester, rule
+from monitor.audit.looks import Look, Ruling, Tester, rule
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import Group, Pair, groups_of, pairs_of
 from monitor.core.periods import DAY, Span
@@ -19,6 +20,21 @@ from monitor.core.rows import Rows
 
 # The pool is made long enough for a group with this share of the events.
 _SMALLEST_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Groups:
+    findings: list[Finding]
+    standing: dict[str, list[str]]
+    """The metrics of each subject whose harm stands after them."""
+    rulings: dict[str, Ruling]
+
+    def one_site_off(self, column: str | None) -> Ruling | None:
+        """The site whose level or slope is off, if every other that could be judged is well."""
+        sites = [own for name, own in self.rulings.items() if name.startswith(f"{column}=") and " & " not in name]
+        off = [own for own in sites if own.finding.status == "alert" or own.look.harm.material]
+        alone = len(off) == 1 < len(sites) and off[0].shown and off[0].look.harm.aspect in ("level", "slope")
+        return off[0] if alone else None
 
 
 def _windows(pooled: Sequence[Pooled], onset: date | None) -> tuple[list[Pooled], date]:
@@ -53,12 +69,15 @@ def assess_subgroups(
     onset: date | None,
     window: WindowSummary,
     standing: Mapping[str, list[str]],
-) -> tuple[list[Finding], dict[str, list[str]]]:
-    """Test each group and each pair. Gives the findings, and the metrics of each whose harm stands after them."""
+    *,
+    interim: bool = False,
+) -> Groups:
+    """Test each group and each pair; between audits, only the sites."""
     plan = tester.plan
     columns, length = plan.version.inputs.subgroups, plan.version.periods.window
+    columns = [own for own in columns if own == plan.version.inputs.site or not interim]
     if not columns:
-        return [], {}
+        return Groups([], {}, {})
     windows, since = _windows(pooled, onset)
     rows = past.pool(windows, since).rows
     groups = list(groups_of(rows, columns))
@@ -67,14 +86,17 @@ def assess_subgroups(
     standing = {respelt(subject, subjects): metrics for subject, metrics in standing.items()}
     first = int(rows.time.searchsorted(np.datetime64(window.span.opens, "us")))
 
+    ruled: dict[str, Ruling] = {}
+
     def rulings(members: Sequence[Group] | Sequence[Pair], family: budget.Family) -> list[Finding]:
         looks = {
             group.subject: _looks(tester, group.subject, rows[group.rows], windows, since)
             for group in members
             if group.rows[-1] >= first
         }
-        levels = budget.alpha(family, length), budget.watch_alpha(length)
-        return [ruling.finding for ruling in rule("subgroup", looks, levels, window.span, standing)]
+        levels = (budget.look_alpha(), 0.0) if interim else (budget.alpha(family, length), budget.watch_alpha(length))
+        ruled.update({own.finding.subject: own for own in rule("subgroup", looks, levels, window.span, standing)})
+        return [ruled[subject].finding for subject in looks if subject in ruled]
 
     findings = rulings(groups, "subgroup")
     # A pair is reported only where it says something that its two groups do not.
@@ -84,7 +106,7 @@ def assess_subgroups(
 
     judged = {finding.subject for finding in findings}
     present = [group.subject for group in window.subgroups if group.column in columns]
-    known = [subject for subject in plan.reference.subgroups if subject not in plan.reference.pairs]
+    known = [subject for subject in plan.reference.subgroups if subject not in plan.reference.pairs and not interim]
     for subject in [subject for subject in dict.fromkeys([*present, *known, *standing]) if subject not in judged]:
         lacking = plan.baseline.traits.support_noun if subject in present else "labelled patients in this window"
         findings.append(Finding("subgroup", subject, "not_evaluable", f"It has too few {lacking} to judge."))
@@ -96,4 +118,6 @@ def assess_subgroups(
         for own in findings
         if own.status == "alert"
     }
-    return findings, {subject: standing[subject] for subject in standing if subject not in judged} | harmed
+    return Groups(
+        findings, {subject: standing[subject] for subject in standing if subject not in judged} | harmed, ruled
+    )

@@ -15,6 +15,7 @@ from monitor.audit.flow import LABELS
 from monitor.audit.gaps import Gap, one_sided, still_arriving
 from monitor.audit.plan import Plan
 from monitor.audit.reference import EFFECTS_SAMPLE, effect_columns
+from monitor.audit.sites import SiteChecks
 from monitor.audit.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.volume import LOW_VOLUME
 from monitor.core.groups import Group, groups_of, measurable, measurable_groups
@@ -72,19 +73,32 @@ class WindowSummary:
     """The metrics that treatment leaves too few flagged patients to test."""
     gap: Gap | None
     """Why the outcomes cannot judge the model, be it the window's or the reference's."""
+    all_sites_broken: bool = False
 
     @property
     def mature_share(self) -> float:
         return self.mature / self.audited
 
+    def _of_all(self, finding: Finding) -> bool:
+        return self.all_sites_broken or "site" not in finding.details
+
     @property
     def faults(self) -> list[Finding]:
-        """Broken inputs."""
-        return list(filter(is_fault, self.findings))
+        """Broken inputs that leave nothing to judge by."""
+        return [own for own in filter(is_fault, self.findings) if self._of_all(own)]
+
+    @property
+    def site_faults(self) -> list[Finding]:
+        """Those of single sites, their labels' too. Such a site's rows are left out."""
+        alerts = [own for own in self.findings if own.kind == "quality" and own.status == "alert"]
+        return [own for own in alerts if "site" in own.details and own.details["cause"] != LOW_VOLUME]
 
     @property
     def label_fault(self) -> Finding | None:
-        return next((f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS), None)
+        return next(
+            (f for f in self.findings if f.status == "alert" and f.details.get("cause") == LABELS and self._of_all(f)),
+            None,
+        )
 
 
 def _gap_in_reference(plan: Plan) -> Gap | None:
@@ -107,17 +121,23 @@ def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
     return replace(check, message=message, p=p, material=check.material or is_news, notable=True, details=details)
 
 
-def _findings(plan: Plan, window: Window, gap: Gap | None) -> list[Finding]:
-    reference, rows, length = plan.reference, window.rows, plan.version.periods.window
+def _of_the_whole(plan: Plan, window: Window, gap: Gap | None) -> tuple[list[Check], list[Check]]:
+    reference, rows = plan.reference, window.rows
     inputs = reference.inputs.checks(rows)
     outputs = reference.outputs.checks(plan.baseline.series(rows), rows)
     flow = reference.flow.checks(window, plan.version.outcome, plan.baseline)
     flow += deployment_checks(plan.version.scoring, rows)
     if gap:
         outputs, flow = ([_with_gap(plan, check, gap) for check in own] for own in (outputs, flow))
+    return [*inputs.faults, *flow], [*inputs.drift, *outputs]
+
+
+def _findings(plan: Plan, sites: SiteChecks, gap: Gap | None) -> list[Finding]:
+    feeds, drift = _of_the_whole(plan, sites.comparable, gap) if sites.comparable else ([], [])
+    length, share = plan.version.periods.window, 2 if plan.version.inputs.site else 1
     return [
-        *judge([*inputs.faults, *flow], budget.alpha("feed", length)),
-        *judge([*inputs.drift, *outputs], budget.alpha("data", length), budget.watch_alpha(length)),
+        *(finding for own in (feeds, sites.feeds) for finding in judge(own, budget.alpha("feed", length) / share)),
+        *judge([*drift, *sites.drift], budget.alpha("data", length), budget.watch_alpha(length)),
     ]
 
 
@@ -137,7 +157,7 @@ def _split(reference: Metrics, expected: dict[str, float], metrics: Metrics) -> 
 def _input_sums(plan: Plan, rows: Rows) -> Floats | None:
     if (effects := plan.reference.effects) is None:
         return None
-    sample = rows.labelled().capped(plan.reference.daily_cap).sample(EFFECTS_SAMPLE)
+    sample = plan.established(rows).labelled().capped(plan.reference.daily_cap).sample(EFFECTS_SAMPLE)
     calibration = plan.baseline.calibration(sample)
     return effects.sums(calibration[1], effect_columns(plan.version.inputs, sample)) if calibration else None
 
@@ -178,6 +198,8 @@ def _counts(window: Window, labelled: Rows) -> Counts:
 
 
 def summarise(plan: Plan, window: Window) -> WindowSummary:
+    whole, sites = window, plan.check_sites(window)
+    window = sites.usable
     version, baseline, rows = plan.version, plan.baseline, window.rows
     light = rows.without_features()
     scored, labelled = light[light.has_score], light.labelled()
@@ -199,12 +221,12 @@ def summarise(plan: Plan, window: Window) -> WindowSummary:
     compared = rows.labelled() if plan.linear_baseline else labelled
     return WindowSummary(
         span=window.span,
-        counts=_counts(window, with_outcomes),
+        counts=_counts(whole, with_outcomes if whole is window else whole.rows.with_outcomes()),
         audited=len(rows),
         sampled=window.share if window.share < 1 else None,
         mature=int(window.mature.sum()),
         digest=window.digest,
-        findings=_findings(plan, window, gap or _gap_in_reference(plan)),
+        findings=_findings(plan, sites, gap or _gap_in_reference(plan)),
         metrics=metrics,
         by_outcome={name: recorded(own) for name, own in breakdown.by_outcome.items()},
         expected=expected,
@@ -227,4 +249,5 @@ def summarise(plan: Plan, window: Window) -> WindowSummary:
         treatment=treatment,
         unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
         gap=gap or _gap_in_reference(plan),
+        all_sites_broken=sites.all_broken,
     )

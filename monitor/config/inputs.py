@@ -1,7 +1,7 @@
 """A model's features, and the groups of patients that are judged apart."""
 
 from datetime import timedelta
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -43,10 +43,20 @@ class InputSettings(Section):
     sections: dict[str, str] = {}
     embeddings: dict[str, Columns] = {}
     measurements: MeasurementSettings | None = None
+    site: str | None = None
     subgroups: list[str] = []
+    """The site comes first among them."""
     treatment: str | None = None
     untreated: Values = []
     treatment_time: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _site_is_a_subgroup(cls, values: Any) -> Any:
+        site, groups = (values.get("site"), values.get("subgroups", [])) if isinstance(values, dict) else (None, None)
+        if isinstance(site, str) and isinstance(groups, list):
+            return values | {"subgroups": [site, *(own for own in groups if own != site)]}
+        return values
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

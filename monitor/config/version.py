@@ -41,7 +41,7 @@ class Version(Section):
             if column in [*inputs.features, *inputs.subgroups]:
                 raise ValueError(f"uses its {key} column '{column}' as a feature or a subgroup; remove it from there")
         for term in self.scoring.recalibration.terms if self.scoring.recalibration else ():
-            kind, listed = ("categorical", inputs.categorical) if term.levels else ("numeric", inputs.numbers)
+            kind, listed = ("categorical", inputs.leveled) if term.levels else ("numeric", inputs.numbers)
             if term.column not in listed or outcome.task != "binary":
                 raise ValueError(
                     f"has a term for '{term.column}', which needs a binary task and that column under {kind}"

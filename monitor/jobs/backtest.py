@@ -9,7 +9,6 @@ import numpy as np
 from detectors.core.patients import MIN_PATIENTS
 from detectors.paired.difference import Difference
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.evidence import Past
 from monitor.audit.plan import Plan, plan_afresh
 from monitor.audit.step import step
 from monitor.audit.studies import Progress
@@ -72,7 +71,7 @@ def _in_use(plan: Plan, reader: Reader, since: datetime, action: Action) -> Depl
 def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[Deployment]:
     """The updates that the advice leads to. Each is a new version, with its own reference and fresh detectors."""
     deployments, remaining = list[Deployment](), reader.closed_windows()
-    checkpoint, past, update = Checkpoint(), Past(reader, plan.reference.daily_cap), None
+    checkpoint, past, update = Checkpoint(), plan.past(reader), None
     while remaining:
         progress(str(span := remaining.pop(0)))
         made = step(plan, checkpoint, summarise(plan, reader.read(span)), past, progress)
@@ -87,7 +86,7 @@ def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[De
         except InputError:  # Too few rows to be a reference; the advice stands, and is tried again.
             continue
         deployments.append(_in_use(plan, reader, since, advice.action))
-        checkpoint, past, update = Checkpoint(), Past(reader, plan.reference.daily_cap), None
+        checkpoint, past, update = Checkpoint(), plan.past(reader), None
         remaining = reader.closed_windows()
     return deployments
 

@@ -21,7 +21,7 @@ def added_log_odds(terms: Sequence[Term], rows: Rows) -> Floats:
     """A level that a term does not list adds nothing."""
     total = np.zeros(len(rows))
     for term in terms:
-        column = rows.features[term.column]
+        column = (rows.groups | rows.features)[term.column]
         if term.levels:
             known = {level_key(level): value for level, value in term.levels.items()}
             values = [term.levels.get(name, known.get(level_key(name), 0.0)) for name in column.categories]

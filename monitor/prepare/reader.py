@@ -67,6 +67,14 @@ class Window:
     codebook: Codebook
     """The one given, completed from these rows if it had not met the model yet."""
 
+    def part(self, chosen: Bools) -> "Window":
+        """Some of its rows, such as one site's."""
+        if chosen.all():
+            return self
+        rows, repeats = self.rows[chosen], self.repeats
+        repeats = replace(repeats, repeated=repeats.repeated[chosen], copied=repeats.copied[chosen])
+        return replace(self, rows=rows, size=round(len(rows) / self.share), mature=self.mature[chosen], repeats=repeats)
+
 
 @dataclass(frozen=True)
 class Supplied:

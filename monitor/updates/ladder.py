@@ -142,6 +142,10 @@ class Selecting(Protocol):
         """Corrections that use these inputs as well as the score."""
         return []
 
+    def for_one_level(self, column: str, level: str, in_use: Recalibration | None) -> Candidate | None:
+        """A correction of one group's scores, beside any that is in use. It is fitted on that group's rows."""
+        return None
+
     def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Whether it answers the harm that was found, and not just some other fault."""
         only_ranking = all(harm.aspect == "ranking" for harm in harms)

@@ -58,15 +58,16 @@ class ModelSelection:
         space: SearchSpace | None = None,
         progress: Callable[[str], None] = lambda _: None,
         incumbent: Action | None = None,
+        only: Candidate | None = None,
     ) -> None:
         """`support` counts the events among some rows. Without a search space, only recalibrations are tried.
 
-        `incumbent` is the advice that stands.
+        `incumbent` is the advice that stands. `only` is tried in place of the ladder.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
         self.ladder, self._support_of, self.harms = ladder, support, harms
         self.space, self.training, self.progress = space, space.training if space else None, progress
-        self.size = len(rows)
+        self.size, self._only = len(rows), only
         self.final = forward_split(rows, CHOOSING_SHARE)
         self.folds = forward_folds(self.final.earlier)
         self.held_out = Rows.concat([fold.later.without_features() for fold in self.folds])
@@ -173,7 +174,7 @@ class ModelSelection:
             self._enter(self._on(finalists[0], old_rows=not old_helps))
 
     def rank(self) -> None:
-        for candidate in self.ladder.recalibrations(self.harms):
+        for candidate in [self._only] if self._only else self.ladder.recalibrations(self.harms):
             self._enter_with_memories(candidate)
         for candidate in self.ladder.revisions(self.space.inputs.tabular) if self.space else ():
             self.progress("trying a revision")

@@ -21,7 +21,7 @@ from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_loss
 from detectors.performance.power import standard_errors_needed
 from detectors.performance.thresholds import NEGLIGIBLE, Sweep
 from monitor.config.checks import Limit
-from monitor.config.scoring import Recalibration
+from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
 from monitor.core.words import metric_name
 from monitor.prepare.correction import own_scores
@@ -168,6 +168,18 @@ class RiskLadder(BinaryLadder):
             *corrections(lambda rung: partial(_corrected, self.outputs, rung)),
             *([threshold] if threshold.for_limits else []),
         ]
+
+    def for_one_level(self, column: str, level: str, in_use: Recalibration | None) -> Candidate | None:
+        def fit(rows: Rows) -> Fitted:
+            if not (shift := fit_intercept(logit(rows.scores), rows.labels, rows.weights)).converged:
+                raise Declined("the fit did not converge")
+            base, term = (
+                in_use or Recalibration(intercept=0),
+                Term(column=column, levels={level: round(shift.mean[0], 6)}),
+            )
+            return Fitted.correcting(self.outputs, base.model_copy(update={"terms": [*base.terms, term]}))
+
+        return Candidate("recalibrate_site", Rung.INTERCEPT, f"Correcting the intercept at {column}={level} alone", fit)
 
     def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
         def fit(rows: Rows) -> Fitted:

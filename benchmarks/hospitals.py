@@ -25,12 +25,15 @@ FEATURES = tuple(INPUTS)
 HARM = Change(odds=1.5)
 
 
-def log(seed, site=ORDINARY, repeats=1.3, window="month", unnamed=(), events=None, **scenario):
+def log(seed, site=ORDINARY, repeats=1.3, window="month", unnamed=(), events=None, sites=False, **scenario):
     """A realistic log and its settings, less the keys `unnamed`. `scenario` holds other arguments of `hospital`.
 
     With `events` there is one window, which ends when that many patients have had the event.
     """
     frame, settings = hospital(seed, site=site, repeats=repeats, **scenario)
+    if sites:  # The five groups, each with an analyser of its own.
+        frame["x12"] += 0.5 * frame["group"].cat.codes
+        settings |= {"site": "group"}
     if events:
         first = int(frame["time"].searchsorted(FIRST_WINDOW))
         cases = frame.iloc[first:].query("label == 1").drop_duplicates("patient")
@@ -107,6 +110,7 @@ def healthy(bench):
         ("Winter odds x1.3, with sicker patients", PAGES, rare, {"site": WINTERS}),
         ("Month effects of SD 0.10", PAGES, rare, {"site": NOISY}),
         ("Month effects of SD 0.15", PAGES, rare, {"site": NOISIER}),
+        ("Five sites, of 55% to 5% of the rows", PAGES, rare, {"sites": True}),
         ("`patient` left out, 8 rows each", ADVISES, rare, {"repeats": 8, "unnamed": ("patient",)}),
         ("Treatment that works, declared", ADVISES, rare, {"change": Change(uptake=0.7)}),
     ]

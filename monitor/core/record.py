@@ -285,6 +285,8 @@ class Audit(Record):
     """From the scores alone: follows the case mix, and is blind to concept drift."""
     split: dict[str, Split]
     drivers: list[Driver]
+    site: str | None = None
+    """The column whose subgroups are sites."""
     subgroups: list[Subgroup]
     findings: list[Finding]
     coped: list[Coped] = []

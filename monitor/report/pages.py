@@ -16,6 +16,7 @@ from monitor.core.record import Audit
 from monitor.core.state import ModelState
 from monitor.core.version import __version__
 from monitor.report import charts, impact, ranking
+from monitor.report.funnel import funnel
 
 
 def _day(day: date) -> str:
@@ -35,7 +36,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "impact": impact}
+    environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "impact": impact, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None}
     environment.filters |= {
         "day": _day,

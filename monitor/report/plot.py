@@ -90,6 +90,10 @@ class Plot:
         outline = "m0,-7l6,11h-12z" if alert else "m-3,0a3,3 0 1 0 6,0a3,3 0 1 0 -6,0"
         self.shapes.append(Shape(self._path([(x, y)]) + outline, "marked" if alert else "dot", hint))
 
+    def name(self, x: float, y: float, text: str) -> None:
+        across, down = self._at(x, y)
+        self.labels.append(Label(across, down - 9, text, "middle"))
+
     def moment(self, x: float, text: str, style: str, *, row: int = 0) -> None:
         if self.x.low <= x <= self.x.high:
             self.line([(x, self.y.low), (x, self.y.high)], style)

@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit, logit
 
 from monitor import audit_frame
+from monitor.report.funnel import funnel
 from tests.logs import actions, after, audits, finding, log, project, settings
 
 KEYS = {"site": "hospital", "subgroups": None, "categorical": None}
@@ -73,3 +74,15 @@ def test_one_site_that_is_off_is_recalibrated_alone_and_exported(cli, tmp_path):
     (term,) = audit["study"]["trials"][1]["parameters"]["terms"]
     assert term == {"column": "hospital", "levels": {"C": pytest.approx(np.log(2.5), abs=0.25)}}
     assert cli("export", config, "--model=m", "--out", tmp_path / "update").status == 0
+
+
+def test_the_report_shows_the_sites_in_a_funnel_plot():
+    frame, at = sited(1)
+    result = audit_frame(with_odds(frame, at, 3), **settings(**KEYS))
+    plot = funnel(result.audits[0])
+    assert [(own.hint[0], own.style) for own in plot.shapes if own.hint] == [
+        ("A", "dot"),
+        ("B", "dot"),
+        ("C", "marked"),
+    ]
+    assert plot.title in result.to_html()

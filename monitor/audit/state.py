@@ -77,7 +77,14 @@ def current_state(
 ) -> ModelState:
     """The state after a run. `record` has the audits of every version, and `previous` is the state before the run."""
     own = [audit for audit in record.audits if audit.version == version]
-    decided, since = _decided(own) or own, None
+    alerts, decided, since = _open_alerts(own), _decided(own), None
+    if not any(alert.finding.kind == "quality" for alert in alerts):
+        # Advice to mend a feed ends with the fault, though the windows since may be too small to judge.
+        while (
+            decided and decided[-1].recommendation.action == "investigate" and any(map(is_fault, decided[-1].findings))
+        ):
+            decided.pop()
+    decided = decided or own
     for audit in reversed(decided):
         if audit.recommendation.action != decided[-1].recommendation.action:
             break
@@ -96,7 +103,7 @@ def current_state(
         latest=own[-1].window if own else None,
         since_then=own[-1].recommendation.reason if own and own[-1] is not decided[-1] else None,
         measured=next((a.window for a in reversed(own) if any(m.value is not None for m in a.metrics.values())), None),
-        alerts=_open_alerts(own),
+        alerts=alerts,
         coped=own[-1].coped if own else [],
         source_stopped=stopped or bool(no_new_row),
         last_row=record.last_row,

@@ -8,7 +8,8 @@ from scipy.stats import norm
 
 from detectors.concept.variation import Allowance
 from detectors.performance.harm import Excess
-from tests.logs import actions, after, audits, finding, log, project, sicker
+from monitor import audit_frame
+from tests.logs import actions, after, audits, finding, log, project, settings, sicker
 
 SCORES = {"numeric": None, "categorical": None, "subgroups": None}
 
@@ -135,3 +136,10 @@ def test_a_finding_that_is_ok_passes_no_verdict():
     frame = log(1, rows=8000, change=lambda log_odds, a, b: 0.92 * log_odds - 0.13, since="2020-01-01")
     slope = finding(audits(frame, **SCORES)[0], "performance", "calibration_slope")
     assert slope.status == "ok" and slope.effect < 1 and "extreme" not in slope.message
+
+
+def test_advice_to_mend_a_feed_ends_with_the_fault_at_a_small_site():
+    frame = log(2, rows=200)
+    frame["lab"] = frame["lab"].mask(after(frame) & ~after(frame, "2021-04-01"))
+    result = audit_frame(frame, as_of="2021-07-01", **settings())
+    assert (actions(result.audits), result.state.pages) == (["investigate", "insufficient_evidence"], False)

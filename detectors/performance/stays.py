@@ -26,22 +26,28 @@ def _median(values: Floats, patients: Patients) -> Metric:
     return Estimate(middle, bounds)
 
 
-def stay_metrics(outcomes: Outcomes, stays: Array, lead_hours: Floats) -> dict[str, Metric]:
-    """A stay with the event is judged by its highest score within the horizon, and one without by its highest ever."""
+def stay_metrics(outcomes: Outcomes, stays: Array, hours: Floats, lead_hours: Floats) -> dict[str, Metric]:
+    """A stay with the event is judged by its highest score within the horizon, and one without by its highest ever.
+
+    `hours` is each row's time, and `lead_hours` how long after it the event came, if within the horizon.
+    Lead time runs from the stay's first flag, however long before its event that was.
+    """
     codes, distinct = pd.factorize(stays)
     had_event = np.bincount(codes, outcomes.labels, len(distinct)) > 0
     counts = outcomes.events | ~had_event[codes]
-    highest, lead = np.full((2, len(distinct)), -np.inf)
+    highest, (onset, first_flag) = np.full(len(distinct), -np.inf), np.full((2, len(distinct)), np.inf)
     np.maximum.at(highest, codes[counts], outcomes.scores[counts])
-    np.maximum.at(lead, codes[outcomes.events & outcomes.flags], lead_hours[outcomes.events & outcomes.flags])
+    np.minimum.at(onset, codes[outcomes.events], (hours + lead_hours)[outcomes.events])
+    np.minimum.at(first_flag, codes[outcomes.flags], hours[outcomes.flags])
+    warned = had_event & (first_flag < onset)
     owners = (
         None if outcomes.patients.codes is None else outcomes.patients.codes[np.unique(codes, return_index=True)[1]]
     )
     by_stay = Outcomes.of(had_event, highest, threshold=outcomes.threshold, patients=owners)
-    metrics, warned = binary_metrics(by_stay, "points", ("auroc", "recall", "specificity")), np.isfinite(lead)
+    metrics = binary_metrics(by_stay, "points", ("auroc", "recall", "specificity"))
     return {
         **{f"stay_{name}": metric for name, metric in metrics.items()},
-        "lead_time_hours": _median(lead[warned], by_stay.patients[warned]),
+        "lead_time_hours": _median(onset[warned] - first_flag[warned], by_stay.patients[warned]),
     }
 
 

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Bools
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.core.shares import Share
@@ -9,6 +13,7 @@ from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
+from monitor.core.rows import SILENT, STAY, UNMATCHED, Rows
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -18,10 +23,31 @@ _DUPLICATES_EXTRA = 0.05
 _LABELS_DRIED = 0.6
 # Where a blank means no event, a dead label feed shows only as events vanishing. Elsewhere, all of them must.
 _EVENTS_VANISHED = 0.1
+# An outcomes table that lacks less than this share of the rows lists everyone. To lack as much again is a fault.
+_UNMATCHED_EXTRA = 0.1
+# A run of rows without a match is judged as if matches had become this much rarer, as events may in a season.
+_MATCHES_SLACK = 0.5
+_STOPPED = 1e-3
 
 
 def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) -> Check:
     return Check("quality", subject, message, p=p if broken else 1.0, material=broken, details={"cause": cause})
+
+
+def _cases(rows: Rows) -> Rows:
+    """The first row of each stay or patient."""
+    owners = rows.extras.get(STAY, rows.patient)
+    return rows if owners is None else rows[~pd.Index(owners).duplicated()]
+
+
+def _unmatched(cases: Rows) -> Share:
+    return Share.of(cases.extras[UNMATCHED] == 1, cases.patients)
+
+
+def _p_of_run(unmatched: Bools, rate: float) -> float:
+    """A bound on the chance of so long a run without a match, if each case has one at this rate."""
+    longest = np.diff(np.flatnonzero(np.r_[True, ~unmatched, True])).max() - 1
+    return min(1.0, float((1 + len(unmatched) * rate) * (1 - rate) ** longest))
 
 
 @dataclass(frozen=True)
@@ -36,6 +62,8 @@ class FlowWatch:
     unlabelled: Share
     support: int
     labelled_patients: int
+    unmatched: Share | None = None
+    """Cases that the outcomes table lacks, where those count as non-events."""
 
     @classmethod
     def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowWatch":
@@ -49,6 +77,7 @@ class FlowWatch:
             Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature]).coarsened(),
             measures.support(labelled),
             labelled.patients.count,
+            _unmatched(_cases(rows[reference.mature])).coarsened() if UNMATCHED in rows.extras else None,
         )
 
     def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
@@ -74,12 +103,35 @@ class FlowWatch:
             message += " With such coarse columns, chance explains that."
         return _check("duplicates", "duplicates", message, min(tests, default=1.0), broken=bool(tests))
 
+    def _joined_feed(self, mature: Rows) -> Check | None:
+        """The fault, if a joined table has stopped where its silence would read as a run of non-events."""
+        if SILENT in mature.extras and mature[mature.extras[SILENT] == 1].patients.count >= MIN_PATIENTS:
+            message = (
+                "The events table has a gap far longer than any in the reference, so the outcomes of rows in it are "
+                "unknown. Likely cause: events no longer reach the table, or label_delay is too short."
+            )
+            return _check(LABELS, LABELS, message, 0.0, broken=True)
+        if self.unmatched is None or UNMATCHED not in mature.extras:
+            return None
+        cases, before = _cases(mature), self.unmatched
+        share, p = _unmatched(cases), _p_of_run(cases.extras[UNMATCHED] == 1, _MATCHES_SLACK * (1 - before.value))
+        if before.value < _UNMATCHED_EXTRA < share.value - before.value:
+            p = min(p, p_of_rise(before, share))
+        message = (
+            f"Cases that the outcomes table lacks: {share}, against {before} in the reference. Too many of them, or "
+            "too many in a row, to be non-events. Likely cause: outcomes no longer reach the table, its keys have "
+            "changed, or label_delay is too short."
+        )
+        return _check(LABELS, LABELS, message, p, broken=True) if p < _STOPPED else None
+
     def _labels(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> Check:
         mature = window.rows.without_features()[window.mature]
         if outcome.reviews:
             return Check("quality", LABELS, "Labels come from reviewed samples, so most rows are expected to lack one.")
         if mature.patients.count < MIN_PATIENTS:
             return Check("quality", LABELS, f"Fewer than {MIN_PATIENTS} patients have mature rows.")
+        if stopped := self._joined_feed(mature):
+            return stopped
         share = Share.of(~mature.has_label, mature.patients)
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)

@@ -67,9 +67,10 @@ class Version(Section):
 
     @property
     def columns(self) -> list[str]:
-        """Every column to read from the source, the time first."""
+        """Every column to read, from the source or a joined table, the time first."""
         source, outcome = self.source, self.outcome
         named = [source.time, source.patient, source.id, source.stay, outcome.event_time, outcome.follow_up_end]
+        named += [*source.where, *(source.outcomes.on if source.outcomes else [])]
         return list(
             dict.fromkeys(filter(None, [*named, *outcome.columns, *self.scoring.columns, *self.inputs.columns]))
         )

@@ -23,8 +23,10 @@ WITHOUT_ID = "(without id)"
 TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
 # The rows that an untreated one stands for.
 UNTREATED_WEIGHT = "(untreated weight)"
+# These are 0 or 1 too: the outcomes table has no row for it; the events table fell silent within its horizon.
+UNMATCHED, SILENT = "(unmatched)", "(silent)"
 # What is learnt only after the prediction.
-AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK)
+AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK, UNMATCHED, SILENT)
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from detectors.core.arrays import Array, Floats, Ints
 from monitor.config.inputs import MAX_STEPS, MeasurementSettings
-from monitor.config.source import Query, SourceSettings
+from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.core.rows import hash_texts, mix, scramble
 from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.outcomes import read_whole
 from monitor.prepare.words import read_identifiers
-from monitor.sources.files import read_files
 from monitor.sources.placeholders import never, too_early
-from monitor.sources.sql import read_query
 from monitor.sources.table import Request
 from monitor.sources.times import read_times
 
@@ -50,11 +49,7 @@ class Measurements:
             raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
         self.settings, stay, source = settings, str(settings.stay or main.stay), settings.source
         request = Request([stay, settings.time, settings.variable, settings.value])
-        table = (
-            read_query(source, main.folder, request)
-            if isinstance(source, Query)
-            else read_files(source, main.folder, request)
-        )
+        table = read_whole(source, main, request)
         codes, names = table.undamaged(settings.variable, main.missing)
         wanted = {level_key(name): index for index, name in enumerate(settings.variables)}
         variable = np.array([wanted.get(level_key(name), -1) for name in names])[codes]

@@ -12,6 +12,7 @@ from monitor.core.rows import (
     ACTED_ON,
     BLANK,
     LEAD,
+    SILENT,
     STAY,
     TREATED,
     WITHOUT_ID,
@@ -23,16 +24,13 @@ from monitor.core.rows import (
 )
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, number_columns
+from monitor.prepare.joins import Joins
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Coding
 from monitor.prepare.reviews import Reviews
 from monitor.prepare.treatment import treated_by_level, treated_by_time
 from monitor.prepare.words import read_identifiers, read_levels, read_notes
-from monitor.sources.table import RawTable, Request
-
-
-def request_for(version: Version) -> Request:
-    return Request(version.columns, version.outcome.columns if version.outcome.reviews else [], version.source.sheet)
+from monitor.sources.table import RawTable
 
 
 def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
@@ -54,12 +52,13 @@ def _identified(table: RawTable, column: str, content: Array) -> Array:
 
 
 class RowParser:
-    def __init__(self, version: Version, coding: Coding, codebook: Codebook) -> None:
+    def __init__(self, version: Version, coding: Coding, codebook: Codebook, joins: Joins | None = None) -> None:
+        self.joins = joins or Joins(version)
         self.version, self.coding, self.codebook = version, coding, codebook
         self.reviews = Reviews(version, coding, codebook) if version.outcome.reviews else None
         wanted = version.inputs.measurements
         self.measurements = Measurements(wanted, version.source) if wanted else None
-        self.digest = [joined.digest for joined in (self.reviews, self.measurements) if joined]
+        self.digest = [*(own.digest for own in (self.reviews, self.measurements) if own), *self.joins.digest]
 
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
         inputs, table = self.version.inputs, cells.table
@@ -97,6 +96,7 @@ class RowParser:
 
     def __call__(self, table: RawTable, time: Array) -> Rows:
         source, outcome, scoring = self.version.source, self.version.outcome, self.version.scoring
+        table, time, of_feeds = self.joins(table, time)
         cells = Cells(table, source, self.codebook, number_columns(self.version))
         features, groups = self._inputs(cells)
         scores = self.coding.read_scores(cells, scoring.score)
@@ -125,9 +125,13 @@ class RowParser:
         if outcome.blank_label == "negative" and outcome.columns:
             written = [cells.yes_no(name, outcome.positive, outcome.negative) for name in outcome.columns]
             extras[BLANK] = np.isnan(written).all(axis=0).astype(float)
-        extras |= self._treatment(cells, groups, time, event)
+        extras |= self._treatment(cells, groups, time, event) | of_feeds
+        if SILENT in extras:
+            labels[extras[SILENT] == 1] = np.nan
         patient = identified[0] if identified else None
-        rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), time > event, features, groups, extras)
+        # A score at the moment of onset is no warning.
+        too_late = time >= event if outcome.horizon and outcome.task == "binary" else time > event
+        rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), too_late, features, groups, extras)
         if self.reviews is None:
             return rows
         if table.whole and (unmatched := self.reviews.unmatched(rows)):

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,8 +17,9 @@ from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
 from monitor.prepare.correction import corrected
+from monitor.prepare.joins import Joins
 from monitor.prepare.maturity import mature_before
-from monitor.prepare.parser import RowParser, request_for
+from monitor.prepare.parser import RowParser
 from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
@@ -192,8 +192,8 @@ class Preparation:
 
 def files_mark(version: Version) -> str | None:
     """A text that changes with any file that a version reads, had without opening its source. None for a query."""
-    measurements = version.inputs.measurements
-    patterns = [version.source.source, measurements and measurements.source, version.outcome.reviews]
+    joined = version.inputs.measurements, version.source.outcomes, version.source.events
+    patterns = [version.source.source, *(own and own.source for own in joined), version.outcome.reviews]
     if version.source.engine == "spark" or not all(isinstance(own, str | None) for own in patterns):
         return None
     files = [path for own in patterns if own for path in matching_files(str(own), version.source.folder)]
@@ -219,12 +219,15 @@ class Reader:
         """Open a version's source and model. Without a codebook, one is learnt from the reference."""
         supplied = supplied or Supplied()
         order = codebook.date_orders.get(version.source.time) if codebook else None
-        source = open_source(version.source, request_for(version), now, order, supplied.frame, since)
-        learning = codebook is None
+        joins = Joins(version)
+        source = open_source(version.source, joins.request, now, order, supplied.frame, since)
+        joins.find_silences(source.last_day, now)
+        if (learning := codebook is None) and joins.active:
+            joins.refuse_empty(source.survey(version.periods.reference, joins.count))
         codebook = codebook or learn_codebook(
-            version, source.survey(version.periods.reference, partial(survey, version))
+            version, source.survey(version.periods.reference, lambda table: survey(version, joins.cohort(table)[0]))
         )
-        parser = RowParser(version, task, codebook)
+        parser = RowParser(version, task, codebook, joins)
         scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
         reader = cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))
         return reader._knowing_rollout() if learning and version.logs_risks else reader

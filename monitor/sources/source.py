@@ -113,7 +113,8 @@ class WholeTable(LocalSource):
     def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
         # Typed in one go, since any value of a file may show how its others are written.
         if self._typed is None or self._typed[0] is not parse:
-            self._typed = parse, parse(self._table, self._times)[np.argsort(self._times, kind="stable")]
+            rows = parse(self._table, self._times)
+            self._typed = parse, rows[np.argsort(rows.time, kind="stable")]
             self.notes |= self._table.notes
         rows = self._typed[1]
         yield rows[slice(*rows.time.searchsorted(np.array([span.opens, span.closes], rows.time.dtype)))]

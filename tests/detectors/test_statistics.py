@@ -175,7 +175,7 @@ def test_stay_metrics_on_stays_with_known_answers():
     stays, hours = np.repeat(np.arange(40), 4), np.tile(np.arange(4.0), 40)
     outcomes = d.Outcomes.of(stays < 20, scores, patients=stays)
     expected = {"stay_recall": 1.0, "stay_specificity": 0.75, "lead_time_hours": 3.0}
-    assert values(stay_metrics(outcomes, stays, 4 - hours), expected) == expected
+    assert values(stay_metrics(outcomes, stays, hours, 4 - hours), expected) == expected
     assert alert_rate(outcomes, stays, hours / 24, 1.0).value == pytest.approx(100 * 30 / (160 / 24))
 
 

@@ -21,7 +21,7 @@ from detectors.performance.risk_harm import DISCRIMINATION, Discrimination, risk
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
-from monitor.core.rows import LEAD, STAY, Rows
+from monitor.core.rows import LEAD, SILENT, STAY, TREATED, Rows
 from monitor.tasks.protocols import Baseline, Breakdown, Caveats, Series, Traits
 
 # The tail at which a reference is held to be worse than chance.
@@ -30,6 +30,17 @@ _PLAINLY = 1e-4
 
 def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> Outcomes:
     return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
+
+
+def _whole_stays(labelled: Rows, scored: Rows) -> Rows:
+    """The labelled rows, and those near a stay's end. Without these, short stays would count only with the event."""
+    if len(scored) == len(labelled) or not len(labelled):
+        return labelled
+    kept = scored.time <= labelled.time.max()
+    for key in {TREATED, SILENT} & scored.extras.keys():
+        kept &= scored.extras[key] == 0
+    rows = scored[kept]
+    return replace(rows, labels=np.isfinite(rows.extras[LEAD]).astype(float))
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,9 @@ class BinaryBaseline(Baseline):
         metrics = binary_metrics(outcomes, self.score_type)
         if self.horizon:
             days = scored.time.astype(np.int64) / 86_400e6
-            metrics |= stay_metrics(outcomes, rows.extras[STAY], rows.extras[LEAD])
+            stays = _whole_stays(rows, scored)
+            hours = (stays.time - stays.time[:1]) / np.timedelta64(1, "h")
+            metrics |= stay_metrics(self.outcomes(stays), stays.extras[STAY], hours, stays.extras[LEAD])
             metrics["alerts_per_100_days"] = alert_rate(
                 self.outcomes(scored), scored.extras[STAY], days, self.horizon / DAY
             )

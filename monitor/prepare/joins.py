@@ -1,0 +1,131 @@
+"""Bring a model's tables together: join outcomes and events to the source's rows, and keep the cohort."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+
+import numpy as np
+
+from detectors.core.arrays import Array, Bools
+from monitor.config import Version
+from monitor.core.errors import InputError
+from monitor.core.levels import level_key
+from monitor.core.rows import SILENT, UNMATCHED
+from monitor.prepare.events import EventsJoin
+from monitor.prepare.outcomes import JoinedTable, OutcomesJoin
+from monitor.sources.table import RawTable, Request
+
+_ROWS, _COHORT, _OUTCOMES, _EVENTS = "rows", "cohort", "outcomes", "events"
+
+
+class Joins:
+    def __init__(self, version: Version) -> None:
+        self.version, source, outcome = version, version.source, version.outcome
+        known = {source.time, source.patient, source.id, source.stay, *version.scoring.columns, *version.inputs.columns}
+        known |= {*source.where, *(source.outcomes.on if source.outcomes else [])}
+        later = [name for name in version.columns if name not in known or name == version.inputs.treatment_time]
+        self.events = EventsJoin(version, [n for n in later if n not in outcome.columns]) if source.events else None
+        wanted = [name for name in version.columns if not (self.events and name in self.events.columns)]
+        self.outcomes = OutcomesJoin(source.outcomes, source, wanted, later) if source.outcomes else None
+        offered = self.outcomes.columns if self.outcomes else []
+        self.request = Request(
+            [name for name in wanted if not (name in offered and name in later)],
+            [*offered, *(outcome.columns if outcome.reviews else [])],
+            source.sheet,
+        )
+        # Elsewhere a row without a match has no label, which the check of labels sees.
+        self._absent_is_negative = bool(outcome.horizon or outcome.blank_label == "negative") and any(
+            name in (*outcome.columns, outcome.event_time) for name in offered
+        )
+        self._silences = np.empty((0, 2), "datetime64[us]")
+
+    def find_silences(self, last_row: date | None, now: datetime) -> None:
+        """Note where events are missing that the rows need, and that should have been recorded by now."""
+        if self.events and last_row:
+            outcome = self.version.outcome
+            horizon = outcome.horizon or timedelta(0)
+            lag = outcome.label_delay - (horizon if outcome.task == "binary" else timedelta(0))
+            until = min(now - lag, datetime.combine(last_row, datetime.min.time()) + horizon)
+            self._silences = self.events.silences(self.version.periods.reference, until)
+
+    @property
+    def digest(self) -> list[object]:
+        """It differs whenever the joined tables would give any row other values."""
+        of_events = [self.events.digest, self._silences.tolist()] if self.events else []
+        return [*([self.outcomes.digest] if self.outcomes else []), *of_events]
+
+    def _in_cohort(self, table: RawTable) -> Bools:
+        kept = np.ones(len(table), bool)
+        for column, levels in self.version.source.where.items():
+            (codes, texts), keys = table.undamaged(column, self.version.source.missing), set(map(level_key, levels))
+            kept &= np.array([level_key(text) in keys for text in texts])[codes]
+        return kept
+
+    def cohort(self, table: RawTable) -> tuple[RawTable, Bools]:
+        """The cohort's rows with their outcomes, and which of the table's they are."""
+        joined = self.outcomes.join(table) if self.outcomes else table
+        if (kept := self._in_cohort(joined)).all():
+            return joined, kept
+        table = table.take(np.flatnonzero(kept))
+        return self.outcomes.join(table) if self.outcomes else table, kept
+
+    def __call__(self, table: RawTable, time: Array) -> tuple[RawTable, Array, dict[str, Array]]:
+        """The cohort's rows with every column, their times, and the extras that show a feed's faults."""
+        table, kept = self.cohort(table)
+        time, extras = time[kept], {}
+        table.notes.update(*(own.notes for own in (self.outcomes, self.events) if own))
+        if isinstance(table, JoinedTable) and self._absent_is_negative:
+            extras[UNMATCHED] = (table.positions < 0).astype(float)
+        if self.events:
+            table, extras[SILENT] = self.events.join(table, time), np.zeros(len(time))
+            reach = time + np.timedelta64(self.version.outcome.horizon or timedelta(0))
+            for start, end in self._silences:
+                extras[SILENT][(reach > start) & (time < end)] = 1
+        return table, time, extras
+
+    @property
+    def active(self) -> bool:
+        return bool(self.outcomes or self.events or self.version.source.where)
+
+    def count(self, table: RawTable) -> Counter[str]:
+        """A batch's rows, those in the cohort, and those of the cohort that each table matches."""
+        cohort, _ = self.cohort(table)
+        counts = Counter({_ROWS: len(table), _COHORT: len(cohort)})
+        if isinstance(cohort, JoinedTable):
+            counts[_OUTCOMES] = int(np.sum(cohort.positions >= 0))
+        if self.events:
+            counts[_EVENTS] = int(self.events.matches(cohort).sum())
+        return counts
+
+    def _tables(self) -> dict[str, tuple[str, str]]:
+        """Each joined table's key and the columns that it has to give, in words."""
+        outcomes, events = self.outcomes, self.events
+        tables = {_OUTCOMES: (_quoted(outcomes.on), _quoted(outcomes.columns))} if outcomes else {}
+        return tables | ({_EVENTS: (_quoted([events.key]), _quoted(events.columns))} if events else {})
+
+    def refuse_empty(self, reference: Iterable[Counter[str]]) -> None:
+        """Raise if the cohort or a join leaves nothing of the reference's batches."""
+        counts = sum(reference, Counter[str]())
+        if counts[_ROWS] and not counts[_COHORT]:
+            columns = _quoted(self.version.source.where)
+            raise InputError(f"No row of the reference is in the cohort. Check the values that where gives {columns}.")
+        for name, (key, _) in self._tables().items():
+            if counts[_COHORT] and not counts[name]:
+                raise InputError(
+                    f"No row of the reference matches the {name} table by {key}. Check that the table covers the "
+                    "reference, and that both write the key alike: 0002 is not 2."
+                )
+
+    def describe(self, period: str, batches: Iterable[Counter[str]]) -> list[str]:
+        """What the cohort and the joins made of a period's rows. Shares are rounded, so as to count no few."""
+        counts, notes = sum(batches, Counter[str]()), []
+        if self.version.source.where and counts[_ROWS]:
+            notes.append(f"{period}, where keeps {counts[_COHORT] / counts[_ROWS]:.0%} of the rows.")
+        for name, (key, columns) in self._tables().items() if counts[_COHORT] else ():
+            share = counts[name] / counts[_COHORT]
+            notes.append(f"{period}, {share:.0%} of the rows match the {name} table by {key}. It has {columns}.")
+        return notes
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

@@ -1,11 +1,13 @@
-"""A file, a folder or a glob, of any supported kind."""
+"""A file, a folder or a glob, of any supported kind; or Parquet in an object store."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePath
 
 from monitor.core.errors import InputError
 from monitor.sources.delimited import read_delimited
 from monitor.sources.excel import read_workbook
-from monitor.sources.folders import live, with_partitions
+from monitor.sources.folders import File, live, with_partitions
+from monitor.sources.objects import Prefix, is_address
 from monitor.sources.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
 
@@ -13,7 +15,22 @@ PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
-def matching_files(pattern: str, folder: Path) -> list[Path]:
+def _matching_objects(prefix: Prefix) -> Sequence[File]:
+    if prefix.is_object():
+        keys = [prefix.pattern]
+    else:
+        keys, chosen = prefix.keys()
+        keys = [
+            key for key in keys if (chosen or key.suffix.lower() in PARQUET) and not _set_aside(key, prefix.pattern)
+        ]
+    if other := [key.name for key in keys if key.suffix.lower() not in PARQUET]:
+        raise InputError(f"{prefix.shown} matches {other[0]}, but only .parquet files are read from an object store.")
+    return prefix.objects(keys)
+
+
+def matching_files(pattern: str, folder: Path) -> Sequence[File]:
+    if is_address(pattern):
+        return _matching_objects(Prefix(pattern))
     path = folder / Path(pattern).expanduser()
     if path.is_file():
         return [path]
@@ -25,23 +42,27 @@ def matching_files(pattern: str, folder: Path) -> list[Path]:
     return live(sorted(match for match in matches if match.is_file() and not _set_aside(match, path)))
 
 
-def _set_aside(match: Path, pattern: Path) -> bool:
+def _set_aside(match: PurePath, pattern: PurePath) -> bool:
     """Whether it is a lock, a marker or in a working folder, such as _temporary, that the pattern does not name."""
     folders = [name for name in match.parent.parts if name not in pattern.parts and "=" not in name]
     marker = match.name.startswith("_") and not match.suffix
     return marker or match.name.startswith(("~$", ".")) or any(name.startswith(("_", ".")) for name in folders)
 
 
-def find_files(pattern: str, folder: Path) -> list[Path]:
+def find_files(pattern: str, folder: Path) -> Sequence[File]:
     if not (files := matching_files(pattern, folder)):
+        if is_address(pattern):
+            raise InputError(f"No Parquet file matches {Prefix(pattern).shown}.")
         raise InputError(f"No file matches '{pattern}' in {folder}.")
     return files
 
 
-def read_file(path: Path, request: Request) -> RawTable:
-    suffix = path.suffix.lower()
-    reader = read_parquet if suffix in PARQUET else read_workbook if suffix in _WORKBOOKS else read_delimited
-    return with_partitions(reader(path, request), path, request)
+def read_file(path: File, request: Request) -> RawTable:
+    if not isinstance(path, Path) or path.suffix.lower() in PARQUET:
+        table = read_parquet(path, request)
+    else:
+        table = (read_workbook if path.suffix.lower() in _WORKBOOKS else read_delimited)(path, request)
+    return with_partitions(table, path, request)
 
 
 def read_files(pattern: str, folder: Path, request: Request) -> RawTable:

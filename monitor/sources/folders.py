@@ -4,24 +4,28 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from monitor.core.errors import InputError
+from monitor.sources.delta import DELTA_LOG, live_names
+from monitor.sources.objects import StoredObject
 from monitor.sources.table import RawTable, Request, match_columns
 
-DELTA_LOG = "_delta_log"
+File = Path | StoredObject
 _END_BYTES = 2**14
 
 
-def stamp(path: Path) -> str:
+def stamp(path: File) -> str:
     """A text that changes with the file.
 
     A copy can keep its modification time, and on Windows the change time is that of creation. So both ends are read
     too: SQLite counts its changes in the first bytes, and Parquet describes its columns in the last.
     """
+    if isinstance(path, StoredObject):
+        return path.stamp
     status = path.stat()
     with path.open("rb") as file:
         head = file.read(_END_BYTES)
@@ -30,12 +34,12 @@ def stamp(path: Path) -> str:
     return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{ends}"
 
 
-def partition_folders(path: Path) -> list[Path]:
+def partition_folders(path: File) -> list[PurePath]:
     """The folders named key=value that hold a file, the innermost first."""
     return list(takewhile(lambda folder: "=" in folder.name, path.parents))
 
 
-def with_partitions(table: RawTable, path: Path, request: Request) -> RawTable:
+def with_partitions(table: RawTable, path: File, request: Request) -> RawTable:
     """The table with the wanted columns that Hive's folder names hold."""
     pairs = [[unquote(part) for part in folder.name.split("=", 1)] for folder in partition_folders(path)]
     data, keys = table.data, [key for key, _ in pairs]
@@ -47,22 +51,7 @@ def with_partitions(table: RawTable, path: Path, request: Request) -> RawTable:
 
 
 def _delta_files(root: Path) -> set[Path]:
-    try:
-        from deltalake import DeltaTable
-        from deltalake.exceptions import DeltaError
-    except ImportError:
-        raise InputError(f"{root.name} is a Delta table: install driftrounds with its delta extra.") from None
-    try:
-        table = DeltaTable(root)
-        files = {root / unquote(name) for name in pa.table(table.get_add_actions())["path"].to_pylist()}
-    except (DeltaError, OSError):
-        raise InputError(f"The log of the Delta table {root.name} cannot be read. Is it whole?") from None
-    mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
-    if mapped or "deletionVectors" in (table.protocol().reader_features or []):
-        raise InputError(
-            f"The Delta table {root.name} uses deletion vectors or column mapping, so its files are not its rows. "
-            'Read it from a catalog, with engine = "spark" and source = { table = "..." }.'
-        )
+    files = {root / name for name in live_names(root, root.name)}
     if not all(path.is_file() for path in files):
         raise InputError(f"The Delta table {root.name} lacks files that its log lists. Is it whole?")
     return files

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from monitor.config.source import Query, SourceSettings
-from monitor.sources.files import PARQUET, find_files, read_files
+from monitor.sources.files import PARQUET, find_files, read_file
 from monitor.sources.frames import read_frame
 from monitor.sources.parquet_source import ParquetSource, is_dated
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.sql import read_query
 from monitor.sources.sql_source import open_by_day
-from monitor.sources.table import Request
+from monitor.sources.table import Request, join_tables
 
 
 def open_source(
@@ -38,5 +38,5 @@ def open_source(
         files = find_files(str(settings.source), settings.folder)
         if all(path.suffix.lower() in PARQUET and is_dated(path, settings.time) for path in files):
             return ParquetSource(settings, request, now, files)
-        table = read_files(str(settings.source), settings.folder, request)
+        table = join_tables([read_file(path, request) for path in files], request)
     return WholeTable(settings, request, now, table, date_order)

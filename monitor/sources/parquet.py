@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from monitor.core.errors import InputError
+from monitor.sources.folders import File
 from monitor.sources.table import RawTable, Request, match_columns
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def open_parquet(path: File, **options: Any) -> Iterator[pq.ParquetFile]:
+    where, filesystem = (path, None) if isinstance(path, Path) else (path.key, path.filesystem)
     try:
-        yield
+        with pq.ParquetFile(where, filesystem=filesystem, **options) as file:
+            yield file
     except (pa.ArrowException, OSError):
-        raise InputError(f"{path.name} cannot be read as Parquet. Is it whole?") from None
+        also = ", and can its store be reached" if filesystem else ""
+        raise InputError(f"{path.name} cannot be read as Parquet. Is it whole{also}?") from None
 
 
 def with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
@@ -27,8 +32,8 @@ def with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
     return data
 
 
-def read_parquet(path: Path, request: Request) -> RawTable:
-    with reading(path), pq.ParquetFile(path) as file:
+def read_parquet(path: File, request: Request) -> RawTable:
+    with open_parquet(path) as file:
         header = file.schema_arrow.names
         found = match_columns(header, request, path.name)
         data = with_zones(file.read([header[index] for index in found.values()]), file).rename_columns(list(found))

@@ -1,22 +1,21 @@
 """Parquet files read a span at a time: only the needed columns, and only the row groups that hold its days."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
-from monitor.sources.folders import stamp, with_partitions
-from monitor.sources.parquet import reading, with_zones
+from monitor.sources.folders import File, stamp, with_partitions
+from monitor.sources.objects import StoredObject
+from monitor.sources.parquet import open_parquet, with_zones
 from monitor.sources.placeholders import LAST_ZERO, future_from, stray_notes
 from monitor.sources.source import LocalSource, Parse
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
@@ -28,17 +27,17 @@ _BATCH_CELLS = 3_000_000
 _AHEAD_BYTES = 300 * 1024**2
 
 
-def is_dated(path: Path, column: str) -> bool:
+def is_dated(path: File, column: str) -> bool:
     """Times that are text must be read whole, since one value may settle the order of day and month for all."""
-    with reading(path):
-        schema = pq.read_schema(path)
+    with open_parquet(path) as file:
+        schema = file.schema_arrow
     found = match_columns(schema.names, Request([column]), path.name)
     return bool(found) and any(test(schema.types[found[column]]) for test in (pa.types.is_timestamp, pa.types.is_date))
 
 
 @dataclass
 class _Group:
-    path: Path
+    path: File
     index: int
     first_row: int
     columns: dict[str, str]
@@ -52,19 +51,23 @@ class _Group:
     def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
         request, names = Request(names), [name for name in names if name in self.columns]
         stored, row = [self.columns[name] for name in names], self.first_row
-        with reading(self.path):
-            schema = pq.read_schema(self.path)
-            # Text read as a dictionary is typed once for each distinct value.
-            words = [name for name in stored if schema.field(name).type in (pa.string(), pa.large_string())]
-            with pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, read_dictionary=words) as file:
-                for batch in file.iter_batches(size, [self.index], stored):
-                    data = with_zones(pa.Table.from_batches([batch]), file).select(stored).rename_columns(names)
-                    yield with_partitions(RawTable.of(data, self.path.name, schema.names, row), self.path, request)
-                    row += len(batch)
+        with open_parquet(self.path) as file:
+            schema, metadata = file.schema_arrow, file.metadata
+        # Text read as a dictionary is typed once for each distinct value.
+        words = [name for name in stored if schema.field(name).type in (pa.string(), pa.large_string())]
+        # A store is slow to answer, so it is asked for whole columns at once.
+        remote = isinstance(self.path, StoredObject)
+        with open_parquet(
+            self.path, metadata=metadata, buffer_size=2**16, pre_buffer=remote, read_dictionary=words
+        ) as file:
+            for batch in file.iter_batches(size, [self.index], stored):
+                data = with_zones(pa.Table.from_batches([batch]), file).select(stored).rename_columns(names)
+                yield with_partitions(RawTable.of(data, self.path.name, schema.names, row), self.path, request)
+                row += len(batch)
 
 
 class ParquetSource(LocalSource):
-    def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: list[Path]) -> None:
+    def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: Sequence[File]) -> None:
         super().__init__(settings, request)
         self._groups: list[_Group] = []
         self._times: dict[int, Array] = {}
@@ -88,8 +91,8 @@ class ParquetSource(LocalSource):
             days = [np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True) for group in odd]
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
-    def _index(self, path: Path) -> RawTable:
-        with reading(path), pq.ParquetFile(path) as file:
+    def _index(self, path: File) -> RawTable:
+        with open_parquet(path) as file:
             version, header, metadata = stamp(path), file.schema_arrow.names, file.metadata
             found = match_columns(header, self.request, path.name)
             columns = {name: header[index] for name, index in found.items()}

@@ -21,9 +21,10 @@ from monitor.config.source import Query, SourceSettings, Table
 from monitor.core.errors import EngineError, InputError, describe
 from monitor.core.periods import Span
 from monitor.sources.days import Days
+from monitor.sources.delta import DELTA_LOG
 from monitor.sources.extract import Extract, halvings
 from monitor.sources.files import find_files
-from monitor.sources.folders import DELTA_LOG, partition_folders
+from monitor.sources.folders import partition_folders
 from monitor.sources.source import Made, Parse, Source, Use
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 from monitor.sources.times import row_times

@@ -63,7 +63,34 @@ def to_table(
     return join_tables([RawTable.of(data, origin, header, first_row)], request)
 
 
+def chosen_columns(source: Query, names: Sequence[str]) -> Any:
+    """Selects some of the query's columns, by the names that the database itself gives them."""
+    return sa.select(statement(source).columns(*(sa.column(sa.quoted_name(name, True)) for name in names)).subquery())
+
+
+def no_rows(source: Query) -> Any:
+    return sa.select(sa.text("*")).select_from(statement(source).columns().subquery()).limit(0)
+
+
+def narrowed(connection: sa.Connection, source: Query, request: Request) -> tuple[Any, object] | None:
+    """A statement that selects the wanted columns alone, and the driver's code for the type of the first.
+
+    None if the query cannot stand inside another: a procedure, or on SQL Server one with WITH or ORDER BY.
+    """
+    try:
+        with connection.execute(no_rows(source)) as probe:
+            described = list(probe.cursor.description)
+    except sa.exc.DBAPIError:
+        connection.rollback()
+        return None
+    header = [column[0] for column in described]
+    to_table(header, [], request)  # Names a column that is absent.
+    positions = list(dict.fromkeys(match_columns(header, request, ORIGIN).values()))
+    return (chosen_columns(source, [header[at] for at in positions]), described[positions[0]][1]) if positions else None
+
+
 def read_query(source: Query, folder: Path, request: Request) -> RawTable:
     with read_only(source, folder) as connection:
-        result = connection.execute(statement(source))
+        narrow = narrowed(connection, source, request) if request.columns else None
+        result = connection.execute(narrow[0] if narrow else statement(source))
         return to_table(list(result.keys()), result.all(), request)

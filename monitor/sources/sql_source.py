@@ -1,25 +1,47 @@
-"""A query read a span at a time, with the time filter run by the database: PostgreSQL, or SQLite with ISO times."""
+"""A query read a span at a time, with the time filter run by the database."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import sqlalchemy as sa
 
 from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import Span
+from monitor.sources import warehouse
 from monitor.sources.days import Days
 from monitor.sources.folders import stamp
 from monitor.sources.source import LocalSource
-from monitor.sources.sql import ORIGIN, read_only, statement, to_table
-from monitor.sources.table import RawTable, Request, match_columns
+from monitor.sources.sql import ORIGIN, narrowed, read_only, to_table
+from monitor.sources.table import RawTable, Request
+from monitor.sources.times import row_times
 
 _BATCH_CELLS = 1_000_000
 # PostgreSQL's type numbers.
 _DATE, _TIMESTAMP, _TIMESTAMPTZ = 1082, 1114, 1184
 _ISO_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a database said of its days, and how to ask it for some of them."""
+
+    days: Iterable[tuple[date | None, int, object]]
+    bound: Callable[[datetime, int], object]
+    """Makes a moment comparable with the time column, as a lower (-1) or an upper (1) bound."""
+    exact: bool = True
+    """The bounds let in no row of another day."""
+    hashed: bool = True
+    """A day's summary changes with any of its cells."""
+
+    def of_span(self, rows: Any, span: Span) -> Any:
+        time = rows.selected_columns[0]
+        return rows.where(time >= self.bound(span.opens, -1), time < self.bound(span.closes, 1))
 
 
 class SqlSource(LocalSource):
@@ -30,34 +52,34 @@ class SqlSource(LocalSource):
         query: Query,
         now: datetime,
         rows: Any,
-        days: Days,
-        bound: Callable[[datetime], object],
+        survey: Survey,
         since: date | None = None,
     ) -> None:
-        """`rows` selects the needed columns, with the time first. `bound` makes a moment comparable with it.
-
-        The days before `since` were not surveyed.
-        """
+        """`rows` selects the needed columns, with the time first. The days before `since` were not surveyed."""
         super().__init__(settings, request)
-        self._query, self._rows, self._days, self._bound, self._since = query, rows, days, bound, since or date.min
+        self._query, self._rows, self._survey, self._since = query, rows, survey, since or date.min
+        self._days = days = Days(survey.days, settings.time)
         self.last_day, self.has_later = days.last_before(now), days.reach(now)
         self.notes |= days.notes(settings.time, now)
 
     def mark(self, span: Span) -> str | None:
-        return repr(self._days.within(span)) if span.start >= self._since else None
+        return repr(self._days.within(span)) if self._survey.hashed and span.start >= self._since else None
 
     def tables(self, span: Span) -> Iterator[RawTable]:
-        time, request = self._rows.selected_columns[0], self.request
+        request = self.request
         if span.start >= self._since and not self._days.rows(span):
             yield to_table(list(self._rows.selected_columns.keys()), [], request)
             return
-        select = self._rows.where(time >= self._bound(span.opens), time < self._bound(span.closes))
+        select = self._survey.of_span(self._rows, span)
         with read_only(self._query, self.settings.folder) as connection:
             result = connection.execution_options(stream_results=True).execute(select)
             header, first = list(result.keys()), 1
             while True:
                 records = result.fetchmany(_BATCH_CELLS // len(header))
-                yield to_table(header, records, request, f"{ORIGIN} ({span})", first)
+                table = to_table(header, records, request, f"{ORIGIN} ({span})", first)
+                if records and not self._survey.exact:
+                    table = table.take(np.flatnonzero(span.holds(row_times(table, self.settings))))
+                yield table
                 if not records:
                     return
                 first += len(records)
@@ -65,7 +87,7 @@ class SqlSource(LocalSource):
 
 def _postgresql(
     connection: sa.Connection, settings: SourceSettings, rows: Any, kind: object, since: date | None
-) -> tuple[Any, Any] | None:
+) -> Survey | None:
     if kind not in (_DATE, _TIMESTAMP, _TIMESTAMPTZ):
         return None
     time, zone = rows.selected_columns[0], ZoneInfo(settings.timezone) if kind == _TIMESTAMPTZ else None
@@ -75,10 +97,10 @@ def _postgresql(
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
     recent = [time >= datetime.combine(since, datetime.min.time(), zone)] if since else []
     summaries = connection.execute(sa.select(day, sa.func.count(), hashes).where(*recent).group_by(sa.text("1"))).all()
-    return summaries, lambda moment: moment.replace(tzinfo=zone)
+    return Survey([(day, count, mark) for day, count, mark in summaries], lambda moment, _: moment.replace(tzinfo=zone))
 
 
-def _sqlite(connection: sa.Connection, rows: Any) -> tuple[Any, Any] | None:
+def _sqlite(connection: sa.Connection, rows: Any) -> Survey | None:
     time = rows.selected_columns[0]
     # ISO text without an offset sorts as time does.
     plain = time.op("GLOB")(f"{_ISO_DAY}*") & ~sa.func.substr(time, 11).op("GLOB", is_comparison=True)("*[^0-9:. T]*")
@@ -91,7 +113,19 @@ def _sqlite(connection: sa.Connection, rows: Any) -> tuple[Any, Any] | None:
     files = [Path(f"{connection.engine.url.database}{suffix}") for suffix in ("", "-wal")]
     version = [rows, *(stamp(path) for path in files if path.exists() and path.stat().st_size)]
     mark = repr([str(part) for part in version])
-    return [(day, count, mark) for day, count in days], lambda moment: moment.date().isoformat()
+    return Survey([(day, count, mark) for day, count in days], lambda moment, _: moment.date().isoformat())
+
+
+def _any_database(connection: sa.Connection, settings: SourceSettings, rows: Any, since: date | None) -> Survey | None:
+    dialect = connection.dialect.name
+    try:
+        if not isinstance(sample := connection.scalar(warehouse.any_time(rows)), date):
+            return None
+        groups = connection.execute(warehouse.summary(rows, dialect, sample, since)).all()
+    except (sa.exc.DBAPIError, sa.exc.CompileError):  # No EXTRACT. If the query is at fault, reading it whole says so.
+        return None
+    days, bound = warehouse.by_day(groups, settings.timezone, since), partial(warehouse.loose_bound, sample)
+    return Survey(days, bound, exact=False, hashed=warehouse.can_hash(dialect))
 
 
 def open_by_day(
@@ -99,20 +133,13 @@ def open_by_day(
 ) -> SqlSource | None:
     """None if the query has to be read whole. A server is asked only about the days from `since` on."""
     with read_only(query, settings.folder) as connection:
-        dialect = connection.dialect.name
-        if dialect not in ("postgresql", "sqlite") or settings.time_format:
+        if settings.time_format or not (narrow := narrowed(connection, query, request)):
             return None
-        probe = connection.execute(sa.select(sa.text("*")).select_from(statement(query).columns().subquery()).limit(0))
-        header, kinds = list(probe.keys()), [column[1] for column in probe.cursor.description]
-        to_table(header, [], request)  # Names a column that is absent.
-        positions = list(dict.fromkeys(match_columns(header, request, ORIGIN).values()))
-        rows = sa.select(statement(query).columns(*(sa.column(header[index]) for index in positions)).subquery())
-        if dialect == "sqlite":
+        rows, kind = narrow
+        if connection.dialect.name == "sqlite":
             survey = _sqlite(connection, rows)
+        elif connection.dialect.name == "postgresql":
+            survey = _postgresql(connection, settings, rows, kind, since)
         else:
-            survey = _postgresql(connection, settings, rows, kinds[positions[0]], since)
-    return (
-        SqlSource(settings, request, query, now, rows, Days(survey[0], settings.time), survey[1], since)
-        if survey
-        else None
-    )
+            survey = _any_database(connection, settings, rows, since)
+    return SqlSource(settings, request, query, now, rows, survey, since) if survey else None

@@ -2,8 +2,10 @@
 
 from datetime import date, datetime
 
+import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from monitor.config import parse_model
@@ -16,7 +18,7 @@ from tests.logs import after, log, settings
 
 FRAME = log(2, rows=100).assign(label=lambda own: np.where(own["label"], "died", "alive"))
 FIRST, SECOND = Span(start="2021-01-01", end="2021-03-31"), Span(start="2021-04-01", end="2021-06-30")
-KINDS = ["csv", "xlsx", "parquet", "frame", "sqlite", "postgresql"]
+KINDS = ["csv", "xlsx", "parquet", "frame", "sqlite", "postgresql", "duckdb"]
 
 
 @pytest.fixture(params=KINDS)
@@ -24,13 +26,18 @@ def reader(request, tmp_path, monkeypatch):
     """Stores a frame in one kind of source, and opens it."""
     kind = request.param
     url = request.getfixturevalue("postgres").new_database() if kind == "postgresql" else "sqlite:///warehouse.db"
+    url = f"duckdb:///{tmp_path}/warehouse.duckdb" if kind == "duckdb" else url
 
     def open_with(frame, now=datetime(2022, 1, 1), **keys):
         source = f"log.{kind}"
-        if kind in ("sqlite", "postgresql"):
+        if kind in ("sqlite", "postgresql", "duckdb"):
             monkeypatch.setenv("WAREHOUSE", url)
-            frame.to_sql("log", engine := open_engine(url, tmp_path, ""), index=False, if_exists="replace")
-            engine.dispose()
+            if kind == "duckdb":
+                with duckdb.connect(tmp_path / "warehouse.duckdb") as database:
+                    database.register("frame", pa.table(frame)).execute("create or replace table log as from frame")
+            else:
+                frame.to_sql("log", engine := open_engine(url, tmp_path, ""), index=False, if_exists="replace")
+                engine.dispose()
             source = {"url_env": "WAREHOUSE", "query": "select * from log where '; --' <> ''; -- the team's note"}
         elif kind == "parquet":
             frame.to_parquet(tmp_path / source, row_group_size=7)

@@ -1,0 +1,144 @@
+"""Objects in S3, Google Cloud Storage, Azure or HDFS, through pyarrow's file systems."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from urllib.parse import parse_qsl, quote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from monitor.core.errors import InputError
+from monitor.sources.delta import DELTA_LOG, live_names, needed_of_log
+
+_ADDRESS = re.compile(r"(?P<store>[a-z][a-z\d]+://[^/?]*)(?P<key>[^?]*)\??(?P<options>.*)", re.DOTALL)
+_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")
+# Any other option may be a token.
+_OPTIONS = ("endpoint_override", "region", "scheme")
+_REQUESTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    filesystem: fs.FileSystem
+    key: str
+    stamp: str
+    """A text that changes with the object."""
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def parents(self) -> Sequence[PurePosixPath]:
+        return PurePosixPath(self.key).parents
+
+
+def is_address(source: str) -> bool:
+    return bool(_ADDRESS.fullmatch(source))
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern and not parts
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+class Prefix:
+    """The object, folder or glob that an address names."""
+
+    def __init__(self, address: str) -> None:
+        parts = _ADDRESS.fullmatch(address)
+        assert parts
+        store, key, options = parts.groups()
+        if (scheme := store.partition(":")[0]) not in _SCHEMES:
+            raise InputError(f"A source cannot begin with {scheme}://. Object stores are {', '.join(_SCHEMES)}.")
+        # A secret key can hold a slash, so the password may reach into what looks like the key.
+        has_password = re.match(r"\w+://[^/:]*:[^?]*@", address) or "@" in options
+        if has_password or any(name not in _OPTIONS for name, _ in parse_qsl(options, keep_blank_values=True)):
+            raise InputError(
+                f"An address in {scheme}:// takes no credentials, and no options but {', '.join(_OPTIONS)}. "
+                "Give credentials in the environment, as for the store's own tools."
+            )
+        names = [name for name in key.split("/") if name]
+        fixed = list(takewhile(lambda name: not re.search(r"[*\[]", name), names))
+        self.shown, self._glob = store + key, names[len(fixed) :]
+        with self._asking():
+            self._filesystem, base = fs.FileSystem.from_uri(f"{store}/{quote('/'.join(fixed))}?{options}")
+        self._base = PurePosixPath(base)
+        self.pattern = self._base.joinpath(*self._glob)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        """A store's own text can quote a key or a signature, so only the kind of failure is passed on."""
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            code = re.search(r"AWS Error ([A-Z_]+) ", str(error))
+            raise InputError(
+                f"{self.shown} cannot be read ({code[1] if code else type(error).__name__}). Check the address, "
+                "the network, and that the credentials in the environment may list and read it."
+            ) from None
+
+    def _under(self, folder: PurePosixPath) -> list[PurePosixPath]:
+        with self._asking():
+            found = self._filesystem.get_file_info(fs.FileSelector(str(folder), allow_not_found=True, recursive=True))
+        return sorted(PurePosixPath(entry.path) for entry in found if entry.is_file)
+
+    def is_object(self) -> bool:
+        with self._asking():
+            return not self._glob and self._filesystem.get_file_info(str(self._base)).is_file
+
+    def _live_in(self, root: PurePosixPath, log: Sequence[PurePosixPath]) -> set[PurePosixPath]:
+        """The files of a Delta table. Its log is read from a copy, so that one client alone meets the store."""
+
+        def read(name: str) -> bytes:
+            with self._asking(), self._filesystem.open_input_stream(str(root / DELTA_LOG / name), None) as stream:
+                return bytes(stream.read())
+
+        with TemporaryDirectory() as copy:
+            for name in needed_of_log([str(key.relative_to(root / DELTA_LOG)) for key in log], read):
+                (target := Path(copy, DELTA_LOG, name)).parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(read(name))
+            return {root / name for name in live_names(Path(copy), root.name)}
+
+    def keys(self) -> tuple[list[PurePosixPath], bool]:
+        """What matches, less the files that a Delta table does not hold now; and whether a glob chose them."""
+        listed = self._under(self._base)
+        # The address may name one partition of a table.
+        table = next((own for own in (self._base, *self._base.parents) if "=" not in own.name), self._base)
+        logs: dict[PurePosixPath, list[PurePosixPath]] = {}
+        for key in listed + (self._under(table / DELTA_LOG) if table != self._base else []):
+            if DELTA_LOG in key.parent.parts and ".." not in key.parts:
+                logs.setdefault(PurePosixPath(*key.parts[: key.parts.index(DELTA_LOG)]), []).append(key)
+        keys = [key for key in listed if not self._glob or _matches(key.relative_to(self._base).parts, self._glob)]
+        for root, log in logs.items():
+            if any(key.is_relative_to(root) for key in keys):
+                live = self._live_in(root, log)
+                if any(key.is_relative_to(self._base) for key in live.difference(listed)):
+                    raise InputError(f"The Delta table {root.name} lacks files that its log lists. Is it whole?")
+                keys = [key for key in keys if key in live or not key.is_relative_to(root)]
+        return keys, bool(self._glob)
+
+    def objects(self, keys: Sequence[PurePosixPath]) -> list[StoredObject]:
+        def described(key: PurePosixPath) -> StoredObject:
+            # Times are kept to the second, so it takes the ETag, among the metadata, to show every change.
+            entry = self._filesystem.get_file_info(str(key))
+            with self._filesystem.open_input_file(str(key)) as file:
+                stamp = f"{key}:{entry.size}:{entry.mtime_ns}:{sorted(file.metadata().items())}"
+            return StoredObject(self._filesystem, str(key), stamp)
+
+        with self._asking(), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(described, keys))

@@ -82,12 +82,17 @@ def demo(
 
 @app.command()
 def init(
-    file: DataFile,
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="The predictions, and any outcomes, events or measurements.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.toml")] = Path("driftrounds.toml"),
     time: Annotated[str | None, _column("When each prediction was made.")] = None,
     label: Annotated[str | None, _column("The outcome.")] = None,
     score: Annotated[str | None, _column("The model's logged score.")] = None,
     patient: Annotated[str | None, _column("The patient's identifier.")] = None,
+    task: Annotated[str | None, typer.Option(help="binary, multiclass, ordinal, multilabel or regression.")] = None,
+    event_time: Annotated[str | None, _column("When the event happened, or its type in a table of events.")] = None,
+    horizon: Annotated[str | None, typer.Option(help="How far ahead the model predicts, such as 12h.")] = None,
     positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
     time_format: Annotated[
         str | None, typer.Option(help="day-first, month-first, year-first, excel, unix or a pattern.")
@@ -95,12 +100,13 @@ def init(
     decimal: Annotated[str | None, typer.Option(help="The decimal mark, if the file leaves it open.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.")] = None,
 ) -> None:
-    """Write a first configuration for an export. What you do not name is guessed."""
+    """Write a first configuration for one export or several. What you do not name is guessed."""
     from monitor.cli.init import run_init
 
     given = {"time": time, "label": label, "score": score, "patient": patient, "positive": positive}
     given |= {"time_format": time_format, "decimal": decimal, "sheet": sheet}
-    run_init(file, out, {key: value for key, value in given.items() if value is not None})
+    given |= {"task": task, "event_time": event_time, "horizon": horizon}
+    run_init(files, out, {key: value for key, value in given.items() if value is not None})
 
 
 @app.command()
@@ -180,6 +186,9 @@ def compare(
     baseline: Annotated[str, _column("The deployed model's scores, or its yes or no.")],
     candidate: Annotated[list[str], _column("A challenger's. Give it once for each.")],
     threshold: Annotated[float | None, typer.Option(help="The lowest score that flags a case.  [default: 0.5]")] = None,
+    task: Annotated[str | None, typer.Option(help="binary, multiclass, ordinal, multilabel or regression.")] = None,
+    event_time: Annotated[str | None, _column("When the event happened, or its type in a table of events.")] = None,
+    horizon: Annotated[str | None, typer.Option(help="How far ahead the model predicts, such as 12h.")] = None,
     positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
     patient: Annotated[str | None, _column("If a patient can have several rows.")] = None,
     subgroup: Annotated[list[str] | None, _column("Also compare within each of its levels.")] = None,

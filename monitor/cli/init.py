@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from monitor.cli.terminal import warn
@@ -12,13 +13,21 @@ from monitor.jobs.starter.drafting import draft
 from monitor.sources.times import AmbiguousDates
 
 
-def run_init(file: Path, out: Path, given: Mapping[str, str]) -> None:
-    source = Path(os.path.relpath(file, out.parent))
-    source = file.absolute() if source.parts[:2] == ("..", "..") else source
+def run_init(files: Sequence[Path], out: Path, given: Mapping[str, str]) -> None:
+    def source_of(file: Path) -> str:
+        source = Path(os.path.relpath(file, out.parent))
+        return (file.absolute() if source.parts[:2] == ("..", "..") else source).as_posix()
+
     try:
-        text = draft(file, source.as_posix(), given)
+        text = draft(files, source_of, given)
     except AmbiguousDates as doubt:
         raise InputError(f"{doubt} To init, pass it as --time-format.") from None
     write_result(out, text.encode())
     print(text, end="")
-    warn(f"\nWrote {out}. Check the guesses, then run: driftrounds check {shlex.quote(str(out))}")
+    ((name, keys),) = tomllib.loads(text)["models"].items()
+    step = ["check", str(out)]
+    if "reviews" in keys:
+        worksheet, day = out.parent / keys["reviews"].replace("*", "reference"), keys["reference"]["start"]
+        step = ["review", "sample", str(out), "--model", name, "--window", str(day), "--out", str(worksheet)]
+        warn("\nNo outcome was found. An audit needs some for the reference, so begin with a review of its charts.")
+    warn(f"\nWrote {out}. Check the guesses, then run: driftrounds {shlex.join(step)}")

@@ -11,7 +11,15 @@ import pyarrow as pa
 from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
-from monitor.jobs.starter.identifiers import NUMBERING, PERSON, is_personal, kind_of_numbers, kind_of_words, words_in
+from monitor.jobs.starter.identifiers import (
+    NUMBERING,
+    PERSON,
+    STAY,
+    is_personal,
+    kind_of_numbers,
+    kind_of_words,
+    words_in,
+)
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import AmbiguousDates, read_times
@@ -42,6 +50,15 @@ class Column:
         named = bool(self.words & PERSON) and self.words <= PERSON | NUMBERING
         translated = re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I)
         return self.kind == "identifier" and (named or bool(translated))
+
+    @property
+    def names_stay(self) -> bool:
+        return self.kind == "identifier" and bool(self.words & {*STAY, "csn", "hadm"})
+
+    @property
+    def is_key(self) -> bool:
+        """Whether its name says that it numbers something, as a surname or an address does not."""
+        return self.names_stay or self.names_patient or bool(self.words & {*NUMBERING, "row", "accession", "case"})
 
 
 def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]) -> bool:

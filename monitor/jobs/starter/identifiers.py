@@ -15,7 +15,8 @@ _IDENTIFYING = {
     *("mrn", "csn", "ssn", "nhs", "uuid", "guid", "accession", "participant", "dob", "birth", "birthdate"),
     *("surname", "phone", "email", "address", "zip", "zipcode", "postcode", "postal", "unnamed"),
 }
-_RECORD = {"encounter", "visit", "stay", "admission", "episode", "case", "account", "record", "row", "index"}
+STAY = {"encounter", "visit", "stay", "admission", "episode"}
+_RECORD = {*STAY, "case", "account", "record", "row", "index"}
 # Numbers that stand for a place, a person or a class, and have no order.
 _CODED = {
     *("surgeon", "hospital", "site", "ward", "unit", "clinic", "centre", "center", "department", "code", "race"),
@@ -33,8 +34,8 @@ _MAX_LEVELS, _MAX_CODES = 25, 600
 _ROWS_A_LEVEL = 5
 
 
-def words_in(name: str) -> list[str]:
-    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+def words_in(name: str, *, digits: bool = False) -> list[str]:
+    return re.findall(r"[a-z]+|\d+" if digits else "[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _head_noun(words: Sequence[str]) -> str:

@@ -10,29 +10,30 @@ import pandas as pd
 
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.jobs.starter.columns import Column
 from monitor.prepare.words import is_yes_or_no
+from monitor.sources.table import header_key
 
-_OUTCOME = {
+OUTCOME = {
     *("label", "outcome", "target", "truth", "actual", "observed", "event", "died", "dead", "death", "deceased"),
     *("expired", "mortality", "readmit", "readmitted", "readmission", "septic", "survived", "alive"),
 }
 # The outcome of some models, and an input of others.
-_OUTCOME_OR_INPUT = {*_OUTCOME, "admitted", "hospitalised", "hospitalized", "transferred", "intubated"}
+_OUTCOME_OR_INPUT = {*OUTCOME, "admitted", "hospitalised", "hospitalized", "transferred", "intubated"}
 _AFTERWARDS = {"discharge", "discharged", "disposition", "los", "final"}
-_SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
+SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
 _FLAG = {"pred", "predicted", "prediction", "flag", "flagged", "alert", "model", "yhat"}
 _EARLIER = {"prior", "previous", "prev", "history", "past"}
 _PREDICTED_AT = {"scored", "score", "prediction", "predicted", "admit", "admitted", "admission", "visit", "encounter"}
-_NOT_PREDICTED_AT = {"birth", "dob", "birthdate", *_OUTCOME, *_AFTERWARDS}
+_NOT_PREDICTED_AT = {"birth", "dob", "birthdate", *OUTCOME, *_AFTERWARDS}
 SUBGROUPS = {"sex", "gender", "race", "ethnicity", "language", "insurance", "payer"}
 # No honest input ranks a clinical outcome this well alone.
 _LEAKING_AUROC = 0.95
 _ENOUGH = 30
 # An outcome that no name gives away must be ranked by the score at least this far from chance.
-_RELATED = 0.08
+RELATED = 0.08
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,14 @@ class Outcome:
     column: Column
     events: Floats
     settings: dict[str, Any]
+
+
+def resolve(name: str, columns: Mapping[str, Column]) -> str:
+    """The export's own spelling of a name that the user gave."""
+    names = {header_key(own): own for own in columns}
+    if header_key(name) not in names:
+        raise InputError(f"There is no column '{name}'.{suggestion(name, names.values())}")
+    return names[header_key(name)]
 
 
 def choose_time(columns: Sequence[Column]) -> Column:
@@ -89,12 +98,12 @@ def score_type(column: Column) -> str | None:
     said = "%" in column.name or column.words & {"pct", "percent"}
     return (
         "percent"
-        if low >= 0 and high <= 100 and (said or (not whole and column.words & _SCORE - {"score"}))
+        if low >= 0 and high <= 100 and (said or (not whole and column.words & SCORE - {"score"}))
         else "points"
     )
 
 
-def _area(events: Floats, values: Floats) -> float:
+def area(events: Floats, values: Floats) -> float:
     known = np.isfinite(events + values)
     if not 0 < events[known].sum() < known.sum():
         return 0.5
@@ -114,9 +123,7 @@ def _plausible(outcome: Outcome, score: Column, *, named: bool) -> bool:
         values = score.values
     if outcome.column is score or values is None:
         return False
-    return (
-        named or bool(outcome.column.words & _OUTCOME_OR_INPUT) or abs(_area(outcome.events, values) - 0.5) > _RELATED
-    )
+    return named or bool(outcome.column.words & _OUTCOME_OR_INPUT) or abs(area(outcome.events, values) - 0.5) > RELATED
 
 
 def _fit(outcome: Outcome, score: Column) -> float:
@@ -124,8 +131,8 @@ def _fit(outcome: Outcome, score: Column) -> float:
     kind, words = score_type(score), outcome.column.words
     values = flag.events if kind == "flag" and (flag := as_outcome(score, _flag_word(outcome, score))) else score.values
     named = bool(words & _OUTCOME_OR_INPUT) - bool(words & (_FLAG | SUBGROUPS | _EARLIER))
-    named += bool(score.words & (_SCORE | _FLAG))
-    total = named + 4 * (_area(outcome.events, values) - 0.5)
+    named += bool(score.words & (SCORE | _FLAG))
+    total = named + 4 * (area(outcome.events, values) - 0.5)
     if kind in ("probability", "percent"):
         ratio = np.nanmean(values) / (100 if kind == "percent" else 1) / max(float(np.nanmean(outcome.events)), 1e-9)
         total += 2 - min(abs(np.log(max(ratio, 1e-9))), 1.0)
@@ -137,9 +144,9 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
     if not (outcomes := list(filter(None, (as_outcome(column, given.get("positive")) for column in labels)))):
         raise InputError(
             "No outcome with two values was found. Name it with --label, and its event with --positive. For classes, "
-            "several labels or a quantity, start from docs/tasks.md."
+            "several labels or a quantity, add --task."
         )
-    wanted = {"probability": None, "percent": None, "points": _SCORE, "flag": _FLAG}
+    wanted = {"probability": None, "percent": None, "points": SCORE, "flag": _FLAG}
     scores = [
         column
         for column in columns.values()
@@ -161,7 +168,7 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
             "No outcome with two values goes with the score. Name it with --label, and its event with --positive."
         )
     if not pairs:
-        named = [c for c in columns.values() if c.doubt and (c.name == given.get("score") or c.words & _SCORE)]
+        named = [c for c in columns.values() if c.doubt and (c.name == given.get("score") or c.words & SCORE)]
         raise (named and named[0].doubt) or InputError(
             "No column looks like a model's score. Name it with --score. To have a model file scored instead, start "
             "from docs/configuration.md."
@@ -171,26 +178,26 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
 
 def leak(column: Column, events: Floats) -> str | None:
     """Why the column may be known only once the outcome is."""
-    if column.words & (_OUTCOME | _AFTERWARDS) and not column.words & _EARLIER:
+    if column.words & (OUTCOME | _AFTERWARDS) and not column.words & _EARLIER:
         return "its name suggests an outcome"
     gaps = np.isnan(column.values)
-    areas = [_area(events, gaps.astype(float))]
+    areas = [area(events, gaps.astype(float))]
     if column.kind == "number":
-        areas.append(_area(events, column.values))
+        areas.append(area(events, column.values))
     elif column.kind == "levels":
         groups = pd.Series(events).groupby(np.nan_to_num(column.values, nan=-np.inf))
         rates, sizes = groups.transform("mean").to_numpy(), groups.transform("count").to_numpy()
-        areas.append(_area(events, np.where(sizes >= _ENOUGH, rates, np.nanmean(events))))
+        areas.append(area(events, np.where(sizes >= _ENOUGH, rates, np.nanmean(events))))
         if ((rates > 0.99) & (sizes >= _ENOUGH)).any() and np.nanmean(events) < 0.7:
             areas.append(1.0)
         # Such as "alive at last contact". Sex can rule an outcome out too, but is known beforehand.
         if ((rates == 0) & (sizes * np.nanmean(events) >= _ENOUGH)).any() and not column.words & SUBGROUPS:
             areas.append(1.0)
-    return "it gives the outcome away" if max(abs(area - 0.5) for area in areas) > _LEAKING_AUROC - 0.5 else None
+    return "it gives the outcome away" if max(abs(own - 0.5) for own in areas) > _LEAKING_AUROC - 0.5 else None
 
 
 def other_score(column: Column) -> bool:
-    return score_type(column) == "probability" and bool(column.words & _SCORE)
+    return score_type(column) == "probability" and bool(column.words & SCORE)
 
 
 def delay_in(*names: str) -> str | None:

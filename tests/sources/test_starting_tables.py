@@ -1,0 +1,108 @@
+"""init with several files, event times, no labels, and other tasks than binary."""
+
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.logs import log
+
+FRAME = log(2).assign(encounter=lambda own: own.index + 10**6)
+
+
+@pytest.fixture
+def drafted(cli, tmp_path, monkeypatch):
+    """Runs init on frames saved as CSV, and check on its draft."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, **frames):
+        for name, frame in frames.items():
+            frame.to_csv(f"{name}.csv", index=False)
+        ran = cli("init", *(f"{name}.csv" for name in frames), *options)
+        assert ran.status == 0, ran.err
+        checked = cli("check", "driftrounds.toml")
+        assert checked.status == 0, (ran.out, checked.out, checked.err)
+        (keys,) = tomllib.loads(ran.out)["models"].values()
+        return keys | {"text": ran.out}
+
+    return run
+
+
+def days_later(days):
+    return (FRAME["time"] + pd.to_timedelta(FRAME.index % days + 1, "D")).where(FRAME["label"] == 1)
+
+
+def test_outcomes_are_joined_by_their_key_and_a_stranger_is_named(drafted):
+    outcomes = FRAME[["encounter", "label"]].rename(columns=str.title).sample(frac=0.9, random_state=0)
+    keys = drafted(outcomes=outcomes, scores=FRAME.drop(columns="label"), beds=pd.DataFrame({"beds": [3, 4, 5]}))
+    assert (keys["source"], keys["label"]) == ("scores.csv", "Label")
+    assert keys["outcomes"] == {"source": "outcomes.csv", "on": ["encounter"]}
+    assert "beds.csv: it has no identifier in common" in keys["text"]
+
+
+def test_outcomes_that_do_not_join_are_not_taken_for_none(cli, tmp_path):
+    FRAME.drop(columns="label").to_csv(tmp_path / "a.csv", index=False)
+    FRAME[["encounter", "label"]].add(10**7).to_csv(tmp_path / "b.csv", index=False)
+    ran = cli("init", tmp_path / "a.csv", tmp_path / "b.csv", "--out", tmp_path / "first.toml")
+    assert (ran.status, "Not joined: b.csv" in " ".join(ran.err.split())) == (2, True)
+
+
+def test_parts_of_one_table_become_a_glob(drafted):
+    assert drafted(log_2020=FRAME[:4000], log_2021=FRAME[4000:])["source"] == "log_*.csv"
+
+
+def test_an_event_time_gets_the_horizon_that_the_score_predicts(drafted):
+    keys = drafted(log=FRAME.drop(columns="label").assign(relapse=days_later(29), discharged=days_later(3)))
+    assert (keys["event_time"], keys["horizon"], "label" in keys) == ("relapse", "30d", False)
+
+
+@pytest.mark.parametrize("key", ["mrn", "encounter"])
+def test_a_long_table_gives_the_event(drafted, key):
+    events = pd.DataFrame({key: FRAME[key], "Type": "relapse", "At": days_later(6)}).dropna()
+    keys = drafted("--horizon=7d", events=events, log=FRAME.drop(columns="label"))
+    assert keys["events"] == {"source": "events.csv", "type": "Type", "time": "At"}
+    assert (keys["event_time"], keys.get("stay", keys["patient"])) == ("relapse", key)
+
+
+@pytest.mark.parametrize("empty", [{}, {"died": np.nan}])
+def test_without_labels_the_next_step_is_a_review(cli, tmp_path, monkeypatch, empty):
+    monkeypatch.chdir(tmp_path)
+    FRAME.drop(columns="label").assign(**empty).to_csv("log.csv", index=False)
+    assert cli(*cli("init", "log.csv").err.partition("run: driftrounds")[2].split()).status == 0
+    sheet = pd.read_csv("reviews/reference.csv", dtype=str)
+    sheet[next(iter(empty), "outcome")] = FRAME.set_index("encounter")["label"][sheet["encounter"].astype(int)].values
+    sheet.to_csv("reviews/reference.csv", index=False)
+    assert cli("audit", "driftrounds.toml", "--json").json["audits"][-1]["recommendation"]["action"] != "keep"
+
+
+def other_tasks():
+    rng, size = np.random.default_rng(0), len(FRAME)
+    risks = rng.dirichlet([2, 2, 2], size)
+    drawn = (risks.cumsum(axis=1)[:, :-1] < rng.random((size, 1))).sum(axis=1)
+    for task, names in {
+        "multiclass": ["viral", "bacterial", "fungal"],
+        "ordinal": ["mild", "moderate", "severe"],
+    }.items():
+        scores = {f"p_{name}": risks[:, at] for at, name in enumerate(names)}
+        yield task, {"grade": np.array(names)[drawn], **scores}, {name: f"p_{name}" for name in names}
+    yield "multiclass", {"grade": drawn, "predicted": risks.argmax(axis=1)}, "predicted"
+    labels = {"aki": rng.random(size) < risks[:, 0], "fall": rng.random(size) < risks[:, 1]}
+    yield "multilabel", labels | {"p_aki": risks[:, 0], "p_fall": risks[:, 1]}, {"aki": "p_aki", "fall": "p_fall"}
+    yield "regression", {"los": rng.gamma(4, 1 + 5 * risks[:, 0]), "los_pred": 4 + 20 * risks[:, 0]}, "los_pred"
+
+
+@pytest.mark.parametrize(("task", "columns", "score"), list(other_tasks()))
+def test_each_task_is_recognised(drafted, task, columns, score):
+    keys = drafted(log=FRAME.drop(columns=["label", "score"]).assign(**columns))
+    assert (keys["task"], keys["score"], keys["numeric"]) == (task, score, ["age", "lab"])
+
+
+@pytest.mark.slow
+def test_the_icu_tables_are_drafted_as_they_are(cli, data, tmp_path):
+    ran = cli("init", *sorted((data / "icu").glob("*.parquet")), "--out", tmp_path / "icu.toml")
+    keys = tomllib.loads(ran.out)["models"]["predictions"]
+    expected = {"stay": "stay", "site": "hospital", "event_time": "sepsis", "horizon": "12h", "score": "risk"}
+    assert {key: keys[key] for key in expected} == expected
+    assert (keys["outcomes"]["on"], len(keys["measurements"]["variables"])) == (["stay"], 34)
+    assert cli("check", tmp_path / "icu.toml").status == 0

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.alarms import UPDATES
+from benchmarks.follow_up import pages
 from benchmarks.running import main, median, rate
 from benchmarks.synthetic import FIRST_WINDOW, Change, Site, hospital, without
 from monitor import audit_frame
@@ -165,5 +166,17 @@ def small(bench):
     _table(bench, "Little evidence", scenarios)
 
 
+def censoring(bench):
+    def row(name, measure, target, **scenario):
+        return [name, measure, target, bench.cell(rate, pages, **scenario)]
+
+    quarterly, leaving = (3, 6, 9, 12), {"lost": 0.1, "competing": 0.03}
+    rows = [
+        row("Censoring and competing events", "Years with a page", "at most 5%", months=quarterly, **leaving),
+        row("Hazard x1.5 in new patients", "Found within 18 months", "at least 90%", months=(18, 15, 12), hazard=1.5),
+    ]
+    bench.table(["A five-year model, 300 patients a month", "Measure", "Target", "Result"], rows)
+
+
 if __name__ == "__main__":
-    main(__doc__, 100, healthy, daily, creep, harmed, small)
+    main(__doc__, 100, healthy, daily, creep, harmed, small, censoring)

@@ -70,9 +70,10 @@ def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
             return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
         who = "untreated patients" if window.treatment and window.treatment.untreated_only else "patients"
         return f"Fewer than {MIN_PATIENTS} {who} in the window have a label."
-    return (
-        None if plan.baseline.support(window.evidence) else "Every labelled patient in the window had the same outcome."
-    )
+    if plan.baseline.support(window.evidence):
+        return None
+    so_far = " so far" if plan.version.outcome.followed_for else ""
+    return f"Every labelled patient in the window had the same outcome{so_far}."
 
 
 def _follows_flags(plan: Plan, window: WindowSummary) -> bool:

@@ -13,7 +13,7 @@ from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
-from monitor.core.rows import SILENT, STAY, UNMATCHED, Rows
+from monitor.core.rows import LIMIT, SILENT, STAY, UNMATCHED, Rows
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -74,7 +74,7 @@ class FlowWatch:
             duplicates,
             0.0 if duplicates.withheld else round(reference.repeats.by_chance, 2),
             Share.of(reference.repeats.copied, rows.patients).coarsened(),
-            Share.of(~rows.has_label[reference.mature], rows.patients[reference.mature]).coarsened(),
+            Share.of(~rows.accounted_for[reference.mature], rows.patients[reference.mature]).coarsened(),
             measures.support(labelled),
             labelled.patients.count,
             _unmatched(_cases(rows[reference.mature])).coarsened() if UNMATCHED in rows.extras else None,
@@ -132,10 +132,12 @@ class FlowWatch:
             return Check("quality", LABELS, f"Fewer than {MIN_PATIENTS} patients have mature rows.")
         if stopped := self._joined_feed(mature):
             return stopped
-        share = Share.of(~mature.has_label, mature.patients)
+        share = Share.of(~mature.accounted_for, mature.patients)
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."
         p, broken = p_of_rise(self.unlabelled, share), 1 - share.value < _LABELS_DRIED * (1 - self.unlabelled.value)
-        if not broken and len(labelled := mature.with_outcomes()):
+        # Early in its follow-up, a window is expected to have next to no events.
+        followed = mature[mature.extras[LIMIT] >= outcome.horizon_days] if LIMIT in mature.extras else mature
+        if not broken and len(labelled := followed.with_outcomes()):
             seen, patients = measures.support(labelled), labelled.patients.count
             floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (outcome.blank_label == "negative")
             if broken := seen / patients <= floor:

@@ -57,7 +57,7 @@ def recorded_among(rows: Rows) -> tuple[Rows, Bools]:
     Where a blank means no event, those are the non-events: some are written out, and some are blank.
     """
     if BLANK not in rows.extras:
-        return rows, rows.has_label
+        return rows, rows.accounted_for
     rows = rows[~(rows.labels.reshape(len(rows), -1) == 1).any(axis=1)] if len(rows) else rows
     return rows, rows.extras[BLANK] == 0
 
@@ -189,7 +189,7 @@ def still_arriving(window: Window, outcome: OutcomeSettings, baseline: Baseline,
             remedy = "If it is right, the export has changed."
             return Gap("label_delay", f"{cause} {_TOO_SHORT} {remedy}", None if now.withheld else p)
     # In an older window, events that dwindle are a change in the outcomes, which is for the tests of harm.
-    silent = outcome.horizon is not None or (BLANK in rows.extras and not known.all())
+    silent = (outcome.horizon is not None and outcome.task == "binary") or (BLANK in rows.extras and not known.all())
     return _events_tail_off(mature, baseline) if silent and window.newest else None
 
 

@@ -103,6 +103,7 @@ def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis) -> boo
         or counts.rows is None
         or counts.labelled is None
         or _is_broken(audit)
+        or (plan.version.outcome.followed_for and entry.basis and entry.basis.matured_by != basis.matured_by)
     ):
         return False
     completes = counts.mature != audit.mature and basis.matured_by == window.span.closes and audit.mature != audit.rows
@@ -174,13 +175,14 @@ class VersionHistory:
         return aged_out_before(list(self.recounts.values()), self.reader.source.last_day, *earlier)
 
     def _basis(self, span: Span, tally: Tally) -> Basis:
-        matured_by = min(self.run.now - self.version.outcome.label_delay, span.closes)
+        settles = span.closes + self.version.outcome.followed_for
+        matured_by = min(self.version.outcome.known_by(self.run.now), settles)
         return Basis(
             tally=tally.coarsened(),
             mark=self.reader.mark(span),
             settings=self.version.digest,
             matured_by=max(matured_by, span.opens - datetime.resolution),
-            complete=matured_by == span.closes and span.end <= (self.reader.source.last_day or date.min),
+            complete=matured_by == settles and span.end <= (self.reader.source.last_day or date.min),
             lacked=sorted((own for own in self.lost if own.start < span.start), key=lambda own: own.start)[-_LACKED:],
             product=__version__,
         )
@@ -320,7 +322,7 @@ class VersionHistory:
         planned = [span for span in closed if not any(map(span.overlaps, fixed))]
         spans = sorted([*planned, *fixed], key=lambda span: span.start)
         # A mistake in the reference should not wait for the first window to close.
-        if planned or periods.reference.closes + self.version.outcome.label_delay <= self.run.now:
+        if planned or periods.reference.closes <= self.version.outcome.known_by(self.run.now):
             self._audit(
                 self._settle_reference(), [own for own in spans if own.start >= periods.first_audited_day], fixed
             )

@@ -114,15 +114,16 @@ class Look:
     @property
     def _matured(self) -> date:
         """The last day whose labels are all mature."""
-        return (self.run.now - self.plan.version.outcome.label_delay).date() - DAY
+        return self.plan.version.outcome.known_by(self.run.now).date() - DAY
 
     def _is_due(self, last_row: date) -> bool:
         """Whether there are rows or labels that no audit has seen, or a page to withdraw."""
         entries = self.run.recorded(self.plan.version, None)
-        matured_by = self.run.now - self.plan.version.outcome.label_delay
+        outcome = self.plan.version.outcome
+        matured_by, longer = outcome.known_by(self.run.now), outcome.followed_for
         return (
             last_row > max([self.plan.version.periods.first_audited_day - DAY, *(own.span.end for own in entries)])
-            or any(own.basis.matured_by < min(matured_by, own.span.closes) for own in entries if own.basis)
+            or any(own.basis.matured_by < min(matured_by, own.span.closes + longer) for own in entries if own.basis)
             or bool(self.earlier and self.earlier.interim.pages)
         )
 

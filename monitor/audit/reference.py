@@ -144,6 +144,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     _refuse_unusable(version, window)
     inputs, rows, labelled = version.inputs, window.rows, window.rows.labelled()
     light, outcomes = rows.without_features(), labelled.without_features()
+    task = task.with_incidence(window.codebook.incidence)
     baseline = task.fit(outcomes, window.score_type)
     first = outcomes[outcomes.patients.one_row_each(len(outcomes))]
     cap = daily_cap(next(iter(baseline.streams(first).values())), first.time.astype("datetime64[D]"))

@@ -93,8 +93,9 @@ def _stops_after(run: Run, model: Model, last_row: date | None) -> date | None:
 def _mark(run: Run, model: Model, of_rows: str | None, last_row: date | None) -> str | None:
     """A hash of all that a look depends on: the rows, the settings, and how far days have ended and labels matured."""
     today = run.now.date()
-    days = today, (run.now - model.version_on(today).outcome.label_delay).date()
-    parts = of_rows, model.digest, [min(day, (last_row or date.min) + DAY) for day in days]
+    outcome = model.version_on(today).outcome
+    days = today, outcome.known_by(run.now).date()
+    parts = of_rows, model.digest, [min(day, (last_row or date.min) + DAY + outcome.followed_for) for day in days]
     return of_rows and hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

@@ -42,13 +42,13 @@ class Version(Section):
                 raise ValueError(f"uses its {key} column '{column}' as a feature or a subgroup; remove it from there")
         for term in self.scoring.recalibration.terms if self.scoring.recalibration else ():
             kind, listed = ("categorical", inputs.leveled) if term.levels else ("numeric", inputs.numbers)
-            if term.column not in listed or outcome.task != "binary":
+            if term.column not in listed or not outcome.yes_or_no:
                 raise ValueError(
                     f"has a term for '{term.column}', which needs a binary task and that column under {kind}"
                 )
         if inputs.measurements and not source.stay:
             raise ValueError('has measurements but no column to join them by: add stay = "..."')
-        if outcome.horizon is not None and not (source.stay or source.patient):
+        if outcome.horizon is not None and outcome.task != "survival" and not (source.stay or source.patient):
             raise ValueError("has a horizon, so it needs stay (or patient)")
         if outcome.reviews and not source.id:
             raise ValueError("has reviews but no id: name the column that identifies each row")
@@ -63,7 +63,7 @@ class Version(Section):
 
     @property
     def logs_risks(self) -> bool:
-        return self.outcome.task == "binary" and self.scoring.score_type not in ("points", "flag")
+        return self.outcome.yes_or_no and self.scoring.score_type not in ("points", "flag")
 
     @property
     def columns(self) -> list[str]:
@@ -71,6 +71,7 @@ class Version(Section):
         source, outcome = self.source, self.outcome
         named = [source.time, source.patient, source.id, source.stay, outcome.event_time, outcome.follow_up_end]
         named += [*source.where, *(source.outcomes.on if source.outcomes else [])]
+        named += [outcome.duration, outcome.competing_time]
         return list(
             dict.fromkeys(filter(None, [*named, *outcome.columns, *self.scoring.columns, *self.inputs.columns]))
         )

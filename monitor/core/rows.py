@@ -25,8 +25,12 @@ TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
 UNTREATED_WEIGHT = "(untreated weight)"
 # These are 0 or 1 too: the outcomes table has no row for it; the events table fell silent within its horizon.
 UNMATCHED, SILENT = "(unmatched)", "(silent)"
+# Days of follow-up, up to the horizon; the most that there could be so far; and 1 if it was lost before then.
+FOLLOWED, LIMIT, CENSORED = "(followed)", "(limit)", "(censored)"
+# The part of a row's weight that is for follow-up, and the shift in log-odds that does its work in a likelihood.
+FOLLOW_UP_WEIGHT, OFFSET = "(follow-up weight)", "(offset)"
 # What is learnt only after the prediction.
-AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK, UNMATCHED, SILENT)
+AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK, UNMATCHED, SILENT, FOLLOWED, CENSORED)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,11 @@ class Rows:
     @property
     def has_label(self) -> Bools:
         return np.asarray(np.isfinite(_columns(self.labels)).any(axis=1))
+
+    @property
+    def accounted_for(self) -> Bools:
+        """It has a label, or is known to have been lost to follow-up."""
+        return self.has_label | (self.extras.get(CENSORED, 0) == 1)
 
     @property
     def has_score(self) -> Bools:

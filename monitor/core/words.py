@@ -9,6 +9,7 @@ from monitor.core.record import Action, Metric, Treatment
 # Name, then meaning.
 METRICS = {
     "auroc": ("AUROC", "How well it ranks patients: 0.5 is a coin toss, 1 is perfect."),
+    "c_index": ("C-index", "Of two patients, how often the one whose event came first scored higher."),
     "auprc": ("AUPRC", "Average precision over all thresholds. It follows the event rate."),
     "precision": ("precision", "Of those flagged, the share who had the event."),
     "recall": ("recall", "Of those who had the event, the share flagged (sensitivity)."),

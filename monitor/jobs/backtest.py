@@ -53,7 +53,7 @@ class Backtest(Record):
 
 def _matures(version: Version, span: Span) -> datetime:
     """The first midnight at which every label of the span is known."""
-    return span.closes + -(-version.outcome.label_delay // DAY) * DAY
+    return span.closes + -(-(version.outcome.label_delay + version.outcome.followed_for) // DAY) * DAY
 
 
 def _updated(plan: Plan, reader: Reader, update: Update, since: datetime, reference: Span) -> tuple[Plan, Reader]:

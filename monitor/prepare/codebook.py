@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from detectors.core.censoring import Incidence
 from detectors.core.patients import MIN_PATIENTS
 from monitor.config import Version
 from monitor.config.scoring import Recalibration
@@ -45,6 +46,8 @@ class Codebook(Record):
     """Of the logged scores just before the first correction."""
     jump: Recalibration | None = None
     """A recalibration that the log shows from `since` on, and the configuration does not name."""
+    incidence: Incidence | None = None
+    """For a survival task, how the reference's risk built up over its follow-up."""
     untreated_unknown: bool = False
     """No level of the treatment column plainly means untreated, so every row is judged."""
 
@@ -69,7 +72,8 @@ class Survey:
 
 def number_columns(version: Version) -> list[str]:
     """The columns that together show which decimal mark a table uses."""
-    return [*version.inputs.numeric, *version.scoring.columns, *version.inputs.embedding_columns[:3]]
+    duration = filter(None, [version.outcome.duration])
+    return [*duration, *version.inputs.numeric, *version.scoring.columns, *version.inputs.embedding_columns[:3]]
 
 
 def survey(version: Version, table: RawTable) -> Survey:
@@ -79,6 +83,7 @@ def survey(version: Version, table: RawTable) -> Survey:
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
     times = present([version.source.time, outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time])
+    times += present([outcome.competing_time])
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),

@@ -24,6 +24,7 @@ from monitor.core.rows import (
 )
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, number_columns
+from monitor.prepare.follow_up import read_follow_up
 from monitor.prepare.joins import Joins
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Coding
@@ -35,12 +36,6 @@ from monitor.sources.table import RawTable
 
 def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
     return reduce(mix, map(hashable, [scores, *columns.values()]), scramble(time.view(np.uint64)))
-
-
-def _within_horizon(time: Array, horizon: np.timedelta64, event: Array, follow_up_end: Array) -> Floats:
-    """1 if the event came within the horizon; unknown if follow-up ended before either; otherwise 0."""
-    censored = np.isnat(event) & (follow_up_end < time + horizon)
-    return np.where(event <= time + horizon, 1.0, np.where(censored, np.nan, 0.0))
 
 
 def _identified(table: RawTable, column: str, content: Array) -> Array:
@@ -107,7 +102,7 @@ class RowParser:
             content = _content(time, scores, groups | features | extras)
         identified = [_identified(table, name, content) for name in (source.patient, source.stay) if name]
         joined = list(identified)
-        if source.stay or outcome.horizon:
+        if source.stay or (outcome.horizon and identified):
             extras[STAY] = identified[-1]
         if self.measurements:
             summaries, hashes = self.measurements.summarise(extras[STAY], time)
@@ -118,11 +113,12 @@ class RowParser:
             extras[WITHOUT_ID] = reduce(mix, joined, without_id)
         event = cells.times(outcome.event_time)
         if outcome.horizon:
-            labels = _within_horizon(time, np.timedelta64(outcome.horizon), event, cells.times(outcome.follow_up_end))
+            labels, follow_up = read_follow_up(cells, outcome, time)
+            extras |= follow_up if outcome.has_follow_up else {}
             extras[LEAD] = np.where(labels == 1, (event - time) / np.timedelta64(1, "h"), np.nan)
         else:
             labels = self.coding.read_labels(cells)
-        if outcome.blank_label == "negative" and outcome.columns:
+        if outcome.blank_label == "negative" and outcome.columns and not outcome.horizon:
             written = [cells.yes_no(name, outcome.positive, outcome.negative) for name in outcome.columns]
             extras[BLANK] = np.isnan(written).all(axis=0).astype(float)
         extras |= self._treatment(cells, groups, time, event) | of_feeds

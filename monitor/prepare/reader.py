@@ -17,6 +17,7 @@ from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
 from monitor.prepare.correction import corrected
+from monitor.prepare.follow_up import as_known, weighted
 from monitor.prepare.joins import Joins
 from monitor.prepare.maturity import mature_before
 from monitor.prepare.parser import RowParser
@@ -140,7 +141,7 @@ class Preparation:
         if self.scorer.file is None:
             return None
         scoring, (scores, kind) = self.version.scoring, self.scorer.file.score(rows)
-        if kind != "probability" or scoring.update_in_log or self.version.outcome.task != "binary":
+        if kind != "probability" or scoring.update_in_log or not self.version.outcome.yes_or_no:
             return scores
         if scoring.score_type == "points":
             return scores * np.nan
@@ -149,12 +150,15 @@ class Preparation:
         return scores
 
     def window(self, span: Span, extract: Extract) -> Window:
-        rows, matured_by = extract.rows, np.datetime64(self.now - self.version.outcome.label_delay)
+        rows, matured_by = extract.rows, np.datetime64(self.version.outcome.known_by(self.now))
         rows = rows[~rows.after_event & (rows.time < np.datetime64(self.now))]
+        begun = np.timedelta64(int(self.version.outcome.task == "survival"), "us")  # Follow-up must have begun.
         # Deaths are recorded before survivals, so an early label says something about its own value.
-        labels, known_before = rows.labels.copy(), mature_before(rows, matured_by)
+        labels, known_before = rows.labels.copy(), mature_before(rows, matured_by - begun)
         labels[rows.time >= known_before] = np.nan
         rows = replace(rows, labels=labels)
+        if self.version.outcome.has_follow_up:
+            rows = as_known(rows, self.version.outcome, matured_by)
         order, hashes = canonical_order(rows)
         if extract.share < 1 and rows.patient is None and pd.Index(hashes).duplicated().mean() > 0.9:
             raise InputError(
@@ -168,10 +172,14 @@ class Preparation:
         repeats = find_repeats(rows, self.version.source.id)
         rows, score_type, codebook = self._scored_learning(rows)
         mature = rows.time < known_before
+        if self.version.outcome.has_follow_up:
+            learnt = self.codebook.incidence if self.codebook.precisions else None
+            rows, incidence = weighted(rows, self.version.outcome, learnt)
+            codebook = codebook.model_copy(update={"incidence": incidence})
         if self.version.outcome.reviews:
             rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
         if TREATED in rows.extras:
-            binary = self.version.outcome.task == "binary"
+            binary = self.version.outcome.yes_or_no
             strata = self.task.strata(rows, score_type) if binary else score_bands(rows.scores)
             rows = standing_for_all(rows, mature, strata)
         return Window(

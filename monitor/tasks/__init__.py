@@ -17,6 +17,8 @@ from monitor.tasks.labels.task import LabelTask
 from monitor.tasks.protocols import Baseline, Task
 from monitor.tasks.regression.baseline import QuantityBaseline
 from monitor.tasks.regression.task import RegressionTask
+from monitor.tasks.survival.baseline import SurvivalBaseline
+from monitor.tasks.survival.task import SurvivalTask
 
 __all__ = ["TASKS", "Baseline", "StoredBaseline", "Task", "task_of"]
 
@@ -26,12 +28,14 @@ TASKS: dict[str, Callable[[OutcomeSettings, ScoringSettings], Task]] = {
     "ordinal": ClassTask,
     "multilabel": LabelTask,
     "regression": RegressionTask,
+    "survival": SurvivalTask,
 }
 if TYPE_CHECKING:
     StoredBaseline = Baseline
 else:  # To load one from JSON, pydantic needs the classes themselves.
     StoredBaseline = Annotated[
-        RiskBaseline | FlagBaseline | ClassBaseline | LabelBaseline | QuantityBaseline, Field(discriminator="kind")
+        RiskBaseline | FlagBaseline | ClassBaseline | LabelBaseline | QuantityBaseline | SurvivalBaseline,
+        Field(discriminator="kind"),
     ]
 
 

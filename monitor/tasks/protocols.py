@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Floats
+from detectors.core.censoring import Incidence
 from detectors.core.estimate import Metric
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
@@ -103,6 +104,10 @@ class Baseline(Measures, Expectation, Protocol):
 
 class Task(Reading, Protocol):
     """A kind of outcome. Built as `Task(outcome, scoring)`, which raises `Unsuited` for settings that do not fit."""
+
+    def with_incidence(self, incidence: Incidence | None) -> Self:
+        """The same task, knowing how the reference's risk built up over its follow-up."""
+        return self
 
     def fit(self, reference: Rows, score_type: ScoreType | None) -> Baseline:
         """The baseline of these rows. `score_type` is what the model file gives, if there is one."""

@@ -27,6 +27,10 @@ from tests.logs import log, settings
 YEAR = Span(start="2021-01-01", end="2021-12-31")
 LOGS = {
     "risks": lambda: (log(4), settings()),
+    "survival": lambda: (
+        log(4).assign(days=lambda own: np.where(own["label"], 1 + own.index % 30, 1 + own.index % 199)),
+        settings(task="survival", duration="days", horizon="30d"),
+    ),
     "points": lambda: (log(4), settings(score_type="points")),
     "flags": lambda: (log(4).assign(score=lambda own: own["score"] >= 0.2), settings()),
     **{

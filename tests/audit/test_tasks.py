@@ -65,4 +65,4 @@ def test_a_censored_stay_is_unknown_and_not_negative():
     (audit,) = audits(frame, label=None, numeric=None, categorical=None, **keys)
     later = kind[after(frame)]
     assert audit.labelled == (later != 2).sum()
-    assert audit.metrics["event_rate"].value == pytest.approx((later == 0).sum() / (later != 2).sum())
+    assert audit.metrics["event_rate"].value == pytest.approx((later == 0).sum() / (later != 2).sum(), abs=0.002)

@@ -12,7 +12,9 @@ from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric
 from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
+from detectors.core.spline import Spline
 from detectors.performance.calibration import Curve
+from detectors.performance.censored import Censored
 from detectors.performance.curves import calibration_points, threshold_points
 from detectors.performance.flag_harm import FlagRates, flag_harms
 from detectors.performance.harm import Harm, HarmLimits
@@ -21,7 +23,7 @@ from detectors.performance.risk_harm import DISCRIMINATION, Discrimination, risk
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
-from monitor.core.rows import LEAD, SILENT, STAY, TREATED, Rows
+from monitor.core.rows import FOLLOW_UP_WEIGHT, LEAD, OFFSET, SILENT, STAY, TREATED, Rows
 from monitor.tasks.protocols import Baseline, Breakdown, Caveats, Series, Traits
 
 # The tail at which a reference is held to be worse than chance.
@@ -41,6 +43,19 @@ def _whole_stays(labelled: Rows, scored: Rows) -> Rows:
         kept &= scored.extras[key] == 0
     rows = scored[kept]
     return replace(rows, labels=np.isfinite(rows.extras[LEAD]).astype(float))
+
+
+def censored_of(rows: Rows, threshold: float) -> Censored | None:
+    """The rows as the tests take them, if censoring bears on them."""
+    if OFFSET not in rows.extras or not rows.extras[OFFSET].any():
+        return None
+    plain = replace(outcomes_of(rows, threshold), weights=rows.weights / rows.extras[FOLLOW_UP_WEIGHT])
+    return Censored(plain, rows.extras[OFFSET])
+
+
+def _curve_of(rows: Rows, threshold: float, spline: Spline | None = None) -> Curve:
+    censored = censored_of(rows, threshold)
+    return censored.curve(spline) if censored else Curve.fit(outcomes_of(rows, threshold), spline)
 
 
 @dataclass(frozen=True)
@@ -108,7 +123,7 @@ class RiskBaseline(BinaryBaseline):
     discrimination: Discrimination | None = None
     """Set where the model as a whole is judged: raw AUROC, recall and precision are then watched too."""
     kind: Literal["risk"] = "risk"
-    key_metrics = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
+    key_metrics: ClassVar[tuple[str, ...]] = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
 
     @property
     def harm_metrics(self) -> tuple[str, ...]:
@@ -116,15 +131,21 @@ class RiskBaseline(BinaryBaseline):
         return "calibration_intercept", "calibration_slope", "auroc", *whole
 
     def within(self, reference: Rows) -> "RiskBaseline":
-        return replace(self, curve=Curve.fit(self.outcomes(reference), self.curve.spline), discrimination=None)
+        return replace(self, curve=_curve_of(reference, self.threshold, self.curve.spline), discrimination=None)
 
     def streams(self, rows: Rows) -> dict[str, Cases]:
-        return {"": risk_cases(self.outcomes(rows), self.curve.spline)}
+        censored, spline = censored_of(rows, self.threshold), self.curve.spline
+        return {"": censored.cases(spline) if censored else risk_cases(self.outcomes(rows), spline)}
 
     def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
-        return risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
+        harms = risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
+        if (censored := censored_of(rows, self.threshold)) is None:
+            return harms
+        # Raw AUROC, recall and precision take the number of events as given, so the weights suffice for them.
+        whole = [own for own in harms if own.metric == DISCRIMINATION or own.aspect == "flags"]
+        return [*censored.harms(self.curve, limits), *whole]
 
-    def calibration(self, rows: Rows) -> tuple[Curve, Outcomes]:
+    def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
         return self.curve, self.outcomes(rows)
 
 
@@ -172,7 +193,7 @@ def fit_binary(
 ) -> RiskBaseline | FlagBaseline:
     outcomes = outcomes_of(reference, threshold)
     if score_type == "probability":
-        curve = Curve.fit(outcomes)
+        curve = _curve_of(reference, threshold)
         raw = Discrimination.of(outcomes, curve.risks(outcomes.logits)) if whole and outcomes.rarer_class else None
         return RiskBaseline(score_type, threshold, horizon, curve, raw)
     return FlagBaseline(score_type, threshold, horizon, FlagRates.of(outcomes))

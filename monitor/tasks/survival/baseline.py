@@ -1,0 +1,73 @@
+"""A survival model's reference: a binary one's at the horizon, and how the risk builds up before it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from detectors.core.arrays import Bools
+from detectors.core.censoring import Incidence
+from detectors.core.estimate import Metric, Undefined
+from detectors.core.outcomes import Outcomes
+from detectors.core.patients import MIN_PATIENTS
+from detectors.performance.calibration import Curve
+from detectors.performance.censored import c_index
+from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.risk_harm import DISCRIMINATION, risk_harms
+from monitor.core.rows import FOLLOWED, LIMIT, Rows
+from monitor.tasks.binary.baseline import RiskBaseline, censored_of
+from monitor.tasks.protocols import Breakdown, Series, Traits
+
+_BEFORE_THE_HORIZON = ("oe_ratio", "calibration_intercept", "calibration_slope")
+_TOO_EARLY = Undefined("most patients have not been followed to the horizon")
+_UNANCHORED = "any error at the horizon, which the reference's own follow-up has not reached"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurvivalBaseline(RiskBaseline):
+    horizon_days: float
+    incidence: Incidence | None = None
+    kind: Literal["survival"] = "survival"  # type: ignore[assignment]
+    key_metrics = ("auroc", "oe_ratio", "calibration_slope", "c_index", "brier")
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, metric_names=(*super().traits.metric_names, "c_index"))
+
+    @property
+    def _anchored(self) -> bool:
+        return self.incidence is None or self.incidence.anchored
+
+    def _early(self, rows: Rows) -> Bools:
+        return np.asarray(rows.extras[LIMIT] < self.horizon_days)
+
+    def _mostly_early(self, rows: Rows) -> bool:
+        return bool(2 * self._early(rows).sum() > len(rows))
+
+    def metrics(self, rows: Rows, scored: Rows | None = None) -> dict[str, Metric]:
+        metrics = super().metrics(rows, scored)
+        if not self._mostly_early(rows):
+            return metrics | {"c_index": c_index(self.outcomes(rows), rows.extras[FOLLOWED])}
+        known = _BEFORE_THE_HORIZON if self._anchored and self.support(rows) >= MIN_PATIENTS else ()
+        return {name: metrics[name] if name in known else _TOO_EARLY for name in self.traits.metric_names}
+
+    def breakdown(self, rows: Rows) -> Breakdown:
+        return Breakdown() if self._mostly_early(rows) else super().breakdown(rows)
+
+    def series(self, rows: Rows) -> list[Series]:
+        return super().series(replace(rows, labels=np.where(self._early(rows), np.nan, rows.labels)))
+
+    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+        if self.incidence is None or not self._early(rows).any() or not (censored := censored_of(rows, self.threshold)):
+            return super().harms(rows, limits)
+        harms = censored.harms(self.curve, limits, self.incidence.inflation(rows.extras[LIMIT]))
+        if self._anchored and self.discrimination:  # The weights carry raw AUROC forward to the horizon.
+            weighted = risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
+            harms += [own for own in weighted if own.metric == DISCRIMINATION]
+        harms = [replace(own, message=f"Over the follow-up so far: {own.message}") for own in harms]
+        if self._anchored:
+            return harms
+        return [replace(own, ruled_out=False, could_hide=_UNANCHORED) for own in harms]
+
+    def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
+        return None if self._early(rows).any() else super().calibration(rows)

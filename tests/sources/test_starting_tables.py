@@ -98,6 +98,20 @@ def test_each_task_is_recognised(drafted, task, columns, score):
     assert (keys["task"], keys["score"], keys["numeric"]) == (task, score, ["age", "lab"])
 
 
+@pytest.mark.parametrize("as_times", [False, True])
+def test_follow_up_makes_a_survival_task(drafted, as_times):
+    rng = np.random.default_rng(0)
+    lost, event = rng.uniform(1, 500, len(FRAME)), rng.exponential(-183 / np.log1p(-FRAME["score"]))
+    days = np.ceil(np.minimum(lost, event))
+    ended = FRAME["time"] + pd.to_timedelta(days, "D")
+    by_times = {"died_at": ended.where(event < lost), "last_contact": ended}
+    by_status = {"follow_up_days": days, "status": np.where(event < lost, 1, 2 * (FRAME.index % 20 == 0))}
+    keys = drafted(log=FRAME.drop(columns="label").assign(**(by_times if as_times else by_status)))
+    expected = {"follow_up_end": "last_contact"} if as_times else {"duration": "follow_up_days", "competing": ["2"]}
+    expected |= {"task": "survival", "horizon": "183d", "numeric": ["age", "lab"]}
+    assert {key: keys[key] for key in expected} == expected
+
+
 @pytest.mark.slow
 def test_the_icu_tables_are_drafted_as_they_are(cli, data, tmp_path):
     ran = cli("init", *sorted((data / "icu").glob("*.parquet")), "--out", tmp_path / "icu.toml")

@@ -14,18 +14,23 @@ from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column
 from monitor.jobs.starter.identifiers import words_in
 from monitor.jobs.starter.tables import Export, Joined
+from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.prepare.words import count_values, negative_among, read_yes_no
 
 Entry = tuple[str, Any, str]
 """A key, its value or None to leave it out, and what it means."""
 
 _HORIZONS = ("6h", "12h", "24h", "48h", "72h", "7d", "14d", "30d", "90d", "183d", "365d", "730d", "1826d", "3652d")
-_NOT_AN_EVENT = {"birth", "dob", "discharge", "discharged", "left", "end", "last", "censored", "follow", "followup"}
+_FOLLOWED = {"follow", "followup", "followed", "fu", "futime", "censor", "censored", "contact", "seen"}
+_NOT_AN_EVENT = {"birth", "dob", "discharge", "discharged", "left", "end", "last", *_FOLLOWED}
+_OTHER_UNITS = {"hours", "weeks", "months", "years"}
+_CENSORED = {"0", "censored", "alive", "none", "no", "lost"}
 _ORDERS = (("low", "medium", "moderate", "high"), ("none", "mild", "moderate", "severe"), ("short", "medium", "long"))
 _PREDICTED = {"pred", "predicted", "prediction", "expected", "estimated", "forecast", "yhat"}
 _OBSERVED = {"actual", "observed", "true", "label", "target", "outcome"}
 _MAX_CLASSES = 25
 _DELAY = "the time until every outcome is known"
+_LAG: Entry = ("label_delay", "30d", "the lag in recording, not the horizon")
 
 
 @dataclass(frozen=True)
@@ -139,12 +144,72 @@ def _timed(joined: Joined) -> Target | None:
     events = np.where(hours <= 0, np.nan, hours <= _hours(horizon))
     if not np.nansum(events):
         raise InputError(f"No '{name}' falls within {horizon} after a prediction. Check --event-time and --horizon.")
+    ends = (c.name for c in export.columns.values() if c.kind == "time" and c.words & _FOLLOWED)
+    # A last contact that came before the prediction is an input.
+    end = next((own for own in ends if own != name and np.mean(export.times(own) > made) > 0.5), None)
+    survival = bool(end) and export.given.get("task", "survival" if _hours(horizon) > 720 else "") == "survival"
     entries = [
+        ("task", "survival" if survival else None, "follow-up can end before the horizon"),
         ("event_time", name, "when the event happened; empty if it did not"),
+        ("follow_up_end", end, "nothing is known after it"),
         ("horizon", horizon, "how far ahead the model predicts"),
-        ("label_delay", f"{int(np.ceil(_hours(horizon) / 24)) + 1}d", _DELAY),
+        _LAG if survival else ("label_delay", f"{int(np.ceil(_hours(horizon) / 24)) + 1}d", _DELAY),
     ]
-    return Target(entries + _scoring(score, float(np.nanmean(events))), [name, score.name], events)
+    return Target(entries + _scoring(score, float(np.nanmean(events))), [name, end or name, score.name], events)
+
+
+def _followed(export: Export) -> Target | None:
+    """Days of follow-up, and a status that says how it ended."""
+    given, score = export.given, _lone_score(export)
+    statuses = [
+        column
+        for column in _candidates(export, "label")
+        if 1 < len(column.levels) <= 5
+        and ("label" in given or (column.words and column.words <= {"status", "vital", *roles.OUTCOME}))
+        and not roles.delay_in(column.name)
+    ]
+    status = max(statuses, key=lambda column: "status" in column.words, default=None)
+    durations = [
+        column.name
+        for column in export.columns.values()
+        if column.kind == "number"
+        and not column.words & {*_OTHER_UNITS, "since", "visits"}
+        and (column.words & {*_FOLLOWED, "survival"} or column.words in ({"days"}, {"time"}, {"time", "to", "event"}))
+        and column is not score
+    ]
+    if not (score and _mean_risk(score) and status and durations):
+        return None
+    levels = {level_key(level): level for level in status.levels}
+    others = [key for key in sorted(levels) if key not in _CENSORED]
+    if "positive" in given:
+        event = level_key(given["positive"])
+    elif set(levels) == {"1", "2"}:  # As R's survival package codes it.
+        event = "2"
+    elif len(others) == 1 or "1" in others:
+        event = others[0]
+    else:
+        raise InputError(f"Say which value of '{status.name}' is the event, with --positive.")
+    if event not in levels:
+        raise InputError(f"No row of '{status.name}' has the value that --positive gives.")
+    competing = [levels[key] for key in others if key != event] if len(levels) > 2 else []
+    days = read_numbers(export.table, durations[0], NumberStyle(durations[:1], given.get("decimal")))
+    keys = export.keys(status.name)
+    order = np.argsort(days)[: np.isfinite(days).sum()]
+    # Aalen and Johansen's cumulative incidence, a row at a time.
+    hazard, ended = 1 / np.arange(len(order), 0, -1), keys.isin([event, *map(level_key, competing)]).to_numpy()[order]
+    steps = (keys == event).to_numpy()[order] * hazard * np.cumprod(np.r_[1, 1 - ended * hazard])[:-1]
+    horizon = _horizon(export, score, lambda hours: float(steps[days[order] * 24 <= hours].sum()))
+    events = np.asarray((keys == event) & (days * 24 <= _hours(horizon)), float)
+    entries = [
+        ("task", "survival", "follow-up can end before the horizon"),
+        ("duration", durations[0], "of follow-up, in days"),
+        ("label", status.name, "how follow-up ended"),
+        ("positive", None if event == "1" else levels[event], "the value that means the event happened"),
+        ("competing", competing or None, "after these the event cannot happen; any other value is censored"),
+        ("horizon", horizon, "the time that the risk is for"),
+        _LAG,
+    ]
+    return Target(entries + _scoring(score, _mean_risk(score) or 0), [durations[0], status.name, score.name], events)
 
 
 def _about(name: str) -> list[str]:
@@ -280,9 +345,17 @@ _BY_TASK = {"multiclass": _classes, "ordinal": _classes, "multilabel": _labels, 
 
 def choose_target(joined: Joined) -> Target:
     export, given = joined.export, joined.export.given
-    if (task := given.get("task")) not in (None, "binary"):
+    if (task := given.get("task")) == "survival":
+        target = (None if "event_time" in given else _followed(export)) or _timed(joined)
+        if target and target.entries[0][1] == task:
+            return target
+        raise InputError(
+            "A survival task needs a risk, and columns named like follow_up_days and status, or else an event's time "
+            "and one named like follow_up_end. Start from docs/tasks.md."
+        )
+    if task not in (None, "binary"):
         if task not in _BY_TASK:
-            raise InputError(f"--task must be binary, {', '.join(_BY_TASK)}.")
+            raise InputError(f"--task must be binary, survival, {', '.join(_BY_TASK)}.")
         if target := _BY_TASK[task](export):
             return target
         raise InputError(f"No columns fit the task {task}. Name them with --label and --score, or see docs/tasks.md.")
@@ -292,6 +365,10 @@ def choose_target(joined: Joined) -> Target:
         raise InputError("--event-time needs a column of times, and a score. Name the score with --score.")
     named = bool({"label", "score"} & set(given))
     if not task and (target := _classes(export) or (None if named else _labels(export))):
+        return target
+    # A label that names its horizon, such as died_5y, is what the score was made for.
+    dated = any(len(own.levels) == 2 and roles.delay_in(own.name) for own in _candidates(export, "label"))
+    if not (task or dated) and (target := _followed(export)):
         return target
     try:
         outcome, score = roles.choose_pair(export.columns, given)

@@ -48,6 +48,17 @@ def test_outcomes_that_do_not_join_are_not_taken_for_none(cli, tmp_path):
     assert (ran.status, "Not joined: b.csv" in " ".join(ran.err.split())) == (2, True)
 
 
+def test_a_table_that_gives_nothing_is_not_joined(drafted):
+    keys = drafted(log=FRAME, names=FRAME[["encounter"]].assign(surname="Family"))
+    assert ("outcomes" in keys, "names.csv: none of its columns" in keys["text"]) == (False, True)
+
+
+@pytest.mark.parametrize(("beside", "site"), [("ward", "site"), ("stage", None)])
+def test_a_site_is_a_place_unless_it_is_a_tumours(drafted, beside, site):
+    frame = FRAME.rename(columns={"ward": beside}).assign(site=np.where(FRAME.index % 2, "a", "b"))
+    assert drafted(log=frame).get("site") == site
+
+
 def test_parts_of_one_table_become_a_glob(drafted):
     assert drafted(log_2020=FRAME[:4000], log_2021=FRAME[4000:])["source"] == "log_*.csv"
 

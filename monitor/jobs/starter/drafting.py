@@ -20,6 +20,8 @@ from monitor.jobs.starter.targets import Entry, choose_target
 from monitor.sources.times import row_times
 
 _COLUMN_KEYS = {"time", "label", "score", "patient", "event_time"}
+# Beside these, a site is a part of the body.
+_OF_A_LESION = {"stage", "tumour", "tumor", "histology", "wound", "fracture", "infection"}
 _SITE, _MAX_SITES = {"hospital", "site", "facility", "clinic", "campus"}, 30
 _LEFT_OUT = {"empty": "it is empty or never varies", "time": "another date", "identifier": "it may identify a patient"}
 _LISTS = {"number": "numeric", "levels": "categorical", "text": "text"}
@@ -33,7 +35,9 @@ def _reason_to_leave_out(column: Column, events: Floats) -> str | None:
     return _LEFT_OUT.get(column.kind) or roles.leak(column, events)
 
 
-def _is_site(column: Column) -> bool:
+def _is_site(column: Column, others: Sequence[Column]) -> bool:
+    if column.words == {"site"} and any(other.words & _OF_A_LESION for other in others):
+        return False
     named = column.words & _SITE and column.words <= {*_SITE, *NUMBERING, "name", "code"}
     return bool(named) and column.kind == "levels" and len(column.levels) <= _MAX_SITES
 
@@ -61,16 +65,20 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
 
     patient = given.get("patient") or next((name for name in columns if columns[name].names_patient), None)
     repeating = (name for name in columns if columns[name].names_stay and not export.keys(name).dropna().is_unique)
-    stay = joined.key if joined.key and joined.key != patient else next(repeating, None)
+    stay = joined.key if {"events", "measurements"} & set(joined.sections) else next(repeating, None)
+    stay = None if stay == patient else stay
     # A stay's event counts once, however often it was predicted.
     again = export.keys(stay).where(target.events == 1).duplicated().to_numpy() if stay else False
     window, reference = choose_periods(times, np.where(again & (target.events == 1), 0, target.events))
 
     others = [column for name, column in columns.items() if name not in (time, patient, stay, *target.used)]
-    site = next((column.name for column in others if _is_site(column)), None)
+    site = next((column.name for column in others if _is_site(column, others)), None)
     others, events = [column for column in others if column.name != site], target.events[export.sampled]
     left_out = {column.name: why for column in others if (why := _reason_to_leave_out(column, events))}
     kept = [column for column in others if column.name not in left_out]
+    named = {patient, stay, site, *target.used, *(column.name for column in kept)}
+    if "outcomes" in joined.sections and named.isdisjoint(joined.of_outcomes):
+        unused.append(f"{Path(joined.sections.pop('outcomes')['source']).name}: none of its columns is needed")
     subgroups = [column.name for column in kept if column.kind == "levels" and column.words & roles.SUBGROUPS]
     entries: list[Entry] = [
         *((key, given.get(key), "") for key in ("sheet", "time_format", "decimal")),

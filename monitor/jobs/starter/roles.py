@@ -25,7 +25,7 @@ _OUTCOME_OR_INPUT = {*OUTCOME, "admitted", "hospitalised", "hospitalized", "tran
 _AFTERWARDS = {"discharge", "discharged", "disposition", "los", "final"}
 SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
 _FLAG = {"pred", "predicted", "prediction", "flag", "flagged", "alert", "model", "yhat"}
-_EARLIER = {"prior", "previous", "prev", "history", "past"}
+EARLIER = {"prior", "previous", "prev", "history", "past"}
 _PREDICTED_AT = {"scored", "score", "prediction", "predicted", "admit", "admitted", "admission", "visit", "encounter"}
 _NOT_PREDICTED_AT = {"birth", "dob", "birthdate", *OUTCOME, *_AFTERWARDS}
 SUBGROUPS = {"sex", "gender", "race", "ethnicity", "language", "insurance", "payer"}
@@ -130,7 +130,7 @@ def _fit(outcome: Outcome, score: Column) -> float:
     """Names count, and so does a score that ranks this outcome and predicts about as many events as there are."""
     kind, words = score_type(score), outcome.column.words
     values = flag.events if kind == "flag" and (flag := as_outcome(score, _flag_word(outcome, score))) else score.values
-    named = bool(words & _OUTCOME_OR_INPUT) - bool(words & (_FLAG | SUBGROUPS | _EARLIER))
+    named = bool(words & _OUTCOME_OR_INPUT) - bool(words & (_FLAG | SUBGROUPS | EARLIER))
     named += bool(score.words & (SCORE | _FLAG))
     total = named + 4 * (area(outcome.events, values) - 0.5)
     if kind in ("probability", "percent"):
@@ -178,7 +178,7 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
 
 def leak(column: Column, events: Floats) -> str | None:
     """Why the column may be known only once the outcome is."""
-    if column.words & (OUTCOME | _AFTERWARDS) and not column.words & _EARLIER:
+    if column.words & (OUTCOME | _AFTERWARDS) and not column.words & EARLIER:
         return "its name suggests an outcome"
     gaps = np.isnan(column.values)
     areas = [area(events, gaps.astype(float))]

@@ -121,6 +121,8 @@ class Joined:
     time: str
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The configuration's tables, by name."""
+    of_outcomes: list[str] = field(default_factory=list)
+    """The columns that the table of outcomes gives."""
     key: str | None = None
     """The column by which the long tables join."""
     unused: dict[str, str] = field(default_factory=dict)
@@ -180,7 +182,8 @@ class Joined:
         theirs = pd.DataFrame({name: other.keys(own) for name, own in on.items()}).dropna().reset_index(names=" row")
         rows = pd.DataFrame({name: self.export.keys(name) for name in on}).merge(theirs, "left", list(on))[" row"]
         positions = pa.array(rows, pa.int64(), from_pandas=True)
-        self._add({n: other.table.data[n].take(positions) for n in other.columns if not self.export.named(n)})
+        self.of_outcomes = [name for name in other.columns if not self.export.named(name)]
+        self._add({name: other.table.data[name].take(positions) for name in self.of_outcomes})
         self.sections["outcomes"] = {"source": source, "on": list(on)}
         return None
 

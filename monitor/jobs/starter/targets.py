@@ -30,6 +30,7 @@ _PREDICTED = {"pred", "predicted", "prediction", "expected", "estimated", "forec
 _OBSERVED = {"actual", "observed", "true", "label", "target", "outcome"}
 _MAX_CLASSES = 25
 _DELAY = "the time until every outcome is known"
+_HORIZON = "take it from the model's documentation, since a wrong one can hide miscalibration"
 _LAG: Entry = ("label_delay", "30d", "the lag in recording, not the horizon")
 
 
@@ -109,7 +110,10 @@ def _hours(duration: str) -> float:
 
 def _horizon(export: Export, score: Column, rate_within: Callable[[float], float]) -> str:
     """The one given or named, or else the usual one within which there are as many events as the score predicts."""
-    if named := export.given.get("horizon") or roles.delay_in(score.name):
+    outcomes = [
+        name for name, own in export.columns.items() if own.words & roles.OUTCOME and not own.words & roles.EARLIER
+    ]
+    if named := export.given.get("horizon") or roles.delay_in(score.name, *outcomes):
         return named
     if not (risk := _mean_risk(score)):
         return "24h" if rate_within(24) > rate_within(720) / 10 else "30d"
@@ -152,7 +156,7 @@ def _timed(joined: Joined) -> Target | None:
         ("task", "survival" if survival else None, "follow-up can end before the horizon"),
         ("event_time", name, "when the event happened; empty if it did not"),
         ("follow_up_end", end, "nothing is known after it"),
-        ("horizon", horizon, "how far ahead the model predicts"),
+        ("horizon", horizon, _HORIZON),
         _LAG if survival else ("label_delay", f"{int(np.ceil(_hours(horizon) / 24)) + 1}d", _DELAY),
     ]
     return Target(entries + _scoring(score, float(np.nanmean(events))), [name, end or name, score.name], events)
@@ -206,7 +210,7 @@ def _followed(export: Export) -> Target | None:
         ("label", status.name, "how follow-up ended"),
         ("positive", None if event == "1" else levels[event], "the value that means the event happened"),
         ("competing", competing or None, "after these the event cannot happen; any other value is censored"),
-        ("horizon", horizon, "the time that the risk is for"),
+        ("horizon", horizon, _HORIZON),
         _LAG,
     ]
     return Target(entries + _scoring(score, _mean_risk(score) or 0), [durations[0], status.name, score.name], events)

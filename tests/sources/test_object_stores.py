@@ -69,6 +69,7 @@ def test_a_change_shows_in_the_marks_of_its_own_object_alone(lake, tmp_path):
 
     before = seen()
     assert (before[2], seen()) == (late["label"].sum(), before)
+    assert lake.client.head_object(Bucket="lake", Key="log/late.parquet")["ETag"] in before[0]
     lake.put("log/late.parquet", late.assign(label=1 - late["label"]))
     assert [old == new for old, new in zip(before, seen(), strict=True)] == [False, False, False, True]
 

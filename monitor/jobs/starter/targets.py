@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Bools, Floats
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.jobs.starter import roles
@@ -108,6 +108,14 @@ def _hours(duration: str) -> float:
         raise InputError("--horizon must be a duration, such as 12h or 30d.") from None
 
 
+def _incidence(hours: Floats, event: Bools, ended: Bools) -> Callable[[float], float]:
+    """Aalen and Johansen's cumulative incidence by any hour. `ended` is by the event or a competing one."""
+    order = np.argsort(hours)[: np.sum(~np.isnan(hours))]
+    hazard = 1 / np.arange(len(order), 0, -1)
+    steps = event[order] * hazard * np.cumprod(np.r_[1, 1 - ended[order] * hazard])[:-1]
+    return lambda limit: float(steps[hours[order] <= limit].sum())
+
+
 def _horizon(export: Export, score: Column, rate_within: Callable[[float], float]) -> str:
     """The one given or named, or else the usual one within which there are as many events as the score predicts."""
     outcomes = [
@@ -143,14 +151,16 @@ def _timed(joined: Joined) -> Target | None:
     if best is None:
         return None
     _, name, hours = best
-    before = hours[~(hours <= 0)]
-    horizon = _horizon(export, score, lambda limit: float(np.mean(before <= limit)))
-    events = np.where(hours <= 0, np.nan, hours <= _hours(horizon))
-    if not np.nansum(events):
-        raise InputError(f"No '{name}' falls within {horizon} after a prediction. Check --event-time and --horizon.")
     ends = (c.name for c in export.columns.values() if c.kind == "time" and c.words & _FOLLOWED)
     # A last contact that came before the prediction is an input.
     end = next((own for own in ends if own != name and np.mean(export.times(own) > made) > 0.5), None)
+    last = (export.times(end) - made) / np.timedelta64(1, "h") if end else np.full(len(made), np.inf)
+    happened = np.isfinite(hours)
+    followed = np.where(happened, hours, np.where(np.isnan(last), np.inf, last))
+    horizon = _horizon(export, score, _incidence(np.where(followed > 0, followed, np.nan), happened, happened))
+    events = np.where(hours <= 0, np.nan, hours <= _hours(horizon))
+    if not np.nansum(events):
+        raise InputError(f"No '{name}' falls within {horizon} after a prediction. Check --event-time and --horizon.")
     survival = bool(end) and export.given.get("task", "survival" if _hours(horizon) > 720 else "") == "survival"
     entries = [
         ("task", "survival" if survival else None, "follow-up can end before the horizon"),
@@ -198,11 +208,8 @@ def _followed(export: Export) -> Target | None:
     competing = [levels[key] for key in others if key != event] if len(levels) > 2 else []
     days = read_numbers(export.table, durations[0], NumberStyle(durations[:1], given.get("decimal")))
     keys = export.keys(status.name)
-    order = np.argsort(days)[: np.isfinite(days).sum()]
-    # Aalen and Johansen's cumulative incidence, a row at a time.
-    hazard, ended = 1 / np.arange(len(order), 0, -1), keys.isin([event, *map(level_key, competing)]).to_numpy()[order]
-    steps = (keys == event).to_numpy()[order] * hazard * np.cumprod(np.r_[1, 1 - ended * hazard])[:-1]
-    horizon = _horizon(export, score, lambda hours: float(steps[days[order] * 24 <= hours].sum()))
+    ended = keys.isin([event, *map(level_key, competing)]).to_numpy()
+    horizon = _horizon(export, score, _incidence(days * 24, (keys == event).to_numpy(), ended))
     events = np.asarray((keys == event) & (days * 24 <= _hours(horizon)), float)
     entries = [
         ("task", "survival", "follow-up can end before the horizon"),

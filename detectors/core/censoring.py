@@ -1,11 +1,12 @@
 """Censoring: who remains followed, and how the risk of an event builds up before the horizon. Times are in days."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
-from detectors.core.arrays import Bools, Floats
+from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.logistic import Gaussian, fit_logistic, logit
 from detectors.core.patients import MIN_PATIENTS
 
@@ -49,9 +50,16 @@ class Incidence:
 
     @classmethod
     def fit(
-        cls, days: Floats, events: Bools, lost: Bools, limits: Floats, risks: Floats, horizon: float
+        cls,
+        days: Floats,
+        events: Bools,
+        lost: Bools,
+        limits: Floats,
+        risks: Floats,
+        bands: Sequence[Array],
+        horizon: float,
     ) -> "Incidence":
-        """`limits` says how long each row could have been followed. There must be a row."""
+        """`limits` says how long each row could have been followed. Losses are estimated within each of `bands`."""
         reach, logits = float(np.sort(limits)[len(limits) // 2]), logit(risks)
         times, centre = np.sort(days[events & (days <= reach)]), float(logits.mean())
         step = max(_EVENTS_A_PIECE, len(times) // _PIECES)
@@ -64,7 +72,10 @@ class Incidence:
         design, lines = np.stack([np.ones(len(days)), logits - centre]).T, list[tuple[float, float]]()
         for knot in reversed(knots):
             known = (limits >= knot) & ~(lost & (days < knot))
-            weights = 1 / still_followed(days, lost, np.minimum(days[known], knot))
+            chances = np.ones(len(days))
+            for band in bands:
+                chances[band] = still_followed(days[band], lost[band], np.minimum(days[band], knot))
+            weights = 1 / chances[known]
             slope, spread = (lines[0][1], _SLOPE_SD) if lines else (1.0, 1.0)
             prior = Gaussian(np.array([0.0, slope]), np.diag([100.0, spread**2]))
             labels = (events & (days <= knot))[known].astype(float)

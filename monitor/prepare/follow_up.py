@@ -84,9 +84,11 @@ def _for_losses(rows: Rows, bands: list[Array]) -> tuple[Floats, Floats]:
     for band in bands:
         if len(kept := band[~lost[band]]) < len(band):
             weights[kept] = 1 / still_followed(days[band], lost[band], days[kept])
-            events, others = (weights[kept[rows.labels[kept] == own]] for own in (1, 0))
+            events, others = (kept[rows.labels[kept] == own] for own in (1, 0))
             if len(others):  # A band without events takes them to come half way.
-                offsets[band] = np.log(others.mean() / (events.mean() if len(events) else others.mean() ** 0.5))
+                # Events come mostly from the rows followed longest, so those count for more among the others too.
+                without = np.average(weights[others], weights=rows.extras[LIMIT][others])
+                offsets[band] = np.log(without / (weights[events].mean() if len(events) else without**0.5))
     return weights, offsets
 
 
@@ -102,7 +104,7 @@ def weighted(rows: Rows, outcome: OutcomeSettings, incidence: Incidence | None) 
         rows = cut(rows, np.minimum(rows.extras[LIMIT], reach))
         if incidence is None and len(own := rows.with_outcomes()):
             days, lost, limits = (own.extras[key] for key in (FOLLOWED, CENSORED, LIMIT))
-            incidence = Incidence.fit(days, own.labels == 1, lost == 1, limits, own.scores, horizon)
+            incidence = Incidence.fit(days, own.labels == 1, lost == 1, limits, own.scores, _bands(own), horizon)
         rows = cut(rows, np.minimum(rows.extras[LIMIT], incidence.days[-1] if incidence else horizon))
         bands = _bands(rows)
     elif reach < horizon:  # Too few of some band reach the horizon to stand for the rest of it.

@@ -73,6 +73,15 @@ def test_a_rise_in_hazard_pages_long_before_the_horizon_and_a_right_model_is_kep
     assert "C-index" in healthy.to_html()
 
 
+@pytest.mark.slow
+def test_early_follow_up_is_near_the_truth_when_the_sick_are_lost_sooner():
+    frame, settings = registry(7, rows=6000, competing=0.02, lost=0.15, window="year", interim=False)
+    early = [values(own) for own in audit_frame(frame, as_of="2019-01-01", **settings).audits[-4:]]
+    assert np.mean([own["oe_ratio"] for own in early]) == pytest.approx(1, abs=0.03)
+    # Within a band of the score the sicker still leave sooner, so a little bias is left.
+    assert np.mean([own["calibration_slope"] for own in early]) == pytest.approx(1, abs=0.07)
+
+
 def test_a_correction_fitted_on_early_follow_up_is_right_at_the_horizon():
     frame, settings = registry(6, rows=600, hazard=1.6, window="year", interim=False)
     last = audit_frame(frame, as_of="2019-01-01", **settings).audits[-1]

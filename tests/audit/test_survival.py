@@ -119,3 +119,14 @@ def test_mistakes_are_named(change, message):
     frame, settings = registry(0, rows=30, **FOLLOWED)
     with pytest.raises(InputError, match=message):
         audit_frame(frame, **settings | change)
+
+
+@pytest.mark.parametrize(
+    ("name", "horizon", "reference"), [("colorectal", "365d", (1994, 1995)), ("mortality", "1826d", (1999, 2002))]
+)
+def test_a_stable_history_is_kept_to_its_last_window(data, name, horizon, reference):
+    frame = pd.read_csv(data / "histories" / f"{name}.csv.gz")
+    keys = {"task": "survival", "time": "date", "score": "risk", "label": "status", "duration": "follow_up_days"}
+    keys |= {"reference": {"start": f"{reference[0]}-01-01", "end": f"{reference[1]}-12-31"}, "window": "year"}
+    audits = audit_frame(frame, horizon=horizon, label_delay="30d", **keys).audits
+    assert set(actions([own for own in audits if own.rows])) == {"keep"}

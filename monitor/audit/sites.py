@@ -1,5 +1,6 @@
 """Each site's inputs, feeds and volume, against that site's own reference."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from detectors.core.arrays import Bools
 from detectors.core.finding import Check, judge
-from detectors.core.patients import Patients
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.categorical import OTHER
 from monitor.audit import budget
 from monitor.audit.flow import FlowWatch
@@ -96,6 +97,8 @@ class SiteChecks:
 
 def _at(site: str, check: Check) -> Check:
     details = check.details | {"site": site}
+    if check.subject == "volume":  # A site's few patients are hidden among another's, so it seems to have none.
+        check = replace(check, message=re.sub(r"^0 rows", f"Under {MIN_PATIENTS} patients", check.message))
     return replace(check, subject=f"{site}: {check.subject}", message=f"At {site}: {check.message}", details=details)
 
 

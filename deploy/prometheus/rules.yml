@@ -1,12 +1,15 @@
 # Each rule takes the maximum over replicas, which all read one store.
 # Advice that awaits evidence keeps its alert's labels, so that a new version alone does not resolve it.
+# A committee's decision quiets the rules on the model itself while it stands.
 groups:
   - name: driftrounds
     rules:
       - alert: DriftroundsUpdateAdvised
         expr: |
-          max by (model, action) (driftrounds_recommendation{action=~"recalibrate|refit|retrain"}) == 1
-          or max by (model, action) (driftrounds_awaiting_evidence{action=~"recalibrate|refit|retrain"}) == 1
+          (
+            max by (model, action) (driftrounds_recommendation{action=~"recalibrate|refit|retrain"}) == 1
+            or max by (model, action) (driftrounds_awaiting_evidence{action=~"recalibrate|refit|retrain"}) == 1
+          ) unless on (model) driftrounds_decision == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }}: {{ $labels.action }} is advised"
@@ -14,8 +17,10 @@ groups:
           runbook: docs/runbook.md#update-advised
       - alert: DriftroundsInvestigate
         expr: |
-          max by (model) (driftrounds_recommendation{action="investigate"}) == 1
-          or max by (model) (driftrounds_awaiting_evidence{action="investigate"}) == 1
+          (
+            max by (model) (driftrounds_recommendation{action="investigate"}) == 1
+            or max by (model) (driftrounds_awaiting_evidence{action="investigate"}) == 1
+          ) unless on (model) driftrounds_decision == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} needs a person to look"
@@ -23,11 +28,13 @@ groups:
           runbook: docs/runbook.md#investigate
       - alert: DriftroundsDrift
         expr: |
-          max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
-          or max by (model) (driftrounds_awaiting_evidence{action="none"})
-          or max by (model) (driftrounds_awaiting_evidence) and on (model) ALERTS{alertname="DriftroundsDrift"}
-          or max by (model) (driftrounds_interim_alerts) > 0
-            unless on (model) driftrounds_recommendation{action=~"recalibrate|refit|retrain|investigate"} == 1
+          (
+            max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
+            or max by (model) (driftrounds_awaiting_evidence{action="none"})
+            or max by (model) (driftrounds_awaiting_evidence) and on (model) ALERTS{alertname="DriftroundsDrift"}
+            or max by (model) (driftrounds_interim_alerts) > 0
+              unless on (model) driftrounds_recommendation{action=~"recalibrate|refit|retrain|investigate"} == 1
+          ) unless on (model) driftrounds_decision == 1
         labels: {severity: info}
         annotations:
           summary: "The data of {{ $labels.model }} have changed"
@@ -69,14 +76,14 @@ groups:
           description: Its advice stands as it was, and is growing stale.
           runbook: docs/runbook.md#audit-failing
       - alert: DriftroundsSourceStopped
-        expr: max by (model) (driftrounds_source_stopped) == 1
+        expr: max by (model) (driftrounds_source_stopped) == 1 unless on (model) driftrounds_decision{decision="retire"} == 1
         labels: {severity: warning}
         annotations:
           summary: "The source of {{ $labels.model }} has stopped"
           description: No new rows arrive, so the model is not being watched.
           runbook: docs/runbook.md#source-stopped
       - alert: DriftroundsRowsVanished
-        expr: max by (model) (driftrounds_vanished_periods) > 0
+        expr: max by (model) (driftrounds_vanished_periods) > 0 unless on (model) driftrounds_decision{decision="retire"} == 1
         labels: {severity: warning}
         annotations:
           summary: "Audited rows of {{ $labels.model }} have vanished"

@@ -123,6 +123,8 @@ class Harm:
     stream: str = ""
     foreseen: bool = False
     """The scores alone have shown it, beyond doubt; the labels need only confirm it."""
+    ratio: float | None = None
+    """Events that occurred over those predicted, for a harm to the level."""
     serious: bool = False
     """It is beyond the stated harm, beyond doubt. No site's ordinary variation excuses that."""
     too_weak: bool = False

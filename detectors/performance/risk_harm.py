@@ -154,9 +154,12 @@ def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits, *, wh
     limit, worst = float(np.log(limits.odds_factor)), abs(shift) + Z_TAIL * standard_error
     harm = _calibration_harm("calibration_intercept", message, shift, change, standard_error, 0, (-limit, limit))
     could_hide = f"odds that are off by a factor of {np.exp(min(worst, 10)):.2f}"
-    stated = float(np.log(limits.stated.odds_factor))
+    stated, ratio = (
+        float(np.log(limits.stated.odds_factor)),
+        float(weights @ outcomes.labels / (weights @ outcomes.scores)),
+    )
     serious = whole and abs(shift) - _SERIOUS_Z * standard_error > stated
-    yield bounded(replace(harm, serious=serious), worst, stated, could_hide)
+    yield bounded(replace(harm, serious=serious, ratio=ratio), worst, stated, could_hide)
 
 
 def _slope(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> Iterator[Harm]:

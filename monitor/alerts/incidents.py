@@ -7,7 +7,9 @@ import sqlalchemy as sa
 from monitor.alerts import messages, rules
 from monitor.alerts.messages import News
 from monitor.alerts.rules import Grounds
-from monitor.core.errors import InputError
+from monitor.alerts.standing import stands
+from monitor.core.decision import Decision
+from monitor.core.errors import InputError, Outdated
 from monitor.core.state import ModelState
 from monitor.store import Store, incidents, outbox
 from monitor.store.incidents import Event, EventName, Incident, Kind
@@ -22,7 +24,9 @@ class ModelIncidents:
         self.connection, self.model, self.moment = connection, model, moment
         self.open = {own.kind: own for own in incidents.select(connection, model=model, open_only=True)}
 
-    def follow_state(self, state: ModelState, previous: ModelState | None, *, restated: bool = False) -> ModelState:
+    def follow_state(
+        self, state: ModelState, previous: ModelState | None, *, restated: bool = False, audited: bool = True
+    ) -> ModelState:
         """Bring the incidents into line with a state. Returns it, marked as awaiting if an incident is unanswered."""
         # An incident from a store of format 0001 has no grounds, but followed the previous state.
         of_model = self._grounds("model", rules.model_grounds(previous, None) if previous else None)
@@ -31,9 +35,15 @@ class ModelIncidents:
             of_model = None
         state = rules.with_unanswered(state, of_model)
         of_model, of_source = rules.model_grounds(state, of_model), rules.source_grounds(state, of_source)
-        self._resolve("audit")
-        self._follow("model", rules.model_level(state), state, of_model)
-        self._follow("source", rules.source_level(state, of_source), state, of_source)
+        decision = previous.decision if previous else None
+        decision = decision if decision and stands(decision, state, self.moment.date()) else None
+        state = state.model_copy(update={"decision": decision})
+        if audited:
+            self._resolve("audit")
+        self._follow("model", rules.model_level(state), state, of_model, decision)
+        self._follow(
+            "source", rules.source_level(state, of_source), state, of_source, decision if state.retiring else None
+        )
         return state
 
     def follow_failure(self, error: str) -> None:
@@ -48,11 +58,15 @@ class ModelIncidents:
             return None
         return Grounds.model_validate_json(incident.grounds) if incident.grounds else unrecorded
 
-    def _follow(self, kind: Kind, level: str | None, state: ModelState, grounds: Grounds | None) -> None:
+    def _follow(
+        self, kind: Kind, level: str | None, state: ModelState, grounds: Grounds | None, decision: Decision | None
+    ) -> None:
         if level is None:
             self._resolve(kind, state.coped_note if kind == "model" else None)
-        else:
+        elif decision is None:
             self._raise(kind, level, messages.about_state(level, state), grounds)
+        elif incident := self.open.get(kind):
+            self._close(incident, "decided", messages.about_decision(decision))
 
     def _raise(self, kind: Kind, level: str, news: News, grounds: Grounds | None) -> None:
         incident = self.open.get(kind)
@@ -83,15 +97,25 @@ class ModelIncidents:
             outbox.add(self.connection, number, messages.message(self.model, number, event, level, news), self.moment)
 
 
-def acknowledge(store: Store, number: int, user: str, note: str, moment: datetime) -> Incident | None:
-    """Record who has taken an incident on. None if there is no such incident."""
+def signed(what: str, user: str, note: str) -> tuple[str, str]:
     user, note = user.strip(), note.strip()
     if not 0 < len(user) <= MAX_NAME or not 0 < len(note) <= MAX_NOTE or "\0" in user + note:
-        raise InputError(
-            f"An acknowledgement needs a name (up to {MAX_NAME} characters) and a note (up to {MAX_NOTE})."
-        )
+        raise InputError(f"{what} needs a name (up to {MAX_NAME} characters) and a note (up to {MAX_NOTE}).")
+    return user, note
+
+
+def acknowledge(
+    store: Store, number: int, user: str, note: str, moment: datetime, seen: int | None = None
+) -> Incident | None:
+    """Record who has taken an incident on. None if there is none such. `seen` is the escalations that they knew of."""
+    user, note = signed("An acknowledgement", user, note)
     with store.transaction() as connection:
         if (level := incidents.update(connection, number, acknowledged_by=user)) is None:
             return None
+        (incident,) = incidents.select(connection, number=number)
+        if incident.resolved_at:
+            raise Outdated(f"Incident {number} has ended, so there is nothing to acknowledge.")
+        if seen is not None and seen != incident.escalations:
+            raise Outdated(f"Incident {number} has escalated since this was opened. Look again, then acknowledge it.")
         incidents.add_event(connection, number, Event(at=moment, event="acknowledged", level=level, by=user, note=note))
         return incidents.select(connection, number=number)[0]

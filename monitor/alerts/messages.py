@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, STOPPED, VANISHED
-from monitor.core.state import ModelState
+from monitor.core.decision import CHOICES, Decision
+from monitor.core.impact import impact_rows
+from monitor.core.record import Recommendation
+from monitor.core.state import ModelState, cost_of, lead_of
 from monitor.core.words import ACTIONS
 from monitor.store.incidents import EventName
 from monitor.store.outbox import Message
@@ -44,6 +47,20 @@ def _alerts(state: ModelState) -> list[str]:
     return [*listed[:_MAX_ALERTS_LISTED], *more]
 
 
+def _verdict(advice: Recommendation) -> str:
+    """As on the pages, with the table of patients as lines."""
+    rows = impact_rows(advice.impact) if advice.impact else []
+    table = [
+        f"{name}, per 1,000: {own.flagged} flagged, {own.missed} missed, {own.false_flags} needless flags"
+        for name, own, _ in rows
+    ]
+    return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *table, *cost_of(advice), advice.reason]))
+
+
+def about_decision(decision: Decision) -> News:
+    return News("a decision stands", f"{decision.summary} The cause has not ended.", CHOICES[decision.decision][1])
+
+
 def about_state(level: str, state: ModelState) -> News:
     """The news of a model or source incident at this level."""
     since = f" since {state.last_row}" if state.last_row else ""
@@ -72,8 +89,8 @@ def about_state(level: str, state: ModelState) -> News:
     name, meaning = ACTIONS[state.recommendation.action]
     if state.provisional:
         to_do = f"{meaning} This page is withdrawn if newer rows show that its cause has ended."
-        return News(f"{name.lower()}, provisionally", f"{state.recommendation.reason} {state.caveat}", to_do)
-    return News(name.lower(), state.recommendation.reason, meaning, f"/audits/{state.window.start}")
+        return News(f"{name.lower()}, provisionally", f"{_verdict(state.recommendation)} {state.caveat}", to_do)
+    return News(name.lower(), _verdict(state.recommendation), meaning, f"/audits/{state.window.start}")
 
 
 def about_failure(error: str) -> News:
@@ -88,8 +105,10 @@ def about_ending(level: str, note: str | None = None, *, withdrawn: bool = False
 
 
 def message(model: str, number: int, event: EventName, level: str, news: News) -> Message:
-    severity = {"resolved": "success", "retired": "warning"}.get(event)
-    happened = {"awaiting": "stays open", "retired": "closed, model retired"}.get(event, event)
+    severity = {"resolved": "success", "decided": "success", "retired": "warning"}.get(event)
+    happened = {"awaiting": "stays open", "decided": "closed by a decision", "retired": "closed, model retired"}.get(
+        event, event
+    )
     return Message(
         title=f"driftrounds: {model}: {news.headline} (incident {number} {happened})",
         body=f"Model: {model}\nWhat happened: {news.what_happened}\nWhat to do: {news.what_to_do}",

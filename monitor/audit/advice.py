@@ -11,13 +11,14 @@ from monitor.audit.deployment import NEVER_LIVE
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.harm import Assessment
 from monitor.audit.looks import Look, Ruling
+from monitor.audit.plain import change_in, in_plain_words, with_change
 from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
 from monitor.audit.sites import newcomers
 from monitor.audit.studies import TOO_EARLY
 from monitor.audit.summary import WindowSummary
 from monitor.audit.volume import LOW_VOLUME
-from monitor.core.record import Impact, Recommendation, Study, group_subject
+from monitor.core.record import Comparison, Impact, Recommendation, Study, group_subject
 from monitor.core.words import metric_name
 from monitor.updates.impact import cases_of
 
@@ -96,16 +97,21 @@ def _instead_of_update(window: WindowSummary, study: Study) -> str:
     )
 
 
-def with_impact(plan: Plan, window: WindowSummary, advice: Recommendation, study: Study | None) -> Recommendation:
+def in_full(
+    plan: Plan, window: WindowSummary, advice: Recommendation, study: Study | None, comparisons: Sequence[Comparison]
+) -> Recommendation:
     """The advice with what it means in patients: on the rows of its study for an update, or else on the window's."""
     now = cases_of(window.metrics)
     impact = study.impact if study and advice.candidate else Impact(deployed=now, advised=now) if now else None
     reference = cases_of(plan.reference.record.metrics)
-    return advice.model_copy(update={"impact": impact and impact.model_copy(update={"reference": reference})})
+    impact = impact and impact.model_copy(update={"reference": reference})
+    return in_plain_words(plan, window, advice.model_copy(update={"impact": impact}), comparisons)
 
 
-def advise(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommendation:
-    advice = with_impact(plan, window, _decide(plan, window, verdicts), verdicts.study)
+def advise(
+    plan: Plan, window: WindowSummary, verdicts: Verdicts, comparisons: Sequence[Comparison] = ()
+) -> Recommendation:
+    advice = in_full(plan, window, _decide(plan, window, verdicts), verdicts.study, comparisons)
     if any(f.status == "alert" and f.details.get("cause") == LOW_VOLUME for f in window.findings):
         caution = "The window has far fewer rows than usual, so check that the export is whole."
         return advice.model_copy(update={"reason": f"{advice.reason} {caution}"})
@@ -117,10 +123,19 @@ def for_faults(faults: Sequence[Finding]) -> Recommendation:
         return Recommendation(action="investigate", reason=not_live[0].message)
     more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
     reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
-    return Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
+    advice = Recommendation(action="investigate", reason=f"{reason} Mend it before judging or updating the model.")
+    return with_change(advice, f"A feed of data looks broken: {_listed([fault.subject for fault in faults])}.")
 
 
 def for_harm(
+    plan: Plan, window: WindowSummary, harmed: Sequence[Look], since: date | None, study: Study | None, where: str = ""
+) -> Recommendation:
+    first = harmed[0]
+    began = since or (first.span.start if first.harm.newly else None)
+    return with_change(_for_harm(plan, window, harmed, since, study), change_in(plan, first.harm, began, where))
+
+
+def _for_harm(
     plan: Plan, window: WindowSummary, harmed: Sequence[Look], since: date | None, study: Study | None
 ) -> Recommendation:
     many = len(affected := list(dict.fromkeys(look.harm.outcome for look in harmed if look.harm.outcome))) > _MAX_NAMED
@@ -175,7 +190,7 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
     if invalid := plan.reference.caveats.invalid:
         return Recommendation(action="investigate", reason=invalid)
     if (site := verdicts.site) and verdicts.study:
-        advice = for_harm(plan, window, [site.look], None, verdicts.study)
+        advice = for_harm(plan, window, [site.look], None, verdicts.study, f" at {site.finding.subject}")
         return advice.model_copy(
             update={"reason": f"Only {site.finding.subject} is off; the figures are its own. {advice.reason}"}
         )
@@ -185,7 +200,8 @@ def _decide(plan: Plan, window: WindowSummary, verdicts: Verdicts) -> Recommenda
         return for_harm(plan, window, whole.harmed, verdicts.since, verdicts.study)
     if groups := verdicts.harmed_groups:
         reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
-        return Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+        advice = Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+        return with_change(advice, f"The model does harm in one group of patients: {groups[0].subject}.")
     if window.site_faults:
         return for_faults(window.site_faults)
     if window.unknowable:

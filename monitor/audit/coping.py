@@ -49,7 +49,7 @@ def moves(finding: Finding) -> Moves:
     return {name: round(float(size), 2) for name, size in sizes.items() if size >= 0.01}
 
 
-def _is_within(now: Moves, coped: Moves) -> bool:
+def is_within(now: Moves, coped: Moves) -> bool:
     """Whether no move that matters has doubled, or grown by a material change."""
     matters = min(1.0, max(now.values(), default=0.0))
     limits = {name: size + min(size, 1.0) for name, size in coped.items()}
@@ -57,7 +57,7 @@ def _is_within(now: Moves, coped: Moves) -> bool:
 
 
 def copes_with(checkpoint: Checkpoint, finding: Finding) -> bool:
-    return _is_within(moves(finding), checkpoint.coped.get(_key(finding), {}))
+    return is_within(moves(finding), checkpoint.coped.get(_key(finding), {}))
 
 
 def _with_earned(coped: Mapping[str, Moves], windows: Sequence[Mapping[str, Moves]]) -> dict[str, Moves]:
@@ -88,5 +88,5 @@ def follow_drift(
     return checkpoint.model_copy(update={"drifts": seen, "coped": coped}), [
         Coped(kind=finding.kind, subject=finding.subject)
         for finding in drifted
-        if finding.status == "alert" and _is_within(now[_key(finding)], coped.get(_key(finding), {}))
+        if finding.status == "alert" and is_within(now[_key(finding)], coped.get(_key(finding), {}))
     ]

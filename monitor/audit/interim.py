@@ -9,7 +9,7 @@ import numpy as np
 
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
-from monitor.audit.advice import for_faults, for_harm
+from monitor.audit.advice import for_faults, for_harm, in_full
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.concept import onset
 from monitor.audit.coping import copes_with
@@ -176,6 +176,7 @@ class Look:
             study = study_harm(plan, afresh, summary, past, harmed, self.run.progress, shown=True).checkpoint.study
             studied_on = today
         advice = for_harm(plan, summary, harmed, checkpoint.harm_onset, study.study if study else None)
+        advice = in_full(plan, summary, advice, study.study if study else None, study.comparisons if study else [])
         found = {"study": study.study, "comparisons": study.comparisons} if study else {}
         interim = looked.interim.model_copy(update={"recommendation": advice, **found})
         return looked.model_copy(update={"interim": interim, "study": study, "studied_on": studied_on})

@@ -13,6 +13,7 @@ from monitor.audit.plan import Plan
 from monitor.audit.state import current_state, with_interim
 from monitor.audit.step import quiet
 from monitor.audit.studies import Progress
+from monitor.audit.validation import validate
 from monitor.config import Model, Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
@@ -25,6 +26,7 @@ __all__ = ["Progress", "Result", "audit_model", "look_at_model", "moment_of", "q
 
 # A version is not watched until its reference has ended. One of a year, after a start that is planned, fits in this.
 _FURTHEST_AHEAD = timedelta(days=731)
+_COURSE = 24
 
 
 @dataclass(frozen=True)
@@ -176,11 +178,14 @@ def audit_model(
     state = current_state(
         model.name, model.schedule.owner, version.number, record, now, stopped=stopped, previous=previous
     )
-    state = state.model_copy(update={"stops_after": stops_after})
+    stored = ledger.reference(version.number)
+    trial = validate(stored.reference.record.metrics, version.checks.limits) if stored and not state.latest else []
+    course = [audit.metrics[audit.key_metrics[0]].value for audit in audits[-_COURSE:]]
+    state = state.model_copy(update={"stops_after": stops_after, "validation": trial, "course": course})
     ledger.watch = ledger.watch.model_copy(
         update={"audited": state} | ({} if model.schedule.interim else {"looked": None})
     )
-    if model.schedule.interim and (stored := ledger.reference(version.number)):
+    if model.schedule.interim and stored:
         _look(run, model, stored, history.reader, history.lost)
     of_rows = of_files or history.reader.mark(_unsettled(run, version, state))
     mark = None if history.reader.source.has_later else _mark(run, model, of_rows, record.last_row)

@@ -124,11 +124,12 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
     checkpoint = judged.checkpoint
     trend, on_trend = follow_trend(checkpoint, traits.key_metrics[0], has_value=not unusable and main.value is not None)
     changed = any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in judged.findings)
-    advice = advise(plan, window, judged.verdicts)
+    advice = advise(plan, window, judged.verdicts, judged.comparisons)
     checkpoint, coped = follow_drift(checkpoint, window, advice.action, judged.since)
     audit = Audit(
         model=plan.model,
         version=plan.version.number,
+        since=plan.version.periods.since,
         task=plan.version.outcome.task,
         window=window.span,
         rows=window.counts.rows,

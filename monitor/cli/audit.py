@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -15,15 +15,18 @@ from monitor.audit.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, BAD_INPUT, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model
+from monitor.core.decision import CHOICES
 from monitor.core.errors import StoreError, describe
+from monitor.core.impact import HEADINGS, impact_rows
 from monitor.core.periods import window_name
 from monitor.core.record import Audit, Impact
-from monitor.core.state import Interim
+from monitor.core.state import Interim, ModelState, cost_of, lead_of
 from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case, treatment_note
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
-from monitor.report.impact import HEADINGS, impact_rows
+from monitor.report.portfolio import headline, standing_of
+from monitor.report.ranking import concern
 from monitor.store import Store
 from monitor.store.outbox import pending
 
@@ -127,9 +130,16 @@ def show(result: Result) -> None:
     say()
     if not state.provisional and any(alert.interim for alert in state.alerts):
         say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
-    say(state.verdict, "bold")
-    if state.recommendation and state.recommendation.impact and not state.awaiting:
-        _show_impact(state.recommendation.impact)
+    if (advice := state.recommendation) and not state.awaiting:
+        say(" ".join(lead_of(advice)), "bold")
+        if advice.impact:
+            _show_impact(advice.impact)
+        for paragraph in filter(None, [*cost_of(advice), advice.reason, state.caveat]):
+            say(paragraph)
+    else:
+        say(state.verdict, "bold")
+    if state.decision:
+        say(f"A decision stands. {state.decision.summary}", "bold")
     for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
         same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
         mark = " (provisional)" if interim else ""
@@ -149,6 +159,17 @@ def show(result: Result) -> None:
         say(f"  ! {state.vanished_note} `driftrounds audit --restate` accepts the source as it is.")
     if state.aged_out_note:
         say(f"  {state.aged_out_note}", "dim")
+
+
+def _show_portfolio(results: Sequence[Result], failures: Mapping[str, Exception]) -> None:
+    models: list[tuple[str, ModelState | None, str | None]] = [(own.state.model, own.state, None) for own in results]
+    models += [(name, None, describe(error)) for name, error in failures.items()]
+    say(f"\n{headline([(state, bool(error)) for _, state, error in models])}", "bold underline")
+    rows = []
+    for name, state, error in sorted(models, key=lambda own: concern(own[1], failing=bool(own[2])), reverse=True):
+        standing, decision = standing_of(state, error), state.decision if state else None
+        rows.append([name, standing.label, standing.line, CHOICES[decision.decision][0] if decision else ""])
+    print_table(["Model", "Standing", "Why", "Decision"], rows)
 
 
 def run_audit(
@@ -176,6 +197,8 @@ def run_audit(
     else:
         for result in results:
             show(result)
+        if len(models) > 1:
+            _show_portfolio(results, failures)
     if metrics_file:
         from monitor.cli.metrics_file import write_metrics
 

@@ -38,6 +38,13 @@ class FailOn(StrEnum):
     alert = "alert"
 
 
+class Choice(StrEnum):
+    accept = "accept"
+    defer = "defer"
+    update = "update"
+    retire = "retire"
+
+
 class ResultTable(StrEnum):
     windows = "windows"
     findings = "findings"
@@ -156,12 +163,12 @@ def audit(
 @app.command()
 def report(
     config: ConfigFile,
-    model: OneModel,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .html for the report, or .csv for a table.")],
+    model: AnyModel = None,
     as_of: AsOf = None,
     table: Annotated[ResultTable, typer.Option(help="What a CSV holds.")] = ResultTable.windows,
 ) -> None:
-    """Bring a model's audits up to date, and write the committee's report."""
+    """Bring the audits up to date, and write the committee's report on one model or on all."""
     from monitor.cli.report import run_report
 
     raise typer.Exit(run_report(_config(config), model, out, as_of, table.value))
@@ -244,6 +251,21 @@ def acknowledge(
     from monitor.cli.operate import run_acknowledge
 
     run_acknowledge(_config(config), number, by, note)
+
+
+@app.command()
+def decide(
+    config: ConfigFile,
+    model: OneModel,
+    decision: Annotated[Choice, typer.Option()],
+    by: Annotated[str, typer.Option(metavar="NAME")],
+    note: Annotated[str, typer.Option(help="Why. It stays on record.")],
+    until: Annotated[datetime | None, _day("--until", "The day on which it ends. A deferral needs one.")] = None,
+) -> None:
+    """Record a committee's decision. While it stands, the model pages only if it gets worse."""
+    from monitor.cli.operate import run_decide
+
+    run_decide(_config(config), model, decision.value, by, note, until.date() if until else None)
 
 
 @app.command()

@@ -2,15 +2,18 @@
 
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
+from monitor.alerts.decisions import decide
+from monitor.alerts.delivery import Courier
 from monitor.alerts.incidents import acknowledge
 from monitor.alerts.receivers import all_destinations, destinations, send
 from monitor.cli import BAD_INPUT, FAILED
 from monitor.cli.terminal import print_table, say, warn
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
+from monitor.core.decision import CHOICES, Choice
 from monitor.core.errors import InputError, StoreError
 from monitor.core.output import write_new
 from monitor.store import Store
@@ -46,7 +49,8 @@ def _existing_store(config: Config) -> Store:
 def _ending(incident: Incident) -> str:
     if not incident.resolved_at:
         return ""
-    return f"{'model retired' if incident.retired else 'resolved'} {incident.resolved_at.date()}"
+    how = "model retired" if incident.retired else "decided" if incident.decided else "resolved"
+    return f"{how} {incident.resolved_at.date()}"
 
 
 def show_incidents(config: Config, *, resolved_too: bool) -> None:
@@ -61,6 +65,13 @@ def run_acknowledge(config: Config, number: int, user: str, note: str) -> None:
     if not acknowledge(_existing_store(config), number, user, note, datetime.now(UTC)):
         raise InputError(f"There is no incident {number}.")
     say(f"Incident {number} is acknowledged.")
+
+
+def run_decide(config: Config, name: str, choice: Choice, user: str, note: str, until: date | None) -> None:
+    store = _existing_store(config)
+    decision = decide(store, config.model(name).name, choice, user, note, datetime.now(UTC), until)
+    Courier(config, store).finish()
+    say(f"{decision.summary}\n{CHOICES[choice][1]}")
 
 
 def run_backup(config: Config, out: Path) -> None:

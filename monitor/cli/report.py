@@ -7,26 +7,41 @@ from monitor.cli import exit_status
 from monitor.cli.audit import audit_all
 from monitor.cli.terminal import say
 from monitor.config import Config
-from monitor.core.errors import InputError
+from monitor.core.decision import Decision
+from monitor.core.errors import InputError, describe
 from monitor.core.output import as_csv, write_result
-from monitor.report.pages import committee_report
+from monitor.report.pages import committee_report, portfolio_report
+from monitor.report.portfolio import Holding
 from monitor.report.tables import KEYS, table_csv
+from monitor.store import Store, reading
+from monitor.store.decisions import list_decisions
 
 # How our own files begin.
 _MARKS = {".html": b'<!doctype html>\n<html lang="en" data-made-by="driftrounds">', ".csv": as_csv(KEYS, []).strip()}
 
 
-def run_report(config: Config, name: str, out: Path, as_of: datetime | None, table: str) -> int:
+def run_report(config: Config, name: str | None, out: Path, as_of: datetime | None, table: str) -> int:
     if (kind := out.suffix.lower()) not in _MARKS:
         raise InputError("--out must end in .html or .csv. For a PDF, print the HTML file from a browser.")
-    results, failures = audit_all(config, [config.model(name)], as_of)
-    if failures:
+    models = [config.model(name)] if name else list(config.models.values())
+    results, failures = audit_all(config, models, as_of)
+    if name and failures:
         return exit_status(failures[name])
-    (result,) = results
+    store, written = None if as_of else Store(config.store_url, config.folder), (as_of or datetime.now(UTC)).date()
+
+    def decisions(model: str) -> list[Decision]:
+        return list_decisions(store, model) if store else []
+
     if kind == ".csv":
-        content = table_csv(result.audits, table)
+        content = table_csv([audit for result in results for audit in result.audits], table)
+    elif name:
+        content = committee_report(results[0].state, results[0].audits, written, decisions=decisions(name)).encode()
     else:
-        content = committee_report(result.state, result.audits, (as_of or datetime.now(UTC)).date()).encode()
+        holdings = [Holding(own.state.model, own.state, own.audits, decisions(own.state.model)) for own in results]
+        for model, error in failures.items():  # What stood against it is not lost from view.
+            state = reading.state(store, model) if store else None
+            holdings.append(Holding(model, state, (), decisions(model), describe(error)))
+        content = portfolio_report(holdings, written).encode()
     write_result(out, content, _MARKS[kind])
     say(f"Wrote {out}.")
-    return 0
+    return max(map(exit_status, failures.values()), default=0)

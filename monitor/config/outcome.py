@@ -25,6 +25,8 @@ class OutcomeSettings(Section):
     negative: Values = []
     blank_label: Literal["unknown", "negative"] = "unknown"
     label_delay: Duration
+    outcome_name: str | None = None
+    """What a committee calls the outcome."""
     event_time: str | None = None
     horizon: Duration | None = None
     follow_up_end: str | None = None

@@ -30,3 +30,7 @@ def describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
     return f"unexpected {type(error).__name__} at {places}"
+
+
+class Outdated(InputError):
+    """What was asked for rests on a state that has since changed."""

@@ -187,6 +187,17 @@ class Study(Record):
         return next((trial for trial in self.trials if trial.candidate == self.winner and not trial.declined), None)
 
 
+class Plain(Record):
+    """The advice for a committee, with no statistics."""
+
+    advice: str
+    change: str | None = None
+    """What changed, and since when."""
+    cost: str | None = None
+    """What the update gains and costs, and which group loses."""
+    notes: list[str] = []
+
+
 class Recommendation(Record):
     action: Action
     reason: str
@@ -194,6 +205,7 @@ class Recommendation(Record):
     labels_needed: int | None = None
     impact: Impact | None = None
     """For a model with a threshold, where the outcomes allow it."""
+    plain: Plain | None = None
 
 
 class Split(Record):
@@ -262,6 +274,8 @@ class Coped(Record):
 class Audit(Record):
     model: str
     version: int
+    since: date | None = None
+    """The version's first day in use, if it is not the first."""
     task: str
     window: Span
     revision: int | None = None

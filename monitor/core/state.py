@@ -1,14 +1,29 @@
 """A model's one current state, which gauges, incidents, the overview and --fail-on all use."""
 
+import hashlib
 from datetime import date, datetime
 
 from detectors.core.finding import Finding
+from monitor.core.decision import Decision
 from monitor.core.periods import Span, window_name
 from monitor.core.record import PAGING_ACTIONS, Action, Comparison, Coped, Metrics, Recommendation, Record, Study
 from monitor.core.words import ACTIONS
 
 _MAX_PERIODS_NAMED = 12
 _MAX_COPED_NAMED = 5
+
+
+def lead_of(advice: Recommendation) -> list[str]:
+    """The sentences that open a verdict, wherever it is shown. The table of patients follows them."""
+    plain = advice.plain
+    return [
+        f"{ACTIONS[advice.action][0]}.",
+        *(filter(None, [plain.advice, plain.change, *plain.notes]) if plain else ()),
+    ]
+
+
+def cost_of(advice: Recommendation) -> list[str]:
+    return [advice.plain.cost] if advice.plain and advice.plain.cost else []
 
 
 class OpenAlert(Record):
@@ -82,6 +97,12 @@ class ModelState(Record):
     """The advice is the interim result's, and `window` is the window that it looked at."""
     stops_after: date | None = None
     """If no newer row has come by the end of this day, the source has stopped."""
+    decision: Decision | None = None
+    """The committee's decision, while it stands."""
+    validation: list[Finding] = []
+    """Until a version's first audit: its reference against its limits."""
+    course: list[float | None] = []
+    """The main metric in the latest windows, oldest first."""
     as_of: datetime | None = None
     """The wall-clock time of the run, in the model's zone."""
 
@@ -100,10 +121,24 @@ class ModelState(Record):
         if self.awaiting:
             return f"Awaiting evidence. {self.awaiting_note}"
         if not self.recommendation or not self.window:
-            return f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
-        return " ".join(
-            filter(None, [f"{ACTIONS[self.recommendation.action][0]}.", self.recommendation.reason, self.caveat])
-        )
+            none = f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
+            return " ".join(filter(None, [none, self.validation_note]))
+        advice = self.recommendation
+        return " ".join(filter(None, [*lead_of(advice), *cost_of(advice), advice.reason, self.caveat]))
+
+    @property
+    def validation_note(self) -> str | None:
+        if not self.validation:
+            return None
+        statuses = {finding.status for finding in self.validation}
+        result = "fails" if "alert" in statuses else "meets" if statuses == {"ok"} else "is not yet shown to meet"
+        return f"In its reference the model {result} its limits. {' '.join(own.message for own in self.validation)}"
+
+    @property
+    def token(self) -> str:
+        """It changes when there is something new to decide on."""
+        alerts = sorted((alert.finding.kind, alert.finding.subject) for alert in self.alerts)
+        return hashlib.sha256(repr([self.version, self.action, alerts]).encode()).hexdigest()[:16]
 
     @property
     def caveat(self) -> str | None:
@@ -150,10 +185,11 @@ class ModelState(Record):
         return f"The source no longer keeps rows from before {self.aged_out_before}. Their audits stand."
 
     @property
+    def retiring(self) -> bool:
+        return self.decision is not None and self.decision.decision == "retire"
+
+    @property
     def pages(self) -> bool:
-        return (
-            bool(self.alerts)
-            or self.action in PAGING_ACTIONS
-            or self.source_stopped
-            or bool(self.vanished or self.awaiting)
-        )
+        invalid = any(finding.status == "alert" for finding in self.validation)
+        of_model = self.alerts or self.action in PAGING_ACTIONS or self.awaiting or invalid
+        return bool((of_model and not self.decision) or ((self.source_stopped or self.vanished) and not self.retiring))

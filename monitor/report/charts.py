@@ -56,7 +56,7 @@ def _over_time(
             plot.dot(*point, hint, alert=any(map(alerted, audit.alerts)))
     for before, after in pairwise(audits):
         if after.version != before.version:
-            plot.moment(after.window.start.toordinal(), f"version {after.version}", "version", row=1)
+            plot.moment((after.since or after.window.start).toordinal(), f"version {after.version}", "version", row=1)
     for harmful, run in groupby(audits, lambda audit: audit.onset and any(f.kind == "concept" for f in audit.alerts)):
         if harmful and (onset := next(run).onset):
             plot.moment(onset.toordinal(), "change began", "onset")

@@ -10,13 +10,15 @@ import jinja2
 
 from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import percent
-from monitor.core import words
+from monitor.core import impact, words
+from monitor.core.decision import CHOICES, Decision
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
-from monitor.core.state import ModelState
+from monitor.core.state import ModelState, cost_of, lead_of
 from monitor.core.version import __version__
-from monitor.report import charts, impact, ranking
+from monitor.report import charts, ranking
 from monitor.report.funnel import funnel
+from monitor.report.portfolio import Holding, headline, sparkline, standing_of
 
 
 def _day(day: date) -> str:
@@ -37,9 +39,11 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "impact": impact, "funnel": funnel}
-    environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None}
+    environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
+    environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
     environment.filters |= {
         "day": _day,
+        "sparkline": sparkline,
         "moment": _moment,
         "window": window_name,
         "count": words.count,
@@ -59,8 +63,30 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
-def committee_report(state: ModelState, audits: Sequence[Audit], written: date, retired: date | None = None) -> str:
+def committee_report(
+    state: ModelState,
+    audits: Sequence[Audit],
+    written: date,
+    retired: date | None = None,
+    decisions: Sequence[Decision] = (),
+    error: str | None = None,
+) -> str:
     """The evidence is that of the window that gave the current advice. Provisional advice has no audit."""
     advising = next((audit for audit in audits if audit.window == state.window and not state.provisional), None)
     shown = audits[-ranking.MAX_WINDOWS :]
-    return render("report.html", state=state, audits=shown, audit=advising, written=written, retired=retired)
+    return render(
+        "report.html",
+        state=state,
+        audits=shown,
+        audit=advising,
+        written=written,
+        retired=retired,
+        decisions=decisions,
+        error=error,
+    )
+
+
+def portfolio_report(holdings: Sequence[Holding], written: date) -> str:
+    ordered = sorted(holdings, key=lambda own: ranking.concern(own.state, failing=bool(own.error)), reverse=True)
+    title = headline([(own.state, bool(own.error)) for own in holdings])
+    return render("portfolio.html", holdings=ordered, headline=title, written=written)

@@ -6,10 +6,13 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from pydantic import BaseModel
 
+from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
+from monitor.core.decision import Choice, Decision
 from monitor.core.record import Audit, Audits
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
+from monitor.store.decisions import list_decisions
 from monitor.store.incidents import Incident
 from monitor.store.reading import Revision
 
@@ -34,6 +37,23 @@ class Acknowledgement(BaseModel):
     note: str
     user: str = ""
     """Used only when the service runs without credentials."""
+    seen: int | None = None
+    """The escalations that were known of. It is refused if there have been more."""
+
+
+class NewDecision(BaseModel):
+    decision: Choice
+    note: str
+    by: str = ""
+    """Used only when the service runs without credentials."""
+    until: date | None = None
+    seen: str | None = None
+    """The `token` that came with the list of decisions. It is refused if there has been news since."""
+
+
+class Decisions(BaseModel):
+    decisions: list[Decision]
+    token: str | None
 
 
 def found(value: Found | None, what: str) -> Found:
@@ -52,7 +72,14 @@ def known_model(overview: Overview, name: str) -> str:
 
 def acknowledge_as(request: Request, overview: Overview, number: int, body: Acknowledgement) -> Incident:
     user = request.state.user.name or body.user
-    return found(acknowledge_incident(overview.store, number, user, body.note, overview.clock()), "incident")
+    return found(acknowledge_incident(overview.store, number, user, body.note, overview.clock(), body.seen), "incident")
+
+
+def decide_as(request: Request, overview: Overview, name: str, body: NewDecision) -> Decision:
+    if status_of(overview, name).retired:
+        raise HTTPException(409, "This model has left the configuration, so there is nothing to decide on.")
+    user = request.state.user.name or body.by
+    return decide(overview.store, name, body.decision, user, body.note, overview.clock(), body.until, body.seen)
 
 
 def request_audit(overview: Overview, name: str) -> None:
@@ -104,6 +131,16 @@ def api_router(overview: Overview) -> APIRouter:
     @router.get("/models/{model}/audits/{start}/revisions/{revision}")
     def get_revision(model: str, start: date, revision: Number) -> Audit:
         return found(reading.audit(store, known_model(overview, model), start, revision), "revision")
+
+    @router.get("/models/{model}/decisions")
+    def get_decisions(model: str) -> Decisions:
+        """Newest first. The one that stands, if any does, is `state.decision`."""
+        state = status_of(overview, model).state
+        return Decisions(decisions=list_decisions(store, model), token=state.token if state else None)
+
+    @router.post("/models/{model}/decisions", status_code=201)
+    def add_decision(model: str, body: NewDecision, request: Request) -> Decision:
+        return decide_as(request, overview, model, body)
 
     @router.get("/incidents")
     def list_incidents(model: str | None = None, open: bool = False) -> Incidents:

@@ -8,13 +8,15 @@ from collections.abc import Awaitable, Callable
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from monitor.alerts.receivers import problems_by_model
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import Config
-from monitor.core.errors import InputError, StoreError
+from monitor.core.errors import InputError, Outdated, StoreError
 from monitor.core.logs import log, log_as_json
 from monitor.core.version import __version__
 from monitor.report.pages import render
@@ -68,7 +70,13 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
 
     @app.exception_handler(InputError)
     def bad_input(request: Request, error: InputError) -> Response:
-        return _refusal(request, HTTPException(422, str(error)))
+        return _refusal(request, HTTPException(409 if isinstance(error, Outdated) else 422, str(error)))
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_address(request: Request, error: RequestValidationError) -> Response:
+        if request.scope["path"].startswith("/api/"):
+            return await request_validation_exception_handler(request, error)
+        return _refusal(request, HTTPException(404, "There is no page at this address."))
 
     @app.exception_handler(StoreError)
     def store_down(request: Request, error: StoreError) -> Response:

@@ -1,24 +1,46 @@
 """The dashboard's pages and forms."""
 
 from datetime import date
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl, quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from pydantic import BaseModel, ValidationError
 
 from monitor.alerts.incidents import MAX_NAME, MAX_NOTE
-from monitor.report.pages import committee_report, render
+from monitor.core.errors import InputError
+from monitor.report.pages import committee_report, portfolio_report, render
+from monitor.report.portfolio import Holding, headline
 from monitor.report.ranking import MAX_WINDOWS, concern
 from monitor.report.tables import TABLES, table_csv
-from monitor.service.api import Acknowledgement, Number, acknowledge_as, found, request_audit, status_of
+from monitor.service.api import (
+    Acknowledgement,
+    NewDecision,
+    Number,
+    acknowledge_as,
+    decide_as,
+    found,
+    request_audit,
+    status_of,
+)
 from monitor.service.overview import Overview
 from monitor.store import incidents, reading
+from monitor.store.decisions import list_decisions
+
+Form = TypeVar("Form", bound=BaseModel)
 
 
-async def _acknowledgement(request: Request) -> Acknowledgement:
-    fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
-    return Acknowledgement(user=fields.get("user", ""), note=fields.get("note", ""))
+async def _fields(request: Request) -> dict[str, str]:
+    """A form's fields, less the empty ones."""
+    return dict(parse_qsl((await request.body()).decode(errors="replace")))
+
+
+def _filled_in(kind: type[Form], fields: dict[str, str]) -> Form:
+    try:
+        return kind.model_validate({"note": ""} | fields)
+    except ValidationError as error:
+        raise InputError(f"The form's {error.errors()[0]['loc'][0]} is missing or cannot be read.") from None
 
 
 def _download(content: bytes | str, name: str, kind: str) -> Response:
@@ -29,11 +51,29 @@ def dashboard_router(overview: Overview) -> APIRouter:
     router, store = APIRouter(include_in_schema=False), overview.store
 
     @router.get("/")
-    def all_models() -> Response:
+    def all_models(request: Request) -> Response:
         everyone = overview.all()
         live, retired = [m for m in everyone if not m.retired], [m for m in everyone if m.retired]
         live.sort(key=lambda m: concern(m.state, failing=m.runs.failures_in_a_row > 0), reverse=True)
-        return HTMLResponse(render("overview.html", models=live, retired_models=retired, now=overview.clock()))
+        page = render(
+            "overview.html",
+            headline=headline([(own.state, bool(own.error)) for own in live]),
+            models=live,
+            retired_models=retired,
+            incidents=incidents.list_incidents(store, open_only=True),
+            user=request.state.user,
+        )
+        return HTMLResponse(page)
+
+    @router.get("/report.html")
+    def portfolio() -> Response:
+        holdings = [
+            Holding(
+                own.name, own.state, reading.current_audits(store, own.name), list_decisions(store, own.name), own.error
+            )
+            for own in overview.live()
+        ]
+        return _download(portfolio_report(holdings, overview.clock().date()), "models.html", "text/html")
 
     @router.get("/models/{model}")
     def one_model(model: str, request: Request) -> Response:
@@ -44,6 +84,7 @@ def dashboard_router(overview: Overview) -> APIRouter:
             retired=status.retired_on,
             audits=reading.current_audits(store, model, MAX_WINDOWS),
             incidents=incidents.list_incidents(store, model=model),
+            decisions=list_decisions(store, model),
             user=request.state.user,
             now=overview.clock(),
             tables=TABLES,
@@ -53,17 +94,23 @@ def dashboard_router(overview: Overview) -> APIRouter:
         return HTMLResponse(page)
 
     @router.get("/models/{model}/audits/{start}")
-    def one_audit(model: str, start: date, revision: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Response:
+    def one_audit(
+        model: str, start: date, request: Request, revision: Annotated[int | None, Query(ge=1, lt=2**31)] = None
+    ) -> Response:
         retired = status_of(overview, model).retired_on
         audit = found(reading.audit(store, model, start, revision), "audit")
         revisions = reading.revisions(store, model, start)
-        return HTMLResponse(render("audit.html", audit=audit, revisions=revisions, retired=retired))
+        return HTMLResponse(
+            render("audit.html", audit=audit, revisions=revisions, retired=retired, user=request.state.user)
+        )
 
     @router.get("/models/{model}/report.html")
     def report(model: str) -> Response:
         status = status_of(overview, model)
         state, audits = found(status.state, "report yet"), reading.current_audits(store, model)
-        page = committee_report(state, audits, overview.clock().date(), status.retired_on)
+        page = committee_report(
+            state, audits, overview.clock().date(), status.retired_on, list_decisions(store, model), status.error
+        )
         return _download(page, f"{model}.html", "text/html")
 
     @router.get("/models/{model}/{table}.csv")
@@ -77,11 +124,14 @@ def dashboard_router(overview: Overview) -> APIRouter:
         request_audit(overview, model)
         return RedirectResponse(f"/models/{quote(model)}", 303)
 
+    @router.post("/models/{model}/decisions")
+    def add_decision(model: str, request: Request, fields: Annotated[dict[str, str], Depends(_fields)]) -> Response:
+        decide_as(request, overview, model, _filled_in(NewDecision, fields))
+        return RedirectResponse(f"/models/{quote(model)}#decisions", 303)
+
     @router.post("/incidents/{number}/acknowledge")
-    def acknowledge(
-        number: Number, request: Request, form: Annotated[Acknowledgement, Depends(_acknowledgement)]
-    ) -> Response:
-        incident = acknowledge_as(request, overview, number, form)
+    def acknowledge(number: Number, request: Request, fields: Annotated[dict[str, str], Depends(_fields)]) -> Response:
+        incident = acknowledge_as(request, overview, number, _filled_in(Acknowledgement, fields))
         return RedirectResponse(f"/models/{quote(incident.model)}#incident-{number}", 303)
 
     return router

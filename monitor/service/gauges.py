@@ -27,6 +27,7 @@ SERIES = {
     "recommendation": "1 for the model's current advice, 0 for the others.",
     "recommendation_provisional": "1 if the current advice is from a look between audits.",
     "awaiting_evidence": "1 while earlier advice to act, or alerts (action none), await evidence of health.",
+    "decision": "1 while a committee's decision stands.",
     "model_version": "The version of the model that is in use, from 1.",
     "performance": "A metric in the latest window that has metrics.",
     "performance_lower": "The lower bound of the metric's 95% interval.",
@@ -149,6 +150,8 @@ def _state(state: ModelState) -> Iterator[Sample]:
     yield "vanished_periods", {}, len(state.vanished)
     if state.aged_out_before:
         yield "aged_out_before_timestamp_seconds", {}, _seconds(state.aged_out_before)
+    if state.decision:
+        yield "decision", {"decision": state.decision.decision}, 1
     if state.awaiting:
         yield "awaiting_evidence", {"action": state.awaiting.action or "none"}, 1
     if state.last_row:

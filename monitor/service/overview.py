@@ -1,7 +1,7 @@
 """Every model's state and schedule, read from the store and parsed only when it has changed."""
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Literal
 
 from monitor.config import Config
@@ -31,6 +31,23 @@ class ModelStatus(Record):
     def retired_on(self) -> date | None:
         return self.runs.retired_at.date() if self.retired and self.runs.retired_at else None
 
+    @property
+    def error(self) -> str | None:
+        """Why its audit is failing, if it is."""
+        return (self.runs.last_error or "The cause is not known.") if self.runs.failures_in_a_row else None
+
+    @property
+    def request(self) -> str | None:
+        """What has become of the last audit that was asked for, until another run follows it."""
+        runs, asked = self.runs, self.runs.requested_at
+        if asked is None:
+            return None
+        if not any(own and own >= asked for own in (runs.last_success, runs.last_failure)):
+            return "running" if runs.attempt else "queued"
+        if runs.failures_in_a_row:
+            return "failed"
+        return "done" if runs.last_look == runs.last_success else None
+
     def due(self, now: datetime) -> Due | None:
         if self.next_audit is not None and self.next_audit <= now:
             return "audit"
@@ -53,6 +70,8 @@ class Overview:
             if model := self.config.models.get(name):
                 owner = model.schedule.owner
                 due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
+                if state and state.decision and state.decision.until:  # Its end must take effect.
+                    due = min(due, datetime.combine(state.decision.until, time(), UTC))
             else:
                 owner, due = state.owner if state else None, None
             status = ModelStatus(

@@ -12,7 +12,9 @@ from monitor.store.store import Store
 from monitor.store.tables import incident_events, incidents
 
 Kind = Literal["model", "source", "audit"]
-EventName = Literal["opened", "escalated", "changed", "eased", "awaiting", "acknowledged", "resolved", "retired"]
+EventName = Literal[
+    "opened", "escalated", "changed", "eased", "awaiting", "acknowledged", "resolved", "retired", "decided"
+]
 
 
 class Event(Record):
@@ -31,10 +33,18 @@ class Incident(Record):
     summary: str
     opened_at: datetime
     resolved_at: datetime | None
-    """When it ended. Its events say whether it was resolved, or closed because its model was retired."""
+    """When it ended. Its events say whether it was resolved, or closed by a decision or a retirement."""
     acknowledged_by: str | None
     events: list[Event]
     grounds: str | None = Field(None, exclude=True)
+
+    @property
+    def decided(self) -> bool:
+        return any(event.event == "decided" for event in self.events)
+
+    @property
+    def escalations(self) -> int:
+        return sum(event.event == "escalated" for event in self.events)
 
     @property
     def retired(self) -> bool:

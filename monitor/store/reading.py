@@ -3,6 +3,7 @@
 from datetime import date, datetime
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from monitor.core.record import Audit, Record
 from monitor.core.state import ModelState
@@ -23,7 +24,10 @@ class Runs(Record):
     failures_in_a_row: int = 0
     failures: int = 0
     requested_at: datetime | None = None
+    decided_at: datetime | None = None
     retired_at: datetime | None = None
+    attempt: str | None = Field(None, exclude=True)
+    """Set while the service runs an audit or a look."""
 
 
 class Revision(Record):

@@ -69,6 +69,7 @@ models = sa.Table(
     # Names the service's audit that has begun and not ended. Whoever finds it with the lock free knows that it died.
     sa.Column("attempt", sa.String(32)),
     sa.Column("last_look", Moment),
+    sa.Column("decided_at", Moment),
     # What is remembered between audits.
     sa.Column("watch", sa.LargeBinary),
 )
@@ -108,6 +109,15 @@ incident_events = sa.Table(
     sa.Column("level", sa.String(32), nullable=False),
     sa.Column("by", sa.Text),
     sa.Column("note", sa.Text, nullable=False),
+)
+
+# Rows are only ever added.
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("model", sa.String(80), nullable=False, index=True),
+    sa.Column("record", sa.Text, nullable=False),
 )
 
 outbox = sa.Table(

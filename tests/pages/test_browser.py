@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from monitor import audit_frame
-from tests.logs import after, log, project, settings, sicker
+from tests.logs import after, log, model_table, project, settings, sicker
 from tests.programs import COMMAND, Receiver, program, serving
 
 MARKUP = '=1+1"><img src=x onerror=alert(1)><script>alert(1)</script> @everyone [x](http://a.example) {{7*7}}'
@@ -133,3 +133,35 @@ def test_a_report_of_many_windows_and_columns_stays_under_a_megabyte():
     wide = pd.DataFrame(rng.normal(size=(len(frame), 60)) + 1.5 * after(frame).to_numpy()[:, None]).add_prefix("input_")
     frame = frame.join(wide).assign(sex=frame.index % 4)
     assert len(audit_frame(frame, **settings(numeric=list(wide), window="week")).to_html().encode()) < 1_000_000
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_a_decision_and_a_failing_model_at_any_width(cli, tmp_path, width):
+    config = project(
+        tmp_path,
+        log(1, rows=2000, change=sicker),
+        model_table("kept", source="kept.csv", max_lag="99999d"),
+        max_lag="99999d",
+    )
+    log(1, rows=2000).to_csv(tmp_path / "kept.csv", index=False)
+    cli("audit", config)
+    (tmp_path / "kept.csv").unlink()
+    cli("audit", config)
+    with serving(config) as service, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=OFFLINE)
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        for path in ("", "/models/kept", "/models/m"):
+            page.goto(service.url + path)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.locator(".verdict.keep, .models .keep").count() == 0
+        page.get_by_label("Decision", exact=False).locator("select").select_option("accept")
+        page.get_by_label("Decided by").fill("Committee")
+        page.get_by_label("Why, with no").fill(MARKUP)
+        page.get_by_role("button", name="Record the decision").click()
+        assert MARKUP in page.get_by_role("region", name="Decisions").inner_text()
+        assert page.locator(".incident", has_text="Closed by a decision").count() == 1
+        page.goto(service.url)
+        assert [
+            "Accepted" in own or "Audit failing" in own for own in page.locator(".models li").all_inner_texts()
+        ] == [True, True]
+        browser.close()

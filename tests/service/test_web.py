@@ -59,6 +59,7 @@ def test_gauges_are_clean_and_leave_out_the_unknown(config):
         "undelivered_messages",
         "unusable_destinations",
         "awaiting_evidence",
+        "decision",
         "flags_acted_on_ratio",
         "aged_out_before_timestamp_seconds",
         "metrics_file_timestamp_seconds",

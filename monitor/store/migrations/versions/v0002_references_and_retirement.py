@@ -27,6 +27,7 @@ def upgrade() -> None:
     op.add_column("models", sa.Column("retired_at", sa.DateTime))
     op.add_column("models", sa.Column("attempt", sa.String(32)))
     op.add_column("models", sa.Column("last_look", sa.DateTime))
+    op.add_column("models", sa.Column("decided_at", sa.DateTime))
     op.add_column("models", sa.Column("watch", sa.LargeBinary))
     op.create_table(
         "outbox_tries",
@@ -40,6 +41,12 @@ def upgrade() -> None:
         "write_probe",
         sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("writes", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "decisions",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("model", sa.String(80), nullable=False, index=True),
+        sa.Column("record", sa.Text, nullable=False),
     )
     op.add_column("incidents", sa.Column("grounds", sa.Text))
     op.create_table(

@@ -2,7 +2,7 @@
 
 from monitor.core.record import Cases, Impact
 
-HEADINGS = ["Per 1,000 patients", "Flagged", "Missed", "False flags"]
+HEADINGS = ["Per 1,000 patients", "Flagged", "Missed", "Needless flags"]
 
 
 def impact_rows(impact: Impact) -> list[tuple[str, Cases, bool]]:

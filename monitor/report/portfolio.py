@@ -1,0 +1,105 @@
+"""Many models at a glance. One that is failing, stopped or unproven never looks healthy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from monitor.core.decision import Decision
+from monitor.core.record import PAGING_ACTIONS, Audit
+from monitor.core.state import ModelState
+from monitor.core.words import ACTIONS
+
+_SPARK_WIDTH, _SPARK_HEIGHT = 80, 20
+# A sparkline spans at least this share of its level, so that noise does not look like a fall.
+_LEAST_RANGE = 0.15
+
+
+@dataclass(frozen=True)
+class Standing:
+    style: str
+    label: str
+    line: str
+    """One short sentence on why."""
+
+
+def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
+    """`error` is why the model's audit is failing, if it is."""
+    advice = state.recommendation if state else None
+    why = (advice.plain.change or advice.plain.advice) if advice and advice.plain else advice.reason if advice else ""
+    if state and state.action and state.action in PAGING_ACTIONS:
+        blind = "Its audit is failing. " if error else "Its source has stopped. " if state.source_stopped else ""
+        return Standing(state.action, ACTIONS[state.action][0], blind + why)
+    if error:
+        return Standing("alert", "Audit failing", error)
+    if state is None:
+        return Standing("insufficient_evidence", "No advice yet", "No window has been audited.")
+    if state.source_stopped:
+        return Standing("alert", "Source stopped", f"The last row is from {state.last_row}.")
+    if state.vanished:
+        return Standing("alert", "Rows vanished", state.vanished_note or "")
+    if state.awaiting:
+        return Standing("watch", "Awaiting evidence", state.awaiting_note or "")
+    if state.alerts:
+        first, new = (
+            next((own for own in state.alerts if own.interim), state.alerts[0]),
+            any(own.interim for own in state.alerts),
+        )
+        label = ("New alert" if new else "Open alert") + "s" * (len(state.alerts) > 1)
+        return Standing("alert" if new else "watch", label, f"A change in {first.finding.subject}.")
+    if state.action is None:
+        failed = any(finding.status == "alert" for finding in state.validation)
+        line = state.validation_note or "No window has been audited."
+        return Standing(
+            "alert" if failed else "insufficient_evidence", "Fails its limits" if failed else "No advice yet", line
+        )
+    if state.action == "keep" and state.since_then:
+        return Standing("insufficient_evidence", "Keep, earlier", "The latest window could not be judged.")
+    return Standing(state.action, ACTIONS[state.action][0], why)
+
+
+def headline(models: Sequence[tuple[ModelState | None, bool]]) -> str:
+    """Of each model's state, and whether its audit is failing."""
+    of = f"of {len(models)} model{'s' * (len(models) != 1)}"
+    acting = sum(state is not None and state.action in PAGING_ACTIONS for state, _ in models)
+    blind = sum(failing or bool(state and (state.source_stopped or state.vanished)) for state, failing in models)
+    alerted = sum(bool(state and state.alerts) for state, _ in models)
+    kept = sum(standing_of(state).style == "keep" for state, _ in models)
+    if acting:
+        return f"Action is advised for {acting} {of}" + (f", and {blind} cannot be watched" if blind else "")
+    if blind:
+        return f"{blind} {of} cannot be watched"
+    if alerted:
+        new = any(alert.interim for state, _ in models if state for alert in state.alerts)
+        return f"{'New alerts' if new else 'Alerts'} stand for {alerted} {of}"
+    return "No update is advised" if kept == len(models) else f"Evidence is awaited for {len(models) - kept} {of}"
+
+
+def sparkline(course: Sequence[float | None]) -> str:
+    """An SVG path, 80 by 20. A window without a value is a gap."""
+    if len(known := [value for value in course if value is not None]) < 2:
+        return ""
+    middle = (max(known) + min(known)) / 2
+    spread = max(max(known) - min(known), _LEAST_RANGE * abs(middle)) or 1.0
+    step, path = _SPARK_WIDTH / (len(course) - 1), ""
+    for index, (before, value) in enumerate(pairwise([None, *course])):
+        if value is not None:
+            down = _SPARK_HEIGHT / 2 - (value - middle) / spread * (_SPARK_HEIGHT - 4)
+            path += f"{'M' if before is None else 'L'}{index * step:.1f},{down:.1f}h0"
+    return path
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One model in the portfolio's report."""
+
+    name: str
+    state: ModelState | None
+    audits: Sequence[Audit] = ()
+    decisions: Sequence[Decision] = ()
+    error: str | None = None
+
+    @property
+    def updates(self) -> list[tuple[Audit, Audit]]:
+        """For each change of version, the last measured window before it and the latest after it."""
+        measured = [audit for audit in self.audits if audit.metrics[audit.key_metrics[0]].value is not None]
+        return list(pairwise(list(own)[-1] for _, own in groupby(measured, lambda audit: audit.version)))

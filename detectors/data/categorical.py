@@ -155,7 +155,7 @@ class CategoricalDrift:
         return Check(
             self.kind,
             self.subject,
-            _describe(table, ranked[:2], new, gone) + allowed(h >= MATERIAL_H, allowance),
+            _describe(table, ranked[: len(shown)], new, gone) + allowed(h >= MATERIAL_H, allowance),
             p=min(1.0, tests * p_beyond(h, MARGIN_H + allowance, size)),
             p_change=min(1.0, tests * p_beyond(h, allowance, size)),
             material=h >= MATERIAL_H + allowance,
@@ -187,8 +187,19 @@ def _describe(table: dict[str, Any], moved: list[str], new: list[str], gone: lis
 
     if not moved:
         return f"No level has {MIN_PATIENTS} patients, so the levels were pooled."
-    changes = "; ".join(f"'{name}' from {share('reference', name)} to {share('window', name)}" for name in moved)
-    sentences = [f"Largest changes: {changes}."]
+
+    def change(name: str) -> str:
+        return f"'{name}' from {share('reference', name)} to {share('window', name)}"
+
+    # As the bars show them. The test goes by the change for a level's size, which is the order of `moved`.
+    gaps = {
+        name: abs((b or 0) - (a or 0))
+        for name, a, b in zip(table["levels"], table["reference"], table["window"], strict=True)
+    }
+    largest = sorted(moved, key=lambda name: -round(gaps[name], 6))[:2]
+    sentences = [f"Largest changes: {'; '.join(map(change, largest))}."]
+    if moved[0] not in largest:
+        sentences.append(f"Largest for its size: {change(moved[0])}.")
     for heading, names in (("New", new), ("Gone", gone)):
         if names:
             sentences.append(f"{heading}: {', '.join(f'{name!r}' for name in names)}.")

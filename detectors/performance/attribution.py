@@ -11,10 +11,12 @@ import numpy as np
 
 from detectors.core.arrays import Floats
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
+from detectors.core.logistic import Gaussian, fit_logistic, logit
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
 
 _MAX_LEVELS = 8
+_PRIOR_SD = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,13 @@ class Driver:
 
 
 def _added_effects(terms: Floats, outcomes: Outcomes, curve: Curve) -> tuple[Floats, Floats]:
-    """Each term's one-step coefficient when added to the reference curve with a free intercept, and its variance."""
-    risks = curve.risks(outcomes.logits)
-    information = risks * (1 - risks)
-    residuals = outcomes.labels - risks
-    residuals = residuals - information * residuals.sum() / information.sum()
-    centred = terms - information @ terms / information.sum()
-    precision = np.maximum(information @ centred**2, 1.0)
-    variances = [max(outcomes.patients.variance_of_sum(column * residuals), 1.0) for column in centred.T]
-    return residuals @ centred / precision, np.array(variances) / precision**2
+    """The terms' coefficients when added together to the reference curve with a free intercept, and their variances."""
+    design = np.column_stack([np.ones(len(terms)), terms])
+    prior = Gaussian(np.zeros(design.shape[1]), np.eye(design.shape[1]) * _PRIOR_SD**2)
+    fit = fit_logistic(design, outcomes.labels, logit(curve.risks(outcomes.logits)), prior=prior)
+    # A sandwich, since levels of one column depend on each other, and patients may have several rows.
+    influence = (design * (outcomes.labels - fit.fitted)[:, None]) @ fit.covariance[:, 1:]
+    return fit.mean[1:], np.array([max(outcomes.patients.variance_of_sum(own), 1e-8) for own in influence.T])
 
 
 @dataclass(init=False, eq=False)

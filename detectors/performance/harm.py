@@ -123,6 +123,8 @@ class Harm:
     stream: str = ""
     foreseen: bool = False
     """The scores alone have shown it, beyond doubt; the labels need only confirm it."""
+    inputs: tuple[str, ...] = ()
+    """Those that its message names."""
     ratio: float | None = None
     """Events that occurred over those predicted, for a harm to the level."""
     serious: bool = False

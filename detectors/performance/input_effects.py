@@ -138,6 +138,7 @@ class InputEffects:
             p = 1 - float(chndtr(statistic, len(block), (_MARGIN * limit) ** 2 / variance.min()))
             tests.append((now - then < limit**2, p, then, now, block, float(chdtrc(len(block), statistic))))
         small, p, then, now, block, p_any = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
+        named: dict[str, None] = {}
         message = "The inputs add no more to the score than they did in the reference."
         if not small:
             moved = np.abs((after - before)[block] @ self.directions[block])
@@ -159,6 +160,7 @@ class InputEffects:
             p_moved,
             newly=not small,
             p_margin=p_margin,
+            inputs=tuple(named),
             eased=eased,
         )
 

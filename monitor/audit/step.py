@@ -12,7 +12,7 @@ from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.concept import NEW_CASE_AFTER, onset
 from monitor.audit.coping import follow_drift
 from monitor.audit.evidence import AMPLE_EVENTS, Past, Pool, latest
-from monitor.audit.harm import assess_whole
+from monitor.audit.harm import Assessment, assess_whole
 from monitor.audit.outcomes import advance, judge_whole, unevaluable, why_unusable
 from monitor.audit.plan import Plan
 from monitor.audit.reference import FEATURE_SAMPLE, tabular_columns
@@ -100,14 +100,19 @@ def _unjudged(plan: Plan, checkpoint: Checkpoint, reason: str) -> _Judged:
     return _Judged(checkpoint, [*unevaluable(plan, reason), *groups], Verdicts(labelled=labelled))
 
 
-def _drivers(plan: Plan, checkpoint: Checkpoint, past: Past) -> list[Driver]:
+def _drivers(plan: Plan, checkpoint: Checkpoint, past: Past, whole: Assessment | None) -> list[Driver]:
+    named = [name for look in (whole.harmed if whole else ()) for name in look.harm.inputs]
     if (attribution := plan.reference.attribution) is None:
         return []
     pooled = latest(list(filter(past.holds, checkpoint.pooled)), support=AMPLE_EVENTS)
     rows = past.with_features(pooled, onset(checkpoint) or date.min, FEATURE_SAMPLE)[0].rows
     if plan.baseline.support(rows) < MIN_PATIENTS or not (calibration := plan.baseline.calibration(rows)):
         return []
-    return attribution.drivers(calibration[1], tabular_columns(plan.version.inputs, rows))[:_MAX_DRIVERS]
+    drivers = attribution.drivers(calibration[1], tabular_columns(plan.version.inputs, rows))
+    # The inputs that the advice names come first, in its order.
+    return sorted(drivers, key=lambda own: named.index(own.feature) if own.feature in named else len(named))[
+        :_MAX_DRIVERS
+    ]
 
 
 def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress = quiet) -> Step:
@@ -145,7 +150,7 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
         trend=trend,
         expected=window.expected,
         split=window.split,
-        drivers=_drivers(plan, checkpoint, past) if changed else [],
+        drivers=_drivers(plan, checkpoint, past, judged.verdicts.whole) if changed else [],
         site=plan.version.inputs.site,
         subgroups=window.subgroups,
         findings=[*window.findings, *judged.findings, on_trend],

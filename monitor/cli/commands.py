@@ -50,6 +50,7 @@ class ResultTable(StrEnum):
     findings = "findings"
     subgroups = "subgroups"
     comparisons = "comparisons"
+    outcomes = "outcomes"
 
 
 class Share(StrEnum):

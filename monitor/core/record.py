@@ -222,6 +222,10 @@ class Curves(Record):
     thresholds: list[dict[str, float]] = []
     of: str | None = None
     """The outcome that they are about, if the model has several."""
+    by_outcome: dict[str, list[dict[str, float]]] = {}
+    """The calibration of the few classes or labels that are furthest off."""
+    confusion: dict[str, dict[str, float | None]] = {}
+    """For each true class, the share given each predicted class. None is withheld."""
 
 
 class Trend(Record):

@@ -1,25 +1,39 @@
 """The charts: metrics over time, calibration, thresholds, the decision curve and paired distributions."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import groupby, pairwise
 
 from detectors.core.finding import Finding
 from monitor.core.periods import Span, window_name
 from monitor.core.record import Audit, Metric
 from monitor.core.words import METRICS, interval, metric_name, sentence_case
-from monitor.report.plot import Axis, Plot
+from monitor.report.plot import Axis, Plot, Point
 
 _MAX_TICKS = 5
 _MAX_TIMELINES = 4
-_MAX_GROUP_TIMELINES = 8
+_MAX_GROUP_TIMELINES = 120
 # The check that judges a metric, where the two have different names.
 _JUDGED_AS = {"oe_ratio": "calibration_intercept"}
+_SHOWN_AS = {"calibration_intercept": "oe_ratio", "discrimination": "auroc"}
 
 
 def _middle(span: Span) -> float:
     return span.start.toordinal() + span.days / 2
+
+
+def _ends(metrics: Sequence[Metric | None]) -> list[float]:
+    """The values that an axis must hold. One tiny window's interval must not flatten the rest."""
+    known = [
+        (m.value, m.low, m.high)
+        for m in metrics
+        if m and m.value is not None and m.low is not None and m.high is not None
+    ]
+    if not known:
+        return []
+    values, room = [own[0] for own in known], 1.5 * sorted(high - low for _, low, high in known)[len(known) // 2]
+    return [min(max(end, min(values) - room), max(values) + room) for own in known for end in own[1:]]
 
 
 def _over_time(
@@ -29,8 +43,9 @@ def _over_time(
     metrics: Sequence[Metric | None],
     alerted: Callable[[Finding], bool],
     others: Sequence[float | None] = (),
+    onsets: Sequence[date] | None = None,
 ) -> Plot | None:
-    """`others` are further values that the axis must hold."""
+    """`others` are further values that the axis must hold. Without `onsets`, the whole model's are marked."""
     days = [_middle(audit.window) for audit in audits]
     bounds = [
         (day, m.low, m.high) if m and m.low is not None and m.high is not None else None
@@ -38,15 +53,12 @@ def _over_time(
     ]
     if not any(bounds):
         return None
-    values = [m.value for m in metrics if m and m.value is not None]
-    # One tiny window's interval must not flatten the rest.
-    widths = sorted(high - low for _, low, high in filter(None, bounds))
-    room = 1.5 * widths[len(widths) // 2]
-    ends = [min(max(end, min(values) - room), max(values) + room) for b in filter(None, bounds) for end in b[1:]]
     every = -(-len(audits) // _MAX_TICKS)
     ticks = [(day, window_name(audit.window)[:10]) for day, audit in zip(days, audits, strict=True)][::every]
     time = Axis(audits[0].window.start.toordinal(), audits[-1].window.end.toordinal() + 1, ticks)
-    plot = Plot(title, meaning, time, Axis.spanning([*ends, *(value for value in others if value is not None)]))
+    plot = Plot(
+        title, meaning, time, Axis.spanning([*_ends(metrics), *(value for value in others if value is not None)])
+    )
     plot.band(bounds)
     points = [(day, m.value) if m and m.value is not None else None for day, m in zip(days, metrics, strict=True)]
     plot.line(points, "measured", "Measured, with 95% interval")
@@ -57,9 +69,9 @@ def _over_time(
     for before, after in pairwise(audits):
         if after.version != before.version:
             plot.moment((after.since or after.window.start).toordinal(), f"version {after.version}", "version", row=1)
-    for harmful, run in groupby(audits, lambda audit: audit.onset and any(f.kind == "concept" for f in audit.alerts)):
-        if harmful and (onset := next(run).onset):
-            plot.moment(onset.toordinal(), "change began", "onset")
+    runs = groupby(audits, lambda audit: any(f.kind == "concept" for f in audit.alerts) and audit.onset)
+    for onset in [day for day, _ in runs if day] if onsets is None else onsets:
+        plot.moment(onset.toordinal(), "change began" if onsets is None else "harm shown from", "onset")
     return plot
 
 
@@ -86,35 +98,85 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
     return plot
 
 
+def harmed_outcomes(audits: Sequence[Audit]) -> dict[str, str]:
+    """The classes or labels that have been in alert, the latest first, each with the measure to show it by."""
+    subjects = [f.subject.partition(":") for audit in reversed(audits) for f in audit.alerts if f.kind == "performance"]
+    found: dict[str, str] = {}
+    for metric, _, outcome in subjects:
+        if outcome in audits[-1].by_outcome:
+            found.setdefault(outcome, _shown_as(metric, audits[-1].by_outcome[outcome], "auroc"))
+    return found
+
+
+def _shown_as(judged: str, metrics: Collection[str], otherwise: str) -> str:
+    """The metric that shows what a check judged."""
+    return next((name for name in (_SHOWN_AS.get(judged), judged) if name and name in metrics), otherwise)
+
+
 def timelines(audits: Sequence[Audit]) -> list[Plot]:
-    filled = [audit for audit in audits if audit.rows] or audits
-    return list(filter(None, (_timeline(filled, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
+    """The harmed classes or labels first, if there are several outcomes; then the key metrics."""
+
+    def of_outcome(outcome: str, name: str) -> Plot | None:
+        metrics = [audit.by_outcome.get(outcome, {}).get(name) for audit in audits]
+        title = sentence_case(metric_name(f"{name}:{outcome}"))
+        return _over_time(audits, title, METRICS[name][1], metrics, lambda f: f.subject.endswith(f":{outcome}"))
+
+    harmed = [of_outcome(*own) for own in list(harmed_outcomes(audits).items())[:_MAX_TIMELINES]]
+    whole = list(filter(None, (_timeline(audits, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
+    return [*filter(None, harmed), *whole]
 
 
 def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
-    """Of the metric on which groups were harmed most often, or else the main one. Harmed groups come first."""
-    audits = [audit for audit in audits if audit.rows] or audits
-    alerts = [finding for audit in audits for finding in audit.alerts if finding.kind == "subgroup"]
-    often = Counter(finding.details["metric"] for finding in alerts)
-    name = max(audits[-1].key_metrics, key=lambda key: often[_JUDGED_AS.get(key, key)])
-    by_window = [{f"{g.column}={g.level}": g for g in audit.subgroups} for audit in audits]
-    sizes = {subject: group.labelled for groups in by_window for subject, group in groups.items()}
-    harmed = {finding.subject for finding in alerts}
+    """Every group, the worst first, each by the measure that alerted. Charts of one measure share their axes."""
+    by_window, main = (
+        [{group.subject: group for group in audit.subgroups} for audit in audits],
+        audits[-1].key_metrics[0],
+    )
+    groups = {subject: group for own in by_window for subject, group in own.items()}
+    alerts = {f.subject: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
+    latest = {f.subject: f for f in audits[-1].findings if f.kind == "subgroup"}
+    names = {
+        subject: _shown_as(str(alerts[subject].details.get("metric")), group.metrics, main)
+        if subject in alerts
+        else main
+        for subject, group in groups.items()
+    }
+    series = {
+        subject: [own[subject].metrics.get(name) if subject in own else None for own in by_window]
+        for subject, name in names.items()
+    }
+    ranges: dict[str, list[float | None]] = {}
+    for subject, name in names.items():
+        ranges.setdefault(name, []).extend(_ends(series[subject]))
 
     def timeline(subject: str) -> Plot | None:
-        metrics = [groups[subject].metrics.get(name) if subject in groups else None for groups in by_window]
-        title = f"{sentence_case(metric_name(name))} for {subject.replace('=', ': ', 1)}"
-        return _over_time(audits, title, "", metrics, lambda f: (f.kind, f.subject) == ("subgroup", subject))
+        def alerted(finding: Finding) -> bool:
+            return (finding.kind, finding.subject) == ("subgroup", subject)
 
-    chosen = sorted(sizes, key=lambda subject: (subject not in harmed, -sizes[subject]))[:_MAX_GROUP_TIMELINES]
-    return list(filter(None, map(timeline, sorted(chosen))))
+        title = f"{sentence_case(metric_name(names[subject]))} for {subject.replace('=', ': ', 1)}"
+        first = next((f.details.get("since") for audit in audits for f in audit.alerts if alerted(f)), None)
+        onsets = [date.fromisoformat(first)] if first else []
+        return _over_time(audits, title, "", series[subject], alerted, ranges[names[subject]], onsets)
+
+    def worst_first(subject: str) -> tuple[object, ...]:
+        now = latest.get(subject)
+        status, p = (now.status, now.p) if now else ("not_evaluable", None)
+        return (
+            status != "alert",
+            subject not in alerts,
+            status != "watch",
+            1.0 if p is None else p,
+            groups[subject].labelled,
+        )
+
+    return list(filter(None, map(timeline, sorted(groups, key=worst_first)[:_MAX_GROUP_TIMELINES])))
 
 
-def _calibration(audit: Audit) -> Plot:
-    points, risks = audit.curves.calibration, "bias" not in audit.metrics
+def _calibration(audit: Audit, points: Sequence[dict[str, float]], of: str | None) -> Plot:
+    risks = "bias" not in audit.metrics
     values = [0.0] * risks + [point[key] for point in points for key in ("predicted", "low", "high")]
     plot = Plot(
-        "Calibration" + (f" for {audit.curves.of}" if audit.curves.of else ""),
+        "Calibration" + (f" for {of}" if of else ""),
         "Each dot is a group of patients. Above the dashed line the model predicts too little; below it, too much.",
         Axis.spanning(values, "Predicted", percent=risks),
         Axis.spanning(values, "Observed", percent=risks),
@@ -129,18 +191,31 @@ def _calibration(audit: Audit) -> Plot:
     return plot
 
 
+def _above(floor: float, line: Sequence[Point]) -> list[Point]:
+    """A line up to where it leaves the chart. Beyond that it would seem to lie on the axis."""
+    for index, ((x0, y0), (x1, y1)) in enumerate(pairwise(line), 1):
+        if y1 < floor <= y0:
+            return [*line[:index], (x0 + (x1 - x0) * (y0 - floor) / (y0 - y1), floor)]
+    return [point for point in line if point[1] >= floor]
+
+
 def _by_threshold(audit: Audit, title: str, meaning: str, y: Axis, lines: dict[str, tuple[str, str]]) -> Plot:
     points = audit.curves.thresholds
     x = Axis.spanning([*(point["threshold"] for point in points), audit.threshold or 0.0], "Threshold")
     plot = Plot(title, meaning, x, y)
     for key, (style, name) in lines.items():
-        plot.line([(point["threshold"], point[key]) for point in points if key in point], style, name)
+        plot.line(_above(y.low, [(point["threshold"], point[key]) for point in points if key in point]), style, name)
     plot.moment(audit.threshold or 0.0, "in use", "version")
     return plot
 
 
 def curves(audit: Audit) -> list[Plot]:
-    plots, points = [_calibration(audit)] if audit.curves.calibration else [], audit.curves.thresholds
+    harmed, points = harmed_outcomes([audit]), audit.curves.thresholds
+    shown = [
+        *(own for own in audit.curves.by_outcome.items() if own[0] in harmed),
+        (audit.curves.of, audit.curves.calibration),
+    ]
+    plots = [_calibration(audit, own, name) for name, own in shown if own]
     if len(points) > 1:
         meaning = (
             "A higher threshold flags fewer patients: it finds fewer of the events (recall), spares more of those "
@@ -155,6 +230,7 @@ def curves(audit: Audit) -> list[Plot]:
             "using where its line is above both zero (flag nobody) and the dashed line."
         )
         values = [0.0, *(point["net_benefit"] for point in benefits), max(benefits[0]["treat_all"], 0.0)]
+        values.append(-0.1 * max(values))  # So that flagging everyone is seen to cross zero.
         lines = {"net_benefit": ("measured", "The model"), "treat_all": ("reference", "Flag everyone")}
         plots.append(_by_threshold(audit, "Decision curve", meaning, Axis.spanning(values, "Net benefit"), lines))
     return plots

@@ -43,6 +43,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
     environment.filters |= {
         "day": _day,
+        "css": lambda text: "".join(f"\\{ord(letter):06x}" for letter in text),
         "sparkline": sparkline,
         "moment": _moment,
         "window": window_name,

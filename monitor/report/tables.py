@@ -36,8 +36,22 @@ def _findings(audit: Audit) -> Iterator[Row]:
 
 
 def _subgroups(audit: Audit) -> Iterator[Row]:
+    findings = {finding.subject: finding for finding in audit.findings if finding.kind == "subgroup"}
     for group in audit.subgroups:
-        yield {"column": group.column, "level": group.level, "labelled": group.labelled, **_flat(group.metrics)}
+        result = {key: getattr(findings.get(group.subject), key, None) for key in ("status", "message")}
+        yield {
+            "column": group.column,
+            "level": group.level,
+            "labelled": group.labelled,
+            **_flat(group.metrics),
+            **result,
+        }
+
+
+def _outcomes(audit: Audit) -> Iterator[Row]:
+    alerted = {finding.subject.partition(":")[2] for finding in audit.alerts if finding.kind == "performance"}
+    for outcome, metrics in audit.by_outcome.items():
+        yield {"outcome": outcome, "alert": outcome in alerted, **_flat(metrics)}
 
 
 def _equal(equal: EqualFlags | None) -> Row:
@@ -50,6 +64,14 @@ def _equal(equal: EqualFlags | None) -> Row:
 
 
 def _comparisons(audit: Audit) -> Iterator[Row]:
+    trials = {own.candidate: own for own in (audit.study.trials if audit.study else ()) if not own.declined}
+    winner = audit.study.winner if audit.study else None
+
+    def ranking(name: str) -> Row:
+        trial = trials.get(name)
+        threshold = trial.parameters.get("threshold", audit.threshold) if trial else None
+        return {"winner": name == winner, "loss": trial and trial.loss, "threshold": threshold}
+
     for own in audit.comparisons:
         tests = {f"mcnemar_{name}_{key}": value for name, test in own.tests.items() for key, value in test}
         yield {
@@ -58,7 +80,10 @@ def _comparisons(audit: Audit) -> Iterator[Row]:
             **_flat(own.metrics),
             **tests,
             **_equal(own.at_equal_flags),
+            **ranking(own.candidate),
         }
+    for first in audit.comparisons[:1]:
+        yield {"candidate": "deployed", "rows": first.rows, **_flat(first.baseline_metrics), **ranking("deployed")}
 
 
 TABLES: dict[str, Callable[[Audit], Iterator[Row]]] = {
@@ -66,6 +91,7 @@ TABLES: dict[str, Callable[[Audit], Iterator[Row]]] = {
     "findings": _findings,
     "subgroups": _subgroups,
     "comparisons": _comparisons,
+    "outcomes": _outcomes,
 }
 
 

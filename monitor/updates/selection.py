@@ -167,7 +167,10 @@ class ModelSelection:
                 screened.append((self.ladder.loss(last.later, prediction), model))
             except Declined as reason:
                 self._decline(candidate, reason)
-        finalists = [model for _, model in sorted(screened, key=lambda pair: pair[0])[:_FINALISTS]]
+        ranked = [model for _, model in sorted(screened, key=lambda pair: pair[0])]
+        finalists = ranked[:_FINALISTS]
+        for model in ranked[_FINALISTS:]:
+            self._decline(self._on(model, old_rows=old_helps), "others did better on the first trial")
         for model in finalists:
             self._enter(self._on(model, old_rows=old_helps))
         if finalists and self.training:

@@ -79,7 +79,7 @@ def test_one_site_that_is_off_is_recalibrated_alone_and_exported(cli, tmp_path):
 def test_the_report_shows_the_sites_in_a_funnel_plot():
     frame, at = sited(1)
     result = audit_frame(with_odds(frame, at, 3), **settings(**KEYS))
-    plot = funnel(result.audits[0])
+    plot = funnel(result.audits[0], "hospital")
     assert [(own.hint[0], own.style) for own in plot.shapes if own.hint] == [
         ("A", "dot"),
         ("B", "dot"),

@@ -5,13 +5,16 @@ import subprocess
 from datetime import UTC, datetime
 
 import pytest
+from fastapi.testclient import TestClient
 
 from monitor.alerts import messages
 from monitor.audit.run import Result
 from monitor.cli.audit import show
 from monitor.core.errors import InputError
 from monitor.jobs.export import _advising_audit
-from monitor.report.pages import committee_report, render
+from monitor.report.pages import committee_report
+from monitor.service.access import Access
+from monitor.service.app import create_app
 from monitor.service.gauges import Gauges
 from monitor.service.overview import Overview
 from monitor.store import reading
@@ -26,10 +29,10 @@ def shown(hospital):
     lines = Gauges(overview).scrape().decode().replace("driftrounds_", "").replace('model="m"', "").splitlines()
     series = {line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if not line.startswith("#")}
     status, now = overview.one("m"), datetime.now(UTC)
-    user = {"operator": False, "name": ""}
+    client = TestClient(create_app(overview, Access(hospital.config.service, "127.0.0.1")), "http://127.0.0.1")
     return series, {
-        "overview": render("overview.html", models=[status], retired_models=[], now=now),
-        "model": render("model.html", model=status, audits=audits, incidents=[], user=user, now=now, tables=[]),
+        "overview": client.get("/").text,
+        "model": client.get("/models/m").text,
         "report": committee_report(status.state, audits, now.date()),
     }
 
@@ -46,7 +49,7 @@ def test_a_provisional_page_shows_without_any_audit(tmp_path):
     assert series["source_stops_timestamp_seconds{}"] > series["last_row_timestamp_seconds{}"]
     assert not [name for name in series if name.startswith(("performance", "finding_status", "window_"))]
     for page in pages.values():
-        assert ("provisional" in page, "4 February 2021" in page, "/audits/" in page) == (True, True, False)
+        assert ("provisional" in page.lower(), "4 February 2021" in page, "/audits/" in page) == (True, True, False)
     assert "provisional" in messages.about_state("investigate", state).headline
 
 

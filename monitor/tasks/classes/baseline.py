@@ -7,7 +7,7 @@ import numpy as np
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.estimate import Metric
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.several import (
     CLASS_METRICS,
     class_metrics,
@@ -15,6 +15,8 @@ from detectors.performance.several import (
 from monitor.core.rows import Rows
 from monitor.tasks.protocols import Traits
 from monitor.tasks.views.baseline import View, ViewsBaseline, binary_rows
+
+_MOST_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,20 @@ class ClassBaseline(ViewsBaseline):
 
     def support(self, rows: Rows) -> int:
         return int(np.sort(self._counts(rows))[-2])
+
+    def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
+        """Of the commonest classes. Small cells are withheld, and the next smallest too until they hide 11 patients."""
+        counts, size = self._counts(rows), len(self.names)
+        shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
+        cell = rows.labels.astype(np.intp) * size + rows.scores.argmax(axis=1)
+        patients = rows.patients.count_by(cell, size * size).reshape(size, size)
+        weights, table = np.bincount(cell, rows.weights, size * size).reshape(size, size), {}
+        for true in shown[counts[shown] >= MIN_PATIENTS]:
+            hidden = (patients[true] < MIN_PATIENTS) | ~np.isin(np.arange(size), shown)
+            if is_small(int(patients[true, hidden].sum())):
+                hidden[np.where(hidden, np.inf, patients[true]).argmin()] = True
+            shares = weights[true] / weights[true].sum()
+            table[self.names[true]] = {
+                self.names[own]: None if hidden[own] else round(float(shares[own]), 2) for own in shown
+            }
+        return table

@@ -20,6 +20,7 @@ from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline, fit_binary
 from monitor.tasks.protocols import Baseline, Breakdown, Series
 
 _SHOWN = ("auroc", "oe_ratio", "recall", "precision", "event_rate")
+_CHARTED = 3
 
 
 @dataclass(frozen=True)
@@ -118,15 +119,24 @@ class ViewsBaseline(Baseline):
         ]
         return sorted(harms, key=lambda harm: harm.p)
 
+    def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
+        return {}
+
     def breakdown(self, rows: Rows) -> Breakdown:
-        table, curves = {}, Curves()
+        table, curves, off = {}, Curves(), []
         for view, part, own in self._each(rows):
             if (outcomes := part.outcomes(own.labelled())).rarer_class >= MIN_PATIENTS:
                 table[view.name] = binary_metrics(outcomes, part.score_type, only=_SHOWN)
+                if self.probabilities and not view.overall:
+                    residuals, logits = outcomes.labels - outcomes.scores, outcomes.logits - outcomes.logits.mean()
+                    z = max(abs(each.sum()) / (np.linalg.norm(each) or 1) for each in (residuals, residuals * logits))
+                    off.append((z, view.name, part, own))
         for whole in [part for part in self.parts if part.view.overall][:1]:
             points = whole.baseline.breakdown(self.seen(whole.view, rows).labelled()).curves.calibration
             curves = Curves(calibration=points, of=whole.view.name)
-        return Breakdown(table, curves)
+        worst = sorted(off, key=lambda each: -each[0])[:_CHARTED]
+        charted = {name: part.breakdown(own.labelled()).curves.calibration for _, name, part, own in worst}
+        return Breakdown(table, curves.model_copy(update={"by_outcome": charted, "confusion": self.confusion(rows)}))
 
 
 def has_probabilities(scores: Floats) -> bool:

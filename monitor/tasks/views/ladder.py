@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
@@ -56,7 +58,9 @@ class ViewsLadder(LossLadder):
         return corrections(lambda rung: partial(self._fit_correction, rung)) if self.baseline.probabilities else []
 
     def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]:
-        losses = self.losses(rows, baseline), self.losses(rows, candidate)
+        # As the metric is: a mean over the labels that are known, where candidates are ranked by their sum.
+        known = np.isfinite(rows.labels).sum() / len(rows)
+        losses = self.losses(rows, baseline) / known, self.losses(rows, candidate) / known
         differences = {
             "log_loss" if self.baseline.probabilities else "error_rate": paired_mean(
                 *losses, rows.weights, rows.patients

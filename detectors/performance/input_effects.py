@@ -24,7 +24,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, chndtr
+from scipy.special import chndtr
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
@@ -136,8 +136,8 @@ class InputEffects:
             variance = (variance_before + variance_after)[block]
             statistic = np.sum((after - before)[block] ** 2 / variance)
             p = 1 - float(chndtr(statistic, len(block), (_MARGIN * limit) ** 2 / variance.min()))
-            tests.append((now - then < limit**2, p, then, now, block, float(chdtrc(len(block), statistic))))
-        small, p, then, now, block, p_any = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
+            tests.append((now - then < limit**2, p, then, now, block))
+        small, p, then, now, block = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
         named: dict[str, None] = {}
         message = "The inputs add no more to the score than they did in the reference."
         if not small:
@@ -148,7 +148,7 @@ class InputEffects:
                 f"off by a factor of {np.exp(now**0.5):.1f}."
             )
         value, expected, ceiling = (float(np.exp(size**0.5)) for size in (min(now, 100), then, then + limit**2))
-        p_moved, p_margin = (1.0 if small else min(1.0, len(tests) * max(own, 0.0)) for own in (p_any, p))
+        p_moved = 1.0 if small else min(1.0, len(tests) * max(p, 0.0))
         eased = has_eased(max(now - then, 0) ** 0.5, np.inf, limit)
         return Harm(
             INPUT_EFFECTS,
@@ -159,7 +159,6 @@ class InputEffects:
             not small,
             p_moved,
             newly=not small,
-            p_margin=p_margin,
             inputs=tuple(named),
             eased=eased,
         )

@@ -25,7 +25,7 @@ from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_c
 from monitor.jobs.deadline import within
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
-from monitor.report.portfolio import headline, standing_of
+from monitor.report.portfolio import headline, standing_of, troubles
 from monitor.report.ranking import concern
 from monitor.store import Store
 from monitor.store.outbox import pending
@@ -168,7 +168,14 @@ def _show_portfolio(results: Sequence[Result], failures: Mapping[str, Exception]
     rows = []
     for name, state, error in sorted(models, key=lambda own: concern(own[1], failing=bool(own[2])), reverse=True):
         standing, decision = standing_of(state, error), state.decision if state else None
-        rows.append([name, standing.label, standing.line, CHOICES[decision.decision][0] if decision else ""])
+        rows.append(
+            [
+                name,
+                ", ".join([standing.label, *troubles(state, error)]),
+                standing.line,
+                CHOICES[decision.decision][0] if decision else "",
+            ]
+        )
     print_table(["Model", "Standing", "Why", "Decision"], rows)
 
 

@@ -18,7 +18,7 @@ from monitor.core.state import ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
 from monitor.report.funnel import funnel
-from monitor.report.portfolio import Holding, headline, sparkline, standing_of
+from monitor.report.portfolio import Holding, headline, sparkline, standing_of, troubles
 
 
 def _day(day: date) -> str:
@@ -45,6 +45,7 @@ def _environment() -> jinja2.Environment:
         "day": _day,
         "css": lambda text: "".join(f"\\{ord(letter):06x}" for letter in text),
         "sparkline": sparkline,
+        "troubles": troubles,
         "moment": _moment,
         "window": window_name,
         "count": words.count,

@@ -27,8 +27,7 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
     advice = state.recommendation if state else None
     why = (advice.plain.change or advice.plain.advice) if advice and advice.plain else advice.reason if advice else ""
     if state and state.action and state.action in PAGING_ACTIONS:
-        blind = "Its audit is failing. " if error else "Its source has stopped. " if state.source_stopped else ""
-        return Standing(state.action, ACTIONS[state.action][0], blind + why)
+        return Standing(state.action, ACTIONS[state.action][0], why)
     if error:
         return Standing("alert", "Audit failing", error)
     if state is None:
@@ -55,6 +54,15 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
     if state.action == "keep" and state.since_then:
         return Standing("insufficient_evidence", "Keep, earlier", "The latest window could not be judged.")
     return Standing(state.action, ACTIONS[state.action][0], why)
+
+
+def troubles(state: ModelState | None, error: str | None) -> list[str]:
+    """All that keeps a model from being judged, but for what its standing says already."""
+    found = {"Audit failing": bool(error)}
+    if state:
+        found |= {"Source stopped": state.source_stopped, "Rows vanished": bool(state.vanished)}
+        found |= {"Awaiting evidence": state.awaiting is not None}
+    return [label for label, holds in found.items() if holds and label != standing_of(state, error).label]
 
 
 def headline(models: Sequence[tuple[ModelState | None, bool]]) -> str:

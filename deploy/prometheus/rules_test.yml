@@ -221,3 +221,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples: [{labels: '{alertname="DriftroundsDown"}', value: 1}]
+  # A decision quiets the rules on the model; only retiring it quiets a stopped source.
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_recommendation{model="a",action="refit"}', values: 1 1}
+      - {series: 'driftrounds_recommendation{model="b",action="investigate"}', values: 1 1}
+      - {series: 'driftrounds_open_alerts{model="a",kind="feature"}', values: 1 1}
+      - {series: 'driftrounds_source_stopped{model="b"}', values: 1 1}
+      - {series: 'driftrounds_decision{model="a",decision="accept"}', values: 1 1}
+      - {series: 'driftrounds_decision{model="b",decision="retire"}', values: 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: DriftroundsUpdateAdvised, exp_alerts: []}
+      - {eval_time: 1m, alertname: DriftroundsInvestigate, exp_alerts: []}
+      - {eval_time: 1m, alertname: DriftroundsDrift, exp_alerts: []}
+      - {eval_time: 1m, alertname: DriftroundsSourceStopped, exp_alerts: []}

@@ -32,7 +32,7 @@ class Step:
     audit: Audit
     checkpoint: Checkpoint
     update: Update | None
-    """The fit that this window's study confirmed, if it made a new study. It can hold patients' data."""
+    """The fit of this window's study, if it made a new one: the winner's, if any won. It can hold patients' data."""
 
 
 @dataclass(frozen=True)

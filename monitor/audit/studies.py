@@ -75,9 +75,9 @@ def _study(
     selection = ModelSelection(plan.ladder, plan.baseline.support, pool.rows, harms, space, progress, action)
     groups = partial(measurable_groups, version.inputs.subgroups, plan.baseline.support)
     study, comparisons = run_study(selection, pool.span, available, groups)
-    return Studied(
-        checkpoint, study, comparisons, Update.of(selection, study, version.scoring) if study.winner else None
-    )
+    # Without a winner, any candidate will do to stand for the study, since a user may still ask for one by name.
+    name = study.winner or next(iter(selection.entries), None)
+    return Studied(checkpoint, study, comparisons, Update.of(selection, study, version.scoring, name) if name else None)
 
 
 def _has_passed(plan: Plan, pool: Pool, harms: Sequence[Harm]) -> bool:

@@ -52,7 +52,7 @@ def _advising_audit(result: Result) -> Audit:
 def _audit_with(result: Result, candidate: str) -> Audit:
     """The latest audit, if its study fitted this candidate."""
     audit = next((own for own in result.audits if own.window == result.state.window), None)
-    if audit is None or audit.study is None or not audit.study.winner:
+    if audit is None or audit.study is None or not audit.pages:
         return _advising_audit(result)
     tried = [own.candidate for own in audit.study.trials if not own.declined and own.action != "keep"]
     if candidate not in tried:
@@ -117,6 +117,8 @@ def export_update(config: Config, name: str, out: Path, progress: Progress, cand
     if (update := VersionHistory(run, spec).refit(audit)) is None:
         raise InputError(
             "The update cannot be fitted again: the source has changed or lost the rows that it came from."
+            if audit.study and audit.study.winner
+            else "No update has been tried in full: that happens once harm has lasted."
         )
     if candidate and update.instead:
         update = update.instead(candidate)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats, Ints
+from detectors.core.patients import is_small
 from monitor.core.levels import level_key
 from monitor.core.rows import TREATED, UNTREATED_WEIGHT, Rows
 from monitor.prepare.words import is_yes_or_no, with_synonyms
@@ -52,7 +53,10 @@ def standing_for_all(rows: Rows, mature: Bools, strata: Ints) -> Rows:
     """Weight each untreated row by 1 over its stratum's share of untreated rows.
 
     Treatment takes away mostly high scores. Unweighted, the rest would show a lower recall and AUROC for that alone.
+    A few treated patients stay in, or their outcomes could be had by subtraction.
     """
+    if is_small(rows.patients[(rows.extras[TREATED] == 1) & rows.has_label].count):
+        rows = replace(rows, extras=rows.extras | {TREATED: np.zeros_like(rows.extras[TREATED])})
     eligible, untreated = mature & rows.has_score, rows.extras[TREATED] == 0
     factors = np.bincount(strata, eligible) / np.maximum(np.bincount(strata, eligible & untreated), 1)
     return replace(rows, extras=rows.extras | {UNTREATED_WEIGHT: np.clip(factors, 1, _MAX_WEIGHT)[strata]})

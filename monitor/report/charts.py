@@ -69,8 +69,10 @@ def _over_time(
     for before, after in pairwise(audits):
         if after.version != before.version:
             plot.moment((after.since or after.window.start).toordinal(), f"version {after.version}", "version", row=1)
-    runs = groupby(audits, lambda audit: any(f.kind == "concept" for f in audit.alerts) and audit.onset)
-    for onset in [day for day, _ in runs if day] if onsets is None else onsets:
+    measured = [audit for audit, point in zip(audits, points, strict=True) if point]
+    runs = groupby(measured, lambda audit: any(f.kind == "concept" for f in audit.alerts))
+    began = filter(None, (next(run).onset for harmful, run in runs if harmful))
+    for onset in began if onsets is None else onsets:
         plot.moment(onset.toordinal(), "change began" if onsets is None else "harm shown from", "onset")
     return plot
 

@@ -112,3 +112,10 @@ def test_a_term_is_named_only_if_it_is_common_or_known_to_be_of_eleven_patients(
     (audit,) = audits(frame, text=["note"], patient=patient, **SCORES_ONLY)
     assert set(finding(audit, "text", "note").details["rose"]) == named
     assert "quillfeather" not in audit.model_dump_json()
+
+
+def test_a_few_treated_patients_cannot_be_had_by_subtraction():
+    frame = log(1, rows=600)
+    frame["treated"] = np.where(frame.index >= len(frame) - 4, "yes", "no")
+    (audit,) = audits(frame, treatment="treated")
+    assert audit.study.rows == audit.labelled

@@ -119,3 +119,9 @@ def test_a_backtest_uses_no_label_before_it_has_matured(tmp_path):
     true, other = replay(frame), replay(scrambled)
     assert true[3].losses["advice"] < true[3].losses["never"]
     assert (true[3], [own.deployed for own in true[:4]]) == (other[3], [own.deployed for own in other[:4]])
+
+
+def test_a_candidate_that_did_not_win_can_be_exported_by_name(cli, tmp_path):
+    config = project(tmp_path, log(1, rows=4000, change=lambda log_odds, a, b: 0.2 * log_odds - 1.3), **SCORES)
+    options = "--model=m", "--out", tmp_path / "update"
+    assert [cli("export", config, *options, *more).status for more in ([], ["--candidate=recalibrate_slope"])] == [2, 0]

@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.running import main, rate
 from benchmarks.synthetic import EFFECTS, Change, true_log_odds
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.evidence import Past
 from monitor.audit.plan import plan_afresh
 from monitor.audit.step import step
 from monitor.audit.summary import summarise
@@ -60,7 +59,7 @@ def advise(frame, model):
     (version,), now = parse_model("model", SETTINGS, ".").versions, pd.Timestamp("2022-01-02").to_pydatetime()
     plan, reader = plan_afresh("model", Reader.open(version, task_of(version), now, supplied=Supplied(frame, model)))
     (span,) = reader.closed_windows()
-    made = step(plan, Checkpoint(), summarise(plan, reader.read(span)), Past(reader, plan.reference.daily_cap))
+    made = step(plan, Checkpoint(), summarise(plan, reader.read(span)), plan.past(reader))
     return made.audit, made.update if made.audit.recommendation.candidate else None
 
 

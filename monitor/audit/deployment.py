@@ -6,11 +6,11 @@ from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from monitor.config.scoring import ScoringSettings
+from monitor.core.record import OTHER_MODEL
 from monitor.core.rows import Rows
 from monitor.prepare.rollout import DIFFERS, NOT_LIVE
 
 # It alerts, but the logged scores are still production's, and so are fit to judge by.
-OTHER_MODEL = "other_model"
 NEVER_LIVE = "not_live"
 # Inputs that are amended after the prediction change a few scores.
 _FEW, _MOST = 0.1, 0.5

@@ -8,7 +8,6 @@ from functools import partial
 
 from detectors.core.patients import MIN_PATIENTS
 from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.deployment import OTHER_MODEL
 from monitor.audit.evidence import Past
 from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference
 from monitor.audit.losses import Recount, aged_out_before, vanished
@@ -22,7 +21,7 @@ from monitor.config import Version
 from monitor.config.writing import toml_key
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, window_name
-from monitor.core.record import Audit
+from monitor.core.record import OTHER_MODEL, Audit
 from monitor.core.version import __version__
 from monitor.prepare.reader import Reader, Supplied
 from monitor.prepare.tally import Block, Tally

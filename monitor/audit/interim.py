@@ -13,7 +13,6 @@ from monitor.audit.advice import for_faults, for_harm, in_full
 from monitor.audit.checkpoint import Checkpoint
 from monitor.audit.concept import onset
 from monitor.audit.coping import copes_with
-from monitor.audit.deployment import OTHER_MODEL
 from monitor.audit.evidence import Past, latest
 from monitor.audit.history import Run
 from monitor.audit.ledger import Entry, Looked
@@ -25,7 +24,7 @@ from monitor.audit.subgroups import assess_subgroups
 from monitor.audit.summary import WindowSummary, is_fault, summarise
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
-from monitor.core.record import DRIFT_KINDS, Recommendation
+from monitor.core.record import DRIFT_KINDS, OTHER_MODEL, Recommendation
 from monitor.core.state import Interim, OpenAlert
 from monitor.prepare.maturity import steps
 from monitor.prepare.reader import Reader, Window

@@ -15,6 +15,7 @@ from monitor.audit.sites import of_sites
 from monitor.audit.summary import WindowSummary
 from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Study, Trial
+from monitor.core.rows import Rows
 from monitor.updates.deploying import Update
 from monitor.updates.selection import ModelSelection
 from monitor.updates.space import SearchSpace
@@ -80,9 +81,9 @@ def _study(
     return Studied(checkpoint, study, comparisons, Update.of(selection, study, version.scoring, name) if name else None)
 
 
-def _has_passed(plan: Plan, pool: Pool, harms: Sequence[Harm]) -> bool:
+def _has_passed(plan: Plan, rows: Rows, harms: Sequence[Harm]) -> bool:
     """Whether the last quarter of the rows is well in every harm and, but for the level, differs from the rest."""
-    limits, rows = plan.version.checks.harm.limits(), pool.rows
+    limits = plan.version.checks.harm.limits()
     whole, last = (
         {harm.subject: harm for harm in plan.baseline.harms(own, limits)} for own in (rows, rows[3 * len(rows) // 4 :])
     )
@@ -123,10 +124,12 @@ def study_harm(
     if plan.baseline.support(past.pool(latest(held, support=AMPLE_EVENTS), since).rows) < EVENTS_TO_LEARN:
         since = min(since, shown_since)
     harms_found = [look.harm for look in harmed]
-    # A harm that the reference had too has lasted all along.
     recent = past.pool(latest(held, since=since), since)
-    wait = TOO_EARLY if any(harm.newly for harm in harms_found) and held[-1].span.end - began < LASTING else None
-    if wait := _PASSED if not shown or _has_passed(plan, recent, harms_found) else wait:
+    passed = not shown or _has_passed(plan, recent.rows, harms_found)
+    # A harm that the reference had too has lasted all along.
+    too_early = any(harm.newly for harm in harms_found) and held[-1].span.end - began < LASTING
+    if passed or too_early:
+        wait = _PASSED if passed else TOO_EARLY
         studied = study_for_information(plan, checkpoint.model_copy(update={"study": None}), recent)
         return replace(studied, study=studied.study.model_copy(update={"conclusion": wait}))
     incumbent = standing.study.winning_trial if standing else None
@@ -179,11 +182,10 @@ def study_site(plan: Plan, checkpoint: Checkpoint, past: Past, subject: str, loo
     pool, available = past.with_features(held, since, plan.study_rows * len(plan.reference.founders))
     rows = pool.rows[of_sites(pool.rows, column, [level])]
     # It has lasted if neither the first nor the last of these rows are well.
-    both_ways = [Pool(pool.span, rows), Pool(pool.span, rows[::-1])]
     if (
         not rows
         or (rows.time[0].item().date() - since) > LASTING / 4
-        or any(_has_passed(plan, own, [look.harm]) for own in both_ways)
+        or any(_has_passed(plan, own, [look.harm]) for own in (rows, rows[::-1]))
     ):
         return None
     selection = ModelSelection(plan.ladder, plan.baseline.support, rows, [look.harm], only=candidate)

@@ -10,7 +10,7 @@ from detectors.core.finding import Check, Finding, judge
 from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.expected import expected_metrics
 from monitor.audit import budget
-from monitor.audit.deployment import OTHER_MODEL, deployment_checks
+from monitor.audit.deployment import deployment_checks
 from monitor.audit.flow import LABELS
 from monitor.audit.gaps import Gap, one_sided, still_arriving
 from monitor.audit.plan import Plan
@@ -20,7 +20,7 @@ from monitor.audit.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.volume import LOW_VOLUME
 from monitor.core.groups import Group, groups_of, measurable, measurable_groups
 from monitor.core.periods import Span
-from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
+from monitor.core.record import OTHER_MODEL, Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
 from monitor.core.rows import TREATED, Rows
 from monitor.prepare.reader import Window
 from monitor.prepare.tally import Tally

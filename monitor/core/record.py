@@ -19,6 +19,8 @@ Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insu
 ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
 PAGING_ACTIONS = ACTIONS[2:]
 DRIFT_KINDS = frozenset({"feature", "missingness", "text", "multivariate", "score", "label"})
+# The cause of an alert on a model file whose scores are not production's.
+OTHER_MODEL = "other_model"
 LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
 

@@ -6,7 +6,17 @@ from datetime import date, datetime
 from detectors.core.finding import Finding
 from monitor.core.decision import Decision
 from monitor.core.periods import Span, window_name
-from monitor.core.record import PAGING_ACTIONS, Action, Comparison, Coped, Metrics, Recommendation, Record, Study
+from monitor.core.record import (
+    OTHER_MODEL,
+    PAGING_ACTIONS,
+    Action,
+    Comparison,
+    Coped,
+    Metrics,
+    Recommendation,
+    Record,
+    Study,
+)
 from monitor.core.words import ACTIONS
 
 _MAX_PERIODS_NAMED = 12
@@ -114,7 +124,7 @@ class ModelState(Record):
     def about_a_feed(self) -> bool:
         """Whether the advice is to mend a feed. A model file that is not production's is no such fault."""
         causes = [alert.finding.details.get("cause") for alert in self.alerts if alert.finding.kind == "quality"]
-        return self.action == "investigate" and any(cause != "other_model" for cause in causes)
+        return self.action == "investigate" and any(cause != OTHER_MODEL for cause in causes)
 
     @property
     def verdict(self) -> str:

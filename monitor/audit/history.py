@@ -14,7 +14,7 @@ from monitor.audit.losses import Recount, aged_out_before, vanished
 from monitor.audit.plan import Plan, read_reference
 from monitor.audit.reference import FittedReference
 from monitor.audit.sites import JOINS_AFTER, SiteWatch, fit_sites
-from monitor.audit.step import quiet, step
+from monitor.audit.step import Step, quiet, step
 from monitor.audit.studies import Progress
 from monitor.audit.summary import WindowSummary, summarise
 from monitor.config import Version
@@ -26,7 +26,6 @@ from monitor.core.version import __version__
 from monitor.prepare.reader import Reader, Supplied
 from monitor.prepare.tally import Block, Tally
 from monitor.tasks import task_of
-from monitor.updates.deploying import Update
 
 # The fingerprint of a window that has yet to be read. It equals none that is stored.
 _UNKNOWN = "?"
@@ -338,8 +337,8 @@ class VersionHistory:
         """The plan that an audit would follow now, and its reader."""
         return self._plan(self._settle_reference())
 
-    def refit(self, audit: Audit) -> Update | None:
-        """The update that an audit advises. The store holds no fitted model, so its study is made again."""
+    def refit(self, audit: Audit) -> Step | None:
+        """The step that holds an audit's update. The store holds no fitted model, so its study is made again."""
         assert self.stored, "a version with an audit has a reference"
         entries = [
             entry for entry in self.entries.values() if entry.span.start >= self.version.periods.first_audited_day
@@ -351,4 +350,4 @@ class VersionHistory:
         plan, reader, past = self._prepared(self.stored)
         (window,) = reader.apply([entries[index].span], partial(summarise, plan))
         again = step(plan, checkpoint, window, past, self.run.progress)
-        return again.update if again.audit.recommendation.candidate == audit.recommendation.candidate else None
+        return again if again.audit.recommendation.candidate == audit.recommendation.candidate else None

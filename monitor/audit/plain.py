@@ -7,7 +7,7 @@ from detectors.paired.difference import Difference
 from detectors.performance.harm import Harm
 from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
-from monitor.core.record import Action, Comparison, Impact, Metrics, Plain, Recommendation
+from monitor.core.record import LINEAR_BASELINE, Action, Comparison, Impact, Metrics, Plain, Recommendation
 
 _ADVICE: dict[Action, str] = {
     "keep": "The model can stay in use as it is.",
@@ -23,6 +23,9 @@ _BY_CANDIDATE = {
 }
 # By which a rival is better where the difference is positive (1) or negative (-1). The first that both have decides.
 _BETTER = {"log_loss": -1, "mse": -1, "auroc": 1, "error_rate": -1}
+_AT_THRESHOLD = ("recall", "specificity")
+# The baseline matches the model if it is no further behind: in AUROC, in a rate, or as a share of the RMSE.
+_MATCHES = 0.01
 
 
 def change_in(plan: Plan, harm: Harm, since: date | None, where: str = "") -> str:
@@ -89,6 +92,22 @@ def _lead(differences: Mapping[str, Difference]) -> int:
     return 0
 
 
+def baseline_standing(comparison: Comparison) -> str | None:
+    """How the linear baseline fares, if it matches or beats the deployed model."""
+    differences, lead = comparison.differences, _lead(comparison.differences)
+    if ranking := differences.get("auroc") or differences.get("macro_auroc"):
+        if ranking.value < -_MATCHES:
+            return "gives truer risks, though it ranks less well," if lead > 0 else None
+        return {1: "is clearly better", 0: "does as well", -1: "ranks as well, though its risks are less true,"}[lead]
+    if lead > 0:
+        return "is clearly better"
+    if (mse := differences.get("mse")) and (rmse := comparison.baseline_metrics["rmse"].value):
+        return "does as well" if mse.value <= 2 * _MATCHES * rmse**2 else None
+    errors = differences.get("error_rate")
+    shortfalls = [errors.value] if errors else [-own.value for own in map(differences.get, _AT_THRESHOLD) if own]
+    return "does as well" if shortfalls and max(shortfalls) <= _MATCHES else None
+
+
 def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
     recall, lead, burden = (
         own.value if (own := metrics.get(key)) else None
@@ -110,12 +129,12 @@ def _notes(plan: Plan, window: WindowSummary) -> list[str]:
             f"By its own threshold the model is worse than flagging nobody: {precision.value:.0%} of its flags are "
             f"true, where a threshold of {threshold:.0%} asks for at least that many."
         )
+    simple = "A plain linear model" if plan.version.outcome.task == "regression" else "Plain logistic regression"
     for own in window.shadows:
-        if _lead(own.differences) > 0:
-            rival = (
-                "A plain linear model" if own.candidate == "linear_baseline" else f"The shadow model {own.candidate}"
-            )
-            notes.append(f"{rival} is clearly better on the same patients.")
+        if own.candidate == LINEAR_BASELINE and (standing := baseline_standing(own)):
+            notes.append(f"{simple} {standing} on the same patients.")
+        elif _lead(own.differences) > 0:
+            notes.append(f"The shadow model {own.candidate} is clearly better on the same patients.")
     return notes
 
 

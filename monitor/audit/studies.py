@@ -65,7 +65,7 @@ def _study(
     space = SearchSpace(
         version.inputs,
         version.checks.updates,
-        version.scoring.folder,
+        version.scoring,
         plan.scorer,
         periods.training,
         training,

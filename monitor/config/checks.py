@@ -59,6 +59,7 @@ class UserEstimator(Section):
 class UpdateSettings(Section):
     max_rows: int | None = Field(None, ge=200)
     max_fits: int = Field(40, ge=6)
+    max_trainings: int = Field(12, ge=4)
     estimators: list[UserEstimator] = []
     train: Function | None = None
 

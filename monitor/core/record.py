@@ -21,6 +21,7 @@ PAGING_ACTIONS = ACTIONS[2:]
 DRIFT_KINDS = frozenset({"feature", "missingness", "text", "multivariate", "score", "label"})
 # The cause of an alert on a model file whose scores are not production's.
 OTHER_MODEL = "other_model"
+LINEAR_BASELINE = "linear_baseline"
 LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
 

@@ -1,23 +1,53 @@
-"""Load a function or class that the configuration names. The configuration is trusted as code is."""
+"""Load and call a function or class that the configuration names. The configuration is trusted as code is."""
 
 import importlib
 import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from monitor.core.errors import InputError
 
 
+def _run_file(path: Path) -> Any:
+    """Run it as a module that can import those beside it.
+
+    They are forgotten afterwards: two models may each have a network.py, and an export must carry their code.
+    """
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module, known = importlib.util.module_from_spec(spec), set(sys.modules)
+    sys.modules.setdefault(path.stem, module)  # A dataclass looks for its module.
+    sys.path.append(str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(path.parent))
+        for name in set(sys.modules) - known:
+            beside, file = (
+                path.parent / name.partition(".")[0],
+                getattr(sys.modules[name], "__dict__", {}).get("__file__"),
+            )
+            if file and Path(file).with_suffix("").is_relative_to(beside):
+                del sys.modules[name]
+    return module
+
+
 def load_object(reference: str, folder: Path) -> Any:
     """From "file.py:name", "package.module:name" or "package.module.Name"."""
     place, _, name = reference.rpartition(":" if ":" in reference else ".")
     try:
-        if not place.endswith(".py"):
-            return getattr(importlib.import_module(place), name)
-        spec = importlib.util.spec_from_file_location(Path(place).stem, folder / place)
-        assert spec and spec.loader
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        module = _run_file((folder / place).resolve()) if place.endswith(".py") else importlib.import_module(place)
         return getattr(module, name)
     except (ImportError, AttributeError, OSError, SyntaxError) as error:
         raise InputError(f"'{reference}' cannot be loaded: {error}") from None
+
+
+def parameters_of(function: Callable[..., Any], name: str) -> set[str]:
+    """The names of the arguments that it takes."""
+    try:
+        return set(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} is not a function.") from None

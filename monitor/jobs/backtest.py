@@ -60,7 +60,7 @@ def _updated(plan: Plan, reader: Reader, update: Update, since: datetime, refere
     version, scorer = update.next_version(plan.version, since.date(), reference), plan.scorer
     task = task_of(version)
     if update.estimator is not None:
-        scorer = open_scorer(version.scoring, version.inputs, task, None, update.estimator)
+        scorer = open_scorer(version.scoring, version.inputs, task, scorer.measurements, update.estimator)
     return plan_afresh(plan.model, reader.but(version=version, task=task, scorer=scorer))
 
 
@@ -96,7 +96,7 @@ def _refitted(plan: Plan, rows: Rows, since: datetime) -> Deployment:
     from monitor.updates.fitting import Learners
 
     ladder, version = plan.ladder, plan.version
-    space = SearchSpace(version.inputs, version.checks.updates, version.scoring.folder, plan.scorer)
+    space = SearchSpace(version.inputs, version.checks.updates, version.scoring, plan.scorer)
     candidates = [Learners(space, ladder).refit(rows)] if version.inputs.features else ladder.recalibrations(())
     if not candidates:
         raise Declined("nothing can be updated")

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import pickletools
 import platform
+import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from importlib.metadata import packages_distributions
@@ -19,6 +21,7 @@ from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
 from monitor.core.record import Audit
 from monitor.jobs.recording import run_and_store
+from monitor.prepare.scoring.artifact import is_function
 from monitor.store import Store
 from monitor.store.ledger import StoredLedger
 from monitor.updates.deploying import Update
@@ -62,23 +65,44 @@ def _audit_with(result: Result, candidate: str) -> Audit:
     return audit
 
 
-def _model_card(spec: Version, update: Update, model: Any, content: bytes | None) -> dict[str, Any]:
+def _saved(model: Any) -> tuple[str, bytes, set[str]]:
+    """A model's file: its name, its content, and the modules that it takes to run."""
+    if isinstance(model, bytes):
+        return "model.onnx", model, {"onnxruntime"}
+    if is_function(model):
+        import cloudpickle
+
+        try:
+            content = cloudpickle.dumps(model)
+        except Exception as error:
+            raise InputError(
+                f"The function that updates.train returned cannot be saved ({type(error).__name__}). It may hold only "
+                "what can be pickled, so no open file or session. Or return ONNX."
+            ) from None
+        named = {text.partition(".")[0] for _, text, _ in pickletools.genops(content) if isinstance(text, str)}
+        return "model.pickle", content, {"cloudpickle", "numpy", "pandas", *(named & set(sys.modules))}
+    import skops.io
+
+    content = skops.io.dumps(model)
+    usual = {"sklearn", "skops", "numpy", "scipy", "pandas"}
+    return "model.skops", content, {*usual, *skops.io.get_untrusted_types(data=content)}
+
+
+def _model_card(spec: Version, update: Update, model: Any, modules: set[str]) -> dict[str, Any]:
     """What it takes to run an update: its inputs, its threshold and the libraries that saved it."""
     inputs, scoring = spec.inputs, spec.scoring
     kinds = dict.fromkeys([*inputs.numbers, *inputs.embedding_columns], "number")
     kinds |= dict.fromkeys(inputs.categorical, "category") | dict.fromkeys(inputs.text, "text")
     own_score = "the model's own score, before any correction" + (", as a probability" if spec.logs_risks else "")
     columns = [scoring.name] if model is None else getattr(model, "feature_names_in_", kinds)
-    libraries = set[str]()
-    if content:
-        import skops.io
-
-        modules = {name.partition(".")[0] for name in skops.io.get_untrusted_types(data=content)}
-        installed = packages_distributions()
-        libraries = {own for name in modules for own in installed.get(name, [])}
-        libraries |= {"scikit-learn", "skops", "numpy", "scipy", "pandas"}
+    installed = packages_distributions() if modules else {}
+    libraries = {own for name in modules for own in installed.get(name.partition(".")[0], [])}
+    sequences = inputs.measurements and inputs.measurements.model_dump(
+        mode="json", include={"variables", "look_back", "step", "padding"}
+    )
     return {
         "inputs": [{"name": str(name), "type": kinds.get(name, own_score)} for name in columns],
+        **({"sequences": sequences} if sequences else {}),
         "recalibration": update.recalibration and update.recalibration.as_written(),
         "threshold": update.threshold,
         "impact": update.impact and update.impact.model_dump(mode="json"),
@@ -114,28 +138,34 @@ def export_update(config: Config, name: str, out: Path, progress: Progress, cand
     audit = _audit_with(result, candidate) if candidate else _advising_audit(result)
     run = Run(name, StoredLedger(store, name), result.state.as_of, progress=progress)
     spec = model.versions[audit.version - 1]
-    if (update := VersionHistory(run, spec).refit(audit)) is None:
+    again = VersionHistory(run, spec).refit(audit)
+    if again is None or (update := again.update) is None:
         raise InputError(
-            "The update cannot be fitted again: the source has changed or lost the rows that it came from."
+            "The update cannot be fitted again: the source has changed or lost the rows that it came from"
+            f"{', or updates.train is not seeded' if spec.checks.updates.train else ''}."
             if audit.study and audit.study.winner
             else "No update has been tried in full: that happens once harm has lasted."
         )
     if candidate and update.instead:
         update = update.instead(candidate)
-    files, digest, estimator = {"evidence.json": audit.model_dump_json(indent=2).encode()}, None, update.estimator
+    # Training may not repeat itself exactly, and the evidence must be that of the fit that is written.
+    comparisons = [own for own in again.audit.comparisons if not own.shadow]
+    comparisons += [own for own in audit.comparisons if own.shadow]
+    evidence = audit.model_copy(update={"study": again.audit.study, "comparisons": comparisons})
+    files, estimator = {"evidence.json": evidence.model_dump_json(indent=2).encode()}, update.estimator
+    file, digest, modules = "", None, set[str]()
     revision = update.recalibration if update.recalibration and update.recalibration.terms else None
     if revision or estimator is not None:
-        import skops.io
-
         from monitor.updates.portable import on_raw_columns, revision_model
 
         estimator = revision_model(revision, spec.scoring.name) if revision else on_raw_columns(estimator)
-        files["model.skops"] = skops.io.dumps(estimator)
-        digest = hashlib.sha256(files["model.skops"]).hexdigest() if update.estimator is not None else None
+        file, content, modules = _saved(estimator)
+        files[file] = content
+        digest = hashlib.sha256(content).hexdigest() if update.estimator is not None else None
     chosen = candidate or audit.recommendation.candidate
-    card = {"candidate": chosen} | _model_card(spec, update, estimator, files.get("model.skops"))
+    card = {"candidate": chosen} | _model_card(spec, update, estimator, modules)
     files["model.json"] = json.dumps(card, indent=2).encode()
-    artifact = (out / "model.skops").absolute()
+    artifact = (out / file).absolute()
     artifact = artifact.relative_to(config.folder) if artifact.is_relative_to(config.folder) else artifact
     table = _version_table(model, update, artifact.as_posix(), digest)
     make_folder(out)

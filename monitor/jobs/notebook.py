@@ -39,7 +39,7 @@ def audit_frame(
     """Audit a DataFrame from pandas or Spark.
 
     `settings` are a model's keys from the configuration file, except `source`. `estimator` is a fitted scikit-learn
-    model, in place of `score` or `artifact`.
+    model, a scoring function or the bytes of an ONNX file, in place of `score` or `artifact`.
     """
     if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "sparkSession"):
         raise InputError("The frame must be a DataFrame from pandas or Spark.")

@@ -8,7 +8,7 @@ from detectors.core.finding import holm
 from detectors.core.patients import MIN_PATIENTS
 from detectors.paired.mcnemar import McNemar
 from monitor.core.groups import Group
-from monitor.core.record import Comparison, Discordance, EqualFlags, SubgroupEffect, recorded
+from monitor.core.record import LINEAR_BASELINE, Comparison, Discordance, EqualFlags, SubgroupEffect, recorded
 from monitor.core.rows import Rows
 from monitor.updates.ladder import Comparing, Prediction
 
@@ -100,5 +100,5 @@ def compare_shadows(
             challengers[name] = Challenger(rows, ladder.deployed(rows, rows.extras[name]), "A logged shadow model")
     if linear_baseline and labelled.patients.count >= MIN_PATIENTS:
         description = "A plain linear model, as a standing baseline"
-        challengers["linear_baseline"] = Challenger(labelled, linear_baseline(labelled), description)
+        challengers[LINEAR_BASELINE] = Challenger(labelled, linear_baseline(labelled), description)
     return compare(ladder, challengers, groups, shadow=True)

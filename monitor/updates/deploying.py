@@ -67,7 +67,7 @@ class Update:
             fitted.estimator,
             correction,
             trial.parameters.get("threshold", scoring.threshold if own is None else own),
-            scoring.score_type if fitted.estimator is None else None,
+            None if hasattr(fitted.estimator, "predict") else scoring.score_type,
             training,
             reference,
             impact,
@@ -84,6 +84,9 @@ class Update:
             if scoring.score and self.rescaled:  # One column cannot hold scores of two kinds.
                 model = {"score": f"{scoring.name}_v{version.number + 1}"}
                 model["score_type"] = None if hasattr(self.estimator, "predict_proba") else "points"
+            if not hasattr(self.estimator, "predict"):  # A function or a network is read as the study read it.
+                model["score_type"] = None if self.score_type == "flag" else self.score_type
+                model |= {"inputs": scoring.inputs or None, "output": scoring.output}
             model["artifact"] = artifact
         if scoring.score and (model or self.recalibration not in (None, scoring.recalibration)):
             model["update_in_log"] = True
@@ -95,7 +98,7 @@ class Update:
         scoring: dict[str, Any] = {"recalibration": self.recalibration, "threshold": self.threshold}
         periods: dict[str, Any] = {"since": since, "reference": reference, "training": self.training}
         if self.estimator is not None:
-            scoring |= {"artifact": "The update", "score_type": self.score_type}
+            scoring |= {"artifact": "The update", "function": None, "score_type": self.score_type}
         changes = {
             "scoring": version.scoring.model_copy(update=scoring),
             "periods": version.periods.model_copy(update=periods),

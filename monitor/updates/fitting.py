@@ -33,6 +33,7 @@ from monitor.updates.ladder import (
 from monitor.updates.learners import preprocessor
 from monitor.updates.space import SearchSpace
 from monitor.updates.threads import one_thread
+from monitor.updates.training import Trainer
 
 
 def _seeded(estimator: Any) -> Any:
@@ -151,7 +152,7 @@ class Learners:
         plain, *others = self.ladder.learners(bool(self.inputs.text), self._encoder(rows)[1].shape[1])
         own = []
         for entry in self.space.settings.estimators:
-            kind = load_object(entry.estimator, self.space.folder)
+            kind = load_object(entry.estimator, self.space.scoring.folder)
             for settings in ParameterGrid(entry.grid):
                 listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
                 try:
@@ -163,30 +164,21 @@ class Learners:
     def refit(self, rows: Rows) -> Candidate:
         """The user's own training function; else the model file, fitted again; else a linear stand-in."""
         if self.space.settings.train:
-            train = load_object(self.space.settings.train, self.space.folder)
-
-            def inputs(rows: Rows) -> Any:
-                return feature_frame(self.inputs, rows)
-
-            def learn(rows: Rows) -> Any:
-                return train(inputs(rows), self.ladder.targets(rows))
-        elif self.scorer.estimator is not None:
-            inputs = self.scorer.model_inputs
-
-            def learn(rows: Rows) -> Any:
-                targets = self.scorer.model_targets(self.ladder.targets(rows))
-                return _fit(_seeded(_template(self.scorer.estimator)), inputs(rows), targets, rows)
-        else:
+            trainer = Trainer(self.space, self.ladder)
+            return replace(self._candidate(Rung.REFIT, "The same model", trainer.fit), weighted=trainer.weighted)
+        if self.scorer.estimator is None:
             return self._searched(Rung.REFIT, self._learners(rows)[0])
+        scorer, template = self.scorer, _template(self.scorer.estimator)
 
         def fit(rows: Rows) -> Fitted:
-            fitted = learn(rows)
+            targets = scorer.model_targets(self.ladder.targets(rows))
+            fitted = _fit(_seeded(template), scorer.model_inputs(rows), targets, rows)
             return Fitted(
-                lambda new: self.scorer.as_recorded(self.ladder.scores_of(fitted, inputs(new))), estimator=fitted
+                lambda new: scorer.as_recorded(self.ladder.scores_of(fitted, scorer.model_inputs(new))),
+                estimator=fitted,
             )
 
-        weighted = not self.space.settings.train and bool(_weights_parameter(_template(self.scorer.estimator)))
-        return replace(self._candidate(Rung.REFIT, "The same model", fit), weighted=weighted)
+        return replace(self._candidate(Rung.REFIT, "The same model", fit), weighted=bool(_weights_parameter(template)))
 
     @property
     def stands_in(self) -> bool:

@@ -54,6 +54,7 @@ class Fitted:
     score: Callable[[Rows], Floats]
     parameters: dict[str, Any] = field(default_factory=dict)
     estimator: Any = None
+    """A scikit-learn model, a function, or the bytes of an ONNX file."""
     recalibration: Recalibration | None = None
 
     @classmethod
@@ -170,6 +171,8 @@ class Selecting(Protocol):
 
 class Learning(Protocol):
     """How scikit-learn models are fitted to this kind of outcome."""
+
+    outputs: Outputs
 
     def learners(self, sparse: bool, width: int) -> list[Learner]:
         """The models to search. The first is the plain linear one."""

@@ -30,7 +30,9 @@ def _as_read(levels: list[str]) -> list[Any]:
 
 def on_raw_columns(estimator: Any) -> Any:
     """A searched model knows each level as a word. This copy takes codes and truth values as pandas reads them."""
-    columns: Any = getattr(estimator := deepcopy(estimator), "named_steps", {}).get("encode")
+    if "encode" not in getattr(estimator, "named_steps", {}):
+        return estimator
+    columns: Any = (estimator := deepcopy(estimator)).named_steps["encode"]
     for index, (name, encoder, chosen) in enumerate(getattr(columns, "transformers_", [])):
         if name != "categorical" or not isinstance(encoder, OneHotEncoder) or not len(chosen):
             continue

@@ -133,9 +133,19 @@ class ModelSelection:
         for days in HALF_LIVES if self.history and candidate.name in self.entries and not candidate.for_limits else ():
             self._enter(_remembering(candidate, days))
 
+    def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
+        """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
+        ways = [self._on(refit, old_rows=False), *([self._on(refit, old_rows=True)] if self.training else [])]
+        if self.history and not refit.stand_in:  # At the rate of forgetting that has done best.
+            rates = [own.candidate.half_life for own in sorted(self.entries.values(), key=lambda own: own.loss)]
+            ways.append(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
+        allowed = space.settings.max_trainings // (len(self.folds) + 1) if space.settings.train else len(ways)
+        for way in ways[allowed:]:
+            self._decline(way, "updates.max_trainings leaves no room for it")
+        return ways[:allowed]
+
     def _learn(self, learners: "Learners") -> None:
         last = self.folds[-1]
-        choices = [False, True] if self.training else [False]
         try:
             if self.support < MIN_TO_LEARN:
                 raise Declined("too few events")
@@ -148,16 +158,13 @@ class ModelSelection:
                     )
                 )
             return
-        for old_rows in choices:
-            self.progress(f"trying a refit on {'old and recent' if old_rows else 'recent'} rows")
-            self._enter(self._on(refit, old_rows=old_rows))
-        if self.history and not refit.stand_in:  # At the rate of forgetting that has done best.
-            rates = [own.candidate.half_life for own in sorted(self.entries.values(), key=lambda own: own.loss)]
-            self._enter(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
+        for way in self._refits(refit, learners.space):
+            self.progress(f"trying {way.description[0].lower()}{way.description[1:]}")
+            self._enter(way)
         # Whether old rows help is learnt from the refit, so that the search need not run twice.
         refits = [entry for entry in self.entries.values() if entry.candidate.fit is refit.fit]
         old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
-        reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * (len(choices) - 1)
+        reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * bool(self.training)
         screened = []
         for model in models[: max(1, learners.space.settings.max_fits - reserved)]:
             candidate = self._on(model, old_rows=old_helps)

@@ -1,10 +1,10 @@
 """What a search for a new fit may use."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from monitor.config.checks import UpdateSettings
 from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.base import Scorer
@@ -19,7 +19,7 @@ _EVENTS_A_TERM, _TERMS_A_CATEGORY = 30, 8
 class SearchSpace:
     inputs: InputSettings
     settings: UpdateSettings
-    folder: Path
+    scoring: ScoringSettings
     scorer: Scorer
     training_period: Span | None = None
     training: Rows | None = None

@@ -1,13 +1,27 @@
 """Where scores come from: the log, or a model that the service runs."""
 
+import hashlib
 from typing import Any
 
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
+from monitor.core.usercode import load_object
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.scoring.artifact import is_onnx
+from monitor.prepare.scoring.artifact import is_function, is_onnx, load_estimator, read_pinned
 from monitor.prepare.scoring.base import LoggedScores, Scorer
+from monitor.prepare.scoring.function import FunctionScorer
+
+
+def _load(scoring: ScoringSettings) -> tuple[Any, str | None, str]:
+    """The configured model, the SHA-256 of its file, and a sentence on versions for its errors."""
+    if scoring.function:
+        function, place = load_object(scoring.function, scoring.folder), scoring.function.rpartition(":")[0]
+        code = (scoring.folder / place).read_bytes() if place.endswith(".py") else None
+        return function, hashlib.sha256(code).hexdigest() if code else None, ""
+    content, digest = read_pinned(scoring)
+    model, versions = (content, "") if is_onnx(scoring) else load_estimator(content, digest, scoring)
+    return model, digest, versions
 
 
 def open_scorer(
@@ -15,22 +29,26 @@ def open_scorer(
     inputs: InputSettings,
     outputs: Outputs,
     measurements: Measurements | None,
-    estimator: Any = None,
+    model: Any = None,
 ) -> Scorer:
-    """The configured model or, in its place, a fitted `estimator`."""
-    if estimator is None and scoring.score:
+    """The configured model or, in its place, a fitted scikit-learn `model`, a function, or the bytes of ONNX."""
+    scorer: Scorer
+    if model is None and scoring.score:
         of_file = scoring.model_copy(update={"score": None})
-        return LoggedScores(open_scorer(of_file, inputs, outputs, measurements) if scoring.has_file else None)
-    # Each kind is imported only when needed: scikit-learn and skops take seconds.
-    if estimator is None:
-        if scoring.function:
-            from monitor.prepare.scoring.function import FunctionScorer
-
-            return FunctionScorer(scoring, inputs, outputs, measurements)
-        if is_onnx(scoring):
+        scorer = LoggedScores(open_scorer(of_file, inputs, outputs, measurements) if scoring.has_file else None)
+    else:
+        model, digest, versions = _load(scoring) if model is None else (model, None, "")
+        # Each kind is imported only when needed: scikit-learn and skops take seconds.
+        if isinstance(model, bytes):
             from monitor.prepare.scoring.onnx_model import OnnxScorer
 
-            return OnnxScorer(scoring, inputs, outputs, measurements)
-    from monitor.prepare.scoring.sklearn_model import SklearnScorer
+            scorer = OnnxScorer(scoring, inputs, outputs, model)
+        elif is_function(model) or scoring.function:
+            scorer = FunctionScorer(scoring, inputs, outputs, model)
+        else:
+            from monitor.prepare.scoring.sklearn_model import SklearnScorer
 
-    return SklearnScorer(scoring, inputs, outputs, estimator)
+            scorer = SklearnScorer(scoring, inputs, outputs, model, versions)
+        scorer.digest = digest
+    scorer.measurements = measurements
+    return scorer

@@ -35,6 +35,10 @@ def is_onnx(scoring: ScoringSettings) -> bool:
     return flavour_of(scoring) == "onnx" if is_mlflow(scoring) else str(scoring.artifact).lower().endswith(".onnx")
 
 
+def is_function(model: Any) -> bool:
+    return callable(model) and not hasattr(model, "predict")
+
+
 def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str]:
     """The bytes that are hashed are the bytes that are loaded."""
     try:
@@ -123,7 +127,7 @@ def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tup
             estimator, failure = None, type(error).__name__
     saved = {getattr(warning.message, "original_sklearn_version", None) for warning in caught} - {None}
     versions = f" It was saved with scikit-learn {saved.pop()}, and this is {sklearn.__version__}." if saved else ""
-    if failure or not hasattr(estimator, "predict"):
-        cause = f"cannot be loaded ({failure})" if failure else "holds no model with a predict method"
+    if failure or not (hasattr(estimator, "predict") or is_function(estimator)):
+        cause = f"cannot be loaded ({failure})" if failure else "holds no function, and no model with a predict method"
         raise InputError(f"{scoring.artifact} {cause}.{versions or f' This is scikit-learn {sklearn.__version__}.'}")
     return estimator, versions

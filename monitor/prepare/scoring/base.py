@@ -9,7 +9,9 @@ import pandas as pd
 from detectors.core.arrays import Floats
 from detectors.performance.metrics import ScoreType
 from monitor.config.inputs import InputSettings
-from monitor.core.rows import LOGGED, Rows
+from monitor.core.errors import InputError
+from monitor.core.rows import LOGGED, STAY, Rows
+from monitor.prepare.measurements import Measurements, Sequences
 
 Scored = tuple[Floats, ScoreType | None]
 """Scores, and their kind if the model itself says."""
@@ -36,13 +38,20 @@ class Scorer:
     estimator: Any = None
     """A scikit-learn model that can be fitted again, if there is one."""
     opaque = False
-    """It is run here, but cannot be looked into or fitted again."""
+    """It is run here, but cannot be looked into, and only the user's own function can fit it again."""
     threshold: float | None = None
     """The model's own, where none is configured."""
     categorical: Sequence[str] = ()
     """The categorical columns that it is given."""
     levels: Mapping[str, Sequence[str]] = {}
     """The words that it knows in each of those, where it lists its levels."""
+    measurements: Measurements | None = None
+
+    def sequences(self, rows: Rows, taker: str) -> Sequences:
+        """The measurements before each row, step by step. `taker` names what asks for them."""
+        if self.measurements is None:
+            raise InputError(f"{taker} takes sequences, which are built from a measurements table. Add one.")
+        return self.measurements.sequences(rows.extras[STAY], rows.time)
 
     def score(self, rows: Rows) -> Scored:
         raise NotImplementedError

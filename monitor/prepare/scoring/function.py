@@ -1,7 +1,5 @@
 """Models that are run in batches and return arrays: the base for them, and a Python function that the user names."""
 
-import hashlib
-import inspect
 from typing import Any
 
 import numpy as np
@@ -10,9 +8,8 @@ from detectors.core.arrays import Floats
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.rows import STAY, Rows
-from monitor.core.usercode import load_object
-from monitor.prepare.measurements import Measurements, Sequences
+from monitor.core.rows import Rows
+from monitor.core.usercode import parameters_of
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import missing_library
 from monitor.prepare.scoring.base import Scored, Scorer, feature_frame
@@ -26,20 +23,13 @@ class BatchScorer(Scorer):
     classes: list[Any] | None = None
     """Of the output's columns, if the model names them."""
 
-    def __init__(
-        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
-    ) -> None:
-        self.scoring, self.inputs, self.outputs, self.measurements = scoring, inputs, outputs, measurements
-        self.name = scoring.function or scoring.artifact
+    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs) -> None:
+        self.scoring, self.inputs, self.outputs = scoring, inputs, outputs
+        self.name = str(scoring.function or scoring.artifact)
         self.categorical = inputs.categorical
 
     def run(self, rows: Rows) -> Any:
         raise NotImplementedError
-
-    def sequences(self, rows: Rows) -> Sequences:
-        if self.measurements is None:
-            raise InputError(f"{self.name} takes sequences, which are built from a measurements table. Add one.")
-        return self.measurements.sequences(rows.extras[STAY], rows.time)
 
     def _batch(self, rows: Rows) -> Floats:
         try:
@@ -62,18 +52,10 @@ class BatchScorer(Scorer):
 
 
 class FunctionScorer(BatchScorer):
-    def __init__(
-        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
-    ) -> None:
-        super().__init__(scoring, inputs, outputs, measurements)
-        self.function = load_object(str(scoring.function), scoring.folder)
-        try:
-            self._takes_sequences = "sequences" in inspect.signature(self.function).parameters
-        except (TypeError, ValueError):
-            raise InputError(f"{scoring.function} is not a function.") from None
-        if (place := str(scoring.function).rpartition(":")[0]).endswith(".py"):
-            self.digest = hashlib.sha256((scoring.folder / place).read_bytes()).hexdigest()
+    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, function: Any) -> None:
+        super().__init__(scoring, inputs, outputs)
+        self.function, self._takes_sequences = function, "sequences" in parameters_of(function, self.name)
 
     def run(self, rows: Rows) -> Any:
-        extra = {"sequences": self.sequences(rows)} if self._takes_sequences else {}
+        extra = {"sequences": self.sequences(rows, self.name)} if self._takes_sequences else {}
         return self.function(feature_frame(self.inputs, rows).copy(), **extra)

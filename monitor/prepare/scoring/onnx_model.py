@@ -12,9 +12,7 @@ from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import as_numbers
 from monitor.core.rows import Rows
-from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.scoring.artifact import read_pinned
 from monitor.prepare.scoring.base import flat_features
 from monitor.prepare.scoring.function import BatchScorer
 from monitor.prepare.scoring.onnx_graph import classes_of, levels_of
@@ -25,11 +23,9 @@ _TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32":
 
 
 class OnnxScorer(BatchScorer):
-    def __init__(
-        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, measurements: Measurements | None
-    ) -> None:
-        super().__init__(scoring, inputs, outputs, measurements)
-        self._content, self.digest = read_pinned(scoring)
+    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, content: bytes) -> None:
+        super().__init__(scoring, inputs, outputs)
+        self._content = content
         wanted = self._session.get_inputs()
         for name in set(scoring.inputs) - {node.name for node in wanted}:
             raise InputError(f"{self.name} has no input '{name}'. Its inputs are {', '.join(n.name for n in wanted)}.")
@@ -110,7 +106,7 @@ class OnnxScorer(BatchScorer):
     def run(self, rows: Rows) -> Any:
         columns, sequences, feed = (
             rows.features | flat_features(self.inputs, rows),
-            cache(lambda: self.sequences(rows)),
+            cache(lambda: self.sequences(rows, self.name)),
             {},
         )
         for node in self._session.get_inputs():

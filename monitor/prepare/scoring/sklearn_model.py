@@ -16,7 +16,6 @@ from monitor.core.levels import as_numbers, level_key, shared_keys
 from monitor.core.rows import Rows
 from monitor.prepare.precision import Precision
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.scoring.artifact import load_estimator, read_pinned
 from monitor.prepare.scoring.base import Scored, Scorer, flat_features
 from monitor.prepare.scoring.boosters import booster_categories, column_named
 from monitor.prepare.scoring.thresholds import has_threshold
@@ -95,13 +94,10 @@ def _takes_bare_text(estimator: Any) -> bool:
 
 class SklearnScorer(Scorer):
     def __init__(
-        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, estimator: Any = None
+        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, estimator: Any, versions: str = ""
     ) -> None:
-        """Without an `estimator`, the configured artifact is loaded."""
-        self.scoring, self.inputs, self.outputs, self._versions = scoring, inputs, outputs, ""
-        if estimator is None:
-            content, self.digest = read_pinned(scoring)
-            estimator, self._versions = load_estimator(content, self.digest, scoring)
+        """`versions` is a sentence to add to its errors."""
+        self.scoring, self.inputs, self.outputs, self._versions = scoring, inputs, outputs, versions
         self.estimator = estimator
         offered = [*inputs.numbers, *inputs.categorical, *inputs.text, *inputs.embedding_columns]
         names = list(getattr(estimator, "feature_names_in_", []))

@@ -43,6 +43,8 @@ _FORGETTING = 0.02
 _CHANGES_A_YEAR = 0.5
 # New codes, contracts and releases often begin with a month, so this share of the prior lies there.
 _AT_MONTH_START = 0.5
+# Of the first coefficient's step, as a share of it. Were its size fixed, a far larger one would pass for rough months.
+_STEP_SD = 0.35
 
 
 class SequentialTest:
@@ -144,6 +146,7 @@ class SequentialTest:
         self.means[:, 1:] += share * gap
         spread = ((1 - share) * gap)[..., None] * gap[..., None, :]
         self.covariances[:, 1:] += share[..., None] * (self.covariances[:, :1] - self.covariances[:, 1:] + spread)
+        self.covariances[:, 1:, 0, 0] += share[..., 0] * (_STEP_SD * steps[:, 0]) ** 2
         self.log_factors = total
         self.onsets[self.log_best < log_prior] = position
         self.log_best = np.maximum(self.log_best, log_prior)

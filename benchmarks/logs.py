@@ -1,4 +1,8 @@
-"""Large synthetic Parquet logs: 40 numeric and 10 categorical features, and a healthy model unless told otherwise."""
+"""Large synthetic logs, and what a process costs.
+
+A log has 40 numeric and 10 categorical features, ten of them with gaps; two subgroup columns; text identifiers, of
+patients who may return in the same month or the next two; and a healthy model unless told otherwise.
+"""
 
 import subprocess
 import sys
@@ -11,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import expit
 
@@ -20,6 +25,19 @@ from monitor.config.writing import toml_value
 NUMERIC, CATEGORICAL = [f"x{index}" for index in range(40)], [f"c{index}" for index in range(10)]
 FIRST_WINDOW = pd.Timestamp("2012-01-01")
 COMMAND = [sys.executable, "-m", "monitor"]
+SETTINGS = {
+    "time": "time",
+    "label": "label",
+    "score": "score",
+    "threshold": 0.2,
+    "patient": "mrn",
+    "numeric": NUMERIC,
+    "categorical": CATEGORICAL,
+    "subgroups": ["sex", "c1"],
+    "reference": {"start": "2011-12-01", "end": "2011-12-31"},
+    "window": "month",
+    "label_delay": "0d",
+}
 
 
 def in_folder(part):
@@ -40,16 +58,22 @@ def period(start, end, size, *, harmed=False):
     truth = log_odds - harmed * (0.5 * values[0] - 0.5 * values[1] - 0.5 * values[2] * values[9])
     seconds = np.sort(rng.integers(0, (end - start).total_seconds(), size))
     columns = {"time": np.datetime64(start, "us") + seconds.astype("timedelta64[s]")}
-    columns |= zip(NUMERIC, values, strict=True)
+    patients = (12 * (start.year - 2000) + start.month) * 10**5 + rng.integers(0, 3 * 10**5, size)
+    columns["mrn"] = pc.binary_join_element_wise("MRN", pa.array(patients).cast(pa.string()), "")
+    columns["sex"] = pa.array(["F", "M"]).take(patients % 2)
+    for index, name in enumerate(NUMERIC):
+        columns[name] = pa.array(values[index], mask=rng.random(size) < (index - 30) / 25)
     for index, name in enumerate(CATEGORICAL):
         levels = pa.array([f"level {level}" for level in range(2 + 2 * index)])
-        columns[name] = levels.take(rng.integers(0, len(levels), size))
+        columns[name] = levels.take(
+            pa.array(rng.integers(0, len(levels), size), mask=rng.random(size) < (index == 9) / 10)
+        )
     return pa.table(columns | {"score": expit(log_odds), "label": (rng.random(size) < expit(truth)).astype(int)})
 
 
-def tables(windows, rows, *, harmed_from=None):
-    """A reference of 100,000 rows in one month, then a month a window."""
-    yield period(FIRST_WINDOW - pd.DateOffset(months=1), FIRST_WINDOW, 100_000)
+def tables(windows, rows, *, harmed_from=None, reference=100_000):
+    """A reference of one month, then a month a window."""
+    yield period(FIRST_WINDOW - pd.DateOffset(months=1), FIRST_WINDOW, reference)
     for index in range(windows):
         start, end = (FIRST_WINDOW + pd.DateOffset(months=index + later) for later in (0, 1))
         yield period(start, end, rows, harmed=harmed_from is not None and index >= harmed_from)
@@ -70,14 +94,12 @@ def write_log(path, windows, rows=75_000, **scenario):
     return path
 
 
-def write_config(folder, source, name="driftrounds", **changes):
-    settings = {"source": str(source), "time": "time", "label": "label", "score": "score", "threshold": 0.2}
-    settings |= {"numeric": NUMERIC, "categorical": CATEGORICAL, "window": "month", "label_delay": "0d"}
-    settings |= {"reference": {"start": "2011-12-01", "end": "2011-12-31"}, **changes}
+def write_config(folder, source, name="driftrounds", base=SETTINGS, **changes):
+    settings = {"source": str(source) if isinstance(source, Path) else source} | base | changes
     lines = [
         f'store.url = "sqlite:///{name}.db"',
         "[models.m]",
-        *(f"{k} = {toml_value(v)}" for k, v in settings.items()),
+        *(f"{k} = {toml_value(v)}" for k, v in settings.items() if v is not None),
     ]
     (folder / f"{name}.toml").write_text("\n".join(lines))
     return folder / f"{name}.toml"
@@ -86,6 +108,8 @@ def write_config(folder, source, name="driftrounds", **changes):
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    processor: float
+    """Seconds, over all cores."""
     gigabytes: float
     output: str
 
@@ -94,15 +118,16 @@ class Cost:
 _MEASURE = """
 import resource, subprocess, sys
 status = subprocess.call(sys.argv[1:], stderr=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
 
 
-def cost(command):
-    """Of the whole process."""
+def cost(command, statuses=(0,)):
+    """Of the whole process, which must end with one of these statuses."""
     started = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-Sc", _MEASURE, *map(str, command)], capture_output=True, text=True, check=True
-    )
-    return Cost(time.perf_counter() - started, int(done.stderr) * 1024 / 1e9, done.stdout)
+    done = subprocess.run([sys.executable, "-Sc", _MEASURE, *map(str, command)], capture_output=True, text=True)
+    seconds, (processor, kilobytes) = time.perf_counter() - started, map(float, done.stderr.split())
+    assert done.returncode in statuses, command
+    return Cost(seconds, processor, kilobytes * 1024 / 1e9, done.stdout)

@@ -61,7 +61,7 @@ def typical(bench, config):
 def against_peers(bench, folder):
     rows = bench.scaled(75_000)
     log = write_log(folder / "log.parquet", 12, rows)
-    job = {"files": [str(log)], "numeric": NUMERIC, "categorical": CATEGORICAL, "speed": True}
+    job = {"files": [str(log)], "numeric": NUMERIC, "categorical": CATEGORICAL, "speed": rows}
     job = json.dumps(job | {"first_window": str(FIRST_WINDOW)})
 
     @cache

@@ -9,11 +9,13 @@ import pandas as pd
 job = json.loads(sys.argv[1])
 columns = job["numeric"] + job["categorical"]
 for path in job["files"]:
-    frame = pd.read_parquet(path)
+    wanted = ["time", "score", "label", *columns]
+    frame = pd.read_parquet(path, columns=wanted, read_dictionary=job["categorical"] if job["speed"] else None)
     frame["flag"] = (frame["score"] >= 0.2).astype(int)
     past = frame["time"] < job["first_window"]
     reference, later = frame[past], frame[~past].reset_index(drop=True)
-    chunks = {"timestamp_column_name": "time", "chunk_period": "M"}
+    # Chunks of one size spare it sorting and grouping the times, and are its fastest.
+    chunks = {"chunk_size": job["speed"]} if job["speed"] else {"timestamp_column_name": "time", "chunk_period": "M"}
     methods = {"continuous_methods": ["kolmogorov_smirnov"], "categorical_methods": ["chi2"]} if job["speed"] else {}
     calculator = nannyml.UnivariateDriftCalculator(
         columns, treat_as_categorical=job["categorical"], **chunks, **methods

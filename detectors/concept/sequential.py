@@ -26,12 +26,12 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from detectors.concept.cases import Cases, Change
 from detectors.concept.variation import BAND_WEIGHTS, Variation
 from detectors.core.arrays import Floats, Ints
-from detectors.core.logistic import softplus
+from detectors.core.logistic import expit, softplus
 
 YEARLY_ALPHA = 0.035
 _ALTERNATIVES = 4

@@ -1,4 +1,4 @@
-"""Names for the array types used throughout. pydantic stores `Floats` and `Ints` exactly, as a shape and values."""
+"""The array types used throughout. pydantic stores `Floats` and `Ints` exactly, as a shape and values."""
 
 from typing import Annotated, Any
 
@@ -44,3 +44,11 @@ Ints = Annotated[NDArray[np.integer[Any]], _Stored(int)]
 Bools = NDArray[np.bool_]
 # Rows of a reference, which a fitted object may hold in memory. They are never stored, and load as None.
 Sample = Annotated[Any, SkipValidation, Field(exclude=True)]
+
+
+def dense_ranks(values: Array) -> Ints:
+    """Each value's place among the distinct ones, from 0. None may be NaN."""
+    order = np.argsort(values)
+    ordered, ranks = values.take(order), np.zeros(len(values), np.intp)
+    ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
+    return ranks

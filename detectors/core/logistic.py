@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from detectors.core.arrays import Floats
 
@@ -17,6 +16,12 @@ _CONVERGED = 1e-4
 def logit(risks: Floats) -> Floats:
     clipped = np.clip(risks, RISK_FLOOR, 1 - RISK_FLOOR)
     return np.log(clipped / (1 - clipped))
+
+
+def expit(logits: Floats) -> Floats:
+    """As SciPy's, which is several times slower on a long array."""
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-logits)))
 
 
 def softplus(values: Floats) -> Floats:

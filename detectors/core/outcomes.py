@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Array, Bools, Floats, Ints
+from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
 from detectors.core.logistic import logit
 from detectors.core.patients import Patients
 
@@ -57,7 +57,7 @@ class Outcomes:
     @cached_property
     def ranks(self) -> Ints:
         """Dense ranks of the scores, from 0."""
-        return np.unique(self.scores, return_inverse=True)[1]
+        return dense_ranks(self.scores)
 
     @cached_property
     def rarer_class(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.arrays import Array, Bools, Floats, Ints
 
 # The usual small-cell rule for health data: a figure about fewer people could identify one of them.
 MIN_PATIENTS = 11
@@ -49,15 +49,16 @@ class Patients:
         if len(distinct) == size:
             return cls(size, identified=True)
         visits = codes if periods is None else pd.factorize(periods.astype(np.int64) * size + codes)[0]
-        return cls(size, codes, 1 / np.bincount(visits)[visits])
+        return cls(size, codes, 1 / np.bincount(visits).take(visits))
 
     def __getitem__(self, rows: Array) -> "Patients":
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
         if self.codes is None:
-            return Patients(
-                int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows), identified=self.identified
-            )
-        codes = self.codes[rows]
-        return Patients(len(codes), codes, self.weights[rows])
+            return Patients(len(rows), identified=self.identified)
+        return Patients(len(rows), self.codes.take(rows), self.weights.take(rows))
 
     def reweighted(self, sampling_weights: Floats) -> "Patients":
         if not self.size or sampling_weights.min() == sampling_weights.max():
@@ -70,8 +71,34 @@ class Patients:
         return np.ones(self.size) if self._weights is None else self._weights
 
     @cached_property
+    def _rows_each(self) -> Ints:
+        return np.ones(self.size, np.intp) if self.codes is None else np.bincount(self.codes)
+
+    @cached_property
     def count(self) -> int:
-        return self.size if self.codes is None else int(np.count_nonzero(np.bincount(self.codes)))
+        return self.size if self.codes is None else int(np.count_nonzero(self._rows_each))
+
+    @cached_property
+    def ample_rows(self) -> int:
+        """Any set of this many rows holds 11 patients or more, so they need not be counted."""
+        return (MIN_PATIENTS - 1) * int(self._rows_each.max(initial=1)) + 1
+
+    @cached_property
+    def _repeated(self) -> tuple[Ints, Ints]:
+        """The rows of the patients who have several, and their codes."""
+        assert self.codes is not None
+        rows = np.flatnonzero((self._rows_each > 1).take(self.codes))
+        return rows, self.codes.take(rows).astype(np.int64)
+
+    @cached_property
+    def first_rows(self) -> Ints:
+        """The first row of each patient, in order."""
+        rows = np.arange(self.size)
+        if self.codes is None:
+            return rows
+        first = np.full(len(self._rows_each), self.size)
+        np.minimum.at(first, self.codes, rows)
+        return np.flatnonzero(first.take(self.codes) == rows)
 
     @cached_property
     def effective(self) -> float:
@@ -83,7 +110,7 @@ class Patients:
 
     def one_row_each(self, limit: int) -> Ints:
         """The first row of each patient; of more than `limit` patients, an even spread."""
-        rows = np.arange(self.size) if self.codes is None else np.sort(np.unique(self.codes, return_index=True)[1])
+        rows = self.first_rows
         return rows[np.linspace(0, len(rows) - 1, min(len(rows), limit)).astype(np.intp)]
 
     def totals(self, values: Floats) -> Floats:
@@ -92,9 +119,20 @@ class Patients:
 
     def count_by(self, groups: Ints, size: int) -> Ints:
         """Distinct patients in each of the groups 0 .. size - 1."""
-        if self.codes is not None:
-            groups = pd.unique(self.codes.astype(np.int64) * size + groups) % size
-        return np.bincount(groups, minlength=size)
+        counts = np.bincount(groups, minlength=size)
+        if self.codes is None:
+            return counts
+        rows, codes = self._repeated
+        keys = codes * size + groups.take(rows)
+        keys = np.sort(keys.astype(np.int32 if len(self._rows_each) * size < 2**31 else np.int64))  # Sorts faster.
+        return counts - np.bincount(keys[1:][keys[1:] == keys[:-1]] % size, minlength=size)
+
+    def small_groups(self, groups: Ints, size: int) -> Bools:
+        """Which of the groups 0 .. size - 1 have 1 to 10 patients."""
+        counts = np.bincount(groups, minlength=size)
+        if (counts[counts > 0] < self.ample_rows).any():
+            counts = self.count_by(groups, size)
+        return np.asarray((counts > 0) & (counts < MIN_PATIENTS))
 
     def weight_by(self, groups: Ints, size: int) -> Floats:
         return np.bincount(groups, self._weights, minlength=size).astype(float)

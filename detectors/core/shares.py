@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from detectors.core.arrays import Bools, Floats
-from detectors.core.patients import MIN_PATIENTS, Patients, is_small, paired_size
+from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
 
 # Cohen's h of 0.2 is a small effect, such as 1% becoming 4% or 50% becoming 60%.
 MATERIAL_H = 0.2
@@ -53,8 +53,8 @@ class Share:
         if not holds.any():
             return cls(0.0, patients.effective, withheld=False)
         groups = holds.astype(np.intp)
-        weights, counts = patients.weight_by(groups, 2), patients.count_by(groups, 2)
-        return cls(float(weights[1] / weights.sum()), patients.effective, any(is_small(n) for n in counts))
+        weights = patients.weight_by(groups, 2)
+        return cls(float(weights[1] / weights.sum()), patients.effective, bool(patients.small_groups(groups, 2).any()))
 
     def coarsened(self) -> "Share":
         """The share as it may be stored: if it is withheld, only the range in which it lies."""

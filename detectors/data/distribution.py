@@ -1,11 +1,11 @@
 """A sorted, weighted sample of numbers, and the familiar distances between two sets of shares."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Bools, Floats, Ints
 from detectors.core.patients import Patients
 
 # Empty bins would make PSI infinite; this floor is the usual convention.
@@ -19,22 +19,30 @@ def _even_steps(size: int) -> Floats:
 
 
 class Distribution:
-    """The finite values of a column. `cumulative[i]` is the weight of the i smallest, out of 1."""
+    """The finite values of a column. `cumulative[i]` is the weight of the i smallest, out of 1.
+
+    `values` are sorted, and `patients` are those of `unsorted`.
+    """
 
     def __init__(self, values: Any, patients: Any = None) -> None:
         numbers = np.asarray(values, float)
-        people = Patients.of(patients, len(numbers))
+        people, finite = Patients.of(patients, len(numbers)), np.isfinite(numbers)
+        self.unsorted = numbers = numbers if finite.all() else numbers[finite]
+        self.patients = people[finite]
+        self._order: Ints | None = None
         if people.codes is None:
-            ordered = np.sort(numbers)
-            self.values = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
-            self.patients = Patients(len(self.values))
-            self.cumulative: Floats = _even_steps(len(self.values))
+            self.values = np.sort(numbers)
+            self.cumulative: Floats = _even_steps(len(numbers))
         else:
-            order = np.argsort(numbers)
-            order = order[np.isfinite(numbers[order])]
-            self.values, self.patients = numbers[order], people[order]
-            running = np.concatenate([[0.0], np.cumsum(self.patients.weights)])
-            self.cumulative = running / (running[-1] or 1.0)
+            self._order = np.argsort(numbers)
+            self.values, self.cumulative = numbers.take(self._order), np.zeros(len(numbers) + 1)
+            np.cumsum(self.patients.weights.take(self._order), out=self.cumulative[1:])
+            self.cumulative /= self.cumulative[-1] or 1.0
+
+    @cached_property
+    def in_order(self) -> Patients:
+        """The patient of each of `values`."""
+        return self.patients if self._order is None else self.patients[self._order]
 
     def below(self, points: Any) -> Floats:
         return np.asarray(self.cumulative[self.values.searchsorted(points, "left")])
@@ -47,12 +55,12 @@ class Distribution:
         positions = self.cumulative[1:].searchsorted(np.asarray(levels) - 1e-9)
         return np.asarray(self.values[np.minimum(positions, len(self.values) - 1)])
 
-    def patients_in_bins(self, edges: Floats) -> Floats:
-        cuts = np.concatenate([[0], self.values.searchsorted(edges), [len(self.values)]])
-        counts = np.diff(cuts)
-        if self.patients.codes is not None:
-            counts = self.patients.count_by(np.repeat(np.arange(len(counts)), counts), len(counts))
-        return counts.astype(float)
+    def small_bins(self, edges: Floats) -> Bools:
+        """Which of the bins around these edges hold 1 to 10 patients."""
+        rows = np.diff(self.values.searchsorted(edges), prepend=0, append=len(self.values))
+        if (rows[rows > 0] >= self.patients.ample_rows).all():
+            return np.zeros(len(rows), bool)
+        return self.in_order.small_groups(np.repeat(np.arange(len(rows)), rows), len(rows))
 
     def shares_in_bins(self, edges: Floats) -> Floats:
         return np.diff(np.concatenate([[0.0], self.below(edges), [1.0]]))

@@ -103,7 +103,7 @@ def _placeholder(subject: str, before: Quantiles, after: Distribution) -> Check 
     for value, share in zip(values[now >= _PLACEHOLDER_SHARE], now[now >= _PLACEHOLDER_SHARE], strict=True):
         low, high = before.usual_range(OUTER_TAIL)
         earlier = before.share_at_most(value)
-        if low < value < high or earlier > share / 10 or after.patients[after.values == value].count < MIN_PATIENTS:
+        if low < value < high or earlier > share / 10 or after.patients[after.unsorted == value].count < MIN_PATIENTS:
             continue
         # Among patients with this value, the part that falls in the window is binomial if nothing changed.
         n, m = before.patients.effective, after.patients.effective
@@ -151,7 +151,7 @@ def _out_of_range(subject: str, before: Quantiles, after: Distribution) -> Check
     outside = float(after.below(floor) + 1 - after.up_to(ceiling))
     if outside < _OUT_OF_RANGE_SHARE or before.is_nearly_constant:
         return None
-    share = Share.of((after.values < floor) | (after.values > ceiling), after.patients)
+    share = Share.of((after.unsorted < floor) | (after.unsorted > ceiling), after.patients)
     message = (
         f"{subject} lies far outside the reference's range for {share}. "
         "Likely cause: a change of unit or of instrument, or a column swapped for another."

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Floats, Ints
+from detectors.core.arrays import Floats, Ints, dense_ranks
 from detectors.core.encoding import Term, choose_terms
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
@@ -52,7 +52,7 @@ def _centred_ranks(values: Floats, weights: Floats) -> Floats:
     """Weighted mid-ranks around zero; NaN where the value is missing or the column barely varies."""
     ranks = np.full(len(values), np.nan)
     present = np.isfinite(values)
-    _, position = np.unique(values[present], return_inverse=True)
+    position = dense_ranks(values[present])
     mass = np.bincount(position, weights[present])
     if len(mass) > 1 and mass.sum() - mass.max() >= _MIN_PAIRED:
         ranks[present] = ((np.cumsum(mass) - mass / 2) / mass.sum() - 0.5)[position]
@@ -88,9 +88,10 @@ class CorrelationDrift:
         people = Patients.of(patients, size)
         if size > MAX_ROWS:
             people = Patients.of(None if people.codes is None else people.codes[rows], len(rows))
+        sample = {name: column[rows] for name, column in columns.items()} if size > MAX_ROWS else columns
         ranks = np.empty((len(self.terms), len(rows)))
         for index, term in enumerate(self.terms):
-            ranks[index] = _centred_ranks(term.values(columns)[rows], people.weights)
+            ranks[index] = _centred_ranks(term.values(sample), people.weights)
         # Every sum runs over the rows that hold both columns, so new gaps do not dilute a correlation.
         present, ranks = np.isfinite(ranks).astype(float), np.nan_to_num(ranks)
         weighted, squares = present * people.weights, ranks**2

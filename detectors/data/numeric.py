@@ -55,8 +55,7 @@ def _histogram(reference: Quantiles, window: Distribution) -> dict[str, Any]:
     edges = np.round(reference.values + reference.above_tie * 10.0**-digits, digits)
     chosen = chosen[np.unique(edges[chosen], return_index=True)[1]]
     while len(chosen):
-        counts = window.patients_in_bins(reference.cuts[chosen])
-        small = np.flatnonzero((counts > 0) & (counts < MIN_PATIENTS))
+        small = np.flatnonzero(window.small_bins(reference.cuts[chosen]))
         if not len(small):
             break
         chosen = np.delete(chosen, min(small[0], len(chosen) - 1))

@@ -126,17 +126,19 @@ def _heaviest_ties(sample: Distribution) -> Floats:
     """The values that 11 patients or more share, commonest first."""
     starts = np.flatnonzero(np.diff(sample.values, prepend=-np.inf))
     rows = np.diff(starts, append=len(sample.values))
-    counts = sample.patients.count_by(np.repeat(np.arange(len(rows)), rows), len(rows))
+    if rows.max() < MIN_PATIENTS:
+        return np.empty(0)
+    counts = sample.in_order.count_by(np.repeat(np.arange(len(rows)), rows), len(rows))
     shared = np.flatnonzero(counts >= MIN_PATIENTS)
     return np.asarray(sample.values[starts[shared[np.argsort(-counts[shared], kind="stable")[:_MAX_TIES]]]])
 
 
 def _safe_cuts(sample: Distribution, candidates: Floats, ties: int) -> Floats:
     """Take each candidate in turn, unless it would set fewer than 11 patients apart. The first `ties` bound ties."""
-    codes = sample.patients.codes
+    ample = sample.patients.ample_rows
 
     def enough(start: int, stop: int) -> bool:
-        if codes is None or stop - start < MIN_PATIENTS:
+        if not MIN_PATIENTS <= stop - start < ample or (codes := sample.in_order.codes) is None:
             return stop - start >= MIN_PATIENTS
         first_rows = codes[start : min(stop, start + 4 * MIN_PATIENTS)]
         return len(set(first_rows.tolist())) >= MIN_PATIENTS or len(np.unique(codes[start:stop])) >= MIN_PATIENTS

@@ -9,7 +9,7 @@
 
 import numpy as np
 
-from detectors.core.arrays import Floats, Ints
+from detectors.core.arrays import Floats, Ints, dense_ranks
 from detectors.core.discrimination import auroc
 from detectors.core.estimate import Metric, Undefined, clopper_pearson, from_influence, mean, proportion
 from detectors.core.outcomes import Outcomes
@@ -29,7 +29,7 @@ def macro_auroc(labels: Floats, scores: Floats, weights: Floats) -> tuple[float,
     for label, score in zip(labels.T, scores.T, strict=True):
         known = np.isfinite(label)
         if 0 < label[known].sum() < known.sum():
-            area, own = auroc(label[known], np.unique(score[known], return_inverse=True)[1], weights[known])
+            area, own = auroc(label[known], dense_ranks(score[known]), weights[known])
             areas.append(area)
             influence[known] += own
     return (float(np.mean(areas)), influence / len(areas)) if areas else None

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
@@ -32,8 +33,10 @@ def new_cases(rows: Rows, seen: list[Array]) -> Rows:
     """Each patient's first row, unless they were seen lately: the sequential tests need independent cases."""
     if rows.patient is None:
         return rows
-    patients, first = np.unique(rows.patient, return_index=True)
-    return rows[np.sort(first[~np.isin(patients, np.concatenate(seen))] if seen else first)]
+    first = rows.patients.first_rows
+    # A year's patients are many more than a window's, so it is the window's that are indexed.
+    returning = pd.Index(rows.patient[first]).get_indexer(np.concatenate(seen)) if seen else first[:0]
+    return rows[np.delete(first, returning[returning >= 0])]
 
 
 def _day(position: float) -> date:

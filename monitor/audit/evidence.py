@@ -46,8 +46,12 @@ def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
     return window.rows.without_features().labelled().capped(daily_cap)
 
 
+def _patients(rows: Rows) -> Array:
+    return np.asarray(rows.patient)[rows.patients.first_rows]
+
+
 def _labelled_patients(daily_cap: int | None, window: Window) -> Array:
-    return np.unique(np.asarray(_labels_and_scores(daily_cap, window).patient))
+    return _patients(_labels_and_scores(daily_cap, window))
 
 
 def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
@@ -106,7 +110,7 @@ class Past:
     def remember(self, span: Span, labelled: Rows) -> None:
         self._rows[span] = labelled
         if labelled.patient is not None:
-            self._patients[span] = np.unique(labelled.patient)
+            self._patients[span] = _patients(labelled)
 
     def forget(self, pooled: Sequence[Pooled], before: date) -> None:
         """Let go of the rows that are no longer pooled, and of patients last seen before a day."""

@@ -180,7 +180,7 @@ def scramble(hashes: Array) -> Array:
 
 
 def hash_texts(texts: Array) -> Array:
-    return np.asarray(pd.util.hash_array(texts, categorize=len(texts) > 1000))
+    return np.asarray(np.where(pd.isna(texts), ~np.uint64(0), pd.util.hash_array(texts, categorize=False)))
 
 
 def hashable(column: Any) -> Array:

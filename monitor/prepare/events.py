@@ -13,9 +13,9 @@ from detectors.core.arrays import Array, Bools
 from monitor.config import Version
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
-from monitor.core.rows import hash_texts, mix, scramble
+from monitor.core.rows import mix, scramble
+from monitor.prepare.identifiers import read_identifiers
 from monitor.prepare.outcomes import held, read_whole
-from monitor.prepare.words import read_identifiers
 from monitor.sources.table import RawTable, Request, header_key
 from monitor.sources.times import event_times
 
@@ -60,12 +60,12 @@ class EventsJoin:
             name = version.outcome.event_time or version.inputs.treatment_time
             problem = f"has no event of the type '{name}'.{suggestion(name, common)}" if name else "is not used."
             raise InputError(f"{table.origins[0]}, the events table, {problem} Name a type as event_time.")
-        owners, times = read_identifiers(table, self.key), event_times(table, settings.time, main)
-        usable = ~pd.isna(owners) & ~np.isnat(times)
+        named, times = read_identifiers(table, self.key), event_times(table, settings.time, main)
+        usable = ~named.absent & ~np.isnat(times)
         of_type = {name: (types == header_key(name))[codes] for name in self.columns}
         for name in [name for name, rows in of_type.items() if not usable[rows].all()]:
             table.notes.add(f"Some events of the type '{name}' lack a '{self.key}' or a time, and are not used.")
-        owners, times = hash_texts(owners[usable]), times[usable]
+        owners, times = named.hashes[usable], times[usable]
         of_type = {name: rows[usable] for name, rows in of_type.items()}
         self._owners, self._times = pd.Index(np.unique(owners)), np.unique(times)
         places = self._owners.get_indexer(owners) * len(self._times) + self._times.searchsorted(times)
@@ -79,7 +79,7 @@ class EventsJoin:
         return np.concatenate([silences(times, reference, until) for times in self._feeds])
 
     def _owner(self, table: RawTable) -> Array:
-        return np.asarray(self._owners.get_indexer(hash_texts(read_identifiers(table, self.key))))
+        return np.asarray(self._owners.get_indexer(read_identifiers(table, self.key).hashes))
 
     def matches(self, table: RawTable) -> Bools:
         """Whether each row's stay or patient has an event of any type."""

@@ -12,10 +12,10 @@ from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
-from monitor.core.rows import hash_texts, mix, scramble
+from monitor.core.rows import mix, scramble
+from monitor.prepare.identifiers import read_identifiers
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.prepare.outcomes import read_whole
-from monitor.prepare.words import read_identifiers
 from monitor.sources.placeholders import never, too_early
 from monitor.sources.table import Request
 from monitor.sources.times import read_times
@@ -58,13 +58,13 @@ class Measurements:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common)}")
         table, variable = table.where(pa.chunked_array([variable >= 0])), variable[variable >= 0]
         style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing)
-        values, stays = read_numbers(table, settings.value, style), read_identifiers(table, stay)
+        values, named = read_numbers(table, settings.value, style), read_identifiers(table, stay)
         times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
-        usable = np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & ~pd.isna(stays)
+        usable = np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & ~named.absent
         if not usable.all():
             table.notes.add(f"{np.sum(~usable):,} measurement(s) lack a stay, a time or a value, and are not used.")
         self.notes = table.notes
-        variable, values, stays, times = variable[usable], values[usable], hash_texts(stays[usable]), times[usable]
+        variable, values, stays, times = variable[usable], values[usable], named.hashes[usable], times[usable]
         self._stays, self._times = pd.Index(np.unique(stays)), np.unique(times)
         self._dates_only = bool((self._times == self._times.astype("datetime64[D]")).all())
         keys = self._keys(stays, times)

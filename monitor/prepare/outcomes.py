@@ -12,7 +12,7 @@ from detectors.core.arrays import Array, Bools, Ints
 from monitor.config.source import OutcomesTable, Query, SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
-from monitor.prepare.words import read_identifiers
+from monitor.prepare.identifiers import read_identifiers
 from monitor.sources.files import read_files
 from monitor.sources.sql import read_query
 from monitor.sources.table import RawTable, Request, match_columns
@@ -77,10 +77,11 @@ class OutcomesJoin:
         keys, named, main = np.zeros(len(table), np.uint64), np.ones(len(table), bool), self._main
         for name in self.on:
             if name == main.time:  # Two tables seldom write a time alike.
-                values = read_times(table, name, main.timezone, main.time_format, missing=main.missing)
+                times = read_times(table, name, main.timezone, main.time_format, missing=main.missing)
+                keys, named = mix(keys, hash_texts(times)), named & ~np.isnat(times)
             else:
-                values = read_identifiers(table, name)
-            keys, named = mix(keys, hash_texts(values)), named & ~pd.isna(values)
+                identifiers = read_identifiers(table, name)
+                keys, named = mix(keys, identifiers.hashes), named & ~identifiers.absent
         return keys, named
 
     def join(self, table: RawTable) -> JoinedTable:

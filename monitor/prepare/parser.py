@@ -17,7 +17,6 @@ from monitor.core.rows import (
     TREATED,
     WITHOUT_ID,
     Rows,
-    hash_texts,
     hashable,
     mix,
     scramble,
@@ -25,12 +24,13 @@ from monitor.core.rows import (
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, number_columns
 from monitor.prepare.follow_up import read_follow_up
+from monitor.prepare.identifiers import read_identifiers
 from monitor.prepare.joins import Joins
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Coding
 from monitor.prepare.reviews import Reviews
 from monitor.prepare.treatment import treated_by_level, treated_by_time
-from monitor.prepare.words import read_identifiers, read_levels, read_notes
+from monitor.prepare.words import read_levels, read_notes
 from monitor.sources.table import RawTable
 
 
@@ -40,10 +40,9 @@ def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
 
 def _identified(table: RawTable, column: str, content: Array) -> Array:
     identifiers = read_identifiers(table, column)
-    unnamed = pd.isna(identifiers)
-    if unnamed.any():
+    if (unnamed := identifiers.absent).any():
         table.notes.add(f"'{column}' is empty in some rows: each counts as a patient of its own.")
-    return np.where(unnamed, content, hash_texts(identifiers))
+    return np.where(unnamed, content, identifiers.hashes)
 
 
 class RowParser:
@@ -98,7 +97,7 @@ class RowParser:
         extras = {name: self.coding.read_scores(cells, own) for name, own in scoring.shadow_scores.items()}
         content = without_id = _content(time, scores, groups | features | extras)
         if source.id:
-            extras[source.id] = read_identifiers(table, source.id)
+            extras[source.id] = read_identifiers(table, source.id).texts
             content = _content(time, scores, groups | features | extras)
         identified = [_identified(table, name, content) for name in (source.patient, source.stay) if name]
         joined = list(identified)

@@ -11,9 +11,9 @@ from monitor.core.errors import InputError
 from monitor.core.rows import Rows, hash_texts, mix
 from monitor.prepare.cells import Cells
 from monitor.prepare.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.identifiers import read_identifiers
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.prepare.protocols import Coding
-from monitor.prepare.words import read_identifiers
 from monitor.sources.files import matching_files, read_file
 from monitor.sources.table import RawTable, Request, join_tables
 
@@ -26,7 +26,7 @@ def review_keys(identifiers: Array) -> list[str]:
 
 
 def _keys(table: RawTable, column: str) -> Array:
-    keys, identifiers = read_identifiers(table, KEY), read_identifiers(table, column)
+    keys, identifiers = read_identifiers(table, KEY).texts, read_identifiers(table, column).texts
     return np.where(pd.isna(keys) & ~pd.isna(identifiers), np.array(review_keys(identifiers), object), keys)
 
 

@@ -1,25 +1,19 @@
-"""Columns of words: levels, yes-or-no outcomes, identifiers and notes."""
+"""Columns of words: levels, yes-or-no outcomes and notes."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.arrays import Array, Floats
 from monitor.core.levels import level_key
-from monitor.prepare.numbers import is_text
 from monitor.sources.table import BLANKS, NOT_A_VALUE, SPREADSHEET_ERROR, RawTable
 
 _YES = frozenset({"1", "true", "yes", "y", "t"})
 _NO = frozenset({"0", "false", "no", "n", "f"})
 _HEADING = r"(?:^[ \t]*[A-Z][A-Za-z ]{2,30}|\b[A-Z][A-Z ]{3,30}):"
-_SCIENTIFIC = r"\d+(?:[.,]\d+)?[eE]\+\d{1,3}|\d[.,]\d+[eE]\d\d?"
-_SPREADSHEET_DIGITS = 15
-# So many final zeros, with no other digit among them, come by chance once in a billion times.
-_TELLING_ZEROS = 9
 
 
 def is_yes_or_no(texts: Sequence[str]) -> bool:
@@ -92,41 +86,6 @@ def read_yes_no(
             )
             raise table.error_at(column, codes, code, texts[code], problem)
     return values[codes]
-
-
-def _in_full(text: str) -> str | None:
-    """The digits of a number in scientific notation, if none is lost. R writes 100000 as 1e+05."""
-    mantissa, _, power = text.lower().replace(",", ".").partition("e")
-    whole, _, fraction = mantissa.partition(".")
-    complete = len(fraction) >= int(power) or (not fraction and "e" in text and int(power) < 10)
-    number = Decimal(f"{mantissa}e{power}")
-    exact = complete and len(whole) == 1 and int(power) < _SPREADSHEET_DIGITS and number == int(number)
-    return str(int(number)) if exact else None
-
-
-def _refuse_rounded(table: RawTable, column: str, codes: Ints, names: pd.Series) -> None:
-    """Refuse a file whose long identifiers all end in the zeros that a spreadsheet puts after the 15th digit."""
-    long = names.str.fullmatch(rf"[1-9]\d{{{_SPREADSHEET_DIGITS},}}").to_numpy()[codes]
-    for origin in np.unique(table.origin[long]):
-        rows = long & (table.origin == origin)
-        ends = names.iloc[np.unique(codes[rows])].str[_SPREADSHEET_DIGITS:]
-        if ends.str.fullmatch("0+").all() and ends.str.len().sum() >= _TELLING_ZEROS:
-            problem = "the identifiers have only zeros after the 15th digit, as a spreadsheet leaves them."
-            raise table.error(column, int(rows.argmax()), f"{problem} Export the column again, as text.")
-
-
-def read_identifiers(table: RawTable, column: str) -> Array:
-    """Text, so that 0002 is not 2; None where there is none."""
-    codes, texts = table.undamaged(column)
-    names = pd.Series(texts, dtype="str").str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
-    if (scientific := names.str.fullmatch(_SCIENTIFIC).to_numpy()).any():
-        names[scientific] = [_in_full(text) for text in names[scientific]]
-        if (lost := names.isna().to_numpy()[codes]).any():
-            problem = "the identifier has lost digits, as 1.00005E+11 has, in a spreadsheet or a floating-point column."
-            raise table.error(column, int(lost.argmax()), f"{problem} Export the column again, as text.")
-    if is_text(table.data[column]):
-        _refuse_rounded(table, column, codes, names)
-    return np.asarray(np.where(names.str.lower().isin(BLANKS), None, names.to_numpy(object))[codes])
 
 
 def read_notes(table: RawTable, column: str, section: str | None) -> Array:

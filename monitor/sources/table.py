@@ -95,8 +95,8 @@ class RawTable:
     def error(self, column: str, index: int, problem: str) -> InputError:
         return InputError(f"{self.origins[self.origin[index]]}, row {self.row[index]}, column '{column}': {problem}")
 
-    def distinct(self, column: str) -> tuple[Ints, list[str]]:
-        """Each row's position in a list of the column's distinct values, as trimmed text. Null is ""."""
+    def encoded(self, column: str) -> tuple[Ints, pa.Array]:
+        """Each row's position among the column's distinct values, as trimmed text. The last is "", for null."""
         values = self.data[column]
         if pa.types.is_nested(values.type):
             raise InputError(f"{self.origins[0]}: '{column}' holds lists or records, not single values.")
@@ -106,18 +106,23 @@ class RawTable:
             values = pa.chunked_array(
                 [[None if cell is None else str(cell) for cell in values.to_pylist()]], pa.string()
             )
-        if pa.types.is_dictionary(values.type):
-            stored = values.unify_dictionaries().combine_chunks()
-            used = pc.dictionary_encode(stored.indices)  # A file may list categories that no row has.
-            encoded = pa.DictionaryArray.from_arrays(used.indices, stored.dictionary.take(used.dictionary))
-        else:
-            encoded = pc.dictionary_encode(values.cast(pa.string()) if pa.types.is_null(values.type) else values)
-            encoded = encoded.combine_chunks()
+        if not pa.types.is_dictionary(values.type):
+            values = pc.dictionary_encode(values.cast(pa.string()) if pa.types.is_null(values.type) else values)
+        stored = values.unify_dictionaries().combine_chunks()
+        size = len(stored.dictionary)
+        codes = stored.indices.cast(pa.int64()).fill_null(size).to_numpy()
+        used = np.bincount(codes, minlength=size + 1)[:size] > 0  # A file may list categories that no row has.
         try:
-            texts = pc.utf8_trim_whitespace(as_text(encoded.dictionary)).fill_null("").to_pylist()
+            texts = pc.utf8_trim_whitespace(as_text(stored.dictionary.filter(used))).fill_null("")
         except pa.ArrowException:
-            raise self.error(column, 0, f"holds {values.type}, not single values.") from None
-        return encoded.indices.cast(pa.int64()).fill_null(len(texts)).to_numpy(), [*texts, ""]
+            raise self.error(column, 0, f"holds {self.data[column].type}, not single values.") from None
+        codes = codes if used.all() else np.cumsum(np.append(0, used)).take(codes)
+        return codes, pa.concat_arrays([texts, pa.array([""], texts.type)])
+
+    def distinct(self, column: str) -> tuple[Ints, list[str]]:
+        """As `encoded`, with a list."""
+        codes, texts = self.encoded(column)
+        return codes, texts.to_pylist()
 
     def error_at(self, column: str, codes: Ints, code: int, text: str, problem: str) -> InputError:
         """A value may identify someone, so its shape is given, unless it is a common word or a spreadsheet's error."""
@@ -131,13 +136,17 @@ class RawTable:
             shown = f"a value shaped like '{shape}'"
         return self.error(column, int(rows[0]), f"{shown} {problem}")
 
+    def refuse_errors(self, column: str, codes: Ints, texts: pa.Array, missing: Sequence[str] = ()) -> None:
+        """Raise at a spreadsheet's error that `missing` does not list."""
+        for code in pc.indices_nonzero(pc.or_(pc.starts_with(texts, "#"), pc.starts_with(texts, "Err:"))).to_pylist():
+            if SPREADSHEET_ERROR.fullmatch(text := texts[code].as_py()) and text not in missing:
+                raise self.error_at(column, codes, code, text, "")
+
     def undamaged(self, column: str, missing: Sequence[str] = ()) -> tuple[Ints, list[str]]:
-        """As `distinct`, for a column in which any text is a value, except an error that `missing` does not list."""
-        codes, texts = self.distinct(column)
-        for code in pc.indices_nonzero(pc.match_substring_regex(pa.array(texts), "^(#|Err:)")).to_pylist():
-            if SPREADSHEET_ERROR.fullmatch(texts[code]) and texts[code] not in missing and code in codes:
-                raise self.error_at(column, codes, code, texts[code], "")
-        return codes, texts
+        """As `distinct`, for a column in which any text is a value, except a spreadsheet's error."""
+        codes, texts = self.encoded(column)
+        self.refuse_errors(column, codes, texts, missing)
+        return codes, texts.to_pylist()
 
 
 def join_tables(parts: list[RawTable], request: Request) -> RawTable:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from detectors.core.arrays import Array, Bools
 from monitor.core.rows import Rows, scramble
 
 # The latest quarter chooses nothing, and confirms the winner.
@@ -18,16 +20,20 @@ class Fold:
     later: Rows
 
 
+def _among(patients: Array, others: Array) -> Bools:
+    return np.asarray(pd.Index(patients).isin(others))
+
+
 def forward_split(rows: Rows, cut: float, end: float = 1.0, salt: int = 0) -> Fold:
     earlier, later = rows[: round(cut * len(rows))], rows[round(cut * len(rows)) : round(end * len(rows))]
     if earlier.patient is None or later.patient is None:
         return Fold(earlier, later)
     # A patient who spans the cut goes to one side by lot; always dropping the same side would empty it of regulars.
-    shared = np.intersect1d(earlier.patient, later.patient)
+    shared = later.patient[_among(later.patient, earlier.patient)]
     stays_earlier = scramble(shared + np.uint64(salt + 1)) < np.uint64(int(2**64 * min(cut / end, 0.7)))
     return Fold(
-        earlier[~np.isin(earlier.patient, shared[~stays_earlier])],
-        later[~np.isin(later.patient, shared[stays_earlier])],
+        earlier[~_among(earlier.patient, shared[~stays_earlier])],
+        later[~_among(later.patient, shared[stays_earlier])],
     )
 
 
@@ -38,5 +44,5 @@ def forward_folds(rows: Rows) -> list[Fold]:
 def augmented(training: Rows, fold: Fold) -> Rows:
     """Old plus recent rows, without the patients who will judge the fit."""
     if training.patient is not None and fold.later.patient is not None:
-        training = training[~np.isin(training.patient, fold.later.patient)]
+        training = training[~_among(training.patient, fold.later.patient)]
     return Rows.concat([training, fold.earlier])

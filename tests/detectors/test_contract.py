@@ -183,8 +183,8 @@ def test_a_small_count_cannot_be_derived(kind):
 def test_cuts_are_exact_and_set_no_few_patients_apart(rng, decimals):
     sample = Distribution(rng.lognormal(1, 1, 3000).round(decimals), rng.integers(0, 700, 3000))
     summary = Quantiles.of(sample)
-    counts = sample.patients_in_bins(summary.cuts)
-    assert counts[counts > 0].min() >= 11
+    bins = summary.cuts.searchsorted(sample.unsorted, "right")
+    assert min(len(set(sample.patients.codes[bins == own])) for own in set(bins)) >= 11
     assert summary.below.tolist() == sample.below(summary.cuts).tolist()
     assert summary.quantiles([0.25, 0.5, 0.75]) == pytest.approx(sample.quantiles([0.25, 0.5, 0.75]), rel=0.02)
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from detectors.core.arrays import Floats
@@ -50,6 +49,8 @@ class ClassLadder(ViewsLadder):
             # A weak prior keeps a class without a case from going to minus infinity.
             loss = values @ values / 8 - shares @ (truth * fitted).sum(axis=1)
             return loss / len(rows), (values / 4 + np.append(slope, basis @ residuals.sum(axis=0))) / len(rows)
+
+        from scipy.optimize import minimize  # Slow to import.
 
         values = minimize(objective, np.zeros(1 + len(basis)), jac=True, method="L-BFGS-B").x
         if values[0] <= -1:

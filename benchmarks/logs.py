@@ -4,6 +4,8 @@ A log has 40 numeric and 10 categorical features, ten of them with gaps; two sub
 patients who may return in the same month or the next two; and a healthy model unless told otherwise.
 """
 
+import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -131,3 +133,18 @@ def cost(command, statuses=(0,)):
     seconds, (processor, kilobytes) = time.perf_counter() - started, map(float, done.stderr.split())
     assert done.returncode in statuses, command
     return Cost(seconds, processor, kilobytes * 1024 / 1e9, done.stdout)
+
+
+def middle(measure, runs):
+    return sorted((measure() for _ in range(runs)), key=lambda own: own.seconds)[runs // 2]
+
+
+def audit(config, *options, fresh=True, statuses=(0,)):
+    """The cost of `driftrounds audit`, by default with an empty store."""
+    for path in config.parent.glob("*.db*") if fresh else ():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return cost([*COMMAND, "audit", config, "--json", *options], statuses)
+
+
+def advice(own):
+    return [audit["recommendation"]["action"] for audit in json.loads(own.output)["audits"]]

@@ -1,126 +1,168 @@
-"""Wall time and peak memory of whole processes, on Parquet logs. Read the ratios; run it on an idle machine."""
+"""The targets for time and memory, on whole processes. Read the ratios; run it on an idle machine."""
 
+import gzip
 import json
 import os
-import shutil
 from functools import cache, partial
 from itertools import islice
 
+import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import peers
+from benchmarks import workloads as kinds
 from benchmarks.logs import (
     CATEGORICAL,
     COMMAND,
     FIRST_WINDOW,
     NUMERIC,
+    advice,
+    audit,
     cost,
     in_folder,
+    middle,
     tables,
     write_config,
     write_log,
 )
 from benchmarks.running import main
+from benchmarks.workloads import frame_of, project
 
 
-def middle(costs):
-    return sorted(costs, key=lambda own: own.seconds)[len(costs) // 2]
+def costs(bench, rows):
+    """A table of rows: the work, its target, and functions that measure it and what it is held against."""
+
+    def figures(measure, against=None):
+        own, base = measure(), against and against()
+        ratios = [f"{getattr(own, k) / getattr(base, k):.2f}" for k in ("seconds", "processor", "gigabytes") if base]
+        return [f"{own.seconds:.2f} s", f"{own.gigabytes:.2f} GB", *ratios]
+
+    heading = ["Work", "Target", "Wall", "Peak memory", "Wall ratio", "Processor ratio", "Memory ratio"]
+    bench.table(heading, [[name, target, partial(figures, *each)] for name, target, *each in rows], counted=False)
 
 
-def audit(config, *, fresh=True):
-    for path in config.parent.glob("*.db*") if fresh else ():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    return cost([*COMMAND, "audit", config, "--json"])
+def typical(bench, configure):
+    """A function that gives the median cost of a first audit. It writes the project, and measures it, once."""
+    return cache(lambda: middle(partial(audit, configure()), bench.runs))
 
 
-def advice(own):
-    return [audit["recommendation"]["action"] for audit in json.loads(own.output)["audits"]]
-
-
-def costs(bench, title, base_name, base, rows):
-    """A table of costs. `base` and the values of `rows` are functions that measure one."""
-
-    def figures(measure):
-        first, own = base(), measure()
-        ratios = own.seconds / first.seconds, own.gigabytes / first.gigabytes
-        return [f"{own.seconds:.2f} s", f"{own.gigabytes:.2f} GB", *(f"{ratio:.2f}" for ratio in ratios)]
-
-    heading = [title, "Wall", "Peak memory", f"Wall / {base_name}", f"Memory / {base_name}"]
-    bench.table(heading, [[name, partial(figures, measure)] for name, measure in rows.items()], counted=False)
-
-
-def size(windows, rows):
-    return f"{100_000 + windows * rows:,}"
-
-
-def typical(bench, config):
-    return middle([audit(config) for _ in range(bench.runs)])
+def million(bench, **scenario):
+    return pa.concat_tables(tables(12, bench.scaled(75_000), reference=bench.scaled(100_000), **scenario)).to_pandas()
 
 
 @in_folder
 def against_peers(bench, folder):
-    rows = bench.scaled(75_000)
-    log = write_log(folder / "log.parquet", 12, rows)
-    job = {"files": [str(log)], "numeric": NUMERIC, "categorical": CATEGORICAL, "speed": rows}
-    job = json.dumps(job | {"first_window": str(FIRST_WINDOW)})
+    config = project(folder, "m", million(bench))
+    job = {"files": [str(config.with_name("log.parquet"))], "numeric": NUMERIC, "categorical": CATEGORICAL}
+    job = json.dumps(job | {"speed": bench.scaled(75_000), "first_window": str(FIRST_WINDOW)})
 
-    @cache
     def peer(name, runs):
-        return middle([cost([*peers.command(name, bench.peers), job]) for _ in range(runs)])
+        return cache(lambda: middle(partial(cost, [*peers.command(name, bench.peers), job]), runs))
 
-    ours, nannyml = partial(typical, bench, write_config(folder, log)), partial(peer, "nannyml", bench.runs)
-    measures = {"driftrounds": ours, "NannyML": nannyml, "Evidently": partial(peer, "evidently", 1)}
-    costs(bench, f"{size(12, rows)} rows", "NannyML's", nannyml, measures)
+    nannyml = peer("nannyml", bench.runs)
+    rows = [
+        ["NannyML, a million rows", "", nannyml],
+        [
+            "driftrounds, against NannyML",
+            "0.5 of the time, 0.33 of the memory",
+            typical(bench, lambda: config),
+            nannyml,
+        ],
+        ["Evidently, against NannyML", "", peer("evidently", 1), nannyml],
+    ]
+    costs(bench, rows)
+
+
+def _blank_lines(folder):
+    with gzip.open(folder / "blank.csv.gz", "wb") as file:
+        file.write(frame_of(100).head(0).to_csv(index=False).encode() + b"\n" * 2**27)
+    return write_config(folder, "blank.csv.gz")
+
+
+def _far_cell(folder):
+    config = project(folder, "far", frame_of(400), kinds.as_workbook)
+    book = openpyxl.load_workbook(config.with_name("log.xlsx"))
+    book.active["ALL30000"] = "x"
+    book.save(config.with_name("log.xlsx"))
+    return config
 
 
 @in_folder
-def scaling(bench, folder):
-    def config(windows, rows, **scenario):
-        return write_config(folder, write_log(folder / "log.parquet", windows, rows, **scenario))
-
-    def harmed():
-        own = audit(config(12, rows, harmed_from=6))
-        assert "keep" not in advice(own)[6:], advice(own)
-        return own
-
-    rows, more = bench.scaled(75_000), bench.scaled(82_500)
-    base = cache(lambda: typical(bench, config(12, rows)))
-    measures = {
-        f"{size(12, rows)} rows, 12 windows": base,
-        "The same, with harm in the last 6": harmed,
-        f"{size(120, more)} rows, 120 windows": lambda: audit(config(120, more)),
-        "`--help`": lambda: middle([cost([*COMMAND, "--help"]) for _ in range(9)]),
-    }
-    costs(bench, "Work", "first row's", base, measures)
+def files(bench, folder):
+    log = cache(partial(million, bench))
+    parquet, csv, noted = (
+        typical(bench, lambda kind=kind: project(folder, "m", log(), kind))
+        for kind in (None, kinds.as_csv, kinds.with_unused_notes)
+    )
+    read_or_refused = partial(audit, statuses=(0, 2))
+    rows = [
+        ["A million rows as CSV, against Parquet", "2 times the time, 1.5 the memory", csv, parquet],
+        ["With 1.4 GB of unused notes, against without", "1.3 times the memory", noted, csv],
+        ["A 127 KiB gzip of blank lines", "0.5 GB", lambda: read_or_refused(_blank_lines(folder))],
+        ["A small workbook with one far cell", "0.5 GB", lambda: read_or_refused(_far_cell(folder))],
+    ]
+    costs(bench, rows)
 
 
 @in_folder
-def one_more_window(bench, folder):
+def history(bench, folder):
     """A file a month, as exports arrive."""
     config, parts = write_config(folder, "month*.parquet"), enumerate(tables(121, bench.scaled(75_000)))
 
     def arrive(months):
         for index, part in islice(parts, months):
             pq.write_table(part, folder / f"month{index:03}.parquet")
+        return config
 
-    @cache
-    def first():
-        arrive(2)
-        return typical(bench, config)
+    first = typical(bench, partial(arrive, 2))
 
     @cache
     def newest():
-        arrive(119)
-        audit(config, fresh=False)
-        arrive(1)
-        return audit(config, fresh=False)
+        first()
+        audit(arrive(119), fresh=False)
+        return audit(arrive(1), fresh=False)
 
     def nothing_new():
         newest()
-        return audit(config, fresh=False)
+        return middle(partial(audit, config, fresh=False), bench.runs)
 
-    names = "The reference and a first window", "One new window after 120", "Nothing new after 121"
-    costs(bench, "Work", "first row's", first, dict(zip(names, (first, newest, nothing_new), strict=True)))
+    def daily(years):
+        log = write_log(folder / "daily.parquet", 12 * years, bench.scaled(6000), reference=6000)
+        return audit(write_config(folder, log, "daily", window="day", numeric=NUMERIC[:5], categorical=["c2"]))
+
+    rows = [
+        ["One new window after ten years, against a first run", "1.1 times the time", newest, first],
+        ["Nothing new, against a first run", "0.4 of the time", nothing_new, first],
+        ["Five years of daily windows, against one", "5.5 times the processor", partial(daily, 5), partial(daily, 1)],
+    ]
+    costs(bench, rows)
+
+
+@in_folder
+def scaling(bench, folder):
+    def of(size, kind=None):
+        return typical(bench, lambda: project(folder, "m", frame_of(bench.scaled(size)), kind))
+
+    def harmed():
+        own = audit(project(folder, "m", million(bench, harmed_from=6)))
+        assert "keep" not in advice(own)[6:], advice(own)
+        return own
+
+    def ten_million():
+        return audit(write_config(folder, write_log(folder / "log.parquet", 120, bench.scaled(82_500))))
+
+    healthy, binary = typical(bench, lambda: project(folder, "m", million(bench))), of(200_000)
+    charted = of(200_000, kinds.measurements), of(20_000, kinds.measurements)
+    rows = [
+        ["Harm at a million rows, against none", "20 s more", harmed, healthy],
+        ["Ten million rows, against one", "11 times the time, 2 the memory", ten_million, healthy],
+        ["20 million measurements, against 2 million", "11 times the time, 1.5 GB", *charted],
+        ["20 classes, against a binary model", "2 times the time", of(200_000, kinds.multiclass), binary],
+        ["20 labels, against a binary model", "2 times the time", of(200_000, kinds.multilabel), binary],
+        ["`--help`", "0.3 s", partial(middle, partial(cost, [*COMMAND, "--help"]), 9)],
+    ]
+    costs(bench, rows)
 
 
 @in_folder
@@ -128,15 +170,21 @@ def spark(bench, folder):
     os.environ.setdefault("PYSPARK_SUBMIT_ARGS", "--driver-memory 6g --conf spark.driver.host=127.0.0.1 pyspark-shell")
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 
-    def figures(rows):
-        log = write_log(folder / "log.parquet", 12, rows)
-        local, cluster = (audit(write_config(folder, log, engine=engine)) for engine in ("local", "spark"))
+    def figures(size, kind):
+        frame = frame_of(bench.scaled(size))
+        local, cluster = (audit(project(folder, "m", frame, kind, engine=engine)) for engine in ("local", "spark"))
         assert advice(local) == advice(cluster)
         return [f"{local.seconds:.1f} s", f"{cluster.seconds:.1f} s", f"{cluster.seconds / local.seconds:.1f}"]
 
-    rows = [[size(12, own), partial(figures, own)] for own in map(bench.scaled, (10_000, 75_000, 330_000))]
-    bench.table(["Rows", "Local", "Spark", "Spark / local"], rows, counted=False)
+    work = {
+        "200,000 rows": (200_000, None),
+        "1,000,000 rows": (1_000_000, None),
+        "200,000 rows with events and outcomes": (200_000, kinds.events),
+        "50,000 rows with 5 million measurements": (50_000, kinds.measurements),
+    }
+    rows = [[name, partial(figures, *own)] for name, own in work.items()]
+    bench.table(["Work", "Local", "Spark", "Spark / local"], rows, counted=False)
 
 
 if __name__ == "__main__":
-    main(__doc__, 3, against_peers, scaling, one_more_window, spark)
+    main(__doc__, 3, against_peers, files, history, scaling, spark)

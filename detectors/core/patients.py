@@ -129,7 +129,7 @@ class Patients:
 
     def small_groups(self, groups: Ints, size: int) -> Bools:
         """Which of the groups 0 .. size - 1 have 1 to 10 patients."""
-        counts = np.bincount(groups, minlength=size)
+        counts: Ints = np.bincount(groups, minlength=size)
         if (counts[counts > 0] < self.ample_rows).any():
             counts = self.count_by(groups, size)
         return np.asarray((counts > 0) & (counts < MIN_PATIENTS))

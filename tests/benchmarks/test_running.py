@@ -48,12 +48,13 @@ def test_only_the_chosen_cells_run_and_equal_cells_share_their_runs(capsys):
         ("coverage", "auroc", 1),
         ("updates", "No drift.*2,000", 1),
         ("rivals", "^200 rows, 1 .*driftrounds|Delay in cases: Slope", 4),
-        ("speed", "first window", 1),
+        ("speed", "--help|far cell", 2),
+        ("doors", "`check`", 1),
         ("service", "Idle|The service", 2),
     ],
 )
 def test_each_benchmark_prints_its_tables(name, cells, rows):
-    command = [sys.executable, "-m", f"benchmarks.{name}", "--runs=1", "--jobs=1", "--scale=0.02", "--cells", cells]
+    command = [sys.executable, "-m", f"benchmarks.{name}", "--runs=1", "--jobs=1", "--scale=0.02", f"--cells={cells}"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert sum(len(table.splitlines()) - 2 for table in done.stdout.strip().split("\n\n")) == rows

@@ -46,11 +46,15 @@ def write(build, folder, seed=0):
     return folder / "driftrounds.toml"
 
 
-def main(build, about):
-    parser = argparse.ArgumentParser(description=about)
+def arguments(parser):
     parser.add_argument("folder", type=Path, help="a new or empty folder")
     parser.add_argument("--seed", type=int, default=0)
     chosen = parser.parse_args()
     if chosen.folder.exists() and any(chosen.folder.iterdir()):
         parser.error(f"{chosen.folder} is not empty")
+    return chosen
+
+
+def main(build, about):
+    chosen = arguments(argparse.ArgumentParser(description=about))
     print(f"driftrounds audit {write(build, chosen.folder, chosen.seed)}")

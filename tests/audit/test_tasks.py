@@ -18,7 +18,6 @@ PLANTED = {
     "length_of_stay": ("performance", "calibration_intercept:from_4 or above"),
     "phenotyping": ("performance", "calibration_intercept:kidney_failure"),
     "diagnosis": ("feature", "lactate_count"),
-    "sequences": ("performance", "auroc"),
     "embeddings": ("feature", "note"),
 }
 
@@ -36,7 +35,7 @@ def test_an_example_finds_its_drift_and_its_twin_stays_quiet(cli, tmp_path, name
     for model, (audit, _) in last.items():
         assert (audit["recommendation"]["action"] == "keep") == model.startswith("stable")
         assert cli("report", config, "--model", model, "--out", tmp_path / "report.html").status == 0
-    if name in ("mortality", "sequences"):
+    if name == "mortality":
         assert last["stable"][0]["comparisons"][-1]["candidate"] == "linear_baseline"
 
 

@@ -54,7 +54,7 @@ class SAnD(nn.Module):
 class Recurrent(nn.Module):
     """A gated recurrent network. A missing value is the last one measured, which is how `values` come."""
 
-    points = 1
+    points = 2
 
     def __init__(self, variables, latent=0):
         super().__init__()
@@ -73,7 +73,8 @@ class Recurrent(nn.Module):
         return torch.stack(states, 1), loss / mask.sum((1, 2)).clamp(min=1)
 
     def pool(self, states, real):
-        return states.sum(1) / real.sum(1).clamp(min=1)
+        """The mean state, and the last, without which a trend is hard to learn."""
+        return torch.cat([states.sum(1) / real.sum(1).clamp(min=1), states[:, -1]], 1)
 
 
 class VRNN(Recurrent):

@@ -92,13 +92,15 @@ def _lead(differences: Mapping[str, Difference]) -> int:
     return 0
 
 
-def baseline_standing(comparison: Comparison) -> str | None:
-    """How the linear baseline fares, if it matches or beats the deployed model."""
+def _standing(comparison: Comparison) -> str | None:
+    """How a rival fares, if it matches or beats the deployed model."""
     differences, lead = comparison.differences, _lead(comparison.differences)
     if ranking := differences.get("auroc") or differences.get("macro_auroc"):
         if ranking.value < -_MATCHES:
             return "gives truer risks, though it ranks less well," if lead > 0 else None
-        return {1: "is clearly better", 0: "does as well", -1: "ranks as well, though its risks are less true,"}[lead]
+        if lead > 0:
+            return "is clearly better" if ranking.low > 0 else "ranks as well, and gives truer risks,"
+        return "ranks as well, though its risks are less true," if lead else "does as well"
     if lead > 0:
         return "is clearly better"
     if (mse := differences.get("mse")) and (rmse := comparison.baseline_metrics["rmse"].value):
@@ -131,10 +133,10 @@ def _notes(plan: Plan, window: WindowSummary) -> list[str]:
         )
     simple = "A plain linear model" if plan.version.outcome.task == "regression" else "Plain logistic regression"
     for own in window.shadows:
-        if own.candidate == LINEAR_BASELINE and (standing := baseline_standing(own)):
-            notes.append(f"{simple} {standing} on the same patients.")
-        elif _lead(own.differences) > 0:
-            notes.append(f"The shadow model {own.candidate} is clearly better on the same patients.")
+        is_baseline = own.candidate == LINEAR_BASELINE
+        if (is_baseline or _lead(own.differences) > 0) and (standing := _standing(own)):
+            rival = simple if is_baseline else f"The shadow model {own.candidate}"
+            notes.append(f"{rival} {standing} on the same patients.")
     return notes
 
 

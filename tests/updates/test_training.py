@@ -159,6 +159,7 @@ def curved(frame):
     [
         (linear, None, "Plain logistic regression does as well"),
         (blind_to_lab, None, "Plain logistic regression is clearly better"),
+        (lambda frame: linear(frame) / 2, None, "ranks as well, and gives truer risks"),
         (overconfident_but_curved, interacting, "gives truer risks, though it ranks less well"),
         (curved, interacting, None),
     ],

@@ -98,8 +98,10 @@ def _standing(comparison: Comparison) -> str | None:
     if ranking := differences.get("auroc") or differences.get("macro_auroc"):
         if ranking.value < -_MATCHES:
             return "gives truer risks, though it ranks less well," if lead > 0 else None
+        if ranking.low > 0:
+            return "is clearly better" if lead > 0 else "ranks clearly better"
         if lead > 0:
-            return "is clearly better" if ranking.low > 0 else "ranks as well, and gives truer risks,"
+            return "ranks as well, and gives truer risks,"
         return "ranks as well, though its risks are less true," if lead else "does as well"
     if lead > 0:
         return "is clearly better"

@@ -41,7 +41,7 @@ def confirm(
     return gates
 
 
-def _nothing_drifted(selection: ModelSelection) -> bool:
+def _always_miscalibrated(selection: ModelSelection) -> bool:
     """Whether the model is only as miscalibrated as it was in its reference, as class-weighted scores are."""
     harms = selection.harms
     return bool(harms) and all(harm.aspect in ("level", "slope") and not harm.newly for harm in harms)
@@ -58,7 +58,7 @@ def _as_advised(
         rows, use = selection.rows, replace(use, scores=fitted.score(selection.rows))
     deployed = ladder.deployed(rows)
     # The threshold was chosen on the scale that the model has always had, so it means these patients and not that risk.
-    if _nothing_drifted(selection) and (matched := ladder.flagging_as_many(rows, deployed, use)):
+    if _always_miscalibrated(selection) and (matched := ladder.flagging_as_many(rows, deployed, use)):
         use = replace(matched, threshold=float(f"{matched.threshold:.4g}"))
     moved = {} if use.threshold == deployed.threshold else {"threshold": use.threshold}
     return trial.model_copy(update={"parameters": fitted.parameters | moved}), impact_of(ladder, rows, use)
@@ -107,6 +107,6 @@ def run_study(
     )
     stand_in = winner is not None and selection.entries[winner].candidate.stand_in
     conclusion = conclude(study, comparisons, gates, harms, has_features=has_features, stand_in=stand_in)
-    if winner and _nothing_drifted(selection):
-        conclusion = f"Nothing has drifted: the model was as miscalibrated in its reference. {conclusion}"
+    if winner and _always_miscalibrated(selection):
+        conclusion = f"The calibration has not drifted: the model was as miscalibrated in its reference. {conclusion}"
     return study.model_copy(update={"conclusion": conclusion}), comparisons

@@ -64,7 +64,7 @@ def test_a_verdict_names_a_useless_threshold_and_a_better_shadow():
     frame = frame.assign(new=frame["score"], score=expit(0.3 * logit(frame["score"]) + 1))
     keys = settings(threshold=0.5, shadows=["new"], numeric=None, categorical=None)
     notes = " ".join(audit_frame(frame, **keys).state.recommendation.plain.notes)
-    assert "worse than flagging nobody" in notes and "new is clearly better" in notes
+    assert "worse than flagging nobody" in notes and "new ranks as well, and gives truer risks" in notes
 
 
 def test_an_accepted_state_is_quiet_until_it_is_materially_worse(cli, config, tmp_path):

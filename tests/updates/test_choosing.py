@@ -86,7 +86,7 @@ def test_class_weighted_scores_keep_the_same_patients_flagged():
     frame = log(1, rows=3000)
     (audit,) = audits(frame.assign(score=expit(logit(frame["score"]) + 1.7)), threshold=0.5, **SCORES)
     advice = audit.recommendation
-    assert advice.action == "recalibrate" and "Nothing has drifted" in advice.reason
+    assert advice.action == "recalibrate" and "The calibration has not drifted" in advice.reason
     assert advice.impact.advised.missed == pytest.approx(advice.impact.deployed.missed, abs=1)
     assert advice.impact.same_threshold.missed > 2 * advice.impact.deployed.missed
 

@@ -1,5 +1,6 @@
 """Load and call a function or class that the configuration names. The configuration is trusted as code is."""
 
+import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -11,8 +12,8 @@ from typing import Any
 from monitor.core.errors import InputError
 
 
-def _run_file(path: Path) -> Any:
-    """Run it as a module that can import those beside it.
+def _run_file(path: Path) -> tuple[Any, list[Path]]:
+    """Run it as a module that can import those beside it. Also gives its file, and then theirs.
 
     They are forgotten afterwards: two models may each have a network.py, and an export must carry their code.
     """
@@ -21,6 +22,7 @@ def _run_file(path: Path) -> Any:
     module, known = importlib.util.module_from_spec(spec), set(sys.modules)
     sys.modules.setdefault(path.stem, module)  # A dataclass looks for its module.
     sys.path.append(str(path.parent))
+    files = set[Path]()
     try:
         spec.loader.exec_module(module)
     finally:
@@ -31,18 +33,31 @@ def _run_file(path: Path) -> Any:
                 getattr(sys.modules[name], "__dict__", {}).get("__file__"),
             )
             if file and Path(file).with_suffix("").is_relative_to(beside):
+                files.add(Path(file))
                 del sys.modules[name]
-    return module
+    return module, [path, *sorted(files - {path}, key=Path.as_posix)]
+
+
+def _import(name: str) -> tuple[Any, list[Path]]:
+    module = importlib.import_module(name)
+    file = Path(getattr(module, "__file__", None) or "")
+    return module, [file] if file.is_file() else []
+
+
+def load_with_digest(reference: str, folder: Path) -> tuple[Any, str | None]:
+    """The object, and the SHA-256 of its code: its module's file, and those that a .py file imports from beside it."""
+    place, _, name = reference.rpartition(":" if ":" in reference else ".")
+    try:
+        module, files = _run_file((folder / place).resolve()) if place.endswith(".py") else _import(place)
+        code = b"\0".join(file.read_bytes() for file in files)
+        return getattr(module, name), hashlib.sha256(code).hexdigest() if files else None
+    except (ImportError, AttributeError, OSError, SyntaxError) as error:
+        raise InputError(f"'{reference}' cannot be loaded: {error}") from None
 
 
 def load_object(reference: str, folder: Path) -> Any:
     """From "file.py:name", "package.module:name" or "package.module.Name"."""
-    place, _, name = reference.rpartition(":" if ":" in reference else ".")
-    try:
-        module = _run_file((folder / place).resolve()) if place.endswith(".py") else importlib.import_module(place)
-        return getattr(module, name)
-    except (ImportError, AttributeError, OSError, SyntaxError) as error:
-        raise InputError(f"'{reference}' cannot be loaded: {error}") from None
+    return load_with_digest(reference, folder)[0]
 
 
 def parameters_of(function: Callable[..., Any], name: str) -> set[str]:

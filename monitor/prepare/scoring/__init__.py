@@ -1,11 +1,10 @@
 """Where scores come from: the log, or a model that the service runs."""
 
-import hashlib
 from typing import Any
 
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
-from monitor.core.usercode import load_object
+from monitor.core.usercode import load_with_digest
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.artifact import is_function, is_onnx, load_estimator, read_pinned
@@ -16,9 +15,7 @@ from monitor.prepare.scoring.function import FunctionScorer
 def _load(scoring: ScoringSettings) -> tuple[Any, str | None, str]:
     """The configured model, the SHA-256 of its file, and a sentence on versions for its errors."""
     if scoring.function:
-        function, place = load_object(scoring.function, scoring.folder), scoring.function.rpartition(":")[0]
-        code = (scoring.folder / place).read_bytes() if place.endswith(".py") else None
-        return function, hashlib.sha256(code).hexdigest() if code else None, ""
+        return *load_with_digest(scoring.function, scoring.folder), ""
     content, digest = read_pinned(scoring)
     model, versions = (content, "") if is_onnx(scoring) else load_estimator(content, digest, scoring)
     return model, digest, versions

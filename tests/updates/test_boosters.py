@@ -14,9 +14,10 @@ from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBClassifier
 
 from monitor.config.scoring import ScoringSettings
+from monitor.core.errors import InputError
 from monitor.prepare.scoring.artifact import load_estimator
 from monitor.updates.fitting import _fit, _seeded, _template
-from tests.logs import log, project
+from tests.logs import audits, log, project
 
 FEATURES = ["age", "lab", "ward"]
 SMALL = {"n_estimators": 30, "max_depth": 4, "learning_rate": 0.25, "n_jobs": 1}
@@ -77,3 +78,12 @@ def test_xgboosts_own_format_can_be_fitted_again():
     again = _seeded(_template(loaded)).set_params(n_jobs=1).fit(inputs, 1 - frame["label"])
     assert again.get_booster().num_boosted_rounds() == 30
     assert again.predict_proba(inputs)[:, 1].mean() == pytest.approx(1 - frame["label"].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("level", ["Rééducation", "外科"])
+def test_xgboosts_garbled_categories_are_refused_by_name(level):
+    frame = log(1, rows=200).replace({"ward": {"Rééducation": level}})
+    inputs = frame[FEATURES].astype({"ward": "category"})
+    model = XGBClassifier(**SMALL, enable_categorical=True).fit(inputs, frame["label"])
+    with pytest.raises(InputError, match="categories of 'ward' that are not ASCII"):
+        audits(frame, score=None, estimator=model)

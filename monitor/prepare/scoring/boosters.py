@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from monitor.core.errors import InputError
 
@@ -12,6 +13,16 @@ def column_named(name: str, columns: Sequence[str]) -> str:
     """The column that a model calls `name`: LightGBM replaces spaces, and a column transformer adds a prefix."""
     spelt = {column.replace(" ", "_"): column for column in columns} | {column: column for column in columns}
     return spelt.get(name) or spelt.get(name.partition("__")[2], name)
+
+
+def _ungarbled(column: str, levels: pa.Array) -> list[Any]:
+    """XGBoost (3.2) counts a level's characters as bytes, so from the first that is not ASCII its record is wrong."""
+    if pa.types.is_string(levels.type) and not all(own.isascii() for own in levels.cast(pa.binary()).to_pylist()):
+        raise InputError(
+            f"The XGBoost model has categories of '{column}' that are not ASCII, and XGBoost does not keep their "
+            "names whole. Fit it with an encoder before it, or with ASCII names, or score it through a function."
+        )
+    return list(levels.to_pylist())
 
 
 def booster_categories(estimator: Any, columns: Sequence[str], categorical: Sequence[str]) -> dict[str, Any]:
@@ -33,5 +44,6 @@ def booster_categories(estimator: Any, columns: Sequence[str], categorical: Sequ
                 "The XGBoost model does not hold its categories, so their codes cannot be known. Fit and run it with "
                 "XGBoost 3.1 or later, or score it through a function."
             )
-        found = {column_named(name, columns): own.to_pylist() for name, own in stored.to_arrow() if own is not None}
+        own_levels = {column_named(name, columns): own for name, own in stored.to_arrow() if own is not None}
+        found = {name: _ungarbled(name, own) for name, own in own_levels.items()}
     return {name: pd.CategoricalDtype(own) for name, own in found.items()}

@@ -13,7 +13,7 @@ from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
-from monitor.core.rows import LIMIT, SILENT, STAY, UNMATCHED, Rows
+from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNMATCHED, Rows
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -28,6 +28,8 @@ _UNMATCHED_EXTRA = 0.1
 # A run of rows without a match is judged as if matches had become this much rarer, as events may in a season.
 _MATCHES_SLACK = 0.5
 _STOPPED = 1e-3
+# As for a gap in the whole table of events: it outlasts a long weekend, and so many mean gaps and longest ones.
+_LONG_WEEKEND, _MEAN_GAPS, _LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
 
 
 def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) -> Check:
@@ -44,10 +46,23 @@ def _unmatched(cases: Rows) -> Share:
     return Share.of(cases.extras[UNMATCHED] == 1, cases.patients)
 
 
+def _longest_run(holds: Bools) -> range:
+    breaks = np.flatnonzero(np.r_[True, ~holds, True])
+    index = np.diff(breaks).argmax()
+    return range(breaks[index], breaks[index + 1] - 1)
+
+
 def _p_of_run(unmatched: Bools, rate: float) -> float:
     """A bound on the chance of so long a run without a match, if each case has one at this rate."""
-    longest = np.diff(np.flatnonzero(np.r_[True, ~unmatched, True])).max() - 1
-    return min(1.0, float((1 + len(unmatched) * rate) * (1 - rate) ** longest))
+    return min(1.0, float((1 + len(unmatched) * rate) * (1 - rate) ** len(_longest_run(unmatched))))
+
+
+def _longest_lull(labelled: Rows) -> int | None:
+    """The most rows in a row that chance may leave without an event, if the labels come from a table of events."""
+    if not labelled.extras.keys() >= {SILENT, LEAD} or not (cases := len(_cases(labelled[labelled.labels == 1]))):
+        return None
+    longest = len(_longest_run(labelled.labels == 0))
+    return max(_MEAN_GAPS * len(labelled) // cases, _LONGEST_GAPS * longest)
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,7 @@ class FlowWatch:
     labelled_patients: int
     unmatched: Share | None = None
     """Cases that the outcomes table lacks, where those count as non-events."""
+    longest_lull: int | None = None
 
     @classmethod
     def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowWatch":
@@ -78,10 +94,14 @@ class FlowWatch:
             measures.support(labelled),
             labelled.patients.count,
             _unmatched(_cases(rows[reference.mature])).coarsened() if UNMATCHED in rows.extras else None,
+            _longest_lull(rows.with_outcomes()),
         )
 
-    def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
-        volume = self.volume.check(window.size, window.span.days, few=is_small(window.rows.patients.count))
+    def checks(
+        self, window: Window, outcome: OutcomeSettings, measures: Measures, *, withheld: bool = False
+    ) -> list[Check]:
+        """`withheld` says that the window may lack a few patients' rows, which could not be shown."""
+        volume = self.volume.check(window.size, window.span.days, few=withheld or is_small(window.rows.patients.count))
         return [volume, self._duplicates(window), self._labels(window, outcome, measures)]
 
     def _duplicates(self, window: Window) -> Check:
@@ -124,6 +144,19 @@ class FlowWatch:
         )
         return _check(LABELS, LABELS, message, p, broken=True) if p < _STOPPED else None
 
+    def _lull(self, labelled: Rows) -> Check | None:
+        """The fault, if these rows' events have stopped while the table's others go on, as one site's may."""
+        if self.longest_lull is None or len(run := _longest_run(labelled.labels == 0)) <= self.longest_lull:
+            return None
+        rows = labelled[run.start : run.stop]
+        if rows.time[-1] - rows.time[0] <= _LONG_WEEKEND or rows.patients.count < MIN_PATIENTS:
+            return None
+        message = (
+            "These patients have a run without events far longer than any in the reference. Likely cause: their "
+            "events no longer reach the table, or label_delay is too short."
+        )
+        return _check(LABELS, LABELS, message, 0.0, broken=True)
+
     def _labels(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> Check:
         mature = window.rows.without_features()[window.mature]
         if outcome.reviews:
@@ -138,6 +171,8 @@ class FlowWatch:
         # Early in its follow-up, a window is expected to have next to no events.
         followed = mature[mature.extras[LIMIT] >= outcome.horizon_days] if LIMIT in mature.extras else mature
         if not broken and len(labelled := followed.with_outcomes()):
+            if stopped := self._lull(labelled):
+                return stopped
             seen, patients = measures.support(labelled), labelled.patients.count
             floor = _EVENTS_VANISHED * self.support / self.labelled_patients * (outcome.blank_label == "negative")
             if broken := seen / patients <= floor:

@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from detectors.concept.batches import daily_cap
-from detectors.core.arrays import Ints
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar
@@ -20,12 +19,12 @@ from monitor.audit.inputs import InputWatch
 from monitor.audit.outputs import OutputWatch
 from monitor.audit.sites import SiteWatch, fit_sites, founders_of
 from monitor.audit.treatment import knowable, treatment_of
+from monitor.audit.volume import by_period
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
 from monitor.core.groups import groups_of, pairs_of
-from monitor.core.periods import period_index
 from monitor.core.record import Record, Reference, Treatment, recorded
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
@@ -86,13 +85,8 @@ def effect_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
     return {name: rows.features[name] for name in inputs.tabular if name not in inputs.groupings}
 
 
-def _by_period(periods: PeriodSettings, rows: Rows) -> tuple[Patients, Ints]:
-    period = period_index(rows.time, periods.reference_periods)
-    return Patients.of(rows.patient, len(rows), periods=period), period
-
-
 def inputs_with_rows(inputs: InputWatch, periods: PeriodSettings, reference: Window) -> InputWatch:
-    return inputs.with_rows(reference.rows, _by_period(periods, reference.rows)[0])
+    return inputs.with_rows(reference.rows, by_period(periods, reference.rows)[0])
 
 
 def _repeats(inputs: InputSettings, rows: Rows) -> float | None:
@@ -167,7 +161,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         *((own.subject, evidence[own.rows]) for own in groups),
         *((own.subject, evidence[own.rows]) for own in pairs),
     ]
-    (patients, period), repeats = _by_period(version.periods, rows), _repeats(inputs, rows)
+    (patients, period), repeats = by_period(version.periods, rows), _repeats(inputs, rows)
     names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
     scored = light[light.has_score]
     treatment = treatment_of(scored, inputs.treatment, baseline.traits)

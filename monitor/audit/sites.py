@@ -1,6 +1,5 @@
 """Each site's inputs, feeds and volume, against that site's own reference."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -8,17 +7,16 @@ import numpy as np
 
 from detectors.core.arrays import Bools
 from detectors.core.finding import Check, judge
-from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.categorical import OTHER
 from monitor.audit import budget
 from monitor.audit.flow import FlowWatch
 from monitor.audit.inputs import InputWatch
 from monitor.audit.outputs import OutputWatch
-from monitor.audit.volume import LOW_VOLUME
+from monitor.audit.volume import LOW_VOLUME, by_period
 from monitor.config import Version
 from monitor.core.groups import MISSING, groups_of
 from monitor.core.levels import level_key
-from monitor.core.periods import Span, period_index
+from monitor.core.periods import Span
 from monitor.core.record import group_subject
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
@@ -56,8 +54,7 @@ def fit_sites(version: Version, baseline: Baseline, window: Window) -> dict[str,
         part = window.part(chosen)
         rows, light = part.rows, part.rows.without_features()
         if rows.patients.count >= _FEWEST_PATIENTS and rows.has_score.any():
-            period = period_index(rows.time, periods.reference_periods)
-            patients = Patients.of(rows.patient, len(rows), periods=period)
+            patients, period = by_period(periods, rows)
             # The tests of outcomes answer for a site's event rate.
             scores = [own for own in baseline.series(light) if own.kind != "label"]
             sites[level] = SiteWatch(
@@ -97,8 +94,6 @@ class SiteChecks:
 
 def _at(site: str, check: Check) -> Check:
     details = check.details | {"site": site}
-    if check.subject == "volume":  # A site's few patients are hidden among another's, so it seems to have none.
-        check = replace(check, message=re.sub(r"^0 rows", f"Under {MIN_PATIENTS} patients", check.message))
     return replace(check, subject=f"{site}: {check.subject}", message=f"At {site}: {check.message}", details=details)
 
 
@@ -116,7 +111,9 @@ def check_sites(
             part, site = window.part(chosen), group_subject(column, level)
             inputs, levels[site] = watch.inputs.checks(part.rows), name
             scores = [own for own in baseline.series(part.rows) if own.kind != "label"]
-            feeds += [_at(site, own) for own in (*inputs.faults, *watch.flow.checks(part, version.outcome, baseline))]
+            # A site's few patients are hidden among another's, so it seems to have none.
+            flow = watch.flow.checks(part, version.outcome, baseline, withheld=not chosen.any())
+            feeds += [_at(site, own) for own in (*inputs.faults, *flow)]
             drift += [_at(site, own) for own in (*inputs.drift, *watch.outputs.checks(scores, part.rows))]
     old = set(map(level_key, founders))
     for level in (level for key, (level, _) in present.items() if key not in old):

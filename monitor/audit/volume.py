@@ -6,12 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
+from detectors.core.arrays import Ints
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.data.feed import p_of_fewer
 from monitor.audit.budget import alpha
 from monitor.config.schedule import PeriodSettings
 from monitor.core.periods import DAY, Length, period_index, period_of
+from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
 
 # A cause that alerts, but leaves the inputs fit to judge by.
@@ -23,6 +25,12 @@ _COLLAPSED = 1 / 6
 # In days. A shorter part of a window may be mostly one holiday week.
 _WEEKS_EVEN_OUT = 28
 _LONGER = 1.25
+
+
+def by_period(periods: PeriodSettings, rows: Rows) -> tuple[Patients, Ints]:
+    """A reference's patients, counted afresh in each of its periods, and each row's period."""
+    period = period_index(rows.time, periods.reference_periods)
+    return Patients.of(rows.patient, len(rows), periods=period), period
 
 
 @dataclass(frozen=True)

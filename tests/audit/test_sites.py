@@ -86,3 +86,21 @@ def test_the_report_shows_the_sites_in_a_funnel_plot():
         ("C", "marked"),
     ]
     assert plot.title in result.to_html()
+
+
+def test_a_site_that_seems_to_have_no_rows_may_have_a_few():
+    frame, at = sited(1, rows=2000)
+    volume = finding(audits(frame[~at | (at.cumsum() <= 5)], **KEYS)[0], "quality", "hospital=C: volume")
+    assert (volume.status, volume.p) == ("alert", None)
+    assert volume.message.startswith("At hospital=C: Rows of fewer than 11 patients")
+
+
+@pytest.mark.parametrize(("stops", "broken"), [("2021-01-01", True), ("2021-02-01", True), ("2022-01-01", False)])
+def test_one_sites_events_stopping_is_a_broken_feed(tmp_path, stops, broken):
+    frame, at = sited(1, rows=8000)
+    events = frame[(frame["label"] == 1) & ~(at & after(frame, stops))]
+    events.assign(type="died", at=events["time"] + np.timedelta64(5, "h")).to_parquet(tmp_path / "events.parquet")
+    table = {"source": str(tmp_path / "events.parquet"), "type": "type", "time": "at"}
+    keys = {"label": None, "event_time": "died", "horizon": "1d", "label_delay": "1d", "stay": "mrn", "events": table}
+    (audit,) = audits(frame.drop(columns="label"), **KEYS | keys)
+    assert alerts(audit) == ({"hospital=C: labels"} if broken else set())

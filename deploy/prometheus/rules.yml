@@ -20,16 +20,17 @@ groups:
           (
             max by (model) (driftrounds_recommendation{action="investigate"}) == 1
             or max by (model) (driftrounds_awaiting_evidence{action="investigate"}) == 1
+            or max by (model) (driftrounds_open_alerts{kind="validation"}) > 0
           ) unless on (model) driftrounds_decision == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} needs a person to look"
-          description: A feed broke, or there is harm that no update mends.
+          description: A feed broke, it fails its limits, or there is harm that no update mends.
           runbook: docs/runbook.md#investigate
       - alert: DriftroundsDrift
         expr: |
           (
-            max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup"}) > 0
+            max by (model) (driftrounds_open_alerts{kind!~"concept|performance|subgroup|validation"}) > 0
             or max by (model) (driftrounds_awaiting_evidence{action="none"})
             or max by (model) (driftrounds_awaiting_evidence) and on (model) ALERTS{alertname="DriftroundsDrift"}
             or max by (model) (driftrounds_interim_alerts) > 0

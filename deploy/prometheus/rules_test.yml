@@ -28,7 +28,20 @@ tests:
           - exp_labels: {model: a, severity: critical}
             exp_annotations:
               summary: "a needs a person to look"
-              description: A feed broke, or there is harm that no update mends.
+              description: A feed broke, it fails its limits, or there is harm that no update mends.
+              runbook: docs/runbook.md#investigate
+  - interval: 1m
+    input_series:
+      - {series: 'driftrounds_open_alerts{model="a",kind="validation"}', values: 1 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: DriftroundsDrift, exp_alerts: []}
+      - eval_time: 1m
+        alertname: DriftroundsInvestigate
+        exp_alerts:
+          - exp_labels: {model: a, severity: critical}
+            exp_annotations:
+              summary: "a needs a person to look"
+              description: A feed broke, it fails its limits, or there is harm that no update mends.
               runbook: docs/runbook.md#investigate
   - interval: 1m
     input_series:

@@ -43,7 +43,7 @@ def decide(
             action=state.action,
             window=state.window,
             revision=decisions.current_revision(connection, model, audited.start) if audited else None,
-            alerts=[alert.finding for alert in state.alerts],
+            alerts=state.objections,
         )
         state = ModelIncidents(connection, model, moment).follow_state(
             state, state.model_copy(update={"decision": decision}), audited=False

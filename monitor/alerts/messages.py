@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from monitor.alerts.rules import AWAITING, DRIFT, FAILING, STOPPED, VANISHED
+from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED
 from monitor.core.decision import CHOICES, Decision
 from monitor.core.impact import impact_rows
 from monitor.core.record import Recommendation
@@ -33,7 +33,7 @@ _ENDINGS = {
     STOPPED: "Rows are arriving again.",
     VANISHED: "The source and the audits agree again: the rows are back, or the audits were restated without them.",
     FAILING: "Audits run again.",
-    AWAITING: "The version in use has earned keep, and no alert stands.",
+    AWAITING: "The version in use has been shown to work, and no alert stands.",
 }
 _WITHDRAWN = "The provisional page is withdrawn: newer rows no longer show its cause."
 
@@ -74,6 +74,9 @@ def about_state(level: str, state: ModelState) -> News:
     if level == STOPPED:
         to_do = "Check the export or the query. If the model is retired, remove it from the configuration."
         return News("its source has stopped", stopped, to_do)
+    if level == INVALID:
+        to_do = "Investigate before relying on it. This incident stays open until it meets its limits, or earns keep."
+        return News("it fails its limits", "\n".join(filter(None, [state.validation_note, *_alerts(state)])), to_do)
     if level == AWAITING:
         to_do = "Treat the model as unproven. This incident stays open until the version in use earns keep."
         return News(AWAITING, "\n".join(filter(None, [state.awaiting_note, *_alerts(state)])), to_do)

@@ -7,8 +7,8 @@ from monitor.core.record import PAGING_ACTIONS, Action, Record
 from monitor.core.state import Awaiting, ModelState
 from monitor.store.incidents import EventName
 
-# A model incident's level is its advice to act, or one of these two.
-DRIFT, AWAITING = "drift", "awaiting evidence"
+# A model incident's level is its advice to act, or one of these.
+DRIFT, AWAITING, INVALID = "drift", "awaiting evidence", "fails its limits"
 STOPPED, VANISHED = "stopped", "rows vanished"
 FAILING = "failing"
 
@@ -24,6 +24,8 @@ class Grounds(Record):
     """Only `keep` answers harm. Alerts and a broken feed need just their own checks to pass."""
     interim: bool = False
     """A look between audits raised it, so a later look may answer it."""
+    validation: bool = False
+    """The reference failed its limits, so meeting them answers it too."""
 
 
 def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
@@ -33,6 +35,8 @@ def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
 def is_answered(grounds: Grounds, state: ModelState) -> bool:
     """Whether the state has looked again at what a model incident rests on."""
     if grounds.interim and grounds.version == state.version and state.interim:
+        return True
+    if grounds.validation and grounds.version == state.version and (state.failed_limits or state.meets_limits):
         return True
     if _needs_keep(grounds, state) or grounds.interim:
         return state.action == "keep" and state.window is not None and state.window.end >= grounds.day
@@ -49,6 +53,8 @@ def with_unanswered(state: ModelState, grounds: Grounds | None) -> ModelState:
 def model_level(state: ModelState) -> str | None:
     if state.action in PAGING_ACTIONS:
         return state.action
+    if state.failed_limits:
+        return INVALID
     if state.awaiting:
         return AWAITING
     return DRIFT if state.alerts else None
@@ -71,8 +77,12 @@ def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
             return earlier  # Mending the feed will not answer it.
         return Grounds(version=state.version, day=state.window.start, action=state.action, until_keep=not broken_feed)
     if state.awaiting:
+        if earlier and earlier.validation:
+            return earlier
         day = earlier.day if earlier else date.min
         return Grounds(version=state.awaiting.version, day=day, action=state.awaiting.action, until_keep=True)
+    if state.failed_limits:
+        return Grounds(version=state.version, day=date.min, action="investigate", until_keep=True, validation=True)
     if state.alerts:
         return Grounds(version=state.version, day=max(alert.since for alert in state.alerts if not alert.interim))
     return None
@@ -112,5 +122,6 @@ def transition(history: Sequence[str], level: str | None) -> EventName | None:
         return "escalated"
     last_lull = max((index for index, own in enumerate(history) if own in (DRIFT, AWAITING)), default=0)
     # A named update is news after "investigate", too.
-    worse = current == "investigate" or PAGING_ACTIONS.index(level) > PAGING_ACTIONS.index(current)
+    news = current == "investigate" or INVALID in (current, level)
+    worse = news or PAGING_ACTIONS.index(level) > PAGING_ACTIONS.index(current)
     return "escalated" if worse and level not in history[last_lull:] else "changed"

@@ -54,10 +54,10 @@ def stands(decision: Decision, state: ModelState, today: date) -> bool:
     if decision.until and today >= decision.until:
         return False
     if decision.version != state.version:  # The promised update has come, and has yet to be judged.
-        waits = state.awaiting is not None and not state.alerts and state.action not in PAGING_ACTIONS
+        waits = state.awaiting is not None and not state.objections and state.action not in PAGING_ACTIONS
         return decision.decision == "update" and waits
     if decision.decision == "retire":
         return True
     if state.action in PAGING_ACTIONS and not state.alerts and decision.action not in PAGING_ACTIONS:
         return False
-    return all(_is_covered(alert.finding, decision.alerts) for alert in state.alerts)
+    return all(_is_covered(finding, decision.alerts) for finding in state.objections)

@@ -129,7 +129,7 @@ class ModelState(Record):
     @property
     def verdict(self) -> str:
         if self.awaiting:
-            return f"Awaiting evidence. {self.awaiting_note}"
+            return " ".join(filter(None, ["Awaiting evidence.", self.awaiting_note, self.validation_note]))
         if not self.recommendation or not self.window:
             none = f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
             return " ".join(filter(None, [none, self.validation_note]))
@@ -137,17 +137,29 @@ class ModelState(Record):
         return " ".join(filter(None, [*lead_of(advice), *cost_of(advice), advice.reason, self.caveat]))
 
     @property
+    def failed_limits(self) -> list[Finding]:
+        return [finding for finding in self.validation if finding.status == "alert"]
+
+    @property
+    def meets_limits(self) -> bool:
+        return {finding.status for finding in self.validation} == {"ok"}
+
+    @property
+    def objections(self) -> list[Finding]:
+        """The findings that stand against the model, and so those that a decision is about."""
+        return [*(alert.finding for alert in self.alerts), *self.failed_limits]
+
+    @property
     def validation_note(self) -> str | None:
         if not self.validation:
             return None
-        statuses = {finding.status for finding in self.validation}
-        result = "fails" if "alert" in statuses else "meets" if statuses == {"ok"} else "is not yet shown to meet"
+        result = "fails" if self.failed_limits else "meets" if self.meets_limits else "is not yet shown to meet"
         return f"In its reference the model {result} its limits. {' '.join(own.message for own in self.validation)}"
 
     @property
     def token(self) -> str:
         """It changes when there is something new to decide on."""
-        alerts = sorted((alert.finding.kind, alert.finding.subject) for alert in self.alerts)
+        alerts = sorted((finding.kind, finding.subject) for finding in self.objections)
         return hashlib.sha256(repr([self.version, self.action, alerts]).encode()).hexdigest()[:16]
 
     @property
@@ -200,6 +212,5 @@ class ModelState(Record):
 
     @property
     def pages(self) -> bool:
-        invalid = any(finding.status == "alert" for finding in self.validation)
-        of_model = self.alerts or self.action in PAGING_ACTIONS or self.awaiting or invalid
+        of_model = self.objections or self.action in PAGING_ACTIONS or self.awaiting
         return bool((of_model and not self.decision) or ((self.source_stopped or self.vanished) and not self.retiring))

@@ -46,7 +46,7 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
         label = ("New alert" if new else "Open alert") + "s" * (len(state.alerts) > 1)
         return Standing("alert" if new else "watch", label, f"A change in {first.finding.subject}.")
     if state.action is None:
-        failed = any(finding.status == "alert" for finding in state.validation)
+        failed = state.failed_limits
         line = state.validation_note or "No window has been audited."
         return Standing(
             "alert" if failed else "insufficient_evidence", "Fails its limits" if failed else "No advice yet", line

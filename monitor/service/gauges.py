@@ -166,6 +166,8 @@ def _state(state: ModelState) -> Iterator[Sample]:
     advice = "insufficient_evidence" if state.awaiting and state.action == "keep" else state.action
     for action in ACTIONS if advice else ():
         yield "recommendation", {"action": action}, action == advice
+    if state.failed_limits:
+        yield "open_alerts", {"kind": "validation"}, len(state.failed_limits)
     for kind in sorted({alert.finding.kind for alert in state.alerts}):
         yield "open_alerts", {"kind": kind}, sum(alert.finding.kind == kind for alert in state.alerts)
 

@@ -4,8 +4,10 @@ from datetime import date
 
 import pytest
 
+from detectors.core.finding import Finding
+from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge
-from monitor.alerts.rules import AWAITING, DRIFT, FAILING, STOPPED, VANISHED, transition
+from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED, transition
 from monitor.audit.run import Result
 from monitor.cli.audit import show
 from monitor.core.state import Awaiting
@@ -52,6 +54,8 @@ def sent(store):
         (["refit", AWAITING], "recalibrate", "escalated"),
         (["refit", AWAITING, "recalibrate"], "refit", "escalated"),
         (["refit", AWAITING], DRIFT, "eased"),
+        (["refit"], INVALID, "escalated"),
+        ([INVALID, "investigate"], INVALID, "changed"),
         ([STOPPED], VANISHED, "escalated"),
         ([VANISHED], STOPPED, "eased"),
         ([VANISHED, STOPPED], VANISHED, "escalated"),
@@ -63,6 +67,11 @@ def test_transition(history, level, event):
 
 FEED = state("investigate", alerts=["quality"])
 DRIFTED = state("keep", alerts=["feature"])
+
+
+def on_trial(status, **changes):
+    """Before a version's first audit, with this result against a limit."""
+    return state(None, validation=[Finding("performance", "auroc", status, "AUROC is 0.7.")], **changes)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +100,15 @@ DRIFTED = state("keep", alerts=["feature"])
         ([DRIFTED, state(None)], "awaiting"),
         ([DRIFTED, state(UNSURE, at=9, version=2)], "awaiting"),
         ([state(None, version=2, awaiting=REFIT), state(UNSURE, at=9, version=2)], "opened"),
+        ([on_trial("alert")] * 2, "opened"),
+        ([on_trial("alert"), on_trial("ok")], "resolved"),
+        ([on_trial("alert"), on_trial("not_evaluable")], "awaiting"),
+        ([on_trial("alert"), on_trial("not_evaluable"), on_trial("ok")], "resolved"),
+        ([on_trial("alert"), state(UNSURE)], "awaiting"),
+        ([on_trial("alert"), state(UNSURE), state("keep", at=7)], "resolved"),
+        ([on_trial("alert"), state("refit")], "escalated"),
+        ([on_trial("alert"), on_trial("ok", version=2)], "awaiting"),
+        ([state("refit"), on_trial("alert", version=2), on_trial("ok", version=2)], "awaiting"),
         ([state("keep", stopped=True), state("keep", at=7)], "resolved"),
         ([state("keep", stopped=True), state("keep")], "opened"),
     ],
@@ -145,3 +163,26 @@ def test_the_terminal_pages_and_gauges_show_what_stands(store, tmp_path, capsys)
 def test_a_rolling_export_pages_nobody(store):
     follow(store, state("keep", aged_out_before=date(2023, 1, 1)))
     assert (incidents.list_incidents(store), reading.state(store, "m").pages) == ([], False)
+
+
+def test_a_failed_validation_is_sent_and_scraped(store, tmp_path):
+    follow(store, on_trial("alert"))
+    (message,) = sent(store)
+    assert ("fails its limits" in message.title, "AUROC is 0.7" in message.body) == (True, True)
+    metrics = client_for(project(tmp_path)).get("/metrics").text
+    assert 'driftrounds_open_alerts{kind="validation",model="m"} 1.0' in metrics
+
+
+@pytest.mark.parametrize(
+    ("seen", "later", "pages"),
+    [
+        (on_trial("alert"), on_trial("alert"), False),
+        (on_trial("not_evaluable"), on_trial("alert"), True),
+        (state("refit"), on_trial("alert", version=2, awaiting=REFIT), True),
+    ],
+)
+def test_a_decision_covers_only_a_failed_validation_that_it_saw(store, seen, later, pages):
+    follow(store, seen)
+    decide(store, "m", "update", "The committee", "Known.", NOW)
+    follow(store, later)
+    assert bool(incidents.list_incidents(store, open_only=True)) == reading.state(store, "m").pages == pages

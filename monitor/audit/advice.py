@@ -7,7 +7,7 @@ from datetime import date
 from detectors.core.finding import Finding
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.input_effects import INPUT_EFFECTS
-from monitor.audit.deployment import NEVER_LIVE
+from monitor.audit.deployment import APPLIED_HERE, NEVER_LIVE
 from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.harm import Assessment
 from monitor.audit.looks import Look, Ruling
@@ -112,10 +112,10 @@ def advise(
     plan: Plan, window: WindowSummary, verdicts: Verdicts, comparisons: Sequence[Comparison] = ()
 ) -> Recommendation:
     advice = in_full(plan, window, _decide(plan, window, verdicts), verdicts.study, comparisons)
+    cautions = [own.message for own in window.findings if own.details.get("cause") == APPLIED_HERE]
     if any(f.status == "alert" and f.details.get("cause") == LOW_VOLUME for f in window.findings):
-        caution = "The window has far fewer rows than usual, so check that the export is whole."
-        return advice.model_copy(update={"reason": f"{advice.reason} {caution}"})
-    return advice
+        cautions.append("The window has far fewer rows than usual, so check that the export is whole.")
+    return advice.model_copy(update={"reason": " ".join([advice.reason, *cautions])})
 
 
 def for_faults(faults: Sequence[Finding]) -> Recommendation:

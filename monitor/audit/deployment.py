@@ -12,6 +12,8 @@ from monitor.prepare.rollout import DIFFERS, NOT_LIVE
 
 # It alerts, but the logged scores are still production's, and so are fit to judge by.
 NEVER_LIVE = "not_live"
+# No alert: a correction that is not said to be in the log is applied here, unless the log clearly holds it.
+APPLIED_HERE = "applied_here"
 # Inputs that are amended after the prediction change a few scores.
 _FEW, _MOST = 0.1, 0.5
 _REMEDY = "Deploy it, and set since to its first day in use; or remove the version."
@@ -24,9 +26,16 @@ def _check(cause: str, message: str, *, broken: bool) -> Check:
 def deployment_checks(scoring: ScoringSettings, rows: Rows) -> list[Check]:
     if not rows.extras.keys() & {DIFFERS, NOT_LIVE} or rows.patients.count < MIN_PATIENTS:
         return []
-    if NOT_LIVE in rows.extras and rows.extras[NOT_LIVE][rows.has_score].any():
+    lacking = NOT_LIVE in rows.extras and rows.extras[NOT_LIVE][rows.has_score].any()
+    if lacking and scoring.eras[-1].declared:
         message = f"The update has not gone live: the logged scores do not hold its correction. {_REMEDY}"
         return [_check(NEVER_LIVE, message, broken=True)]
+    if lacking and DIFFERS not in rows.extras:
+        message = (
+            "The recalibration is applied here, as the logged scores were not seen to hold it. A small one cannot be "
+            "seen: if production logs corrected scores, set update_in_log = true, or it is applied twice."
+        )
+        return [Check("quality", "deployment", message, details={"cause": APPLIED_HERE})]
     if DIFFERS not in rows.extras:
         return [_check(NEVER_LIVE, "Nothing in the logged scores says that the correction is missing.", broken=False)]
     file, known = scoring.artifact or scoring.function, np.isfinite(rows.extras[DIFFERS])

@@ -72,9 +72,9 @@ class Rollout:
                 expected[within] = self._applied(held, file, part)
             if index == len(eras) - 1:
                 live = held == era.recalibration
-                stands[within], not_live[within] = live or era.declared, era.declared and not live
+                stands[within], not_live[within] = live or era.declared, not live
         extras: dict[str, Floats] = {}
-        if eras and eras[-1].declared and eras[-1].recalibration:
+        if eras and eras[-1].recalibration:
             extras[NOT_LIVE] = not_live
         if of_file is not None and expected is not None:
             extras[DIFFERS] = _differs(rows.scores, expected) if len(rows) else np.zeros(0)

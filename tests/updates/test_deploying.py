@@ -88,6 +88,17 @@ def test_a_recalibration_is_quiet_however_it_is_written(cli, tmp_path, keys, liv
     assert 0.85 < audit["reference"]["metrics"]["oe_ratio"]["value"] < 1.15
 
 
+@pytest.mark.parametrize(
+    ("shift", "declared", "asks"), [(0.2, "", True), (0.2, "update_in_log = true", False), (0.8, "", False)]
+)
+def test_the_verdict_says_when_a_correction_may_be_applied_twice(cli, tmp_path, shift, declared, asks):
+    frame = log(3, 1500, change=lambda odds, a, b: odds + shift)
+    frame = deployed(frame, expit(logit(frame["score"]) + shift))
+    keys = f"recalibration = {{ intercept = {shift} }}\n{declared}"
+    audit = audited(cli, project(tmp_path, frame, version(keys), numeric=None, interim=False))[-1]
+    assert ("update_in_log" in audit["recommendation"]["reason"]) == asks
+
+
 def test_a_sicker_case_mix_is_not_taken_for_a_correction(cli, tmp_path):
     frame = log(3, 3000, change=sicker)
     frame = frame[~after(frame, SINCE) | (frame["age"] > 60)]

@@ -1,15 +1,17 @@
 """The checks of feeds and drift on the latest days. A longer run may raise an alert; the shortest says if it lasts."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from itertools import filterfalse
 
 from detectors.core.finding import Check, Finding, judge
 from detectors.core.patients import MIN_PATIENTS
 from monitor.audit import budget
 from monitor.audit.flow import LABELS
 from monitor.audit.plan import Plan
+from monitor.audit.summary import of_the_whole
 from monitor.core.periods import DAY, Span
 from monitor.prepare.reader import Reader, Window
 
@@ -21,6 +23,7 @@ _LONGEST = 365
 _STILL_THERE = 0.01
 # A run that the reference's closures could mostly fill says nothing of volume.
 _SILENCES = 3
+_DEPLOYMENT = "quality", "deployment"
 
 
 @dataclass(frozen=True)
@@ -31,24 +34,33 @@ class _Run:
     labels: dict[Key, Check]
 
 
-def _keyed(checks: Sequence[Check]) -> dict[Key, Check]:
+def _keyed(checks: Iterable[Check]) -> dict[Key, Check]:
     return {(check.kind, check.subject): check for check in checks}
 
 
+def _too_few(window: Window) -> bool:
+    return window.rows.patients.count < MIN_PATIENTS and window.span.days < _RUNS[1][0]
+
+
+def _is_of_labels(check: Check) -> bool:
+    return check.subject.rpartition(": ")[2] == LABELS and check.details.get("cause", LABELS) == LABELS
+
+
+def _label_checks(plan: Plan, window: Window) -> dict[Key, Check]:
+    if _too_few(window):
+        return {}
+    sites, flow = plan.check_sites(window), plan.reference.flow
+    whole = flow.checks(sites.comparable, plan.version.outcome, plan.baseline) if sites.comparable else []
+    return _keyed(filter(_is_of_labels, [*sites.feeds, *whole]))
+
+
 def _checks(plan: Plan, window: Window) -> _Run | None:
-    reference, rows, span = plan.reference, window.rows, window.span
-    if rows.patients.count < MIN_PATIENTS and span.days < _RUNS[1][0]:
+    if _too_few(window):
         return None
-    sites = plan.check_sites(window)
-    feeds, drift = list(sites.feeds), list(sites.drift)
-    if whole := sites.comparable:
-        inputs, outputs = (
-            reference.inputs.checks(whole.rows),
-            reference.outputs.checks(plan.baseline.series(whole.rows), whole.rows),
-        )
-        feeds += [*inputs.faults, *reference.flow.checks(whole, plan.version.outcome, plan.baseline)]
-        # The tests of outcomes answer for the event rate.
-        drift += [*inputs.drift, *(own for own in outputs if own.kind != "label")]
+    reference, span, sites = plan.reference, window.span, plan.check_sites(window)
+    feeds, drift = of_the_whole(plan, sites.comparable) if sites.comparable else ([], [])
+    # The tests of outcomes answer for the event rate.
+    feeds, drift = [*sites.feeds, *feeds], [*sites.drift, *(own for own in drift if own.kind != "label")]
     flows = {"volume": reference.flow} | {
         f"{plan.version.inputs.site}={level}: volume": own.flow for level, own in reference.sites.items()
     }
@@ -59,10 +71,7 @@ def _checks(plan: Plan, window: Window) -> _Run | None:
         else own
         for own in feeds
     ]
-    labels = [
-        own for own in feeds if own.subject.rpartition(": ")[2] == LABELS and own.details.get("cause", LABELS) == LABELS
-    ]
-    return _Run(span, _keyed([own for own in feeds if own not in labels]), _keyed(drift), _keyed(labels))
+    return _Run(span, _keyed(filterfalse(_is_of_labels, feeds)), _keyed(drift), _keyed(filter(_is_of_labels, feeds)))
 
 
 def runs_to(plan: Plan, through: date, first: date = date.min) -> list[Span]:
@@ -101,10 +110,12 @@ def recent_findings(
     )
     runs = [run for run in made.values() if run]
     feeds = {key: [(run.span, run.feeds.get(key)) for run in runs] for run in reversed(runs) for key in run.feeds}
+    if _DEPLOYMENT in feeds:  # Its rule allows nothing for chance, and a short run cannot show a missing correction.
+        feeds[_DEPLOYMENT] = feeds[_DEPLOYMENT][-1:]
     if (day := min(spans[0].end, matured)) >= plan.version.periods.first_audited_day:
         span = runs_to(plan, day)[-1]
-        mature = made.get(span) or next(reader.apply([span], partial(_checks, plan)))
-        feeds |= {key: [(span, check)] for key, check in (mature.labels if mature else {}).items()}
+        labels = same.labels if (same := made.get(span)) else next(reader.apply([span], partial(_label_checks, plan)))
+        feeds |= {key: [(span, check)] for key, check in labels.items()}
     # A single day is too much its own to show drift. Whether known drift has grown takes the longest run.
     weeks = [run for run in runs if run.span.days >= _RUNS[1][0]]
     drift = {

@@ -121,7 +121,8 @@ def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
     return replace(check, message=message, p=p, material=check.material or is_news, notable=True, details=details)
 
 
-def _of_the_whole(plan: Plan, window: Window, gap: Gap | None) -> tuple[list[Check], list[Check]]:
+def of_the_whole(plan: Plan, window: Window, gap: Gap | None = None) -> tuple[list[Check], list[Check]]:
+    """The checks of feeds, and those of drift, on all sites together."""
     reference, rows = plan.reference, window.rows
     inputs = reference.inputs.checks(rows)
     outputs = reference.outputs.checks(plan.baseline.series(rows), rows)
@@ -133,7 +134,7 @@ def _of_the_whole(plan: Plan, window: Window, gap: Gap | None) -> tuple[list[Che
 
 
 def _findings(plan: Plan, sites: SiteChecks, gap: Gap | None) -> list[Finding]:
-    feeds, drift = _of_the_whole(plan, sites.comparable, gap) if sites.comparable else ([], [])
+    feeds, drift = of_the_whole(plan, sites.comparable, gap) if sites.comparable else ([], [])
     length, share = plan.version.periods.window, 2 if plan.version.inputs.site else 1
     return [
         *(finding for own in (feeds, sites.feeds) for finding in judge(own, budget.alpha("feed", length) / share)),

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pytest
+from scipy.special import expit, logit
 
 from monitor import audit_frame
 from monitor.audit import interim as looks
@@ -175,3 +176,23 @@ def test_a_source_is_judged_by_its_own_rhythm():
     assert 7 <= patience(days[::7]) <= 10
     assert patience(days[:3]) >= 365 and patience([date(2020, 1, 20), date(2021, 1, 20)]) > 365
     assert patience(days[:1], max_lag="3d") == 2
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_an_update_that_never_went_live_pages_before_its_window_closes(tmp_path, live):
+    version = (
+        "[[models.m.versions]]\nsince = 2021-07-01\nreference = { start = 2021-01-01, end = 2021-06-30 }\n"
+        "recalibration = { intercept = 0.8 }\nupdate_in_log = true\n"
+    )
+    stale = log(4, rows=3000, change=sicker).drop(columns=["mrn", "ward", "sex"])
+
+    def going_live(day):
+        return changed(lambda own: own.assign(score=expit(logit(own["score"]) + 0.8).round(4)), day, frame=stale)
+
+    hospital = Hospital(tmp_path, going_live("2021-07-01" if live else "2021-07-20"), extra=version)
+    hospital.run("2021-07-02", "audit")
+    state = hospital.run("2021-07-20")
+    faults = [own.finding.details["cause"] for own in state.alerts if own.finding.kind == "quality"]
+    assert faults == ([] if live else ["not_live"])
+    assert live or "has not gone live" in state.recommendation.reason
+    assert hospital.run("2021-08-10").alerts == []

@@ -11,6 +11,10 @@ RISK_FLOOR = 1e-6
 _MAX_STEPS = 40
 # Newton's method squares its error, so after a step this small about 1e-8 is left.
 _CONVERGED = 1e-4
+# A full step of more than this can overshoot.
+_FAR = 0.3
+_WIDE = 30
+_CELLS_AT_ONCE = 2**19
 
 
 def logit(risks: Floats) -> Floats:
@@ -41,6 +45,59 @@ class Fit(Gaussian):
     converged: bool
 
 
+def _information(design: Floats, variances: Floats) -> Floats:
+    roots, size = np.sqrt(variances).astype(design.dtype, copy=False), design.shape[1]
+    information, step = np.zeros((size, size)), max(_CELLS_AT_ONCE // size, 1)
+    for start in range(0, len(roots), step):
+        scaled = design[start : start + step].T * roots[start : start + step]
+        information += scaled @ scaled.T
+    return information
+
+
+def _precision(design: Floats, prior: Gaussian | None) -> Floats:
+    return np.linalg.inv(prior.covariance) if prior else np.eye(design.shape[1]) * 1e-12
+
+
+def fit_coefficients(
+    design: Floats, response: Floats, offset: Floats | float, weights: Floats | float, prior: Gaussian | None
+) -> tuple[Floats, Floats, bool]:
+    """The coefficients of greatest (penalised) likelihood, the fitted risks, and whether Newton's method converged.
+
+    A wide design is quicker in 32-bit floats.
+    """
+    centre, precision = prior.mean if prior else np.zeros(design.shape[1]), _precision(design, prior)
+
+    def linear(coefficients: Floats) -> Floats:
+        return np.asarray(offset + design @ coefficients.astype(design.dtype, copy=False))
+
+    def objective(coefficients: Floats) -> float:
+        logits, distance = linear(coefficients), coefficients - centre
+        return float(np.sum(weights * (response * logits - softplus(logits))) - distance @ precision @ distance / 2)
+
+    coefficients, largest, settling = centre, np.inf, False
+    for _ in range(_MAX_STEPS):
+        fitted = expit(linear(coefficients))
+        if largest < _CONVERGED:
+            break
+        if not settling:
+            information = _information(design, weights * fitted * (1 - fitted)) + precision
+        residuals = (weights * (response - fitted)).astype(design.dtype, copy=False)
+        try:
+            step = np.linalg.solve(information, design.T @ residuals - precision @ (coefficients - centre))
+        except np.linalg.LinAlgError:
+            return coefficients, fitted, False
+        before, largest = largest, np.abs(step).max()
+        # A wide design's information costs many steps, so it is kept for as long as they shrink fast.
+        settling = design.shape[1] > _WIDE and largest < min(_FAR, before / 3)
+        if largest > _FAR:
+            current = objective(coefficients)
+            while objective(coefficients + step) < current:
+                step = step / 2
+        coefficients = coefficients + step
+    separated = prior is None and np.abs(response - fitted).max() < 1e-6
+    return coefficients, fitted, bool(largest < _CONVERGED and not separated)
+
+
 def fit_logistic(
     design: Floats,
     response: Floats,
@@ -48,31 +105,10 @@ def fit_logistic(
     weights: Floats | float = 1.0,
     prior: Gaussian | None = None,
 ) -> Fit:
-    """Maximise the (penalised) likelihood. The response may be a probability. Separated data do not converge."""
-    size = design.shape[1]
-    centre = prior.mean if prior else np.zeros(size)
-    precision = np.linalg.inv(prior.covariance) if prior else np.eye(size) * 1e-12
-
-    def objective(coefficients: Floats) -> float:
-        linear, distance = offset + design @ coefficients, coefficients - centre
-        return float(np.sum(weights * (response * linear - softplus(linear))) - distance @ precision @ distance / 2)
-
-    coefficients, largest = centre, np.inf
-    for _ in range(_MAX_STEPS):
-        fitted = expit(offset + design @ coefficients)
-        information = (design.T * (weights * fitted * (1 - fitted))) @ design + precision
-        if largest < _CONVERGED:
-            break
-        gradient = design.T @ (weights * (response - fitted)) - precision @ (coefficients - centre)
-        try:
-            step = np.linalg.solve(information, gradient)
-        except np.linalg.LinAlgError:
-            return Fit(coefficients, np.full((size, size), np.inf), fitted, converged=False)
-        largest = np.abs(step).max()
-        if largest > 0.3:  # Far from the optimum a full step can overshoot.
-            current = objective(coefficients)
-            while objective(coefficients + step) < current:
-                step = step / 2
-        coefficients = coefficients + step
-    separated = prior is None and np.abs(response - fitted).max() < 1e-6
-    return Fit(coefficients, np.linalg.inv(information), fitted, bool(largest < _CONVERGED and not separated))
+    """The fit with its covariance. The response may be a probability. Separated data do not converge."""
+    coefficients, fitted, converged = fit_coefficients(design, response, offset, weights, prior)
+    information = _information(design, weights * fitted * (1 - fitted)) + _precision(design, prior)
+    try:
+        return Fit(coefficients, np.linalg.inv(information), fitted, converged)
+    except np.linalg.LinAlgError:
+        return Fit(coefficients, np.full(information.shape, np.inf), fitted, converged=False)

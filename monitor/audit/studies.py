@@ -93,6 +93,16 @@ def _has_passed(plan: Plan, rows: Rows, harms: Sequence[Harm]) -> bool:
     )
 
 
+def _answers(standing: StandingStudy, harmed: Sequence[Look], changed: date | None) -> bool:
+    """Whether a study was of these harms. A new fit also answers the further signs of one change, as they show."""
+    added = [look.harm for look in harmed if look.harm.subject not in standing.harms]
+    if standing.onset != changed or len(harmed) - len(added) < len(standing.harms):
+        return False
+    trial = standing.study.winning_trial
+    new_fit = trial is not None and trial.action != "recalibrate"
+    return all(new_fit and harm.expected is not None for harm in added)  # A user's limit may need a new threshold.
+
+
 def study_harm(
     plan: Plan,
     checkpoint: Checkpoint,
@@ -112,7 +122,7 @@ def study_harm(
     harmed_since = min(checkpoint.harmed_since or date.max, shown_since)
     checkpoint = checkpoint.model_copy(update={"harmed_since": harmed_since})
     harms = sorted(look.harm.subject for look in harmed)
-    if (standing := checkpoint.study) and (not shown or (standing.harms, standing.onset) == (harms, changed)):
+    if (standing := checkpoint.study) and (not shown or _answers(standing, harmed, changed)):
         standing = standing.model_copy(update={"labelled_since": standing.labelled_since + window.labelled})
         if not shown or standing.stands(window.span):
             return Studied(checkpoint.model_copy(update={"study": standing}), standing.study, standing.comparisons)
@@ -139,7 +149,7 @@ def study_harm(
         comparisons=studied.comparisons,
         harms=harms,
         onset=changed,
-        labelled_before=max(seen, studied.study.available),
+        labelled_before=max(seen, studied.study.available, len(recent.rows)),
     )
     return replace(studied, checkpoint=checkpoint.model_copy(update={"study": standing}))
 

@@ -19,6 +19,7 @@ def main() -> None:
     # Our matrices are small: threads inside them only cost time, and would make sums depend on the machine.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # A pool of its own keeps what NumPy could reuse.
     gc.set_threshold(50_000)  # By default, a fifth of the time spent importing goes on looking for cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -53,8 +53,10 @@ class _Group:
         stored, row = [self.columns[name] for name in names], self.first_row
         with open_parquet(self.path) as file:
             schema, metadata = file.schema_arrow, file.metadata
-        # Text read as a dictionary is typed once for each distinct value.
-        words = [name for name in stored if schema.field(name).type in (pa.string(), pa.large_string())]
+        # Levels read as a dictionary are typed once each. One of identifiers or notes would grow with every batch.
+        chunks = map(metadata.row_group(self.index).column, range(metadata.num_columns))
+        short = {own.path_in_schema for own in chunks if own.total_uncompressed_size < 4 * own.num_values}
+        words = [name for name in short & {*stored} if schema.field(name).type in (pa.string(), pa.large_string())]
         # A store is slow to answer, so it is asked for whole columns at once.
         remote = isinstance(self.path, StoredObject)
         with open_parquet(

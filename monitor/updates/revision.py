@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.linalg import block_diag
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Array, Floats
 from detectors.core.encoding import choose_terms
-from detectors.core.logistic import Gaussian, fit_logistic, logit
+from detectors.core.logistic import Gaussian, fit_coefficients, logit
 from detectors.core.patients import MIN_PATIENTS, Patients
 from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
@@ -26,16 +24,15 @@ _EFFECT_SD, _BEND_SD, _SLOPE_SD = 0.35, 0.2, 0.5
 _FLAT = 100.0
 _KNOTS, _FEW_KNOTS, _MANY_NUMBERS = (0.01, 0.2, 0.5, 0.8, 0.99), (0.01, 0.99), 15
 _MOST_LEVELS = 150
-_DENSE_FROM = 0.15
 # A score that has lost its worth keeps this much weight, so that the revision can be undone.
 _LEAST_SLOPE = 0.05
 
 
 @dataclass(frozen=True)
 class _Block:
-    """One input's columns of the design, their prior, and the term that their coefficients make."""
+    """One input's columns of the design, as rows; their prior; and the term that their coefficients make."""
 
-    design: Any
+    design: Array
     covariance: Floats
     term: Callable[[list[float]], Term]
 
@@ -45,30 +42,31 @@ def _of_levels(name: str, column: pd.Categorical, patients: Patients, most: int)
     if len(levels) < 2:
         return None
     place = np.append(pd.Index(levels).get_indexer(column.categories), -1)[column.codes]
-    rows = np.flatnonzero(place >= 0)
-    design = sparse.csr_array((np.ones(len(rows)), (rows, place[rows])), (len(place), len(levels)))
+    design = np.arange(len(levels))[:, None] == place
     covariance = np.eye(len(levels)) * _EFFECT_SD**2
     return _Block(design, covariance, lambda values: Term(column=name, levels=dict(zip(levels, values, strict=True))))
 
 
 def _of_numbers(name: str, column: Floats, patients: Patients, shares: Sequence[float]) -> _Block | None:
     gaps = np.isnan(column)
-    if patients[~gaps].count < 4 * MIN_PATIENTS or not (sd := column[~gaps].std()):
+    if patients[~gaps].count < 4 * MIN_PATIENTS or not (sd := (known := np.sort(column[~gaps])).std()):
         return None
     # The outer knots have 11 rows beyond them, and all are rounded, so that none is one patient's value.
-    edge, digits = MIN_PATIENTS / (~gaps).sum(), 1 - int(np.floor(np.log10(sd)))
-    knots = np.unique(np.quantile(column[~gaps], np.clip(shares, edge, 1 - edge)).round(digits))
+    edge, digits = MIN_PATIENTS / len(known), 1 - int(np.floor(np.log10(sd)))
+    knots = np.unique(np.quantile(known, np.clip(shares, edge, 1 - edge)).round(digits))
     if len(knots) < 2:
         return None
-    hats = np.column_stack([np.interp(column, knots, one) for one in np.eye(len(knots))])
-    line = (knots - column[~gaps].mean()) / sd
-    covariance = _EFFECT_SD**2 * np.outer(line, line) + _BEND_SD**2 * np.eye(len(knots))
-    design = np.column_stack([np.nan_to_num(hats), gaps * (patients[gaps].count >= MIN_PATIENTS)])
+    line = np.append((knots - known.mean()) / sd, 0)
+    covariance = _EFFECT_SD**2 * np.outer(line, line) + np.diag([*[_BEND_SD**2] * len(knots), _EFFECT_SD**2])
+    # Each knot's hat is the ramp up to it, less the ramp up to the next.
+    ramps = np.fmin(np.fmax((column - knots[:-1, None]) / np.diff(knots)[:, None], 0), 1)
+    design = np.vstack([~gaps, ramps, gaps * (patients[gaps].count >= MIN_PATIENTS)], dtype=np.float32)
+    design[:-2] -= ramps
 
     def term(values: list[float]) -> Term:
         return Term(column=name, points=list(zip(knots.tolist(), values[:-1], strict=True)), missing=values[-1])
 
-    return _Block(sparse.csr_array(design), block_diag(covariance, _EFFECT_SD**2), term)
+    return _Block(design, covariance, term)
 
 
 def _blocks(columns: dict[str, Any], patients: Patients) -> list[_Block]:
@@ -83,23 +81,22 @@ def _blocks(columns: dict[str, Any], patients: Patients) -> list[_Block]:
 
 
 def fit_revision(rows: Rows, inputs: Sequence[str]) -> Recalibration:
+    from scipy.linalg import block_diag  # Slow to import, and only harm needs it.
+
     if not (blocks := _blocks({name: rows.features[name] for name in inputs}, rows.patients)):
         raise Declined("no input varies enough")
     logits = logit(own_scores(rows))
-    score = sparse.csr_array(np.column_stack([np.ones(len(rows)), logits]))
-    design = sparse.hstack([score, *(block.design for block in blocks)], "csr")
-    if design.nnz > _DENSE_FROM * np.prod(design.shape):
-        design = design.toarray()
+    design = np.vstack([np.ones(len(rows)), logits, *(block.design for block in blocks)], dtype=np.float32).T
     # Weights above one stand for patients who were not sampled, and are no further evidence.
     weights = rows.weights / max(1.0, float(rows.weights @ rows.weights / rows.weights.sum()))
     for slope, slope_sd in ((1.0, _SLOPE_SD), (_LEAST_SLOPE, 1e-4)):
         covariance = block_diag(_FLAT, slope_sd**2, *(block.covariance for block in blocks))
         prior = Gaussian(np.zeros(len(covariance)), covariance)
-        fit = fit_logistic(design, rows.labels, slope * logits, weights, prior)
-        if (slope := slope + fit.mean[1]) >= _LEAST_SLOPE:
+        fitted, _, converged = fit_coefficients(design, rows.labels, slope * logits, weights, prior)
+        if (slope := slope + fitted[1]) >= _LEAST_SLOPE:
             break
-    if not fit.converged:
+    if not converged:
         raise Declined("the fit did not converge")
-    parts = np.split(fit.mean[2:].round(4), np.cumsum([block.design.shape[1] for block in blocks])[:-1])
+    parts = np.split(fitted[2:].round(4), np.cumsum([len(block.design) for block in blocks])[:-1])
     terms = [block.term(values.tolist()) for block, values in zip(blocks, parts, strict=True)]
-    return Recalibration(intercept=round(float(fit.mean[0]), 6), slope=round(float(slope), 6), terms=terms)
+    return Recalibration(intercept=round(float(fitted[0]), 6), slope=round(float(slope), 6), terms=terms)

@@ -165,3 +165,12 @@ def test_several_worksheets_for_one_window_stand_for_it_once(cli, tmp_path):
     (audit,) = cli("audit", config, "--json").json["audits"]
     assert audit["metrics"]["flag_rate"]["value"] == pytest.approx((frame["score"][after(frame)] >= 0.2).mean())
     assert audit["recommendation"]["action"] == "keep"
+
+
+def test_a_new_fit_stands_while_further_signs_of_one_change_show():
+    keys = {"window": "month", "categorical": None, "updates": {"max_rows": 2000, "max_fits": 6}}
+    frame = log(2, rows=9000, change=lambda log_odds, a, b: 0.5 * a - 1.3 * b - 2.1)
+    advised = [audit for audit in audits(frame, **keys) if audit.recommendation.candidate]
+    signs = [{own.subject for own in audit.alerts if own.kind == "performance"} for audit in advised[:3]]
+    assert signs[0] <= signs[1] <= signs[2] and signs[0] != signs[2], signs
+    assert advised[0].study == advised[2].study != advised[3].study

@@ -97,8 +97,8 @@ class SequentialTest:
     def update(self, cases: Cases, positions: Floats, years: float, months: Ints | None = None) -> list[Change]:
         """Take the next cases. With a `variation`, `months` gives each one's month number."""
         changes, steps = [], np.pad(self.steps, ((0, 0), (0, 2)))
-        # From the state to the coefficients of this month.
-        merge = np.hstack([np.eye(self.steps.shape[1]), np.eye(self.steps.shape[1], 2)])
+        # The month's own coefficients act as the two watched ones do.
+        design = np.hstack([cases.design, cases.design[:, :2]])
         for start, stop in pairwise(cases.block_edges(years)):
             prior = years * (stop - start) / len(cases)
             if self.variation and months is not None:
@@ -107,7 +107,7 @@ class SequentialTest:
                     self._enter_month(self.variation, month)
                     prior += _AT_MONTH_START / 12
             self._admit_change(steps, np.log(prior / _ALTERNATIVES), positions[start])
-            self._observe(merge, cases.design[start:stop], cases.response[start:stop], cases.offset[start:stop])
+            self._observe(design[start:stop], cases.response[start:stop], cases.offset[start:stop])
             if self.evidence >= 1:
                 joint = self.log_weights[:, None] + self.log_factors
                 band, leader = np.unravel_index(joint.argmax(), joint.shape)
@@ -151,19 +151,19 @@ class SequentialTest:
         self.onsets[self.log_best < log_prior] = position
         self.log_best = np.maximum(self.log_best, log_prior)
 
-    def _observe(self, merge: Floats, design: Floats, response: Floats, offset: Floats) -> None:
+    def _observe(self, design: Floats, response: Floats, offset: Floats) -> None:
         """One Laplace step for each hypothesis."""
-        size = design.shape[1]
-        linear = self.means @ merge.T @ design.T + offset
+        bands, hypotheses, size = self.means.shape
+        linear = self.means.reshape(-1, size) @ design.T + offset
         fitted = expit(linear)
-        score = (response - fitted) @ design @ merge
-        products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
-        information = merge.T @ ((fitted * (1 - fitted)) @ products).reshape(*linear.shape[:2], size, size) @ merge
-        shrink = self.covariances @ information + np.eye(size + 2)
+        score = ((response - fitted) @ design).reshape(self.means.shape)
+        products = (design.T[:, None] * design.T).reshape(-1, len(design))
+        information = ((fitted * (1 - fitted)) @ products.T).reshape(self.covariances.shape)
+        shrink = self.covariances @ information + np.eye(size)
         self.covariances = np.linalg.solve(shrink, self.covariances)
         step = (self.covariances @ score[..., None])[..., 0]
         self.means += step
-        likelihood = linear @ response - softplus(linear).sum(axis=2)
+        likelihood = (linear @ response - softplus(linear).sum(axis=1)).reshape(bands, hypotheses)
         marginal = likelihood + ((score * step).sum(axis=2) - np.log(np.linalg.det(shrink))) / 2
         self.log_factors += marginal[:, 1:] - marginal[:, :1]
         self.log_best += marginal[:, 1:] - marginal[:, :1]

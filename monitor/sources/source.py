@@ -1,9 +1,8 @@
 """A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
 
-import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, datetime
@@ -15,6 +14,7 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
+from monitor.core.threads import ROWS_FOR_A_THREAD, THREADS
 from monitor.sources.extract import Extract
 from monitor.sources.placeholders import stray_notes
 from monitor.sources.table import RawTable, Request
@@ -24,9 +24,6 @@ Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
-# NumPy frees the interpreter only in work on large arrays, and beyond a few threads the reading cannot keep up.
-_ROWS_FOR_A_THREAD = 20_000
-_THREADS = min(os.cpu_count() or 1, 3)
 _CELLS_AT_ONCE = 20_000_000
 
 
@@ -55,12 +52,25 @@ class Source(ABC):
 class LocalSource(Source):
     """A source whose rows are read into this process."""
 
+    _surveyed: tuple[Span, list[RawTable]] | None = None
+
     @abstractmethod
     def tables(self, span: Span) -> Iterator[RawTable]:
         """The span's rows in any order, in at least one batch."""
 
     def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
-        return [look(table) for table in self.tables(span)]
+        seen, kept, cells = [], list[RawTable](), 0
+        for table in self._tables(span):
+            seen.append(look(table))
+            cells += len(table) * len(self.request.columns)
+            kept = [*kept, table] if cells <= _CELLS_AT_ONCE else []
+        self._surveyed = (span, kept) if kept else None
+        return seen
+
+    def _tables(self, span: Span) -> Iterable[RawTable]:
+        """A span that has just been surveyed is usually typed next, so it is not fetched again."""
+        surveyed, self._surveyed = self._surveyed, None
+        return surveyed[1] if surveyed and surveyed[0] == span else self.tables(span)
 
     def _parsed(self, table: RawTable, parse: Parse) -> Rows:
         rows = parse(table, row_times(table, self.settings))
@@ -68,16 +78,16 @@ class LocalSource(Source):
         return rows
 
     def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
-        return (self._parsed(table, parse) for table in self.tables(span))
+        return (self._parsed(table, parse) for table in self._tables(span))
 
     def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
         # Large spans are used on other threads while this one reads on. Reading stays here, and so in order.
         running: deque[tuple[int, Future[Made]]] = deque()
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             for span in spans:
                 extract = Extract.gather(map(Extract.of, self.pieces(span, parse)), self.settings.max_window_rows)
                 cells = len(extract.rows) * len(self.request.columns)
-                threaded = threads and len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1
+                threaded = threads and len(extract.rows) >= ROWS_FOR_A_THREAD and len(spans) > 1
                 if threaded:
                     running.append((cells, pool.submit(use, span, extract)))
                     del extract
@@ -90,7 +100,7 @@ class LocalSource(Source):
 
 
 def _has_room(running: Sequence[tuple[int, object]]) -> bool:
-    return len(running) <= _THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
+    return len(running) <= THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
 
 
 class WholeTable(LocalSource):

@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 
 from benchmarks.tasks import FEATURES, log
 from examples import icu
@@ -65,3 +66,13 @@ def test_a_censored_stay_is_unknown_and_not_negative():
     later = kind[after(frame)]
     assert audit.labelled == (later != 2).sum()
     assert audit.metrics["event_rate"].value == pytest.approx((later == 0).sum() / (later != 2).sum(), abs=0.002)
+
+
+def test_all_labels_together_show_a_small_shared_harm_in_a_large_window():
+    frame, keys = log(0, "Multilabel, 25", 1, rows=400)
+    scores = list(keys["score"].values())
+    frame.loc[after(frame), scores] = expit(logit(frame.loc[after(frame), scores]) - 0.4)
+    (audit,) = audit_frame(frame, **keys | {"window": "year", "numeric": []}).audits
+    assert frame.loc[after(frame), list(keys["label"])].sum().sum() > 10_000
+    (together,) = [own for own in audit.alerts if own.subject == "calibration_intercept:all labels"]
+    assert together.effect == pytest.approx(0.4, abs=0.07)

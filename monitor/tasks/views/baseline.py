@@ -21,6 +21,8 @@ from monitor.tasks.protocols import Baseline, Breakdown, Series
 
 _SHOWN = ("auroc", "oe_ratio", "recall", "precision", "event_rate")
 _CHARTED = 3
+# A pool is sized for one label. In all together, beyond this many events the months differ by more than chance does.
+_STACKED_EVENTS = 2500
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,12 @@ class ViewsBaseline(Baseline):
             streams[view.name] = replace(cases, design=cases.design * own.has_label[:, None])
         return streams
 
+    def _tested(self, view: View, rows: Rows) -> Rows:
+        if view.stacked:
+            rarer = min(int(np.sum(rows.labels == side)) for side in (0, 1))
+            rows = rows.without_features().sample(len(rows) * _STACKED_EVENTS // max(rarer, 1))
+        return self.seen(view, rows).labelled()
+
     def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
         # A view's AUROC is not the model's: that of the most likely class, say, is about its confidence.
         limits, speaking = replace(limits, auroc_floor=0.0), self._overall
@@ -115,7 +123,7 @@ class ViewsBaseline(Baseline):
                 could_hide=f"for {part.view.name}, {harm.could_hide}" if harm.could_hide and part in speaking else None,
             )
             for part in self.parts
-            for harm in part.baseline.harms(self.seen(part.view, rows).labelled(), limits)
+            for harm in part.baseline.harms(self._tested(part.view, rows), limits)
         ]
         return sorted(harms, key=lambda harm: harm.p)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from detectors.concept.batches import daily_cap
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.patients import MIN_PATIENTS, Patients
 from detectors.core.shares import Share
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar

@@ -1,9 +1,10 @@
 """Evidence accumulates: the latest windows are pooled until they hold enough events to show harm."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,12 @@ def _patients(rows: Rows) -> Array:
     return np.asarray(rows.patient)[rows.patients.first_rows]
 
 
-def _labelled_patients(daily_cap: int | None, window: Window) -> Array:
-    return _patients(_labels_and_scores(daily_cap, window))
+def _labelled_patients(window: Window) -> Array:
+    return _patients(window.rows.labelled())
+
+
+def _screened(screen: Screen, use: Callable[[Window], Made], window: Window) -> Made:
+    return use(screen(window))
 
 
 def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
@@ -87,10 +92,15 @@ class Past:
     """
 
     def __init__(
-        self, reader: Reader, daily_cap: int | None, lost: Collection[Span] = (), screen: Screen | None = None
+        self,
+        reader: Reader,
+        daily_cap: int | None,
+        lost: Collection[Span] = (),
+        screen: Screen | None = None,
+        sound: Container[Span] = (),
     ) -> None:
-        """`screen` leaves out the rows that an audit did."""
-        self._screen = screen
+        """`screen` leaves out the rows that an audit did. Of the `sound` spans it is known to leave out none."""
+        self._screen, self._sound = screen, sound
         self._reader, self._daily_cap, self._lost = reader, daily_cap, lost
         self._rows: dict[Span, Rows] = {}
         self._patients: dict[Span, Array] = {}
@@ -99,9 +109,17 @@ class Past:
         self._history: dict[tuple[Span, int], tuple[Rows, int]] = {}
         self._stack: tuple[list[Span], Any] = [], None
 
+    def _screen_for(self, span: Span) -> Screen | None:
+        return None if span in self._sound else self._screen
+
     def _apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
-        screen = self._screen
-        return self._reader.apply(spans, (lambda window: use(screen(window))) if screen else use)
+        for screen, run in groupby(spans, self._screen_for):
+            yield from self._reader.apply(list(run), partial(_screened, screen, use) if screen else use)
+
+    @cached_property
+    def _without_inputs(self) -> Reader | None:
+        # A cap draws lots, and those of rows without an identifier come from their inputs.
+        return self._reader.without_inputs() if self._daily_cap is None else None
 
     def holds(self, window: Pooled) -> bool:
         """Whether the source still has the rows that were audited."""
@@ -109,6 +127,8 @@ class Past:
 
     def remember(self, span: Span, labelled: Rows) -> None:
         self._rows[span] = labelled
+        if span in self._stack[0]:
+            self._stack = [], None
         if labelled.patient is not None:
             self._patients[span] = _patients(labelled)
 
@@ -132,8 +152,11 @@ class Past:
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
         forgotten = [span for span in spans if span not in self._patients]
-        found = self._apply(forgotten, partial(_labelled_patients, self._daily_cap))
-        self._patients |= zip(forgotten, found, strict=True)
+        if (plain := [span for span in forgotten if not self._screen_for(span)]) and self._without_inputs:
+            self._patients |= zip(plain, self._without_inputs.apply(plain, _labelled_patients), strict=True)
+        rest = [span for span in forgotten if span not in self._patients]
+        for span, rows in zip(rest, self._apply(rest, partial(_labels_and_scores, self._daily_cap)), strict=True):
+            self.remember(span, rows)
         return [self._patients[span] for span in spans]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:

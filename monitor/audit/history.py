@@ -51,6 +51,12 @@ class Run:
         own = [entry for _, entry in sorted(self.ledger.entries.items()) if entry.audit.version == version.number]
         return [entry for entry in own if entry.span.start < (until or date.max) and entry.span.closes <= self.now]
 
+    def sound(self, version: Version) -> set[Span]:
+        """The periods that have no site with a broken feed, going by the record."""
+        audits = [entry.audit for entry in self.recorded(version, None) if entry.audit.site == version.inputs.site]
+        whole = (audit.window for audit in audits if not any(own.kind == "quality" for own in audit.alerts))
+        return {version.periods.reference, *version.periods.reference_periods, *whole}
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -124,6 +130,8 @@ class VersionHistory:
         self.undecided = version.may_jump and not self.entries
         codebook = self.stored.codebook if self.stored and self.same_settings and not self.undecided else None
         self.reader = Reader.open(version, task_of(version), run.now, codebook, run.supplied)
+        self.past: Past | None = None
+        """What this run's audits have read, for a look that follows them."""
         self.model_changed = self._model_changed()
         self.recounts = self._recount()
         self.of_reference = self.recounts.get(version.periods.reference) if self.stored else None
@@ -234,10 +242,11 @@ class VersionHistory:
         plan = Plan(self.run.model, self.version, stored.reference, self.reader.preparation.scorer)
         return plan, self.reader.but(codebook=stored.codebook)
 
-    def _prepared(self, stored: StoredReference) -> tuple[Plan, Reader, Past]:
+    def _prepared(self, stored: StoredReference, due: Sequence[Span] = ()) -> tuple[Plan, Reader, Past]:
         plan, reader = self._plan(stored)
         plan = plan.with_rows(reader, reference_whole=self.version.periods.reference not in self.lost)
-        return plan, reader, plan.past(reader, self.lost)
+        self.past = plan.past(reader, self.lost, self.run.sound(self.version).difference(due))
+        return plan, reader, self.past
 
     def _holds(self, entry: Entry, fingerprint: str, *, is_latest: bool) -> bool:
         """Whether an audit needs no revision. After an upgrade only the latest window is audited again."""
@@ -262,7 +271,7 @@ class VersionHistory:
 
     def _summaries(self, stored: StoredReference, due: Sequence[Span]) -> Iterator[tuple[Plan, Past, WindowSummary]]:
         """Each window, with the plan that it is judged by. That grows when a site gets its reference."""
-        plan, reader, past = self._prepared(stored)
+        plan, reader, past = self._prepared(stored, due)
         for index, window in enumerate(reader.apply(due, partial(summarise, plan))):
             yield plan, past, window
             if grown := self._with_joined(stored, reader, window.span):

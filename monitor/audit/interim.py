@@ -109,6 +109,7 @@ class Look:
     reader: Reader
     lost: Collection[Span]
     earlier: Looked | None
+    past: Past
 
     @property
     def _matured(self) -> date:
@@ -248,7 +249,7 @@ class Look:
         window = period_of(through, version.periods.window)
         window = Span(start=max(window.start, version.periods.first_audited_day), end=window.end)
 
-        checkpoint, past = self._checkpoint(start), plan.past(self.reader, self.lost)
+        checkpoint, past = self._checkpoint(start), self.past
         findings, alerts, broken = self._inputs(checkpoint, through)
         broken = [span for span in broken if span.end >= start]
         if faults := [own.message for own in findings if own.status == "alert" and _spoils(own)]:

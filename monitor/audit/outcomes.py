@@ -16,7 +16,7 @@ from monitor.audit.looks import Tester
 from monitor.audit.plan import Plan
 from monitor.audit.summary import WindowSummary
 from monitor.config.schedule import PeriodSettings
-from monitor.core.periods import DAY, Span, periods
+from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import Rows
 
 _FOLLOW_UP = timedelta(days=183)
@@ -41,7 +41,8 @@ def _concept_watch(plan: Plan) -> ConceptWatch:
 
 def _past_year(settings: PeriodSettings, day: date) -> list[Span]:
     """The periods of the reference and the windows that lie within a year before a day."""
-    spans = [*settings.reference_periods, *periods(settings.first_audited_day, day - DAY, settings.window)]
+    first = max(settings.first_audited_day, period_of(day - NEW_CASE_AFTER, settings.window).start)
+    spans = [*settings.reference_periods, *periods(first, day - DAY, settings.window)]
     return [span for span in spans if span.end >= day - NEW_CASE_AFTER]
 
 

@@ -57,9 +57,9 @@ class Plan:
         own = rows[~of_sites(rows, column, newcomers(rows, column, self.reference.founders))]
         return own if own.patients.count >= MIN_PATIENTS else rows
 
-    def past(self, reader: Reader, lost: Collection[Span] = ()) -> Past:
+    def past(self, reader: Reader, lost: Collection[Span] = (), sound: Collection[Span] = ()) -> Past:
         screen = partial(_usable, self) if self.version.inputs.site else None
-        return Past(reader, self.reference.daily_cap, lost, screen)
+        return Past(reader, self.reference.daily_cap, lost, screen, sound)
 
     def with_rows(self, reader: Reader, *, reference_whole: bool = True) -> "Plan":
         """The plan with the parts that need the rows of the reference or of training, so far as the source has them."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from monitor.audit.evidence import Past
 from monitor.audit.history import Run, Standing, VersionHistory
 from monitor.audit.interim import Look, first_unsettled
 from monitor.audit.ledger import Entry, Ledger, StoredReference
@@ -101,11 +102,14 @@ def _mark(run: Run, model: Model, of_rows: str | None, last_row: date | None) ->
     return of_rows and hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _look(run: Run, model: Model, stored: StoredReference, reader: Reader, lost: Collection[Span]) -> None:
+def _look(
+    run: Run, model: Model, stored: StoredReference, reader: Reader, lost: Collection[Span], past: Past | None = None
+) -> None:
     version, watch = reader.preparation.version, run.ledger.watch
     earlier = watch.looked if watch.looked and watch.looked.version == version.number and not run.restate else None
     plan = Plan(model.name, version, stored.reference, reader.preparation.scorer)
-    looked = Look(run, plan, reader.but(codebook=stored.codebook), lost, earlier).take()
+    reader = reader.but(codebook=stored.codebook)
+    looked = Look(run, plan, reader, lost, earlier, past or plan.past(reader, lost, run.sound(version))).take()
     run.ledger.watch = watch.model_copy(update={"looked": looked})
 
 
@@ -186,7 +190,7 @@ def audit_model(
         update={"audited": state} | ({} if model.schedule.interim else {"looked": None})
     )
     if model.schedule.interim and stored:
-        _look(run, model, stored, history.reader, history.lost)
+        _look(run, model, stored, history.reader, history.lost, history.past)
     of_rows = of_files or history.reader.mark(_unsettled(run, version, state))
     mark = None if history.reader.source.has_later else _mark(run, model, of_rows, record.last_row)
     return _result(run, audits, state, mark)

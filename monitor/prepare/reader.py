@@ -12,6 +12,8 @@ import pandas as pd
 from detectors.core.arrays import Bools, Floats
 from detectors.performance.metrics import ScoreType
 from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
@@ -26,7 +28,7 @@ from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
 from monitor.prepare.rollout import Rollout
 from monitor.prepare.scoring import open_scorer
-from monitor.prepare.scoring.base import Scorer
+from monitor.prepare.scoring.base import LoggedScores, Scorer
 from monitor.prepare.spellings import named_for, told_apart
 from monitor.prepare.surrogate import Surrogate
 from monitor.prepare.tally import Tally, take_tally
@@ -261,6 +263,27 @@ class Reader:
     def but(self, **changes: Any) -> "Reader":
         """The same rows, prepared in another way."""
         return replace(self, preparation=replace(self.preparation, **changes))
+
+    def without_inputs(self) -> "Reader | None":
+        """A reader of just what says which patients have a label and a score. None if that takes the inputs too.
+
+        Its rows have other hashes, and so another order among ties, and other samples.
+        """
+        version = self.preparation.version
+        scoring = version.scoring
+        if not scoring.score or any(era.new_model for era in scoring.eras):
+            return None
+        logged = ScoringSettings(score=scoring.score).model_copy(
+            update={"score_type": scoring.score_type, "threshold": scoring.threshold}
+        )
+        inputs = InputSettings(**version.inputs.model_dump(include={"treatment", "untreated", "treatment_time"}))
+        bare = version.model_copy(update={"scoring": logged, "inputs": inputs})
+        request = self.source.request
+        source = self.source.narrowed(replace(request, columns=[own for own in request.columns if own in bare.columns]))
+        if source is None:
+            return None
+        parser = RowParser(bare, self.parser.coding, self.parser.codebook, self.parser.joins)
+        return Reader(source, parser, replace(self.preparation, version=bare, scorer=LoggedScores()))
 
     def closed_windows(self, until: date | None = None, audited: Container[Span] = ()) -> list[Span]:
         """The closed windows up to the last row. `until` is the day on which the next version took over."""

@@ -8,7 +8,7 @@ import pandas as pd
 from monitor.config.source import Query, SourceSettings
 from monitor.sources.files import PARQUET, find_files, read_file
 from monitor.sources.frames import read_frame
-from monitor.sources.parquet_source import ParquetSource, is_dated
+from monitor.sources.parquet_source import open_by_period
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.sql import read_query
 from monitor.sources.sql_source import open_by_day
@@ -36,7 +36,8 @@ def open_source(
         table = read_query(settings.source, settings.folder, request)
     else:
         files = find_files(str(settings.source), settings.folder)
-        if all(path.suffix.lower() in PARQUET and is_dated(path, settings.time) for path in files):
-            return ParquetSource(settings, request, now, files)
+        parquet = all(path.suffix.lower() in PARQUET for path in files)
+        if parquet and (by_period := open_by_period(settings, request, now, files)):
+            return by_period
         table = join_tables([read_file(path, request) for path in files], request)
     return WholeTable(settings, request, now, table, date_order)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
@@ -25,14 +27,34 @@ from monitor.sources.times import row_times
 _BATCH_CELLS = 3_000_000
 # Rows that are not in order of time are read ahead, up to this much, so that a pass serves several windows.
 _AHEAD_BYTES = 300 * 1024**2
+_DATED = pa.types.is_timestamp, pa.types.is_date
 
 
-def is_dated(path: File, column: str) -> bool:
-    """Times that are text must be read whole, since one value may settle the order of day and month for all."""
-    with open_parquet(path) as file:
+class _Undated(Exception):
+    """A file's times are not stored as times."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a file keeps the wanted columns. A folder's files mostly share it."""
+
+    schema: pa.Schema
+    columns: dict[str, str]
+    """The file's own name for each."""
+    time: int
+    """The place of the time among Parquet's columns, which count the parts of a nested one."""
+    empty: RawTable
+
+    @classmethod
+    def of(cls, file: pq.ParquetFile, request: Request, time: str, name: str) -> "_Layout":
         schema = file.schema_arrow
-    found = match_columns(schema.names, Request([column]), path.name)
-    return bool(found) and any(test(schema.types[found[column]]) for test in (pa.types.is_timestamp, pa.types.is_date))
+        header, found = schema.names, match_columns(schema.names, request, name)
+        if time not in found or not any(test(schema.types[found[time]]) for test in _DATED):
+            raise _Undated
+        columns = {wanted: header[index] for wanted, index in found.items()}
+        empty = schema.empty_table().select(list(columns.values())).rename_columns(list(columns))
+        place = [column.path for column in file.schema].index(columns[time])
+        return cls(schema, columns, place, RawTable.of(empty, name, header))
 
 
 @dataclass
@@ -73,9 +95,8 @@ class ParquetSource(LocalSource):
         super().__init__(settings, request)
         self._groups: list[_Group] = []
         self._times: dict[int, Array] = {}
-        headers = [self._index(path) for path in files]
         # Stacking the empty tables finds a column that no file has, and notes one that some lack.
-        self._no_rows = join_tables(headers, request)
+        self._no_rows = join_tables(list(self._headers(files)), request)
         self._any_columns = Request(request.columns, request.columns)
         self._cursor: tuple[_Group, Iterator[RawTable], RawTable] | None = None
         self._ahead: tuple[Span, Parse, list[Rows]] | None = None
@@ -93,17 +114,25 @@ class ParquetSource(LocalSource):
             days = [np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True) for group in odd]
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
-    def _index(self, path: File) -> RawTable:
-        with open_parquet(path) as file:
-            version, header, metadata = stamp(path), file.schema_arrow.names, file.metadata
-            found = match_columns(header, self.request, path.name)
-            columns = {name: header[index] for name, index in found.items()}
-            empty = file.schema_arrow.empty_table().select(list(columns.values())).rename_columns(list(columns))
-            position = [column.path for column in file.schema].index(columns[self.settings.time])
+    def _headers(self, files: Sequence[File]) -> Iterator[RawTable]:
+        """Index the files, and give their empty tables, but for those that have every column as the one before does."""
+        layout, last, needed = None, None, set(self.request.columns) - set(self.request.optional)
+        for path in files:
+            with open_parquet(path) as file:
+                if layout is None or layout.schema != file.schema_arrow:
+                    layout = _Layout.of(file, self.request, self.settings.time, path.name)
+                version, metadata = stamp(path), file.metadata
+            self._index(path, version, metadata, layout)
+            header = with_partitions(replace(layout.empty, origins=[path.name]), path, self.request)
+            if header.data.schema != last:
+                last = header.data.schema if needed.issubset(header.data.column_names) else None
+                yield header
+
+    def _index(self, path: File, version: str, metadata: pq.FileMetaData, layout: _Layout) -> None:
         row = 1
         for index in range(metadata.num_row_groups):
-            size, known = metadata.row_group(index).num_rows, metadata.row_group(index).column(position).statistics
-            group, row = _Group(path, index, row, columns, version), row + size
+            size, known = metadata.row_group(index).num_rows, metadata.row_group(index).column(layout.time).statistics
+            group, row = _Group(path, index, row, layout.columns, version), row + size
             if not size:
                 continue
             if known is not None and known.has_min_max and known.has_null_count and not known.null_count:
@@ -113,7 +142,6 @@ class ParquetSource(LocalSource):
                 times = self._times_of(group)
                 group.earliest, group.latest = times.min().item(), times.max().item()
             self._groups.append(group)
-        return with_partitions(RawTable.of(empty, path.name, header), path, self.request)
 
     def _bound(self, value: datetime, side: int) -> datetime:
         if not isinstance(value, datetime):
@@ -145,6 +173,13 @@ class ParquetSource(LocalSource):
 
     def mark(self, span: Span) -> str:
         return repr(sorted({group.version for group in self._touching(span)}))
+
+    def narrowed(self, request: Request) -> "ParquetSource":
+        narrow = copy(self)
+        narrow.request, narrow._any_columns = request, Request(request.columns, request.columns)
+        narrow._no_rows = join_tables([self._no_rows], narrow._any_columns)
+        narrow._cursor = narrow._ahead = None
+        return narrow
 
     def _batch_at(self, group: _Group, row: int) -> RawTable:
         """A row group can only be read forward, so the reader is kept for the next span."""
@@ -189,3 +224,13 @@ class ParquetSource(LocalSource):
             self._ahead = ahead = None
             self._ahead = ahead = reach, parse, list(super().pieces(reach, parse))
         yield from (rows[span.holds(rows.time)] for rows in ahead[2])
+
+
+def open_by_period(
+    settings: SourceSettings, request: Request, now: datetime, files: Sequence[File]
+) -> ParquetSource | None:
+    """None if times are text. Those must be read whole, since one may settle the order of day and month for all."""
+    try:
+        return ParquetSource(settings, request, now, files)
+    except _Undated:
+        return None

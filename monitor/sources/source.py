@@ -48,6 +48,10 @@ class Source(ABC):
         """A text that differs whenever the span's rows do, had without reading them. None if there is no such thing."""
         return None
 
+    def narrowed(self, request: Request) -> "Source | None":
+        """The same rows with only some of the columns. None if that would save no reading."""
+        return None
+
 
 class LocalSource(Source):
     """A source whose rows are read into this process."""

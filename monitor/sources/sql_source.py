@@ -1,6 +1,7 @@
 """A query read a span at a time, with the time filter run by the database."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
@@ -18,7 +19,7 @@ from monitor.sources.days import Days
 from monitor.sources.folders import stamp
 from monitor.sources.source import LocalSource
 from monitor.sources.sql import ORIGIN, narrowed, read_only, to_table
-from monitor.sources.table import RawTable, Request
+from monitor.sources.table import RawTable, Request, match_columns
 from monitor.sources.times import row_times
 
 _BATCH_CELLS = 1_000_000
@@ -64,6 +65,12 @@ class SqlSource(LocalSource):
 
     def mark(self, span: Span) -> str | None:
         return repr(self._days.within(span)) if self._survey.hashed and span.start >= self._since else None
+
+    def narrowed(self, request: Request) -> "SqlSource":
+        narrow, columns = copy(self), self._rows.selected_columns
+        positions = dict.fromkeys(match_columns(columns.keys(), request, ORIGIN).values())
+        narrow.request, narrow._rows = request, self._rows.with_only_columns(*(columns[at] for at in positions))
+        return narrow
 
     def tables(self, span: Span) -> Iterator[RawTable]:
         request = self.request

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from importlib import import_module
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from monitor.core.state import ModelState
 from monitor.store.tables import listings, models, probe
@@ -13,7 +13,7 @@ from monitor.store.tables import listings, models, probe
 
 def upsert(connection: sa.Connection, table: sa.Table, key: dict[str, Any], /, **values: Any) -> None:
     """Change a row, adding it first if need be."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
     connection.execute(insert(table).values(key).on_conflict_do_nothing())
     connection.execute(table.update().filter_by(**key).values(**values))
 

@@ -11,6 +11,7 @@ import pandas as pd
 from detectors.paired.agreement import kappa
 from detectors.performance.power import cases_to_see_drop
 from monitor.audit import budget
+from monitor.audit.evidence import ENOUGH_EVENTS
 from monitor.audit.history import VersionHistory
 from monitor.audit.plan import Plan
 from monitor.audit.power import labels_to_keep
@@ -23,7 +24,7 @@ from monitor.core.periods import DAY, period_of
 from monitor.core.record import Metric
 from monitor.core.words import interval
 from monitor.jobs.recording import dry_run
-from monitor.jobs.review_sample import draw_worksheet
+from monitor.jobs.review_sample import Unreviewed, draw_worksheet, span_to_review, unreviewed
 from monitor.prepare.reader import Reader
 from monitor.prepare.words import is_yes_or_no, read_levels, read_yes_no
 from monitor.sources.files import read_files
@@ -34,9 +35,32 @@ from monitor.tasks import task_of
 _DENOMINATORS = {"recall": "events", "specificity": "non-events", "precision": "flagged cases"}
 
 
-def current_plan(config: Config, name: str) -> Plan:
+def current_plan(config: Config, name: str) -> Plan | Unreviewed:
+    """The plan of a model's audits or, if its reference has yet to be reviewed, what is known without labels."""
     run = dry_run(config, model := config.model(name))
-    return VersionHistory(run, model.version_on(run.now.date())).plan()[0]
+    version = model.version_on(run.now.date())
+    try:
+        return VersionHistory(run, version).plan()[0]
+    except InputError:
+        if version.outcome.reviews and (found := unreviewed(Reader.open(version, task_of(version), run.now))):
+            return found
+        raise
+
+
+def _say_first_review(reference: Unreviewed, event_rate: float | None) -> None:
+    rate = reference.expected_rate if event_rate is None else event_rate
+    say(f"The reference ({reference.span}) has {reference.rows:,} rows, and has yet to be reviewed.")
+    if rate is None or not 0 < rate < 1:
+        raise InputError("To size its review, give --rate: the share of rows with the outcome, between 0 and 1.")
+    if event_rate is None:
+        say(f"Going by the model's scores, {rate:.1%} of them are events. If you know better, give --rate.")
+    size, noun = math.ceil(ENOUGH_EVENTS / min(rate, 1 - rate)), "events" if rate <= 0.5 else "non-events"
+    if size > reference.rows:
+        say(f"They hold under {ENOUGH_EVENTS} {noun}, so review them all. A longer reference would see more.")
+    else:
+        say(f"Review {size:,} random rows, to hold {ENOUGH_EVENTS} {noun}.")
+    say(f"Draw them with review sample --window {reference.span.start} --size {min(size, reference.rows)}")
+    say("Once they are filled in, this command sizes the review of each later window.")
 
 
 def _say_size(lead: str, cases: int | None, share: float, metric: str) -> None:
@@ -47,9 +71,14 @@ def _say_size(lead: str, cases: int | None, share: float, metric: str) -> None:
 
 
 def run_plan(
-    plan: Plan | None, metric: str, drop: float, power: float, baseline: float | None, rate: float | None
+    plan: Plan | Unreviewed | None, metric: str, drop: float, power: float, baseline: float | None, rate: float | None
 ) -> None:
     """Print the rows to review. `rate` is the flag rate for precision, and otherwise the event rate."""
+    if isinstance(plan, Unreviewed):
+        _say_first_review(plan, None if metric == "precision" else rate)
+        if baseline is None:
+            return
+        rate, plan = rate or (None if metric == "precision" else plan.expected_rate), None
     if plan:
         known = {name: figure.value for name, figure in plan.reference.record.metrics.items()}
         baseline = baseline or known.get(metric)
@@ -77,13 +106,12 @@ def run_plan(
 
 
 def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
-    version = model.versions[0]
-    now = model.schedule.local(datetime.now(UTC))
-    span = period_of(
-        day or period_of((now - version.outcome.label_delay).date(), version.periods.window).start - DAY,
-        version.periods.window,
-    )
-    version = model.version_on(day or span.end)
+    first, now = model.versions[0], model.schedule.local(datetime.now(UTC))
+    day = day or period_of((now - first.outcome.label_delay).date(), first.periods.window).start - DAY
+    version = model.version_on(day)
+    span = span_to_review(version.periods, day)
+    if span == version.periods.reference:
+        seed += (day - span.start).days  # So a worksheet for each of its quarters is not the same one four times.
     worksheet, drawn, total = draw_worksheet(
         Reader.open(version, task_of(version), now), span, size, stratified=stratified, seed=seed
     )

@@ -1,17 +1,55 @@
 """Draw rows for review, each with the number of rows that it stands for."""
 
+from dataclasses import dataclass
+from datetime import date
+
 import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Ints
+from detectors.core.patients import MIN_PATIENTS
+from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
 from monitor.core.output import as_csv
-from monitor.core.periods import Span
+from monitor.core.periods import DAY, Span, period_of
 from monitor.core.rows import hash_texts, scramble
 from monitor.prepare.reader import Reader
 from monitor.prepare.reviews import KEY, WEIGHT, review_keys
+from monitor.tasks.binary.coding import DEFAULT_THRESHOLDS
 
 SECOND = "{}_second"
+
+
+@dataclass(frozen=True)
+class Unreviewed:
+    """A reference that has scores, and too few labels to be fitted."""
+
+    span: Span
+    rows: int
+    expected_rate: float | None
+    """The event rate that a binary model's scores imply: its mean risk, or else the share that it flags."""
+
+
+def unreviewed(reader: Reader) -> Unreviewed | None:
+    """The reference, if labels are what it lacks."""
+    version = reader.preparation.version
+    window, scoring = reader.read(version.periods.reference), version.scoring
+    rows = window.rows[window.mature & window.rows.has_score]
+    if not rows.with_outcomes().patients.count < MIN_PATIENTS <= rows.patients.count:
+        return None
+    risks = rows.scores
+    if "points" in (window.score_type, scoring.score_type):
+        risks = risks >= (DEFAULT_THRESHOLDS["points"] if scoring.threshold is None else scoring.threshold)
+    size = round(len(rows) / window.share)
+    return Unreviewed(window.span, size, float(risks.mean()) if version.outcome.yes_or_no else None)
+
+
+def span_to_review(periods: PeriodSettings, day: date) -> Span:
+    """The days that are judged together with this one: the whole reference, or a window."""
+    reference, span = periods.reference, period_of(day, periods.window)
+    if day > reference.end:
+        return Span(start=max(span.start, reference.end + DAY), end=span.end)
+    return reference if day >= reference.start else span
 
 
 def allocate(sizes: Ints, total: int) -> Ints:

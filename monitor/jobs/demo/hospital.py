@@ -1,4 +1,7 @@
-"""Five years of four models' logs, ending with the last quarter: training, reference, then twelve windows."""
+"""Five years of four models' logs, ending with the last quarter: training, reference, then twelve windows.
+
+Beside them are the files for the manual's yearly chart review.
+"""
 
 from collections.abc import Callable
 from datetime import date
@@ -22,8 +25,13 @@ from monitor.jobs.demo.radiology import reports
 
 CONFIG_NAME = "driftrounds.toml"
 _QUARTERS, _CHANGE = 20, 16
+_FIRST_YEAR, _TEMPLATE_YEAR, _REPORTS_A_DAY, _DISAGREEMENT = 2022, 2024, 10, 0.02
 _VITALS = ["age", "respiratory_rate", "oxygen_saturation", "systolic_bp", "temperature"]
 Rng = np.random.Generator
+
+
+def _patients(rng: Rng, size: int) -> list[str]:
+    return [f"{number:07d}" for number in rng.integers(0, 60_000, size)]
 
 
 def _sepsis(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
@@ -33,7 +41,7 @@ def _sepsis(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
     risk = expit(-2.6 + 0.03 * (age - 60) + 1.9 * (np.log(lactate) - 0.5) + 0.04 * (heart_rate - 92))
     return pd.DataFrame(
         {
-            "mrn": [f"{number:07d}" for number in rng.integers(0, 60_000, size)],
+            "mrn": _patients(rng, size),
             "age": age.astype(int),
             "lactate": np.where(rng.random(size) < 0.08, np.nan, lactate),
             "heart_rate": heart_rate.astype(int),
@@ -48,6 +56,7 @@ def _readmission(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
     log_odds = rng.normal(-1.7, 0.9, size)
     return pd.DataFrame(
         {
+            "mrn": _patients(rng, size),
             "insurance": rng.choice(["Public", "Private", "Self-pay"], size, p=[0.55, 0.35, 0.1]),
             "vendor_risk": expit(log_odds).round(4),
             "readmitted": np.where(rng.random(size) < expit(log_odds - 0.55 * changed), "yes", "no"),
@@ -76,6 +85,23 @@ def _log(make: Callable[[Rng, int, bool], pd.DataFrame], quarters: list[Span], s
     return pd.concat(frames, ignore_index=True)
 
 
+def _write_chart_review(folder: Path, today: date) -> None:
+    """A log without outcomes, and apart from it what two reviewers would find. The manual names its years."""
+    years = []
+    for year in range(_FIRST_YEAR, today.year + 1):
+        rng, size = np.random.default_rng(year), 365 * _REPORTS_A_DAY
+        frame = reports(rng, size, year >= _TEMPLATE_YEAR)
+        frame.insert(0, "accession", [f"R{year}-{number:04d}" for number in range(size)])
+        frame.insert(1, "mrn", _patients(rng, size))
+        frame.insert(2, "signed_on", pd.Timestamp(year, 1, 1) + pd.to_timedelta(frame.index // _REPORTS_A_DAY, "D"))
+        years.append(frame.assign(follow_up_second=frame["follow_up"] ^ (rng.random(size) < _DISAGREEMENT)))
+    log = pd.concat(years).loc[lambda rows: rows["signed_on"] < pd.Timestamp(today)]
+    folder.mkdir()
+    labels = ["follow_up", "follow_up_second"]
+    log.drop(columns=labels).to_csv(folder / "reports.csv", index=False)
+    log[["accession", *labels]].to_csv(folder / "answers.csv", index=False)
+
+
 def write_hospital(folder: Path, today: date) -> None:
     quarters = [period_of(period_of(today, "quarter").start - DAY, "quarter")]
     while len(quarters) < _QUARTERS:
@@ -98,6 +124,7 @@ def write_hospital(folder: Path, today: date) -> None:
     model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LinearSVC(random_state=0))
     skops.io.dump(model.fit(impressions, past["follow_up"]), folder / "radiology.skops")
     radiology.to_csv(folder / "radiology.csv", index=False)
+    _write_chart_review(folder / "chart-review", today)
 
     template = Template(resources.files("monitor.jobs.demo").joinpath(CONFIG_NAME).read_text(encoding="utf-8"))
     dates = {"training_start": quarters[0].start, "training_end": quarters[3].end, "changed": quarters[_CHANGE].start}

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, Sample
+from detectors.core.arrays import Array, Bools, Floats, Ints, Sample, dense_ranks
 from detectors.core.discrimination import auroc
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
@@ -43,6 +43,38 @@ _MIN_FOR_CLASSIFIER = 40
 # Letters only: a token with digits may be a date or a record number.
 _WORD = r"(?u)\b[^\W\d_]{2,30}\b"
 _TERMS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class _Bag:
+    """A sorted vocabulary, and a sparse matrix of which document holds which term."""
+
+    terms: Array
+    present: Any
+
+    @classmethod
+    def of(cls, documents: Array) -> "_Bag":
+        from sklearn.feature_extraction.text import CountVectorizer  # Slow to import, and most models have no text.
+
+        vectorizer = CountVectorizer(binary=True, token_pattern=_WORD, dtype=np.float64)
+        # The extra document keeps the vocabulary from being empty when no note holds a word.
+        present = vectorizer.fit_transform([*documents, "none"])[:-1]
+        return cls(vectorizer.get_feature_names_out(), present)
+
+    @property
+    def counts(self) -> Ints:
+        """The documents that hold each term."""
+        return np.asarray(self.present.sum(axis=0)).ravel().astype(int)
+
+    def stacked_on(self, other: "_Bag") -> Any:
+        """The matrix of these documents and then the other's, over both vocabularies."""
+        from scipy import sparse
+
+        terms, parts = pd.Index(self.terms).union(other.terms), []
+        for bag in (self, other):
+            own, columns = bag.present, terms.get_indexer(bag.terms)
+            parts.append(sparse.csr_matrix((own.data, columns[own.indices], own.indptr), (own.shape[0], len(terms))))
+        return sparse.vstack(parts, "csr")
 
 
 @dataclass(frozen=True)
@@ -78,15 +110,14 @@ class TextDrift:
     counts: Ints
     """The documents that hold each term; all of them, if fewer than 11 lack it."""
     sample: Sample = None
-    """The documents themselves."""
+    """The words of each of those documents."""
 
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "text") -> None:
         corpus = _Corpus.of(reference, patients)
-        self.subject, self.sample = subject, corpus.documents
+        self.subject, self.sample = subject, _Bag.of(corpus.documents)
         self.length = NumericDrift(corpus.lengths, corpus.patients, subject=subject, kind="text")
         self.documents = min(self.length.reference.patients.count, MAX_DOCUMENTS)
-        terms, present = _terms(corpus.documents)
-        counts = _document_counts(present)[: len(terms)]
+        terms, counts = self.sample.terms, self.sample.counts
         common = (counts >= MIN_PATIENTS) & corpus.may_name(terms)
         self.terms = terms[common].tolist()
         self.counts = np.where(self.documents - counts < MIN_PATIENTS, self.documents, counts)[common]
@@ -94,7 +125,7 @@ class TextDrift:
     def with_rows(self, reference: Any, patients: Any = None) -> Self:
         """A copy that holds the documents again. Pass what the detector was fitted on."""
         restored = copy(self)
-        restored.sample = _Corpus.of(reference, patients).documents
+        restored.sample = _Bag.of(_Corpus.of(reference, patients).documents)
         return restored
 
     @staticmethod
@@ -103,10 +134,9 @@ class TextDrift:
         lengths = pd.Series(reference, dtype="str").str.len().to_numpy(float, na_value=0)
         return Seasons.of_numbers(np.where(lengths > 0, lengths, np.nan), calendar, patients)
 
-    def _term_shares(self, corpus: _Corpus) -> tuple[Array, Floats, Floats]:
+    def _term_shares(self, corpus: _Corpus, bag: _Bag) -> tuple[Array, Floats, Floats]:
         """The common terms of either period, the nearest shares that the reference may have had, and the window's."""
-        terms, present = _terms(corpus.documents)
-        now = dict(zip(terms.tolist(), _document_counts(present).tolist(), strict=False))
+        now = dict(zip(bag.terms.tolist(), bag.counts.tolist(), strict=True))
         then = dict(zip(self.terms, self.counts.tolist(), strict=True))
         frequent = np.array([term for term, count in now.items() if count >= MIN_PATIENTS], object)
         names = sorted({*then, *frequent[corpus.may_name(frequent)]})
@@ -130,12 +160,12 @@ class TextDrift:
         p_change, separation = length.p_change, None
         n, m = self.documents, len(after.documents)
         if min(n, m) >= _MIN_FOR_CLASSIFIER:
-            names, old, new = self._term_shares(after)
+            names, old, new = self._term_shares(after, bag := _Bag.of(after.documents))
             if self.sample is None:
                 tests.append(_best_single_term(old, new, paired_size(n, m), allowance))
                 p_change = min(p_change, tests[-1][1])
-            elif (present := _terms(np.concatenate([self.sample, after.documents]))[1]).nnz:
-                recent = np.arange(present.shape[0]) >= len(self.sample)
+            elif (present := self.sample.stacked_on(bag)).nnz:
+                recent = np.arange(present.shape[0]) >= self.sample.present.shape[0]
                 separation, standard_error = _separability(present, recent)
                 novelty, p_novelty = _novelty(present, recent)
                 p_separation = float(ndtr((MARGIN_AUROC + allowance / 2 - separation) / standard_error))
@@ -166,20 +196,6 @@ class TextDrift:
         )
 
 
-def _terms(documents: Array) -> tuple[Array, Any]:
-    """The vocabulary, and a sparse matrix of which document holds which term."""
-    from sklearn.feature_extraction.text import CountVectorizer  # Slow to import, and most models have no text.
-
-    vectorizer = CountVectorizer(binary=True, token_pattern=_WORD, dtype=np.float64)
-    # The extra document keeps the vocabulary from being empty when no note holds a word.
-    present = vectorizer.fit_transform([*documents, "none"])[:-1]
-    return (vectorizer.get_feature_names_out() if present.nnz else np.empty(0)), present
-
-
-def _document_counts(present: Any) -> Ints:
-    return np.asarray(present.sum(axis=0)).ravel().astype(int)
-
-
 def _best_single_term(old: Floats, new: Floats, size: float, allowance: float) -> tuple[bool, float]:
     """Whether one term alone tells the periods apart, which bounds a classifier's AUROC from below; and its p-value."""
     gap = float(np.abs(new - old).max(initial=0.0)) - allowance
@@ -195,7 +211,7 @@ def _separability(present: Any, recent: Array) -> tuple[float, float]:
     held_out = np.arange(len(recent)) % 2 == 1
     model = LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0)
     scores = model.fit(features[~held_out], recent[~held_out]).decision_function(features[held_out])
-    ranks = np.unique(scores, return_inverse=True)[1]
+    ranks = dense_ranks(scores)
     value, influence = auroc(recent[held_out].astype(float), ranks, np.ones(len(ranks)))
     smaller = min(recent[held_out].sum(), (~recent[held_out]).sum())
     # At the margin the variance is near this, however small it looks after a lucky split.

@@ -135,7 +135,3 @@ class Courier:
             with self.store.transaction(connection):
                 outbox.record_silence(connection, message.id, name)
         return False
-
-
-def deliver(config: Config, store: Store, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
-    Courier(config, store, clock=clock).finish()

@@ -26,7 +26,7 @@ METRICS = {
     "stay_auroc": ("AUROC per stay", "How well each stay's highest score ranks the stays."),
     "stay_recall": ("recall per stay", "Of stays with the event, the share flagged within the horizon before it."),
     "stay_specificity": ("specificity per stay", "Of stays without the event, the share never flagged."),
-    "lead_time_hours": ("lead time in hours", "The median time from the first true flag to the event."),
+    "lead_time_hours": ("lead time in hours", "The median time from a stay's first flag to its event."),
     "alerts_per_100_days": ("alerts per 100 patient-days", "A run of flags in one stay counts as one alert."),
     "macro_auroc": ("macro AUROC", "The mean AUROC over classes or labels: 0.5 is a coin toss, 1 is perfect."),
     "micro_f1": ("micro F1", "A balance of precision and recall over all classes or labels: 1 is perfect."),

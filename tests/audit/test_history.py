@@ -10,7 +10,7 @@ import skops.io
 import sqlalchemy as sa
 from sklearn.linear_model import LogisticRegression
 
-from monitor.alerts.delivery import deliver
+from monitor.alerts.delivery import Courier
 from monitor.audit import history, step
 from monitor.core.database import open_engine
 from monitor.jobs.loading import load_config
@@ -33,7 +33,7 @@ def audited(config, day="2022-01-02", **options):
     loaded = load_config(config)
     store, moment = Store(loaded.store_url, loaded.folder), datetime.fromisoformat(day).replace(tzinfo=UTC)
     result = run_and_store(store, loaded.model("m"), clock=lambda: moment, **options)
-    deliver(loaded, store)
+    Courier(loaded, store).finish()
     store.close()
     return result
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import apprise
 import pytest
 
-from monitor.alerts.delivery import Courier, deliver
+from monitor.alerts.delivery import Courier
 from monitor.alerts.receivers import destinations
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import read_config
@@ -32,7 +32,7 @@ def config(tmp_path):
 
 
 def run(config, store, hours=0):
-    deliver(config, store, lambda: NOW + timedelta(hours=hours))
+    Courier(config, store, clock=lambda: NOW + timedelta(hours=hours)).finish()
 
 
 @pytest.fixture

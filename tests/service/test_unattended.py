@@ -11,7 +11,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from monitor.alerts.delivery import deliver
+from monitor.alerts.delivery import Courier
 from monitor.core.errors import StoreError
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
@@ -240,10 +240,10 @@ def test_a_full_disk_repeats_no_page_and_shows_the_store_as_down(tmp_path, small
         (small_disk / "filler").write_bytes(bytes(3_000_000))
     for _ in range(5):
         with suppress(StoreError):
-            deliver(config, store)
+            Courier(config, store).finish()
     assert (b"driftrounds_store_up 0.0" in gauges.scrape(), receiver.messages) == (True, [])
     (small_disk / "filler").unlink()
-    deliver(config, store)
+    Courier(config, store).finish()
     assert (b"driftrounds_store_up 1.0" in gauges.scrape(), len(receiver.messages)) == (True, 1)
 
 

@@ -106,9 +106,12 @@ def run_plan(
 
 
 def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
-    first, now = model.versions[0], model.schedule.local(datetime.now(UTC))
-    day = day or period_of((now - first.outcome.label_delay).date(), first.periods.window).start - DAY
-    version = model.version_on(day)
+    now = model.schedule.local(datetime.now(UTC))
+    version = model.version_on(now.date())
+    # The reference of the version in use may lie in the time of an earlier one.
+    if not (day and version.periods.reference.overlaps(period_of(day, "day"))):
+        day = day or period_of((now - model.versions[0].outcome.label_delay).date(), model.schedule.window).start - DAY
+        version = model.version_on(day)
     span = span_to_review(version.periods, day)
     if span == version.periods.reference:
         seed += (day - span.start).days  # So a worksheet for each of its quarters is not the same one four times.

@@ -61,3 +61,8 @@ def test_a_sample_of_the_reference_covers_all_of_it_and_nothing_else(cli, tmp_pa
     assert set(first["time"].dt.quarter) == {1, 2, 3, 4}
     assert first["mrn"].isin(second["mrn"]).mean() < 0.2
     assert later["time"].between("2020-11-16", "2021-01-01").all()
+
+
+def test_a_new_versions_reference_is_drawn_from_though_it_lies_before_the_version(cli, tmp_path):
+    version = "[[models.m.versions]]\nsince = 2021-04-01\nreference = { start = 2021-03-01, end = 2021-03-31 }\n"
+    assert set(drawn(cli, unreviewed(tmp_path, extra=version), "2021-03-01")["time"].dt.month) == {3}

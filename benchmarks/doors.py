@@ -5,11 +5,13 @@ import sys
 import time
 from functools import cache, partial
 
+import httpx
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from benchmarks import workloads as kinds
-from benchmarks.logs import COMMAND, SETTINGS, audit, cost, in_folder, middle
+from benchmarks.logs import COMMAND, SETTINGS, audit, cost, in_folder, middle, tables
 from benchmarks.running import main
 from benchmarks.workloads import frame_of, project
 from tests.programs import serving
@@ -55,7 +57,9 @@ def commands(bench, folder):
 
     def look(size):
         """A day's rows arrive in the middle of an open year."""
-        frame, day = log(size), pd.Timestamp("2012-07-01")
+        # With the usual reference, the volume would seem to have fallen, and no outcome would be judged.
+        month, day = bench.scaled(size) // 13, pd.Timestamp("2012-07-01")
+        frame = pa.concat_tables(tables(12, month, reference=month)).to_pandas()
         config = project(folder, "look", frame[frame["time"] < day], window="year")
         for days in (0, 1):
             frame[frame["time"] < (today := day + pd.Timedelta(days=days))].to_parquet(config.with_name("log.parquet"))
@@ -94,11 +98,11 @@ def pages(bench, folder):
     def times(months):
         config = project(folder, str(months), frame_of(bench.scaled(1500 * months), months))
         subprocess.run([*COMMAND, "audit", config], check=True, capture_output=True)
-        with serving(config) as service:
+        with serving(config) as service, httpx.Client(base_url=service.url, timeout=30) as client:
 
             def fetch(path):
                 started = time.perf_counter()
-                service.get(path).raise_for_status()
+                client.get(path).raise_for_status()
                 return 1000 * (time.perf_counter() - started)
 
             return {path: np.median([fetch(path) for _ in range(5)]) for path in paths}

@@ -145,18 +145,19 @@ class Past:
             (self._reference,) = self._apply([span], partial(_labels_and_scores, self._daily_cap))
         return self._reference
 
-    def _recall(self, span: Span) -> Rows:
-        if span not in self._rows:
-            self.remember(span, *self._apply([span], partial(_labels_and_scores, self._daily_cap)))
-        return self._rows[span]
+    def _read(self, spans: Sequence[Span]) -> None:
+        for span, rows in zip(spans, self._apply(spans, partial(_labels_and_scores, self._daily_cap)), strict=True):
+            self.remember(span, rows)
+
+    def _recall(self, spans: Sequence[Span]) -> list[Rows]:
+        self._read([span for span in spans if span not in self._rows])
+        return [self._rows[span] for span in spans]
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
         forgotten = [span for span in spans if span not in self._patients]
         if (plain := [span for span in forgotten if not self._screen_for(span)]) and self._without_inputs:
             self._patients |= zip(plain, self._without_inputs.apply(plain, _labelled_patients), strict=True)
-        rest = [span for span in forgotten if span not in self._patients]
-        for span, rows in zip(rest, self._apply(rest, partial(_labels_and_scores, self._daily_cap)), strict=True):
-            self.remember(span, rows)
+        self._read([span for span in forgotten if span not in self._patients])
         return [self._patients[span] for span in spans]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
@@ -170,10 +171,10 @@ class Past:
         # Every pool ends with the latest window, so the longest so far is extended and cut, and not stacked again.
         known, rows = self._stack
         if spans[0] not in known or (kept := known[known.index(spans[0]) :]) != spans[: len(kept)]:
-            self._stack = spans, _stacked([self._recall(own) for own in spans])
+            self._stack = spans, _stacked(self._recall(spans))
         elif new := spans[len(kept) :]:
             known = [own for own in known if own in self._rows]
-            self._stack = known + new, _stacked([_since(rows, known[0].start), *map(self._recall, new)])
+            self._stack = known + new, _stacked([_since(rows, known[0].start), *self._recall(new)])
         return Pool(span, _since(self._stack[1], span.start))
 
     def with_features(self, pooled: Sequence[Pooled], since: date, limit: int) -> tuple[Pool, int]:

@@ -36,6 +36,11 @@ def _ends(metrics: Sequence[Metric | None]) -> list[float]:
     return [min(max(end, min(values) - room), max(values) + room) for own in known for end in own[1:]]
 
 
+def _with_alerts_alone(audits: Sequence[Audit]) -> list[Audit]:
+    """Spares each of many charts a search of every finding."""
+    return [audit.model_copy(update={"findings": audit.alerts}) for audit in audits]
+
+
 def _over_time(
     audits: Sequence[Audit],
     title: str,
@@ -117,6 +122,7 @@ def _shown_as(judged: str, metrics: Collection[str], otherwise: str) -> str:
 
 def timelines(audits: Sequence[Audit]) -> list[Plot]:
     """The harmed classes or labels first, if there are several outcomes; then the key metrics."""
+    audits = _with_alerts_alone(audits)
 
     def of_outcome(outcome: str, name: str) -> Plot | None:
         metrics = [audit.by_outcome.get(outcome, {}).get(name) for audit in audits]
@@ -135,8 +141,9 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
         audits[-1].key_metrics[0],
     )
     groups = {subject: group for own in by_window for subject, group in own.items()}
-    alerts = {f.subject: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
     latest = {f.subject: f for f in audits[-1].findings if f.kind == "subgroup"}
+    audits = _with_alerts_alone(audits)
+    alerts = {f.subject: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
     names = {
         subject: _shown_as(str(alerts[subject].details.get("metric")), group.metrics, main)
         if subject in alerts

@@ -69,6 +69,8 @@ class _Group:
     latest: datetime = datetime.max
     """No row lies outside these two."""
     in_order: bool = False
+    days: tuple[Array, Array] | None = None
+    """Each day that has rows, and how many, once they have been counted."""
 
     def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
         request, names = Request(names), [name for name in names if name in self.columns]
@@ -111,7 +113,7 @@ class ParquetSource(LocalSource):
         self.has_later = any(group.latest >= now for group in self._groups)
         future = future_from(now)
         if odd := [group for group in self._groups if group.earliest < LAST_ZERO or group.latest >= future]:
-            days = [np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True) for group in odd]
+            days = map(self._days_of, odd)
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
     def _headers(self, files: Sequence[File]) -> Iterator[RawTable]:
@@ -162,6 +164,10 @@ class ParquetSource(LocalSource):
             group.in_order = bool((times[1:] >= times[:-1]).all())
         return self._times[id(group)]
 
+    def _days_of(self, group: _Group) -> tuple[Array, Array]:
+        group.days = group.days or np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True)
+        return group.days
+
     def _positions(self, group: _Group, span: Span) -> Array:
         times = self._times_of(group)
         if group.in_order:
@@ -169,7 +175,11 @@ class ParquetSource(LocalSource):
         return np.flatnonzero(span.holds(times))
 
     def _touching(self, span: Span) -> list[_Group]:
-        return [group for group in self._groups if group.earliest < span.closes and group.latest >= span.opens]
+        opens, closes = span.opens, span.closes
+        return [group for group in self._groups if group.earliest < closes and group.latest >= opens]
+
+    def size(self, span: Span) -> int:
+        return sum(int(counts[span.holds(days)].sum()) for days, counts in map(self._days_of, self._touching(span)))
 
     def mark(self, span: Span) -> str:
         return repr(sorted({group.version for group in self._touching(span)}))
@@ -178,7 +188,7 @@ class ParquetSource(LocalSource):
         narrow = copy(self)
         narrow.request, narrow._any_columns = request, Request(request.columns, request.columns)
         narrow._no_rows = join_tables([self._no_rows], narrow._any_columns)
-        narrow._cursor = narrow._ahead = None
+        narrow._cursor = narrow._ahead = narrow._surveyed = None
         return narrow
 
     def _batch_at(self, group: _Group, row: int) -> RawTable:

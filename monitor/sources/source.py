@@ -12,7 +12,7 @@ import numpy as np
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
-from monitor.core.periods import Span
+from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
 from monitor.core.threads import ROWS_FOR_A_THREAD, THREADS
 from monitor.sources.extract import Extract
@@ -25,6 +25,8 @@ Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
 _CELLS_AT_ONCE = 20_000_000
+# Typing a few hundred rows takes nearly as long as typing this many.
+_ROWS_OF_A_RUN = 10_000
 
 
 class Source(ABC):
@@ -84,12 +86,37 @@ class LocalSource(Source):
     def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
         return (self._parsed(table, parse) for table in self._tables(span))
 
+    def size(self, span: Span) -> int | None:
+        """The span's rows, if they can be counted without reading them and are typed span by span."""
+        return None
+
+    def _runs(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
+        """The spans, with small ones that follow each other together."""
+        run, rows = list[Span](), 0
+        for span in spans:
+            size = _ROWS_OF_A_RUN + 1 if len(spans) == 1 or (known := self.size(span)) is None else known
+            if run and (rows + size > _ROWS_OF_A_RUN or span.start != run[-1].end + DAY):
+                yield run
+                run, rows = [], 0
+            run.append(span)
+            rows += size
+        yield from filter(None, [run])
+
+    def _by_span(self, spans: Sequence[Span], parse: Parse) -> Iterator[tuple[Span, Iterable[Rows]]]:
+        for run in self._runs(spans):
+            if len(run) == 1:
+                yield run[0], self.pieces(run[0], parse)
+            else:
+                pieces = list(self.pieces(Span(start=run[0].start, end=run[-1].end), parse))
+                pieces = list(filter(None, pieces)) or pieces
+                yield from ((span, [rows[span.holds(rows.time)] for rows in pieces]) for span in run)
+
     def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
         # Large spans are used on other threads while this one reads on. Reading stays here, and so in order.
         running: deque[tuple[int, Future[Made]]] = deque()
         with ThreadPoolExecutor(THREADS) as pool:
-            for span in spans:
-                extract = Extract.gather(map(Extract.of, self.pieces(span, parse)), self.settings.max_window_rows)
+            for span, pieces in self._by_span(spans, parse):
+                extract = Extract.gather(map(Extract.of, pieces), self.settings.max_window_rows)
                 cells = len(extract.rows) * len(self.request.columns)
                 threaded = threads and len(extract.rows) >= ROWS_FOR_A_THREAD and len(spans) > 1
                 if threaded:

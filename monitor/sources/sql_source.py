@@ -66,10 +66,14 @@ class SqlSource(LocalSource):
     def mark(self, span: Span) -> str | None:
         return repr(self._days.within(span)) if self._survey.hashed and span.start >= self._since else None
 
+    def size(self, span: Span) -> int | None:
+        return self._days.rows(span) if span.start >= self._since else None
+
     def narrowed(self, request: Request) -> "SqlSource":
         narrow, columns = copy(self), self._rows.selected_columns
         positions = dict.fromkeys(match_columns(columns.keys(), request, ORIGIN).values())
         narrow.request, narrow._rows = request, self._rows.with_only_columns(*(columns[at] for at in positions))
+        narrow._surveyed = None
         return narrow
 
     def tables(self, span: Span) -> Iterator[RawTable]:

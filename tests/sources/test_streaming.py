@@ -1,6 +1,6 @@
 """Sources that are read a window at a time give the audit of the whole table."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,14 @@ from monitor.audit.ledger import Ledger
 from monitor.audit.run import audit_model
 from monitor.config import parse_model
 from monitor.core.database import open_engine
+from monitor.core.periods import periods
 from monitor.core.rows import hash_texts
 from monitor.jobs.loading import load_config
 from monitor.prepare.measurements import Measurements
+from monitor.prepare.reader import Reader
 from monitor.sources import source
 from monitor.sources.parquet_source import ParquetSource
+from monitor.tasks import task_of
 from tests.logs import audits, log, project, settings, sicker
 
 
@@ -58,6 +61,22 @@ def test_threads_change_nothing(cli, tmp_path, monkeypatch):
     alone = audits(frame)
     monkeypatch.setattr(source, "ROWS_FOR_A_THREAD", 1)
     assert audits(frame) == alone
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_small_windows_are_typed_together_and_keep_their_own_rows(tmp_path, monkeypatch, shuffled):
+    frame = log(1, rows=300)
+    (frame.sample(frac=1, random_state=0) if shuffled else frame).to_parquet(tmp_path / "log.parquet")
+    (version,) = parse_model("m", settings(source="log.parquet"), tmp_path).versions
+    reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
+    days = [day for day in periods(date(2021, 3, 1), date(2021, 4, 5), "day") if day.start != date(2021, 3, 10)]
+    alone = [(own.digest, own.tally) for own in map(reader.read, days)]
+    read, pieces = [], ParquetSource.pieces
+    monkeypatch.setattr(
+        ParquetSource, "pieces", lambda self, span, parse: read.append(span) or pieces(self, span, parse)
+    )
+    assert list(reader.apply(days, lambda own: (own.digest, own.tally))) == alone
+    assert [span.days for span in read] == [9, 26]
 
 
 def test_a_new_file_costs_only_the_latest_windows(tmp_path, monkeypatch):

@@ -56,6 +56,7 @@ def change_in(plan: Plan, harm: Harm, since: date | None, where: str = "") -> st
 
 
 def _more(count: int, things: str) -> str:
+    things = things.removesuffix("s") if abs(count) == 1 else things
     return f"{abs(count)} {'more' if count > 0 else 'fewer'} {things}" if count else f"as many {things}"
 
 

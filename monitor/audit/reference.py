@@ -114,7 +114,7 @@ def _with_repeats(caveats: Caveats, repeats: float | None) -> Caveats:
 def _refuse_unusable(version: Version, reference: Window) -> None:
     rows = reference.rows.without_features()
     remedy = (
-        f". Draw some with: driftrounds review sample --window {version.periods.reference.start}"
+        ". To see how many to review, run: driftrounds review plan CONFIG --model NAME"
         if version.outcome.reviews
         else ""
     )

@@ -312,7 +312,10 @@ def sample(
     model: OneModel,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The worksheet. It holds patient data.")],
     size: Annotated[int, typer.Option(min=1, max=100_000)] = 200,
-    window: Annotated[datetime | None, _day("--window", "A day in the window.  [default: the last mature one]")] = None,
+    window: Annotated[
+        datetime | None,
+        _day("--window", "A day in the window, or in the reference.  [default: the last mature window]"),
+    ] = None,
     stratified: Annotated[
         bool, typer.Option("--stratified", help="Draw more of the high scores, with weights.")
     ] = False,

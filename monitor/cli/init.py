@@ -27,7 +27,6 @@ def run_init(files: Sequence[Path], out: Path, given: Mapping[str, str]) -> None
     ((name, keys),) = tomllib.loads(text)["models"].items()
     step = ["check", str(out)]
     if "reviews" in keys:
-        worksheet, day = out.parent / keys["reviews"].replace("*", "reference"), keys["reference"]["start"]
-        step = ["review", "sample", str(out), "--model", name, "--window", str(day), "--out", str(worksheet)]
+        step = ["review", "plan", str(out), "--model", name]
         warn("\nNo outcome was found. An audit needs some for the reference, so begin with a review of its charts.")
     warn(f"\nWrote {out}. Check the guesses, then run: driftrounds {shlex.join(step)}")

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Ints
+from detectors.core.arrays import Array, Ints
 from detectors.core.patients import MIN_PATIENTS
 from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
@@ -37,7 +37,7 @@ def unreviewed(reader: Reader) -> Unreviewed | None:
     rows = window.rows[window.mature & window.rows.has_score]
     if not rows.with_outcomes().patients.count < MIN_PATIENTS <= rows.patients.count:
         return None
-    risks = rows.scores
+    risks: Array = rows.scores
     if "points" in (window.score_type, scoring.score_type):
         risks = risks >= (DEFAULT_THRESHOLDS["points"] if scoring.threshold is None else scoring.threshold)
     size = round(len(rows) / window.share)

@@ -80,7 +80,9 @@ def test_a_long_table_gives_the_event(drafted, key):
 def test_without_labels_the_next_step_is_a_review(cli, tmp_path, monkeypatch, empty):
     monkeypatch.chdir(tmp_path)
     FRAME.drop(columns="label").assign(**empty).to_csv("log.csv", index=False)
-    assert cli(*cli("init", "log.csv").err.partition("run: driftrounds")[2].split()).status == 0
+    plan = cli("init", "log.csv").err.partition("run: driftrounds")[2].split()
+    sample = cli(*plan).out.partition("Draw them with")[2].splitlines()[0].split()
+    assert cli(*sample, *plan[2:], "--out", "reviews/reference.csv").status == 0
     sheet = pd.read_csv("reviews/reference.csv", dtype=str)
     sheet[next(iter(empty), "outcome")] = FRAME.set_index("encounter")["label"][sheet["encounter"].astype(int)].values
     sheet.to_csv("reviews/reference.csv", index=False)

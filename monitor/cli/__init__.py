@@ -6,6 +6,8 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from monitor.core.errors import InputError, describe
 
@@ -24,12 +26,23 @@ def _share_memory() -> None:
         libc.mallopt(_M_ARENA_MAX, 1)
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """What is imported lasts as long as the process, so the garbage collector need never search it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> None:
     # Our matrices are small: threads inside them only cost time, and would make sums depend on the machine.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     _share_memory()
-    gc.set_threshold(50_000)  # By default, a fifth of the time spent importing goes on looking for cycles.
+    gc.set_threshold(50_000)  # By default, a fifth of the time spent on imports and records goes on seeking cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:

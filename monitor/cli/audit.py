@@ -196,11 +196,12 @@ def run_audit(
     errors = [*((model, describe(error)) for model, error in failures.items()), *unusable.items()]
     if as_json:
         document = {
-            "audits": [audit.model_dump(mode="json") for result in results for audit in result.audits],
+            "audits": [audit for result in results for audit in result.audits],
             "models": [result.state.model_dump(mode="json", exclude={"as_of"}) for result in results],
             "errors": [{"model": model, "error": error} for model, error in errors],
         }
-        print(json.dumps(document, allow_nan=False))
+        # One audit at a time is turned into dictionaries, which take far more memory than their text.
+        print(json.dumps(document, allow_nan=False, default=partial(Audit.model_dump, mode="json")))
     else:
         for result in results:
             show(result)

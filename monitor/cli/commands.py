@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from monitor.cli import importing
 from monitor.core.version import __version__
 
 if TYPE_CHECKING:
@@ -146,7 +147,8 @@ def audit(
         raise typer.BadParameter("--metrics-file holds today's state, so it cannot go with --as-of.")
     if restate and as_of:
         raise typer.BadParameter("--as-of stores nothing, so it cannot go with --restate.")
-    from monitor.cli.audit import run_audit
+    with importing():
+        from monitor.cli.audit import run_audit
 
     raise typer.Exit(
         run_audit(
@@ -170,7 +172,8 @@ def report(
     table: Annotated[ResultTable, typer.Option(help="What a CSV holds.")] = ResultTable.windows,
 ) -> None:
     """Bring the audits up to date, and write the committee's report on one model or on all."""
-    from monitor.cli.report import run_report
+    with importing():
+        from monitor.cli.report import run_report
 
     raise typer.Exit(run_report(_config(config), model, out, as_of, table.value))
 

@@ -67,12 +67,11 @@ def dashboard_router(overview: Overview) -> APIRouter:
 
     @router.get("/report.html")
     def portfolio() -> Response:
-        holdings = [
-            Holding(
-                own.name, own.state, reading.current_audits(store, own.name), list_decisions(store, own.name), own.error
-            )
-            for own in overview.live()
-        ]
+        holdings = []
+        for own in overview.live():
+            # The audits serve only to compare versions.
+            audits = reading.current_audits(store, own.name) if own.state and own.state.version > 1 else []
+            holdings.append(Holding(own.name, own.state, audits, list_decisions(store, own.name), own.error))
         return _download(portfolio_report(holdings, overview.clock().date()), "models.html", "text/html")
 
     @router.get("/models/{model}")

@@ -1,15 +1,21 @@
 """Bytes on disk to text."""
 
 import gzip
+import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any, TextIO
 
 import charset_normalizer
 
 from monitor.core.errors import InputError
 
-# A text file is held whole while it is read. Parquet and SQL are read a window at a time, and have no such limit.
+# A text file is read again at each audit. Parquet and SQL are read a window at a time, and have no such limit.
 MAX_TEXT_BYTES = 2 * 1024**3
+_BLOCK_BYTES = 2**22
+_ENCODINGS = "UTF-8, UTF-16 or Windows-1252"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive. Unzip it or, if it is a workbook, name it .xlsx",
     b"\xd0\xcf\x11\xe0": "a workbook. Name it .xls",
@@ -18,29 +24,44 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: Path) -> str:
-    too_large = InputError(
-        f"{path.name} holds more than {MAX_TEXT_BYTES // 1024**3} GiB of text. Split it by period, or use Parquet."
-    )
+def _sample(file: IO[bytes]) -> bytes:
+    """The first block that is not plain ASCII, wherever it lies. It ends between two characters."""
+    while (block := file.read(_BLOCK_BYTES)) and block.isascii():
+        pass
+    ending = [block]
+    while not ending[-1][-2:].isascii() and len(ending) < _BLOCK_BYTES:
+        ending.append(file.read(2))
+    return b"".join(ending)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[tuple[TextIO, int]]:
+    """A file's text, to be read piece by piece with its line ends as they are; and its size in bytes, unpacked."""
+    packed = path.suffix.lower() == ".gz"
+    opener: Any = gzip.open if packed else open
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise too_large
-        if path.suffix.lower() == ".gz":
-            with gzip.open(path) as packed:
-                # Measured first, so that an oversized file is refused without being held.
-                if packed.seek(MAX_TEXT_BYTES + 1) > MAX_TEXT_BYTES:
-                    raise too_large
-                packed.seek(0)
-                data = packed.read()
-        else:
-            data = path.read_bytes()
+        with opener(path, "rb") as file:
+            if (size := file.seek(MAX_TEXT_BYTES + 1) if packed else path.stat().st_size) > MAX_TEXT_BYTES:
+                limit = f"{MAX_TEXT_BYTES // 1024**3} GiB"
+                raise InputError(f"{path.name} holds more than {limit} of text. Split it by period, or use Parquet.")
+            file.seek(0)
+            for signature, kind in _NOT_TEXT.items():
+                if file.peek(len(signature)).startswith(signature):
+                    raise InputError(f"{path.name} is not text, but {kind}.")
+            matches = charset_normalizer.from_bytes(
+                _sample(file), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+            )
+            if (match := matches.best()) is None:
+                raise InputError(f"{path.name} is not text in {_ENCODINGS}. Save it as UTF-8.")
+            file.seek(0)
+            yield io.TextIOWrapper(file, match.encoding.replace("utf_8", "utf_8_sig"), newline=""), size
+    except UnicodeError:
+        raise InputError(f"{path.name} is not text in one of {_ENCODINGS} throughout. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole gzip file"
         raise InputError(f"{path} cannot be read: {cause}.") from None
-    for signature, kind in _NOT_TEXT.items():
-        if data.startswith(signature):
-            raise InputError(f"{path.name} is not text, but {kind}.")
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None:
-        raise InputError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match)
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as (text, _):
+        return text.read()

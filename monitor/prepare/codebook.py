@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,18 @@ def number_columns(version: Version) -> list[str]:
     """The columns that together show which decimal mark a table uses."""
     duration = filter(None, [version.outcome.duration])
     return [*duration, *version.inputs.numeric, *version.scoring.columns, *version.inputs.embedding_columns[:3]]
+
+
+def only_numbers(version: Version) -> list[str]:
+    """The inputs and scores that are read as numbers and as nothing else."""
+    inputs, scoring = version.inputs, version.scoring
+    rest: dict[str, Any] = {"inputs": inputs.model_copy(update={"numeric": [], "embeddings": {}})}
+    if version.outcome.task not in ("multiclass", "ordinal") or all(
+        isinstance(own, dict) for own in (scoring.score, *scoring.shadow_scores.values())
+    ):  # Otherwise a score is the name of a class.
+        rest["scoring"] = scoring.model_copy(update={"score": None, "shadows": []})
+    others = version.model_copy(update=rest).columns
+    return [name for name in (*inputs.numeric, *scoring.columns, *inputs.embedding_columns) if name not in others]
 
 
 def survey(version: Version, table: RawTable) -> Survey:

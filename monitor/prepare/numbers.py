@@ -1,7 +1,7 @@
 """Numbers as people write them: decimal commas, thousands marks, percentages and detection limits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
+from monitor.sources.gathering import plain_numbers, proves
 from monitor.sources.precision import widened
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
@@ -22,11 +23,6 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FORMS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
-}
-# Values that can be read with this decimal mark only.
-_PROOF = {
-    mark: rf"(^\D*0?|\d{{4}}|[{other}]\d{{3}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}})($|%| )"
-    for mark, other in (".,", ",.")
 }
 
 
@@ -47,26 +43,47 @@ def is_text(values: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
+def _texts(table: RawTable, columns: Sequence[str]) -> Iterator[pa.ChunkedArray]:
+    return (table.data[name].cast(pa.large_string()) for name in columns if is_text(table.data[name]))
+
+
 def marks_used(table: RawTable, columns: Sequence[str], origin: int | None = None) -> set[str]:
     """The decimal marks that these columns prove, in one file or in all."""
-    texts = [table.data[name].cast(pa.large_string()) for name in columns if is_text(table.data[name])]
-    texts = texts if origin is None else [column.filter(pa.array(table.origin == origin)) for column in texts]
-    return {m for m, proof in _PROOF.items() if any(pc.any(pc.match_substring_regex(t, proof)).as_py() for t in texts)}
+    own = None if origin is None or len(table.origins) == 1 else pa.array(table.origin == origin)
+    return {
+        mark
+        for mark in _FORMS
+        if any(proves(mark, texts if own is None else texts.filter(own)) for texts in _texts(table, columns))
+    }
+
+
+def _has(texts: pa.ChunkedArray, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(texts, mark)).as_py())
+
+
+def _plain_text(table: RawTable, column: str, style: NumberStyle) -> pa.ChunkedArray | None:
+    """Numbers as a program writes them, with a decimal mark that is in no doubt."""
+    texts = table.data[column].cast(pa.large_string())
+    mark, other = ",." if _has(texts, ",") else ".,"
+    # A value that `missing` lists as it is written, such as 999,9, must be seen in that form.
+    if mark == "," and (_has(texts, ".") or any("," in text for text in style.missing)):
+        return None
+    if (numbers := plain_numbers(pc.replace_substring(texts, ",", ".") if mark == "," else texts)) is None:
+        return None
+    if style.decimal == mark or (not style.decimal and len(table.origins) == 1 and proves(mark, texts)):
+        return numbers
+    if not pc.any(pc.match_substring_regex(texts, rf"^[-+]?{_AMBIGUOUS.pattern}$")).as_py():
+        return numbers
+    doubtful = other in (style.decimal, style.usual_decimal) or any(_has(t, ",") for t in _texts(table, style.columns))
+    return None if doubtful else numbers
 
 
 def _plain(table: RawTable, column: str, style: NumberStyle) -> Floats | None:
-    """The fast path: the column is typed, or is plain text in a file that has no decimal commas."""
+    """The fast path: the column is typed, or is plain text."""
     values = table.data[column]
     if is_text(values):
-        values = values.cast(pa.large_string())
-        others = [table.data[name].cast(pa.large_string()) for name in style.columns if is_text(table.data[name])]
-        grouped = pc.any(pc.match_substring_regex(values, rf"^-?{_AMBIGUOUS.pattern}$")).as_py()
-        if grouped and (
-            (style.decimal or style.usual_decimal) == ","
-            or any(pc.any(pc.match_substring(t, ",")).as_py() for t in others)
-        ):
+        if (values := _plain_text(table, column, style)) is None:
             return None
-        values = pc.if_else(pc.equal(values, ""), None, values)
     elif pa.types.is_float32(values.type):
         return widened(values.to_numpy())
     elif pa.types.is_decimal(values.type):
@@ -85,7 +102,7 @@ def read_numbers(table: RawTable, column: str, style: NumberStyle) -> Floats:
         table.notes.add(f"'{column}' has infinite values: read as missing.")
         numbers = np.where(np.isinf(numbers), np.nan, numbers)
     codes = [float(text) for text in style.missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
-    return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
+    return np.where(listed, np.nan, numbers) if codes and (listed := np.isin(numbers, codes)).any() else numbers
 
 
 def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:

@@ -1,24 +1,32 @@
-"""CSV and its relatives. Every cell is read as text; types come later, a whole column at a time."""
+"""CSV and its relatives. A file is parsed a block at a time, and only the wanted columns are kept."""
 
 import csv
 import io
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from monitor.core.decoding import read_text
+from monitor.core.decoding import open_text
 from monitor.core.errors import InputError
+from monitor.sources.gathering import gather
 from monitor.sources.header import ROWS_SEARCHED, rate_header
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS = 2**20
-_BLOCK_BYTES = 2**24
+# An empty line costs the parser a whole row of cells, so a block is bounded in both ways.
+_BLOCK_CHARACTERS, _BLOCK_CELLS = 2**22, 2**20
+_MAX_ROW_CHARACTERS = 2**24
+# A spreadsheet may save all of its 1,048,576 rows.
+_MAX_EMPTY_ROWS = 1_100_000
+_FOOTER_CHARACTERS = 1000
 _SQLCMD_FOOTER = re.compile(r"[\r\n]\((\d+) rows? affected\)\s*(Completion time: .*)?\Z")
 
 
@@ -48,14 +56,6 @@ def _find_header(head: str, delimiter: str, request: Request) -> _Header:
     return _Header(rating, delimiter, rows[index], index + 1, sum(map(len, lines[: ends[index]])))
 
 
-def _without_sqlcmd(body: str, delimiter: str) -> tuple[str, int | None]:
-    """The rows without sqlcmd's rule above them and its count below; and that count."""
-    rule = re.match(rf"-+( *[{delimiter}] *-+)+ *(?=[\r\n])", body)
-    footer = _SQLCMD_FOOTER.search(body, max(len(body) - 200, 0))
-    rows = body[rule.end() if rule else 0 : footer.start() if footer else None]
-    return rows, int(footer[1]) if footer else None
-
-
 def _shape(cell: str) -> str:
     return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", cell.strip()))
 
@@ -74,76 +74,130 @@ def _swallowing_rows(data: pa.Table, delimiter: str) -> list[int]:
     """For each column, the first row in which a stray quotation mark has taken in the rows after it."""
     found = []
     for position, column in enumerate(data.columns):
+        if not pc.any(pc.greater_equal(pc.binary_length(column), data.num_columns)).as_py():
+            continue
         wide = pc.greater_equal(pc.count_substring(column, delimiter), data.num_columns - 1)
-        for row in pc.indices_nonzero(pc.and_(wide, pc.match_substring_regex(column, r"[\r\n]"))).to_pylist():
+        rows = pc.indices_nonzero(wide)
+        for row in rows.filter(pc.match_substring_regex(column.take(rows), r"[\r\n]")).to_pylist():
             if _holds_rows([own[row].as_py() for own in data.columns], position, delimiter):
                 found.append(row)
                 break
     return found
 
 
-def read_delimited(path: Path, request: Request) -> RawTable:
-    text = read_text(path)
-    if not text.strip():
-        raise InputError(f"{path.name} is empty.")
-    candidates = [_find_header(text[:_HEAD_CHARACTERS], delimiter, request) for delimiter in _DELIMITERS]
-    header = max(candidates, key=lambda candidate: candidate.rating)
-    found = match_columns(header.names, request, path.name)
-    if not found:
-        raise InputError(
-            f"{path.name} has no header with any of the columns {', '.join(request.columns[:5])} in its first "
-            f"{ROWS_SEARCHED} rows, with fields divided by commas, semicolons, tabs or bars."
-        )
-    names = [str(index) for index in range(len(header.names))]
-    # A last row of our own shows whether a quotation mark was left open and swallowed the rows after it.
-    sentinel = header.delimiter.join(["end"] * len(names))
-    body, promised = _without_sqlcmd(text[header.ends_at :].rstrip("\r\n\x1a"), header.delimiter)
-    ragged: list[Any] = []
+def _line_ends(text: str) -> int:
+    return max(text.count(end) if end in text else 0 for end in "\r\n")
 
-    def on_ragged(row: Any) -> str:
-        ragged.append(row)
-        return "error" if row.text.strip(f" \t\r{header.delimiter}") else "skip"
 
-    def parse(columns: list[str]) -> pa.Table:
-        ragged.clear()
-        return pyarrow.csv.read_csv(
-            pa.py_buffer(f"{body}\n{sentinel}\n".encode()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
+def _read_block(text: TextIO, width: int) -> str:
+    pieces, characters, lines = [], 0, 0
+    while characters < _BLOCK_CHARACTERS and lines * width < _BLOCK_CELLS:
+        if not (piece := text.read(min(_BLOCK_CELLS // width, _BLOCK_CHARACTERS))):
+            break
+        pieces.append(piece)
+        characters, lines = characters + len(piece), lines + _line_ends(piece)
+    return "".join(pieces)
+
+
+class _Body:
+    """The rows under a header, parsed in order."""
+
+    def __init__(self, name: str, header: _Header, found: dict[str, int]) -> None:
+        self._name, self._header, self._found = name, header, found
+        self._width, self._next_row, self._filled = len(header.names), header.row + 1, 0
+        # Wherever a block is cut, even inside quotation marks, this gives its last row too many fields.
+        # The parser then hands that row back, to begin the next block.
+        self._ending = 'x"' + header.delimiter * self._width
+
+    def _error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self._name}, row {row}: {problem}")
+
+    def _split(self, block: bytes, positions: Sequence[int]) -> tuple[pa.Table, list[Any]]:
+        """These columns of the rows that have the header's width; and the other rows."""
+        names, ragged = [str(index) for index in range(self._width)], []
+
+        def set_aside(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
+
+        data = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             pyarrow.csv.ParseOptions(
-                delimiter=header.delimiter,
+                delimiter=self._header.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
+                invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
-                include_columns=columns,
+                include_columns=[names[at] for at in positions],
                 column_types=dict.fromkeys(names, pa.large_string()),
+                check_utf8=False,
             ),
         )
+        return data, ragged
 
-    try:
-        data = parse([names[index] for index in found.values()]).rename_columns(list(found))
-    except pa.ArrowInvalid:
-        if not ragged:
-            raise InputError(f"{path.name} has a row of over 16 MB. Look for an unclosed quotation mark.") from None
-        raise InputError(
-            f"{path.name}, row {header.row + ragged[-1].number}: {ragged[-1].actual_columns} field(s) where the "
-            f"header has {len(names)}. Look for an unquoted {header.delimiter!r}, an unclosed quotation mark, "
-            "a cut-off row, or a note or total under the table."
-        ) from None
-    if not data.num_rows or data.column(0)[-1].as_py() != "end":
-        raise InputError(f"{path.name}, row {header.row + data.num_rows}: a quotation mark is never closed.")
-    table = RawTable.of(data.slice(0, data.num_rows - 1), path.name, header.names, header.row + 1)
-    for skipped in ragged:
-        table.row[table.row >= header.row + skipped.number] += 1
-    # With more lines than rows, some cell, perhaps of a column that is not wanted, holds several.
-    spans_lines = '"' in body and max(body.count("\n"), body.count("\r")) >= len(table) + len(ragged)
-    if spans_lines and (rows := _swallowing_rows(parse(names), header.delimiter)):
-        raise InputError(
-            f"{path.name}, row {table.row[min(rows)]}: a stray quotation mark takes in the rows after it. "
-            "Remove it, or export the file with its fields quoted."
-        )
-    table = without_empty_rows(table)
-    if promised is not None and promised != len(table):
-        raise InputError(f"{path.name} has {len(table):,} rows, but its last line counts {promised:,}. Is it whole?")
-    return table
+    def _parse(self, text: str) -> tuple[RawTable, str]:
+        """The whole rows of a block, and the start of the row that it cuts off."""
+        block, delimiter, first = (text + self._ending).encode(), self._header.delimiter, self._next_row
+        data, (*ragged, cut) = self._split(block, list(self._found.values()))
+        for row in ragged:
+            if row.text.strip(f" \t\r{delimiter}"):
+                raise self._error(
+                    first + row.number - 1,
+                    f"{row.actual_columns} field(s) where the header has {self._width}. Look for an unquoted "
+                    f"{delimiter!r}, an unclosed quotation mark, a cut-off row, or a note or total under the table.",
+                )
+        rows = first + np.delete(np.arange(cut.number - 1), [row.number - 1 for row in ragged])
+        rest = cut.text.removesuffix(self._ending)
+        # With more lines than rows, some cell, perhaps of a column that is not wanted, holds several.
+        spans_lines = '"' in text and _line_ends(text[: len(text) - len(rest)]) >= cut.number
+        if spans_lines and (stray := _swallowing_rows(self._split(block, range(self._width))[0], delimiter)):
+            problem = "a stray quotation mark takes in the rows after it."
+            raise self._error(rows[min(stray)], f"{problem} Remove it, or export the file with its fields quoted.")
+        table = RawTable.of(data.rename_columns(list(self._found)), self._name, self._header.names)
+        table = without_empty_rows(replace(table, row=rows))
+        self._next_row, self._filled = first + cut.number - 1, self._filled + len(table)
+        if len(rest) > _MAX_ROW_CHARACTERS:
+            raise self._error(self._next_row, "the row has over 16 MB. Look for an unclosed quotation mark.")
+        # Some programs write an empty line or two after every row.
+        if self._next_row - 3 * self._filled > _MAX_EMPTY_ROWS:
+            raise InputError(f"{self._name} has over a million empty rows. Remove them.")
+        return table, rest
+
+    def batches(self, text: TextIO, size: int) -> Iterator[tuple[RawTable, float]]:
+        """sqlcmd's rule above the rows and its count below are left out, and the count is checked."""
+        text.seek(0)
+        text.read(self._header.ends_at)
+        waiting = text.readline(_HEAD_CHARACTERS)
+        rule = re.match(rf"-+( *[{self._header.delimiter}] *-+)+ *(?=[\r\n])", waiting)
+        waiting = waiting[rule.end() if rule else 0 :] + _read_block(text, self._width)
+        while following := _read_block(text, self._width):
+            end = max(len(waiting) - _FOOTER_CHARACTERS, 0)
+            end -= waiting.endswith("\r", 0, end)
+            table, rest = self._parse(waiting[:end])
+            waiting = rest + waiting[end:] + following
+            yield table, text.buffer.tell() / size
+        waiting = waiting.rstrip("\r\n\x1a")
+        footer = _SQLCMD_FOOTER.search(waiting, max(len(waiting) - _FOOTER_CHARACTERS, 0))
+        table, rest = self._parse(waiting[: footer.start() if footer else None] + "\n")
+        if rest:
+            raise self._error(self._next_row, "a quotation mark is never closed.")
+        if footer and (promised := int(footer[1])) != self._filled:
+            counts = f"{self._filled:,} rows, but its last line counts {promised:,}"
+            raise InputError(f"{self._name} has {counts}. Is it whole?")
+        yield table, 1
+
+
+def read_delimited(path: Path, request: Request, numbers: Sequence[str] = ()) -> RawTable:
+    with open_text(path) as (text, size):
+        if not (head := text.read(_HEAD_CHARACTERS)).strip():
+            raise InputError(f"{path.name} is empty.")
+        candidates = [_find_header(head, delimiter, request) for delimiter in _DELIMITERS]
+        header = max(candidates, key=lambda candidate: candidate.rating)
+        if not (found := match_columns(header.names, request, path.name)):
+            raise InputError(
+                f"{path.name} has no header with any of the columns {', '.join(request.columns[:5])} in its first "
+                f"{ROWS_SEARCHED} rows, with fields divided by commas, semicolons, tabs or bars."
+            )
+        return gather(lambda: _Body(path.name, header, found).batches(text, size), numbers)

@@ -1,33 +1,38 @@
 """Excel and OpenDocument workbooks. Cells become the text that a clean CSV would hold."""
 
-import re
-import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, CellError
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
-from monitor.core.decoding import read_text
+from monitor.core.decoding import open_text
 from monitor.core.errors import InputError, suggestion
+from monitor.sources.gathering import gather
 from monitor.sources.header import ROWS_SEARCHED, rate_header
+from monitor.sources.sheets import column_letters, extents, unsaved_formulas
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 MAX_WORKBOOK_BYTES = 200 * 1024**2
+# calamine holds 32 bytes for each cell of the rectangle around a sheet's values, empty or not.
+_MAX_CELLS, _ANY_RECTANGLE, _CELLS_FOR_A_VALUE = 50_000_000, 4_000_000, 20
+_BATCH_CELLS = 200_000
 # A spreadsheet keeps 15 digits of a number.
 _EXACT_BELOW = 1e15
-# A formula whose saved value is empty text has the type "str".
-_UNSAVED = re.compile(
-    rb'<c (?=[^>]*\br="([A-Z]+)(\d+)")(?:(?![^>]*t="str")[^>]*>\s*<f\b[^<]*(?:</f>)?\s*(?:<v ?/>|<v></v>)?'
-    rb"|[^>]*>\s*<f\b[^<]*(?:</f>)?)\s*</c>"
-)
 
 
 def _text(cell: Any) -> str:
-    if isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, (float, int)) and abs(cell) >= _EXACT_BELOW:
         return f"{cell:.16e}"
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else repr(cell)
@@ -36,26 +41,10 @@ def _text(cell: Any) -> str:
     return cell.isoformat() if isinstance(cell, date) else str(cell)
 
 
-def _unsaved_formulas(path: Path, sheet: str) -> Iterator[tuple[int, int]]:
-    """The row number and the column's position of each formula with no value, which calamine gives as empty."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as book:
-        parts = ["xl/workbook.xml", "xl/_rels/workbook.xml.rels"]
-        if not set(parts) <= set(book.namelist()):
-            return
-        sheets, links = (ElementTree.fromstring(book.read(part)) for part in parts)
-        entry = next(own for own in sheets.iterfind(".//{*}sheet") if own.get("name") == sheet)
-        link = next(value for key, value in entry.items() if key.endswith("}id"))
-        target = next(own.attrib["Target"] for own in links if own.get("Id") == link)
-        cells = book.read(target[1:] if target.startswith("/") else f"xl/{target}")
-    for match in _UNSAVED.finditer(cells) if b"<f" in cells else ():
-        yield int(match[2]), sum((letter - 64) * 26**place for place, letter in enumerate(match[1][::-1])) - 1
-
-
 def _why_unopened(path: Path) -> str:
     try:
-        text = read_text(path).lstrip()
+        with open_text(path) as (file, _):
+            text = file.read(2**16).lstrip()
     except InputError:
         text = ""
     if not text or "\0" in text:
@@ -65,41 +54,79 @@ def _why_unopened(path: Path) -> str:
     return f"is text named {path.suffix}, and not a workbook. Name it .csv."
 
 
-def read_workbook(path: Path, request: Request) -> RawTable:
+def _refuse_too_large(path: Path, sheet: str | None) -> None:
     if path.stat().st_size > MAX_WORKBOOK_BYTES:
         raise InputError(f"{path.name} is over {MAX_WORKBOOK_BYTES // 1024**2} MiB. Save it as CSV or Parquet.")
+    found = extents(path, sheet)
+    area, cells = sum(own.rows * own.columns for own in found), sum(own.cells for own in found)
+    if area > max(_ANY_RECTANGLE, _CELLS_FOR_A_VALUE * cells):
+        far = max(found, key=lambda own: own.rows * own.columns - own.cells)
+        raise InputError(
+            f"{path.name}, sheet '{far.sheet}': values reach row {far.rows:,} and column {column_letters(far.columns)}"
+            ", but nearly all cells up to there are empty or repeated. Delete what lies far from the table, or save "
+            "the table as CSV."
+        )
+    if area > _MAX_CELLS:
+        raise InputError(f"{path.name} has over {_MAX_CELLS:,} cells. Save it as CSV or Parquet.")
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    cells: CalamineSheet
+    rating: float
+    header: list[str]
+    """From the first column that holds a value."""
+    header_row: int
+
+    @classmethod
+    def of(cls, cells: CalamineSheet, request: Request) -> "_Sheet":
+        rows = [[*map(_text, row)] for row in islice(cells.iter_rows(preserve_errors=True), ROWS_SEARCHED)]
+        rating, index = rate_header(rows, request)
+        return cls(cells, rating, rows[index] if rows else [], index + 1)
+
+    def batches(self, origin: str, found: dict[str, int]) -> Iterator[tuple[RawTable, float]]:
+        rows, first = islice(self.cells.iter_rows(preserve_errors=True), self.header_row, None), self.header_row + 1
+        while True:
+            body = list(islice(rows, _BATCH_CELLS // len(self.header)))
+            texts = {name: pa.array([_text(row[at]) for row in body], pa.large_string()) for name, at in found.items()}
+            table = without_empty_rows(RawTable.of(pa.table(texts), origin, self.header, first))
+            first += len(body)
+            yield table, first / self.cells.height
+            if not body:
+                return
+
+
+def _chosen_sheet(path: Path, request: Request) -> _Sheet:
     try:
+        _refuse_too_large(path, request.sheet)
         with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
             if request.sheet is not None and request.sheet not in names:
                 raise InputError(f"{path.name} has no sheet '{request.sheet}'.{suggestion(request.sheet, names)}")
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False, preserve_errors=True
-                )
+            sheets = [
+                _Sheet.of(book.get_sheet_by_name(name, load_merged_cells=False), request)
                 for name in ([request.sheet] if request.sheet else names)
-            }
-    except (CalamineError, OSError):
+            ]
+    except (CalamineError, OSError, BadZipFile, ParseError, EOFError, zlib.error):
         raise InputError(f"{path.name} {_why_unopened(path)}") from None
-    ratings = {
-        name: rate_header([[_text(cell) for cell in row] for row in rows[:ROWS_SEARCHED]], request)
-        for name, rows in sheets.items()
-    }
-    best = max(ratings, key=lambda name: ratings[name][0])
-    if not sheets[best]:
+    best = max(sheets, key=lambda sheet: sheet.rating)
+    if not best.header:
         raise InputError(f"{path.name} is empty.")
     whole = int if request.columns else float
-    if len(rivals := [name for name in ratings if whole(ratings[name][0]) == whole(ratings[best][0]) > 0]) > 1:
-        raise InputError(f'{path.name} has this table on sheets {" and ".join(rivals)}. Choose one: sheet = "{best}".')
-    index = ratings[best][1]
-    header, body = [_text(cell) for cell in sheets[best][index]], sheets[best][index + 1 :]
-    found = match_columns(header, request, path.name)
-    wanted = {position: name for name, position in found.items() if request.columns}
-    for row, position in _unsaved_formulas(path, best):
-        if row > index + 1 and position in wanted:
+    if len(rivals := [sheet.cells.name for sheet in sheets if whole(sheet.rating) == whole(best.rating) > 0]) > 1:
+        choice = f'Choose one: sheet = "{best.cells.name}".'
+        raise InputError(f"{path.name} has this table on sheets {' and '.join(rivals)}. {choice}")
+    return best
+
+
+def read_workbook(path: Path, request: Request, numbers: Sequence[str] = ()) -> RawTable:
+    sheet = _chosen_sheet(path, request)
+    found, (_, left) = match_columns(sheet.header, request, path.name), sheet.cells.start or (0, 0)
+    wanted = {left + position: name for name, position in found.items()}
+    for row, position in unsaved_formulas(path, sheet.cells.name) if request.columns else ():
+        if row > sheet.header_row and position in wanted:
             raise InputError(
                 f"{path.name}, row {row}, column '{wanted[position]}': the formula has no saved value. "
                 "Open the workbook in a spreadsheet, and save it again."
             )
-    columns = {name: pa.array([_text(row[at]) for row in body], pa.large_string()) for name, at in found.items()}
-    return without_empty_rows(RawTable.of(pa.table(columns), path.name, header, index + 2))
+    return gather(partial(sheet.batches, path.name, found), numbers)

@@ -57,11 +57,12 @@ def find_files(pattern: str, folder: Path) -> Sequence[File]:
     return files
 
 
-def read_file(path: File, request: Request) -> RawTable:
+def read_file(path: File, request: Request, numbers: Sequence[str] = ()) -> RawTable:
+    """`numbers` are columns that will be read as numbers and as nothing else, so that their text need not be kept."""
     if not isinstance(path, Path) or path.suffix.lower() in PARQUET:
         table = read_parquet(path, request)
     else:
-        table = (read_workbook if path.suffix.lower() in _WORKBOOKS else read_delimited)(path, request)
+        table = (read_workbook if path.suffix.lower() in _WORKBOOKS else read_delimited)(path, request, numbers)
     return with_partitions(table, path, request)
 
 

@@ -1,5 +1,6 @@
 """Choose how to read a source: by period where its format allows, and otherwise whole."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
@@ -22,8 +23,12 @@ def open_source(
     date_order: str | None = None,
     frame: Any = None,
     since: date | None = None,
+    numbers: Sequence[str] = (),
 ) -> Source:
-    """The configured source, or a frame from pandas or Spark. A look cares only for changes `since` a day."""
+    """The configured source, or a frame from pandas or Spark. A look cares only for changes `since` a day.
+
+    `numbers` are the columns that will be read as numbers and as nothing else.
+    """
     if isinstance(frame, pd.DataFrame):
         table = read_frame(frame, request)
     elif frame is not None or settings.engine == "spark":
@@ -39,5 +44,6 @@ def open_source(
         parquet = all(path.suffix.lower() in PARQUET for path in files)
         if parquet and (by_period := open_by_period(settings, request, now, files)):
             return by_period
-        table = join_tables([read_file(path, request) for path in files], request)
+        numbers = () if settings.decimal == "," else numbers  # 1.234 is then not what it seems.
+        table = join_tables([read_file(path, request, numbers) for path in files], request)
     return WholeTable(settings, request, now, table, date_order)

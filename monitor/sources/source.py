@@ -142,7 +142,7 @@ class WholeTable(LocalSource):
     ) -> None:
         super().__init__(settings, request)
         self._table, self._times = replace(table, whole=True), row_times(table, settings, date_order)
-        self._typed: tuple[Parse, Rows] | None = None
+        self._typed: tuple[Parse, Rows, Array, Array] | None = None
         past = self._times[self._times < np.datetime64(now)]
         self.last_day = past.max().item().date() if len(past) else None
         self.has_later = len(past) < len(self._times)
@@ -155,7 +155,9 @@ class WholeTable(LocalSource):
         # Typed in one go, since any value of a file may show how its others are written.
         if self._typed is None or self._typed[0] is not parse:
             rows = parse(self._table, self._times)
-            self._typed = parse, rows[np.argsort(rows.time, kind="stable")]
+            # The rows share their numbers with the table, so only their positions are sorted.
+            order = np.argsort(rows.time, kind="stable")
+            self._typed = parse, rows, order, rows.time[order]
             self.notes |= self._table.notes
-        rows = self._typed[1]
-        yield rows[slice(*rows.time.searchsorted(np.array([span.opens, span.closes], rows.time.dtype)))]
+        _, rows, order, times = self._typed
+        yield rows[order[slice(*times.searchsorted(np.array([span.opens, span.closes], times.dtype)))]]

@@ -3,11 +3,13 @@
 import calendar
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from detectors.core.arrays import Array, Ints
 from monitor.config.source import SourceSettings
@@ -120,9 +122,20 @@ def _to_iso(
     return {code: options[order] for code, options in readings.items()}
 
 
+def _typed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text as timestamps, if all of it is ISO 8601, with an offset everywhere or nowhere. Otherwise the same values."""
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        filled = pc.if_else(pc.equal(values, ""), None, values) if pc.any(pc.equal(values, "")).as_py() else values
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                filled[:_ENOUGH_TO_SHOW].cast(pa.timestamp("us", zone))  # A cast is slow to fail on a long column.
+                return filled.cast(pa.timestamp("us", zone))
+    return values
+
+
 def orders_shown(table: RawTable, column: str) -> set[str]:
     """The orders of day and month that some of the column's values need."""
-    if pa.types.is_temporal(table.data[column].type):
+    if pa.types.is_temporal(_typed(table.data[column]).type):
         return set()
     texts = table.distinct(column)[1]
     if _year_may_lead(texts):
@@ -186,7 +199,7 @@ def read_times(
 def _wall_clock(
     table: RawTable, column: str, zone: str, form: str | None, usual: str | None, missing: Sequence[str]
 ) -> Array:
-    values = table.data[column]
+    values = table.data[column] if form and "%" in form else _typed(table.data[column])
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return _local(values.to_pandas(), zone)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):

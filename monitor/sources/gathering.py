@@ -1,0 +1,128 @@
+"""Batches of text cells, gathered into a table that takes little memory."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.core.errors import InputError
+from monitor.sources.table import NOT_A_VALUE, RawTable
+
+MAX_MEMORY_BYTES = 4 * 1024**3
+# What typing a table takes: for each row; for each cell of text; and for each byte of it, in copies.
+_ROW_BYTES, _CELL_BYTES, _COPIES = 150, 8, 4
+# Numbers that can be read with this decimal mark only.
+PROOF = {
+    mark: rf"(^\D*0?|\d{{4}}|[{other}]\d{{3}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}})($|%| )"
+    for mark, other in (".,", ",.")
+}
+_NO_NUMBER = pa.array(sorted({form(text) for text in NOT_A_VALUE for form in (str.lower, str.upper, str.title)}))
+_ENOUGH_TO_JUDGE = 2000
+
+Batches = Callable[[], Iterator[tuple[RawTable, float]]]
+"""Reads a file from its start: at least one batch, each with the share of the file that has been read."""
+
+
+def plain_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The cells as floats, if each is missing or is a number as a program writes it."""
+    try:
+        return pc.if_else(pc.is_in(texts, _NO_NUMBER), None, texts).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def proves(mark: str, texts: pa.ChunkedArray) -> bool:
+    """Whether some cell shows that this is the decimal mark. The first few nearly always settle it."""
+    return any(
+        pc.any(pc.match_substring(part, mark)).as_py() and pc.any(pc.match_substring_regex(part, PROOF[mark])).as_py()
+        for part in (texts[:_ENOUGH_TO_JUDGE], texts[_ENOUGH_TO_JUDGE:])
+    )
+
+
+@dataclass
+class _Numbers:
+    """A column of plain numbers. Its buffer grows in place, and NumPy later uses it without a copy."""
+
+    values: bytearray = field(default_factory=bytearray)
+    has_point: bool = False
+
+    def add(self, texts: pa.ChunkedArray) -> bool:
+        """False if the cells' text is needed, as it is for 1.234 until a value shows what the point means."""
+        if not self.has_point and pc.any(pc.match_substring(texts, ".")).as_py():
+            if not proves(".", texts):
+                return False
+            self.has_point = True
+        if (numbers := plain_numbers(texts)) is not None:
+            self.values += numbers.to_numpy().data
+        return numbers is not None
+
+    @property
+    def cost(self) -> int:
+        return len(self.values)
+
+    def column(self) -> pa.Array:
+        return pa.array(np.frombuffer(self.values))
+
+
+@dataclass
+class _Texts:
+    """A column of text. If its first cells repeat, each value is held once for a batch."""
+
+    chunks: list[pa.Array] = field(default_factory=list)
+    repeats: bool = False
+    cost: int = 0
+
+    def add(self, texts: pa.ChunkedArray) -> None:
+        if not self.chunks:
+            first = texts[:_ENOUGH_TO_JUDGE]
+            self.repeats = len(pc.unique(first)) < len(first) / 4
+        held = texts.dictionary_encode() if self.repeats else texts
+        self.chunks += held.chunks if len(texts) else []
+        self.cost += _CELL_BYTES * len(texts) + (1 if self.repeats else _COPIES) * held.nbytes
+
+    def column(self) -> pa.ChunkedArray:
+        return pa.chunked_array(self.chunks, None if self.chunks else pa.large_string())
+
+
+def _refuse_too_large(name: str, cost: int, share: float) -> None:
+    """A file that is plainly heading past the limit is refused early."""
+    if cost > MAX_MEMORY_BYTES or (cost > MAX_MEMORY_BYTES / 16 and cost > 2 * MAX_MEMORY_BYTES * share):
+        raise InputError(
+            f"The columns to be read from {name} would take more than {MAX_MEMORY_BYTES // 1024**3} GiB of memory. "
+            "Use Parquet, which is read a window at a time."
+        )
+
+
+def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
+    """One table. Those of `numbers` that are plainly so become floats as they arrive, and all else stays text.
+
+    So does the first of them to have a decimal point, as evidence of how the file writes its other numbers.
+    """
+    typed, texts = {name: _Numbers() for name in numbers}, defaultdict[str, _Texts](_Texts)
+    rows, late, size, has_evidence = [], list[str](), 0, False
+
+    def add_texts(batch: RawTable, names: Iterable[str], share: float) -> None:
+        for name in names:
+            texts[name].add(batch.data[name])
+        cost = sum(own.cost for own in typed.values()) + sum(own.cost for own in texts.values())
+        _refuse_too_large(batch.origins[0], cost + _ROW_BYTES * size, share)
+
+    for batch, share in batches():
+        names = batch.data.column_names
+        for name in [name for name in typed if name in names]:
+            plain = typed[name].add(batch.data[name])
+            if not plain or (typed[name].has_point and not has_evidence):
+                del typed[name]
+                has_evidence |= plain
+                late += [name] if size else []
+        rows.append(batch.row)
+        size += len(batch)
+        add_texts(batch, [name for name in names if name not in typed and name not in late], share)
+    # These columns had been plain for some batches, whose text is gone.
+    for batch, _ in batches() if late else ():
+        add_texts(batch, late, 1)
+    data = pa.table({name: (typed.get(name) or texts[name]).column() for name in names})
+    return replace(batch, data=data, origin=np.zeros(size, np.int32), row=np.concatenate(rows))

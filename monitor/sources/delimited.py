@@ -172,12 +172,14 @@ class _Body:
         waiting = text.readline(_HEAD_CHARACTERS)
         rule = re.match(rf"-+( *[{self._header.delimiter}] *-+)+ *(?=[\r\n])", waiting)
         waiting = waiting[rule.end() if rule else 0 :] + _read_block(text, self._width)
+        read = text.buffer.tell()
         while following := _read_block(text, self._width):
             end = max(len(waiting) - _FOOTER_CHARACTERS, 0)
             end -= waiting.endswith("\r", 0, end)
             table, rest = self._parse(waiting[:end])
             waiting = rest + waiting[end:] + following
-            yield table, text.buffer.tell() / size
+            yield table, read / size
+            read = text.buffer.tell()
         waiting = waiting.rstrip("\r\n\x1a")
         footer = _SQLCMD_FOOTER.search(waiting, max(len(waiting) - _FOOTER_CHARACTERS, 0))
         table, rest = self._parse(waiting[: footer.start() if footer else None] + "\n")

@@ -70,28 +70,32 @@ def _refuse_too_large(path: Path, sheet: str | None) -> None:
         raise InputError(f"{path.name} has over {_MAX_CELLS:,} cells. Save it as CSV or Parquet.")
 
 
+def _rows(cells: CalamineSheet) -> Iterator[list[Any]]:
+    """From the first row, and from the first column that holds a value."""
+    return cells.iter_rows(preserve_errors=True)
+
+
 @dataclass(frozen=True)
 class _Sheet:
     cells: CalamineSheet
     rating: float
     header: list[str]
-    """From the first column that holds a value."""
     header_row: int
 
     @classmethod
     def of(cls, cells: CalamineSheet, request: Request) -> "_Sheet":
-        rows = [[*map(_text, row)] for row in islice(cells.iter_rows(preserve_errors=True), ROWS_SEARCHED)]
+        rows = [[*map(_text, row)] for row in islice(_rows(cells), ROWS_SEARCHED)]
         rating, index = rate_header(rows, request)
         return cls(cells, rating, rows[index] if rows else [], index + 1)
 
     def batches(self, origin: str, found: dict[str, int]) -> Iterator[tuple[RawTable, float]]:
-        rows, first = islice(self.cells.iter_rows(preserve_errors=True), self.header_row, None), self.header_row + 1
+        rows, first = islice(_rows(self.cells), self.header_row, None), self.header_row + 1
         while True:
             body = list(islice(rows, _BATCH_CELLS // len(self.header)))
             texts = {name: pa.array([_text(row[at]) for row in body], pa.large_string()) for name, at in found.items()}
             table = without_empty_rows(RawTable.of(pa.table(texts), origin, self.header, first))
             first += len(body)
-            yield table, first / self.cells.height
+            yield table, min(first / self.cells.height, 1)
             if not body:
                 return
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.sources.table import NOT_A_VALUE, RawTable
 
@@ -21,6 +22,7 @@ PROOF = {
 }
 _NO_NUMBER = pa.array(sorted({form(text) for text in NOT_A_VALUE for form in (str.lower, str.upper, str.title)}))
 _ENOUGH_TO_JUDGE = 2000
+_MAX_GROWTH = 256
 
 Batches = Callable[[], Iterator[tuple[RawTable, float]]]
 """Reads a file from its start: at least one batch, each with the share of the file that has been read."""
@@ -44,32 +46,39 @@ def proves(mark: str, texts: pa.ChunkedArray) -> bool:
 
 @dataclass
 class _Numbers:
-    """A column of plain numbers. Its buffer grows in place, and NumPy later uses it without a copy."""
+    """A column of plain numbers, in one array that NumPy later uses without a copy."""
 
-    values: bytearray = field(default_factory=bytearray)
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    size: int = 0
     has_point: bool = False
 
-    def add(self, texts: pa.ChunkedArray) -> bool:
+    def add(self, texts: pa.ChunkedArray, share: float) -> bool:
         """False if the cells' text is needed, as it is for 1.234 until a value shows what the point means."""
         if not self.has_point and pc.any(pc.match_substring(texts, ".")).as_py():
             if not proves(".", texts):
                 return False
             self.has_point = True
-        if (numbers := plain_numbers(texts)) is not None:
-            self.values += numbers.to_numpy().data
-        return numbers is not None
+        if (numbers := plain_numbers(texts)) is None:
+            return False
+        start, self.size = self.size, self.size + len(numbers)
+        if self.size > len(self.values):
+            # Room for the whole file. Growing by steps would leave holes in memory; room that is not used takes none.
+            values = np.empty(int(self.size * min(1.25 / share, _MAX_GROWTH)))
+            values[:start], self.values = self.values[:start], values
+        self.values[start : self.size] = numbers.to_numpy()
+        return True
 
     @property
     def cost(self) -> int:
-        return len(self.values)
+        return self.size * self.values.itemsize
 
     def column(self) -> pa.Array:
-        return pa.array(np.frombuffer(self.values))
+        return pa.array(self.values[: self.size])
 
 
 @dataclass
 class _Texts:
-    """A column of text. If its first cells repeat, each value is held once for a batch."""
+    """A column of text. If its first cells repeat, each value is held once."""
 
     chunks: list[pa.Array] = field(default_factory=list)
     repeats: bool = False
@@ -83,8 +92,10 @@ class _Texts:
         self.chunks += held.chunks if len(texts) else []
         self.cost += _CELL_BYTES * len(texts) + (1 if self.repeats else _COPIES) * held.nbytes
 
-    def column(self) -> pa.ChunkedArray:
-        return pa.chunked_array(self.chunks, None if self.chunks else pa.large_string())
+    def column(self) -> pa.Array:
+        column = pa.chunked_array(self.chunks, None if self.chunks else pa.large_string()).combine_chunks()
+        few = self.repeats and len(column.dictionary) <= np.iinfo(np.int8).max
+        return column.cast(pa.dictionary(pa.int8(), pa.large_string())) if few else column
 
 
 def _refuse_too_large(name: str, cost: int, share: float) -> None:
@@ -109,11 +120,12 @@ def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
             texts[name].add(batch.data[name])
         cost = sum(own.cost for own in typed.values()) + sum(own.cost for own in texts.values())
         _refuse_too_large(batch.origins[0], cost + _ROW_BYTES * size, share)
+        pa.default_memory_pool().release_unused()  # What is kept lies among what is freed, and would pin it.
 
     for batch, share in batches():
         names = batch.data.column_names
         for name in [name for name in typed if name in names]:
-            plain = typed[name].add(batch.data[name])
+            plain = typed[name].add(batch.data[name], share)
             if not plain or (typed[name].has_point and not has_evidence):
                 del typed[name]
                 has_evidence |= plain
@@ -124,5 +136,6 @@ def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
     # These columns had been plain for some batches, whose text is gone.
     for batch, _ in batches() if late else ():
         add_texts(batch, late, 1)
-    data = pa.table({name: (typed.get(name) or texts[name]).column() for name in names})
+    data = pa.table({name: (typed.get(name) or texts.pop(name)).column() for name in names})
+    pa.default_memory_pool().release_unused()
     return replace(batch, data=data, origin=np.zeros(size, np.int32), row=np.concatenate(rows))

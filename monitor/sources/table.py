@@ -168,6 +168,8 @@ def join_tables(parts: list[RawTable], request: Request) -> RawTable:
         pieces = [part.data[name] for part in parts if name in part.data.column_names]
         types = {piece.type for piece in pieces if not pa.types.is_null(piece.type)}
         common = next(iter(types)) if len(types) == 1 else pa.large_string()
+        if len(parts) > 1 and pa.types.is_dictionary(common):  # Together they may have more levels than any one.
+            common = pa.dictionary(pa.int32(), common.value_type)
         chunks = [
             as_text(chunk) if common == pa.large_string() else chunk.cast(common)
             for part in parts

@@ -16,7 +16,7 @@ from monitor.core.errors import InputError
 from monitor.prepare.codebook import only_numbers
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.sources import delimited, excel, gathering, sheets
-from monitor.sources.files import read_file
+from monitor.sources.files import read_file, read_files
 from monitor.sources.table import RawTable, Request, join_tables
 from monitor.sources.times import read_times
 from tests.logs import settings
@@ -123,6 +123,14 @@ def test_each_file_keeps_its_own_decimal_mark(read):
     commas = read("a;b;c\n" + "0,5;1.234;1\n" * 100, ABC.columns, name="other.csv")
     numbers = read_numbers(join_tables([points, commas], ABC), "b", NumberStyle(ABC.columns))
     assert list(numbers[98:101]) == [0.25, 1.234, 1234]
+
+
+def test_files_with_few_levels_each_may_have_many_together(tmp_path):
+    for part in range(3):
+        (tmp_path / f"{part}.csv").write_text("a,b\n" + "".join(f"{part}-{n % 100},1\n" for n in range(500)))
+    (tmp_path / "3.csv").write_text("b,c\n1,1")
+    codes, texts = read_files("*.csv", tmp_path, Request(["a", "b"])).distinct("a")
+    assert [texts[code] for code in codes] == [f"{part}-{n % 100}" for part in range(3) for n in range(500)] + [""]
 
 
 def test_a_column_with_another_use_keeps_its_text(tmp_path):

@@ -14,7 +14,7 @@ from benchmarks import workloads as kinds
 from benchmarks.logs import COMMAND, SETTINGS, audit, cost, in_folder, middle, tables
 from benchmarks.running import main
 from benchmarks.workloads import frame_of, project
-from tests.programs import serving
+from tests.programs import Postgres, serving
 
 SIZES = (8000, 200_000)
 AUDITS = {
@@ -66,6 +66,10 @@ def commands(bench, folder):
             took = cost(["faketime", str(today + pd.Timedelta(hours=6)), *COMMAND, "audit", config])
         return took
 
+    def on_a_server(size):
+        with Postgres() as server:
+            return audited(partial(kinds.in_postgresql, server.new_database()), size)
+
     def in_a_notebook(size):
         path = str(stored(size)[0].with_name("log.parquet"))
         return cost([sys.executable, "-c", IN_A_NOTEBOOK.format(path, SETTINGS)])
@@ -77,6 +81,7 @@ def commands(bench, folder):
 
     work = {
         **{f"`audit`: {name}": partial(audited, kind) for name, kind in AUDITS.items()},
+        "`audit`: PostgreSQL": on_a_server,
         "`audit`: Excel, with a tenth of the rows": lambda size: audited(kinds.as_workbook, size // 10),
         "`audit`: harm in the last six months": partial(audited, None, harmed_from=6),
         "`audit`: a look at one new day": look,

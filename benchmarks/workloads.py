@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import sqlalchemy as sa
 from scipy.special import expit, softmax
 
 from benchmarks.logs import NUMERIC, tables, write_config
@@ -57,6 +58,18 @@ def as_sqlite(frame, folder, rng):
         frame.to_sql("log", connection, index=False, if_exists="replace")
         connection.execute("create index by_time on log (time)")
     os.environ["BENCHMARK_URL"] = f"sqlite:///{folder / 'log.sqlite'}"
+    return {"source": {"url_env": "BENCHMARK_URL", "query": "select * from log"}}
+
+
+def in_postgresql(url, frame, folder, rng):
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        frame.head(0).to_sql("log", connection, index=False, if_exists="replace")
+        with connection.connection.cursor().copy("copy log from stdin (format csv, header)") as copy:
+            pyarrow.csv.write_csv(pa.Table.from_pandas(frame), text := pa.BufferOutputStream())
+            copy.write(memoryview(text.getvalue()))
+        connection.exec_driver_sql("create index on log (time); analyze log")
+    os.environ["BENCHMARK_URL"] = url
     return {"source": {"url_env": "BENCHMARK_URL", "query": "select * from log"}}
 
 

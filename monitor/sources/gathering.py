@@ -23,6 +23,7 @@ PROOF = {
 _NO_NUMBER = pa.array(sorted({form(text) for text in NOT_A_VALUE for form in (str.lower, str.upper, str.title)}))
 _ENOUGH_TO_JUDGE = 2000
 _MAX_GROWTH = 256
+_WORTH_RELEASING = 2**25
 
 Batches = Callable[[], Iterator[tuple[RawTable, float]]]
 """Reads a file from its start: at least one batch, each with the share of the file that has been read."""
@@ -120,7 +121,8 @@ def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
             texts[name].add(batch.data[name])
         cost = sum(own.cost for own in typed.values()) + sum(own.cost for own in texts.values())
         _refuse_too_large(batch.origins[0], cost + _ROW_BYTES * size, share)
-        pa.default_memory_pool().release_unused()  # What is kept lies among what is freed, and would pin it.
+        if cost > _WORTH_RELEASING:  # What is kept lies among what is freed, and would pin it.
+            pa.default_memory_pool().release_unused()
 
     for batch, share in batches():
         names = batch.data.column_names
@@ -137,5 +139,6 @@ def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
     for batch, _ in batches() if late else ():
         add_texts(batch, late, 1)
     data = pa.table({name: (typed.get(name) or texts.pop(name)).column() for name in names})
-    pa.default_memory_pool().release_unused()
+    if data.nbytes > _WORTH_RELEASING:
+        pa.default_memory_pool().release_unused()
     return replace(batch, data=data, origin=np.zeros(size, np.int32), row=np.concatenate(rows))

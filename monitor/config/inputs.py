@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from monitor.config.source import Query
+from monitor.config.source import Location
 from monitor.config.values import (
     Columns,
     Duration,
@@ -17,7 +17,7 @@ MAX_STEPS = 2000
 
 
 class MeasurementSettings(Section):
-    source: str | Query
+    source: Location
     stay: str | None = None
     time: str
     variable: str

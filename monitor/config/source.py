@@ -23,23 +23,26 @@ class Table(Section):
     table: str
 
 
+Location = str | Query | Table
+
+
 class OutcomesTable(Section):
     """A table with one row a key, whose columns are joined to the source's rows."""
 
-    source: str | Query
+    source: Location
     on: Values = Field(min_length=1)
 
 
 class EventsTable(Section):
     """A long table of events. Each type becomes a column of times."""
 
-    source: str | Query
+    source: Location
     type: str
     time: str
 
 
 class SourceSettings(Section):
-    source: str | Query | Table
+    source: Location
     engine: Literal["local", "spark"] = "local"
     time: str
     patient: str | None = None

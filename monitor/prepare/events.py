@@ -1,96 +1,153 @@
 """A long table of events, as a column of times for each type; and the times at which its feed was silent."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import take
 
-from detectors.core.arrays import Array, Bools
+from detectors.core.arrays import Array, Bools, Ints
 from monitor.config import Version
+from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
 from monitor.core.rows import mix, scramble
-from monitor.prepare.identifiers import read_identifiers
-from monitor.prepare.outcomes import held, read_whole
+from monitor.prepare.joining import common, count_texts, held, identifier_key
+from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.table import RawTable, Request, header_key
 from monitor.sources.times import event_times
 
 Table = TypeVar("Table", bound=RawTable)
-_NEVER = np.datetime64("NaT", "us")
+_PAST_ALL = np.iinfo(np.int64).max
 # A silence outlasts a long weekend, and so many times the reference's mean gap and its longest.
 _LONG_WEEKEND, _MEAN_GAPS, _LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
 
 
-def silences(times: Array, reference: Span, until: datetime) -> Array:
-    """The start and end of each gap that is too long for chance, from the reference's start to `until`."""
-    times = np.unique(times)
-    usual = times[reference.holds(times)]
-    gaps = np.diff(usual if len(usual) > 1 else times)
-    if not len(gaps):
-        return np.empty((0, 2), times.dtype)
-    limit = max(_LONG_WEEKEND, _MEAN_GAPS * gaps.mean(), _LONGEST_GAPS * gaps.max())
-    first, last = np.array([reference.opens, until], times.dtype)
-    edges = np.concatenate([[min(first, times[0])], times, [max(last, times[-1])]])
-    found = np.column_stack([edges[:-1], edges[1:]])[np.diff(edges) > limit]
-    # One that has not ended has no end to move with the clock.
-    found[found[:, 0] == times[-1], 1] = np.datetime64(datetime.max)
-    return np.asarray(found)
+@dataclass(frozen=True)
+class Feed:
+    """Each day's first and last event, and its number of distinct times. No gap within a day can matter."""
+
+    first: Array
+    last: Array
+    counts: Ints
+
+    @classmethod
+    def of(cls, times: Array) -> "Feed":
+        times = np.sort(pd.unique(times.view(np.int64))).view(times.dtype)
+        _, starts, counts = np.unique(times.astype("datetime64[D]"), return_index=True, return_counts=True)
+        return cls(times[starts], times[starts + counts - 1], counts)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Feed"]) -> "Feed":
+        """Of parts that share no day."""
+        first, last, counts = map(np.concatenate, zip(*map(astuple, parts), strict=True))
+        order = np.argsort(first)
+        return cls(first[order], last[order], counts[order])
+
+    def silences(self, reference: Span, until: datetime) -> Array:
+        """The start and end of each gap that is too long for chance, from the reference's start to `until`."""
+        times, usual = np.column_stack([self.first, self.last]), reference.holds(self.first)
+        usual |= self.counts[usual].sum() < 2
+        if (count := self.counts[usual].sum()) < 2:
+            return np.empty((0, 2), times.dtype)
+        gaps, times = np.diff(times[usual].ravel()), times.ravel()
+        limit = max(_LONG_WEEKEND, _MEAN_GAPS * (gaps.sum() / (count - 1)), _LONGEST_GAPS * gaps.max())
+        first, last = np.array([reference.opens, until], times.dtype)
+        edges = np.concatenate([[min(first, times[0])], times, [max(last, times[-1])]])
+        found = np.column_stack([edges[:-1], edges[1:]])[np.diff(edges) > limit]
+        # One that has not ended has no end to move with the clock.
+        found[found[:, 0] == times[-1], 1] = np.datetime64(datetime.max)
+        return np.asarray(found)
+
+
+@dataclass(frozen=True)
+class _Facts:
+    types: Counter[str]
+    digests: dict[str, int]
+    feeds: list[Feed]
+    notes: set[str]
+
+
+@dataclass(frozen=True)
+class _Events:
+    owners: pd.Index
+    times: Array
+    places: dict[str, Ints]
+    """By type. They sort its events by owner and then by time, and end with a spare."""
+
+
+def _read(version: Version, key: Key, wanted: Sequence[str], table: RawTable) -> tuple[_Facts, _Events]:
+    main, settings = version.source, version.source.events
+    assert settings
+    codes, names = table.undamaged(settings.type, main.missing)
+    (owners, named), times = key.read(table), event_times(table, settings.time, main)
+    types, usable = np.array([header_key(name) for name in names], object), named & ~np.isnat(times)
+    of_type = {name: (types == header_key(name))[codes] for name in wanted}
+    for name in [name for name, rows in of_type.items() if not usable[rows].all()]:
+        table.notes.add(f"Some events of the type '{name}' lack a '{key.columns[0]}' or a time, and are not used.")
+    owners, times = owners[usable], times[usable]
+    of_type = {name: rows[usable] for name, rows in of_type.items()}
+    # The outcome may stop coming while other types go on.
+    feeds = [times, *(times[rows] for name, rows in of_type.items() if name == version.outcome.event_time)]
+    hashes = scramble(mix(owners, times.view(np.uint64)))
+    digests = {name: int(hashes[rows].sum()) for name, rows in of_type.items()}
+    facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), table.notes)
+    (owner, owners), (times, time) = pd.factorize(owners), np.unique(times.view(np.int64), return_inverse=True)
+    place = owner * len(times) + time
+    places = {name: np.sort(np.append(place[rows], _PAST_ALL)) for name, rows in of_type.items()}
+    return facts, _Events(pd.Index(owners), times.view("datetime64[us]"), places)
+
+
+def _days(column: str, main: SourceSettings, table: RawTable) -> tuple[Array, Bools]:
+    days = event_times(table, column, main).astype("datetime64[D]")
+    return days.view(np.uint64), ~np.isnat(days)
 
 
 class EventsJoin:
-    def __init__(self, version: Version, wanted: Sequence[str]) -> None:
+    def __init__(self, version: Version, sources: JoinedSources, wanted: Sequence[str]) -> None:
         """It gives those of the `wanted` columns that name a type."""
         main, settings = version.source, version.source.events
         assert settings
         keys = [name for name in (main.stay, main.patient) if name]
-        table = read_whole(settings.source, main, Request([*keys, settings.type, settings.time], keys))
-        if not (found := held(table, keys)):
+        source = sources.open(settings.source, Request([*keys, settings.type, settings.time], keys))
+        if not (found := held(table := source.no_rows, keys)):
             hint = suggestion(keys[0], table.header)
             raise InputError(f"{table.origins[0]}, the events table, has no column '{keys[0]}' to join by.{hint}")
         self.key, self._by_stay = found[0], found[0] == main.stay
-        codes, names = table.undamaged(settings.type, main.missing)
-        types = np.array([header_key(name) for name in names], object)
-        self.columns = [name for name in wanted if header_key(name) in types]
+        self._key = key = identifier_key(self.key)
+        by_day = Key([settings.time], partial(_days, settings.time, main))
+        read = partial(_read, version, key, wanted)
+        facts, self._lookup = source.joined(Join("events", key, key, read, next, together=by_day))
+        types = sum((own.types for own in facts), Counter[str]())
+        self.columns = [name for name in wanted if header_key(name) in map(header_key, types)]
         if not self.columns:
-            common = [known for known, count in zip(names, np.bincount(codes), strict=False) if count > 100]
             name = version.outcome.event_time or version.inputs.treatment_time
-            problem = f"has no event of the type '{name}'.{suggestion(name, common)}" if name else "is not used."
+            problem = f"has no event of the type '{name}'.{suggestion(name, common(types))}" if name else "is not used."
             raise InputError(f"{table.origins[0]}, the events table, {problem} Name a type as event_time.")
-        named, times = read_identifiers(table, self.key), event_times(table, settings.time, main)
-        usable = ~named.absent & ~np.isnat(times)
-        of_type = {name: (types == header_key(name))[codes] for name in self.columns}
-        for name in [name for name, rows in of_type.items() if not usable[rows].all()]:
-            table.notes.add(f"Some events of the type '{name}' lack a '{self.key}' or a time, and are not used.")
-        owners, times = named.hashes[usable], times[usable]
-        of_type = {name: rows[usable] for name, rows in of_type.items()}
-        self._owners, self._times = pd.Index(np.unique(owners)), np.unique(times)
-        places = self._owners.get_indexer(owners) * len(self._times) + self._times.searchsorted(times)
-        self._places = {name: np.unique(places[rows]) for name, rows in of_type.items()}
-        # The outcome may stop coming while other types go on.
-        self._feeds = [times, *(times[rows] for name, rows in of_type.items() if name == version.outcome.event_time)]
-        hashes = scramble(mix(owners, times.view(np.uint64)))
-        self.notes, self.digest = table.notes, [int(hashes[rows].sum()) for rows in of_type.values()]
+        self._feeds = list(map(Feed.concat, zip(*(own.feeds for own in facts), strict=True)))
+        self.notes = table.notes.union(*(own.notes for own in facts))
+        self.digest = [sum(own.digests[name] for own in facts) % 2**64 for name in self.columns]
 
     def silences(self, reference: Span, until: datetime) -> Array:
-        return np.concatenate([silences(times, reference, until) for times in self._feeds])
+        return np.concatenate([feed.silences(reference, until) for feed in self._feeds])
 
-    def _owner(self, table: RawTable) -> Array:
-        return np.asarray(self._owners.get_indexer(read_identifiers(table, self.key).hashes))
+    def matches(self, table: RawTable, batch: RawTable) -> Bools:
+        """Whether each row's stay or patient has an event of any type. The rows are from `batch`."""
+        return np.asarray(self._lookup.of(batch).owners.get_indexer(self._key.read(table)[0]) >= 0)
 
-    def matches(self, table: RawTable) -> Bools:
-        """Whether each row's stay or patient has an event of any type."""
-        return self._owner(table) >= 0
-
-    def join(self, table: Table, time: Array) -> Table:
+    def join(self, table: Table, time: Array, batch: RawTable) -> Table:
         """The rows with the time of each type: the stay's first, or the patient's next after the prediction."""
-        owner, size, data = self._owner(table), max(len(self._times), 1), table.data
-        start = owner * size + (0 if self._by_stay else self._times.searchsorted(time, "right"))
-        for name, places in self._places.items():
-            place = np.append(places, -1)[places.searchsorted(start)]
+        events, data = self._lookup.of(batch), table.data
+        owner, size = events.owners.get_indexer(self._key.read(table)[0]), max(len(events.times), 1)
+        start = owner * size + (0 if self._by_stay else events.times.searchsorted(time, "right"))
+        for name in self.columns:
+            place = events.places[name][events.places[name].searchsorted(start)]
             found = np.where((owner >= 0) & (place // size == owner), place % size, -1)
-            data = data.append_column(name, pa.array(np.append(self._times, _NEVER)[found], from_pandas=True))
+            data = data.append_column(name, pa.array(take(events.times, found, allow_fill=True), from_pandas=True))
         return replace(table, data=data)

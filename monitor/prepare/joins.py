@@ -12,21 +12,27 @@ from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.core.rows import SILENT, UNMATCHED
 from monitor.prepare.events import EventsJoin
+from monitor.prepare.measurements import Measurements
 from monitor.prepare.outcomes import JoinedTable, OutcomesJoin
+from monitor.sources.joined import JoinedSources
 from monitor.sources.table import RawTable, Request
 
 _ROWS, _COHORT, _OUTCOMES, _EVENTS = "rows", "cohort", "outcomes", "events"
 
 
 class Joins:
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, sources: JoinedSources | None = None) -> None:
         self.version, source, outcome = version, version.source, version.outcome
+        sources = sources or JoinedSources(source)
         known = {source.time, source.patient, source.id, source.stay, *version.scoring.columns, *version.inputs.columns}
         known |= {*source.where, *(source.outcomes.on if source.outcomes else [])}
         later = [name for name in version.columns if name not in known or name == version.inputs.treatment_time]
-        self.events = EventsJoin(version, [n for n in later if n not in outcome.columns]) if source.events else None
+        types = [name for name in later if name not in outcome.columns]
+        self.events = EventsJoin(version, sources, types) if source.events else None
         wanted = [name for name in version.columns if not (self.events and name in self.events.columns)]
-        self.outcomes = OutcomesJoin(source.outcomes, source, wanted, later) if source.outcomes else None
+        self.outcomes = OutcomesJoin(source.outcomes, sources, wanted, later) if source.outcomes else None
+        charted = version.inputs.measurements
+        self.measurements = Measurements(charted, source, sources) if charted else None
         offered = self.outcomes.columns if self.outcomes else []
         self.request = Request(
             [name for name in wanted if not (name in offered and name in later)],
@@ -52,7 +58,7 @@ class Joins:
     def digest(self) -> list[object]:
         """It differs whenever the joined tables would give any row other values."""
         of_events = [self.events.digest, self._silences.tolist()] if self.events else []
-        return [*([self.outcomes.digest] if self.outcomes else []), *of_events]
+        return [*(own.digest for own in (self.measurements, self.outcomes) if own), *of_events]
 
     def _in_cohort(self, table: RawTable) -> Bools:
         kept = np.ones(len(table), bool)
@@ -69,15 +75,15 @@ class Joins:
         table = table.take(np.flatnonzero(kept))
         return self.outcomes.join(table) if self.outcomes else table, kept
 
-    def __call__(self, table: RawTable, time: Array) -> tuple[RawTable, Array, dict[str, Array]]:
+    def __call__(self, batch: RawTable, time: Array) -> tuple[RawTable, Array, dict[str, Array]]:
         """The cohort's rows with every column, their times, and the extras that show a feed's faults."""
-        table, kept = self.cohort(table)
+        table, kept = self.cohort(batch)
         time, extras = time[kept], {}
-        table.notes.update(*(own.notes for own in (self.outcomes, self.events) if own))
+        table.notes.update(*(own.notes for own in (self.outcomes, self.events, self.measurements) if own))
         if isinstance(table, JoinedTable) and self._absent_is_negative:
             extras[UNMATCHED] = (table.positions < 0).astype(float)
         if self.events:
-            table, extras[SILENT] = self.events.join(table, time), np.zeros(len(time))
+            table, extras[SILENT] = self.events.join(table, time, batch), np.zeros(len(time))
             reach = time + np.timedelta64(self.version.outcome.horizon or timedelta(0))
             for start, end in self._silences:
                 extras[SILENT][(reach > start) & (time < end)] = 1
@@ -94,7 +100,7 @@ class Joins:
         if isinstance(cohort, JoinedTable):
             counts[_OUTCOMES] = int(np.sum(cohort.positions >= 0))
         if self.events:
-            counts[_EVENTS] = int(self.events.matches(cohort).sum())
+            counts[_EVENTS] = int(self.events.matches(cohort, table).sum())
         return counts
 
     def _tables(self) -> dict[str, tuple[str, str]]:

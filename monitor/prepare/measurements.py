@@ -1,26 +1,31 @@
 """Labs and vitals in a long table, as summaries and as sequences. Nothing from after a prediction gets in."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.arrays import Array, Bools, Floats, Ints
 from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.core.rows import mix, scramble
-from monitor.prepare.identifiers import read_identifiers
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.prepare.outcomes import read_whole
+from monitor.prepare.joining import common, count_texts, identifier_key
+from monitor.prepare.numbers import NumberStyle, is_text, marks_used, read_numbers
+from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.placeholders import never, too_early
-from monitor.sources.table import Request
+from monitor.sources.table import RawTable, Request
 from monitor.sources.times import read_times
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
+_Typed = list[tuple[Array, Array, Floats]]
+"""The stays, times and values of each variable."""
+_TYPES = np.uint64, np.int64, np.float64
 
 
 @dataclass(frozen=True)
@@ -34,92 +39,166 @@ class Sequences:
 
 
 @dataclass(frozen=True)
-class _Series:
-    """One variable, by stay and then by time."""
+class _Facts:
+    variables: Counter[str]
+    unusable: int
+    dates_only: bool
+    digest: int
+    notes: set[str]
 
-    keys: Ints
-    values: Floats
-    running_hash: Array
+
+def _hashes(variable: Ints | int, stays: Array, times: Array, values: Floats) -> Array:
+    return scramble(mix(mix(scramble(stays + np.asarray(variable, np.uint64)), times.view(np.uint64)), values))
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How a batch of the table is typed."""
+
+    settings: MeasurementSettings
+    main: SourceSettings
+    stay: Key
+    usual_decimal: str | None
+
+    def _variables(self, table: RawTable) -> tuple[Ints, Counter[str]]:
+        """Each row's position among the wanted variables, or -1; and the rows of each name."""
+        codes, names = table.undamaged(self.settings.variable, self.main.missing)
+        wanted = {level_key(name): index for index, name in enumerate(self.settings.variables)}
+        positions = np.array([wanted.get(level_key(name), -1) for name in names], np.int16)
+        return positions[codes], count_texts(codes, names)
+
+    def marks(self, table: RawTable) -> set[str]:
+        """The decimal marks that the wanted values prove."""
+        return marks_used(table.take(np.flatnonzero(self._variables(table)[0] >= 0)), [self.settings.value])
+
+    def keys(self, table: RawTable) -> tuple[Array, Bools]:
+        keys, usable = np.zeros(len(table), np.uint64), self._variables(table)[0] >= 0
+        rows = np.flatnonzero(usable)
+        keys[rows], usable[rows] = self.stay.read(table.take(rows))
+        return keys, usable
+
+    def __call__(self, table: RawTable) -> tuple[_Facts, _Typed]:
+        settings, main, (variable, counts) = self.settings, self.main, self._variables(table)
+        table, variable = table.take(np.flatnonzero(variable >= 0)), variable[variable >= 0]
+        style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing, self.usual_decimal)
+        values, (stays, named) = read_numbers(table, settings.value, style), self.stay.read(table)
+        times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
+        rows = np.flatnonzero(np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & named)
+        rows = rows[np.argsort(variable[rows], kind="stable")]
+        variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
+        dates_only = bool((times == times.astype("datetime64[D]")).all())
+        digest = int(_hashes(variable, stays, times, values).sum())
+        ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
+        typed = [(stays[a:b], times[a:b], values[a:b]) for a, b in ends]
+        return _Facts(counts, len(table) - len(rows), dates_only, digest, table.notes), typed
+
+
+class _Series:
+    """One variable, by stay, then by time, then by value."""
+
+    def __init__(self, variable: int, known: pd.Index, stays: Array, times: Array, values: Array) -> None:
+        self._times, time = np.unique(times, return_inverse=True)
+        keys = known.get_indexer(stays) * (len(self._times) + 1) + time + 1
+        order = np.argsort(keys)
+        self._keys = keys = keys[order]
+        # Ties are few, and a sort by two keys is slow.
+        same = keys[1:] == keys[:-1]
+        tied = np.flatnonzero(np.append(same, False)[: len(keys)] | np.append(False, same)[: len(keys)])
+        order[tied] = order[tied][np.lexsort((values[order[tied]], keys[tied]))]
+        self.values = np.append(values[order], np.nan)  # A spare, for positions that point past the end.
+        self.running_hash = np.cumsum(np.append(np.uint64(0), _hashes(variable, stays, times, values)[order]))
+
+    def seen(self, stays: Ints, edges: Array) -> Ints:
+        """For each stay and each of its times, the position after its measurements up to then."""
+        keys = stays[:, None] * (len(self._times) + 1) + self._times.searchsorted(edges.view(np.int64), "right")
+        return np.asarray(self._keys.searchsorted(keys, "right"))
+
+    def summary(self, name: str, bounds: Ints) -> Floats:
+        """Of the values between each pair of positions."""
+        start, stop = bounds.T
+        if name == "count":
+            return np.asarray(stop - start, float)
+        if reducer := _REDUCERS.get(name):
+            order, values = np.argsort(start), np.empty(len(bounds))  # In order, so that no gap is reduced twice.
+            values[order] = reducer.reduceat(self.values, bounds[order].ravel())[::2]
+        else:
+            values = self.values[stop - 1]
+        return np.where(stop > start, values / np.maximum(stop - start, 1) if name == "mean" else values, np.nan)
+
+
+class _Chart:
+    """Typed batches, made searchable."""
+
+    def __init__(self, batches: Iterator[_Typed]) -> None:
+        # Buffers that grow in place: the memory of many small arrays would not be given back.
+        buffers = defaultdict[int, list[bytearray]](lambda: [bytearray() for _ in _TYPES])
+        stays = []
+        for typed in batches:
+            stays.append(pd.unique(np.concatenate([own[0] for own in typed])))
+            for variable, columns in enumerate(typed):
+                for buffer, column in zip(buffers[variable], columns, strict=True):
+                    buffer.extend(column.tobytes())
+        self._stays = pd.Index(pd.unique(np.concatenate(stays)))
+        self._series = [
+            _Series(variable, self._stays, *map(np.frombuffer, buffers.pop(variable), _TYPES))
+            for variable in list(buffers)
+        ]
+
+    def seen(self, stays: Array, edges: Array) -> Iterator[tuple[_Series, Ints]]:
+        """Each variable's series, and the positions in it. An unknown stay comes before all others."""
+        numbers = self._stays.get_indexer(stays)
+        return ((series, series.seen(numbers, edges)) for series in self._series)
 
 
 class Measurements:
-    def __init__(self, settings: MeasurementSettings, main: SourceSettings) -> None:
+    def __init__(
+        self, settings: MeasurementSettings, main: SourceSettings, sources: JoinedSources | None = None
+    ) -> None:
         """The table is written as the model's `main` one is."""
-        if main.engine == "spark":
-            raise InputError("measurements cannot be joined on Spark. Summarise them into columns of the table first.")
-        self.settings, stay, source = settings, str(settings.stay or main.stay), settings.source
+        self.settings, stay = settings, str(settings.stay or main.stay)
         request = Request([stay, settings.time, settings.variable, settings.value])
-        table = read_whole(source, main, request)
-        codes, names = table.undamaged(settings.variable, main.missing)
-        wanted = {level_key(name): index for index, name in enumerate(settings.variables)}
-        variable = np.array([wanted.get(level_key(name), -1) for name in names])[codes]
-        for name in [name for index, name in enumerate(settings.variables) if index not in variable]:
-            common = [known for known, count in zip(names, np.bincount(codes), strict=False) if count > 100]
-            raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common)}")
-        table, variable = table.where(pa.chunked_array([variable >= 0])), variable[variable >= 0]
-        style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing)
-        values, named = read_numbers(table, settings.value, style), read_identifiers(table, stay)
-        times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
-        usable = np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & ~named.absent
-        if not usable.all():
-            table.notes.add(f"{np.sum(~usable):,} measurement(s) lack a stay, a time or a value, and are not used.")
-        self.notes = table.notes
-        variable, values, stays, times = variable[usable], values[usable], named.hashes[usable], times[usable]
-        self._stays, self._times = pd.Index(np.unique(stays)), np.unique(times)
-        self._dates_only = bool((self._times == self._times.astype("datetime64[D]")).all())
-        keys = self._keys(stays, times)
-        hashes = scramble(mix(mix(scramble(stays + variable.astype(np.uint64)), times.view(np.uint64)), values))
-        self.digest = int(hashes.sum())
-        order = np.lexsort((values, keys, variable))
-        self._series = [
-            # The last value is a spare, for positions that point past the end.
-            _Series(keys[rows], np.append(values[rows], np.nan), np.cumsum(np.append(np.uint64(0), hashes[rows])))
-            for rows in np.split(order, variable[order].searchsorted(np.arange(1, len(settings.variables))))
-        ]
+        source = (sources or JoinedSources(main)).open(settings.source, request, settings.time)
+        reading = _Reading(settings, main, identifier_key(stay), None)
+        if is_text(source.no_rows.data[settings.value]) and not main.decimal:
+            marks = set[str]().union(*source.survey(reading.marks))
+            reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
+        key = Key([stay, settings.variable], reading.keys)
+        facts, self._lookup = source.joined(Join("measurements", key, identifier_key(str(main.stay)), reading, _Chart))
+        counts = sum((own.variables for own in facts), Counter[str]())
+        for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
+            raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
+        self.notes = source.no_rows.notes.union(*(own.notes for own in facts))
+        if unusable := sum(own.unusable for own in facts):
+            self.notes.add(f"{unusable:,} measurement(s) lack a stay, a time or a value, and are not used.")
+        self._dates_only = all(own.dates_only for own in facts)
+        self.digest = sum(own.digest for own in facts) % 2**64
 
-    def _keys(self, stays: Array, times: Array) -> Ints:
-        """Sorts by stay and then by time. An unknown stay comes before all others."""
-        stay = self._stays.get_indexer(stays).reshape(-1, *[1] * (times.ndim - 1))
-        return np.asarray(stay * (len(self._times) + 1) + self._times.searchsorted(times, "right"))
-
-    def _edges(self, stays: Array, times: Array, ago: list[timedelta]) -> Ints:
+    def _edges(self, times: Array, ago: list[timedelta]) -> Array:
+        times = times.astype("datetime64[us]")
         if self._dates_only:  # A result dated today may have come after a prediction made at some hour of today.
             midnight = times.astype("datetime64[D]").astype(times.dtype)
             times = np.where(times > midnight, midnight - np.timedelta64(1, "us"), times)
-        return self._keys(stays, times[:, None] - np.array(ago, "timedelta64[us]"))
+        return np.asarray(times[:, None] - np.array(ago, "timedelta64[us]"))
 
-    def summarise(self, stays: Array, times: Array) -> tuple[dict[str, Floats], Array]:
-        """The features, and a hash of the measurements behind each row."""
-        edges = self._edges(stays, times, [self.settings.look_back, timedelta(0)])
-        order = np.argsort(edges[:, 0], kind="stable")
-        edges, back = edges[order], np.argsort(order)
-        features, hashes = {}, np.zeros(len(times), np.uint64)
-        for name, series in zip(self.settings.variables, self._series, strict=True):
-            bounds = series.keys.searchsorted(edges, "right")
-            start, stop = bounds.T
-            hashes += (series.running_hash[stop] - series.running_hash[start])[back]
-            for summary in self.settings.summaries:
-                if summary == "count":
-                    values = (stop - start).astype(float)
-                else:
-                    reducer = _REDUCERS.get(summary)
-                    values = (
-                        reducer.reduceat(series.values, bounds.ravel())[::2] if reducer else series.values[stop - 1]
-                    )
-                    values = np.where(stop > start, values, np.nan)
-                features[f"{name}_{summary}"] = (values / np.maximum(stop - start, 1) if summary == "mean" else values)[
-                    back
-                ]
+    def summarise(self, stays: Array, times: Array, batch: RawTable | None = None) -> tuple[dict[str, Floats], Array]:
+        """The features, and a hash of the measurements behind each row. The rows are from `batch`."""
+        edges = self._edges(times, [self.settings.look_back, timedelta(0)])
+        features, hashes = dict[str, Floats](), np.zeros(len(times), np.uint64)
+        chart = self._lookup.of(batch)
+        for name, (series, bounds) in zip(self.settings.variables, chart.seen(stays, edges), strict=True):
+            hashes += series.running_hash[bounds[:, 1]] - series.running_hash[bounds[:, 0]]
+            features |= {f"{name}_{summary}": series.summary(summary, bounds) for summary in self.settings.summaries}
         return features, hashes
 
     def sequences(self, stays: Array, times: Array) -> Sequences:
         settings, steps = self.settings, self.settings.steps
         if steps > MAX_STEPS:
             raise InputError(f"look_back holds more than {MAX_STEPS:,} steps. Set a longer measurements.step.")
-        edges = self._edges(stays, times, [min(n * settings.step, settings.look_back) for n in range(steps, -1, -1)])
-        values, mask = np.zeros((2, len(times), steps, len(self._series)), np.float32)
-        for index, series in enumerate(self._series):
-            seen = series.keys.searchsorted(edges, "right")
+        if (chart := self._lookup.whole) is None:
+            raise InputError("Spark joins measurements as summaries only. For sequences, audit the model locally.")
+        edges = self._edges(times, [min(n * settings.step, settings.look_back) for n in range(steps, -1, -1)])
+        values, mask = np.zeros((2, len(times), steps, len(settings.variables)), np.float32)
+        for index, (series, seen) in enumerate(chart.seen(stays, edges)):
             values[:, :, index] = np.where(seen[:, 1:] > seen[:, :1], series.values[seen[:, 1:] - 1], 0)
             mask[:, :, index] = np.diff(seen) > 0
         lengths = np.maximum((np.cumsum(mask.any(axis=2), axis=1) > 0).sum(axis=1), 1)

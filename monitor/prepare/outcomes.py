@@ -1,34 +1,22 @@
 """A table with one row a key, whose columns are joined to the source's rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, fields
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from detectors.core.arrays import Array, Bools, Ints
-from monitor.config.source import OutcomesTable, Query, SourceSettings
+from monitor.config.source import OutcomesTable, SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
 from monitor.prepare.identifiers import read_identifiers
-from monitor.sources.files import read_files
-from monitor.sources.sql import read_query
-from monitor.sources.table import RawTable, Request, match_columns
+from monitor.prepare.joining import held
+from monitor.sources.joined import Join, JoinedSources, Key
+from monitor.sources.table import RawTable, Request
 from monitor.sources.times import read_times
-
-
-def read_whole(source: str | Query, main: SourceSettings, request: Request) -> RawTable:
-    """A table that is joined to the `main` one."""
-    if isinstance(source, Query):
-        return read_query(source, main.folder, request)
-    return read_files(source, main.folder, request)
-
-
-def held(table: RawTable, columns: Sequence[str]) -> list[str]:
-    """Those of the columns that the table really has. An optional one that it lacks is read as empty."""
-    return list(match_columns(table.header, Request(columns), table.origins[0])) if columns else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,51 +33,71 @@ class JoinedTable(RawTable):
         return super().error(column, index, problem)
 
 
+def _keys(on: Sequence[str], main: SourceSettings, table: RawTable) -> tuple[Array, Bools]:
+    """A hash of each row's key, and whether all of the key is there."""
+    keys, named = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
+    for name in on:
+        if name == main.time:  # Two tables seldom write a time alike.
+            times = read_times(table, name, main.timezone, main.time_format, missing=main.missing)
+            keys, named = mix(keys, hash_texts(times)), named & ~np.isnat(times)
+        else:
+            identifiers = read_identifiers(table, name)
+            keys, named = mix(keys, identifiers.hashes), named & ~identifiers.absent
+    return keys, named
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    """The table, and the row of each key; then -1, for a key that it lacks."""
+
+    table: RawTable
+    keys: pd.Index
+    rows: Ints
+
+
+def _read(key: Key, columns: Sequence[str], table: RawTable) -> tuple[tuple[int, set[str]], _Outcomes]:
+    """A batch's digest and notes, and its rows by key."""
+    keys, named = key.read(table)
+    distinct = map(table.distinct, columns if len(table) else [])
+    cells = [hash_texts(np.array(texts, object))[codes] for codes, texts in distinct]
+    hashes, rows = scramble(reduce(mix, cells, keys)), np.flatnonzero(named)
+    rows = rows[~pd.Index(hashes[rows]).duplicated()]
+    if not (index := pd.Index(keys[rows])).is_unique:
+        second = int(rows[index.duplicated().argmax()])
+        first = int((keys == keys[second]).argmax())
+        problem = (
+            f"{table.origins[table.origin[first]]}, row {table.row[first]} has the same key and other values, so "
+            "the join would multiply rows. Keep one row a key, or add a column to outcomes.on."
+        )
+        raise table.error(key.columns[0], second, problem)
+    if not named.all():
+        table.notes.add("Some rows of the outcomes table lack a key, and are not used.")
+    return (int(hashes[rows].sum()), table.notes), _Outcomes(table, index, np.append(rows, -1))
+
+
 class OutcomesJoin:
-    def __init__(self, settings: OutcomesTable, main: SourceSettings, wanted: Sequence[str], own: Sequence[str]):
+    def __init__(self, settings: OutcomesTable, sources: JoinedSources, wanted: Sequence[str], own: Sequence[str]):
         """Of the `wanted` columns, those in `own` come from this table even if the source has them too."""
-        self.on, self._main, self._own = settings.on, main, own
-        wanted = [name for name in wanted if name not in (*self.on, main.time)]
-        self._table = table = read_whole(settings.source, main, Request([*self.on, *wanted], wanted))
-        self.columns = held(table, wanted)
+        self.on, self._own = settings.on, own
+        wanted = [name for name in wanted if name not in (*self.on, sources.main.time)]
+        source = sources.open(settings.source, Request([*self.on, *wanted], wanted))
+        self.columns = held(table := source.no_rows, wanted)
         if not self.columns:
             hint = suggestion(own[0], table.header) if own else ""
             raise InputError(f"{table.origins[0]}, the outcomes table, has no column that the model uses.{hint}")
-        keys, named = self._keys(table)
-        cells = [hash_texts(np.array(texts, object))[codes] for codes, texts in map(table.distinct, self.columns)]
-        hashes, rows = scramble(reduce(mix, cells, keys)), np.flatnonzero(named)
-        self._rows = rows = rows[~pd.Index(hashes[rows]).duplicated()]
-        self._index = pd.Index(keys[rows])
-        if (repeated := self._index.duplicated()).any():
-            second = int(rows[repeated.argmax()])
-            first = int((keys == keys[second]).argmax())
-            problem = (
-                f"{table.origins[table.origin[first]]}, row {table.row[first]} has the same key and other values, so "
-                "the join would multiply rows. Keep one row a key, or add a column to outcomes.on."
-            )
-            raise table.error(self.on[0], second, problem)
-        if not named.all():
-            table.notes.add("Some rows of the outcomes table lack a key, and are not used.")
-        self.notes, self.digest = table.notes, int(hashes[rows].sum())
-
-    def _keys(self, table: RawTable) -> tuple[Array, Bools]:
-        """A hash of each row's key, and whether all of the key is there."""
-        keys, named, main = np.zeros(len(table), np.uint64), np.ones(len(table), bool), self._main
-        for name in self.on:
-            if name == main.time:  # Two tables seldom write a time alike.
-                times = read_times(table, name, main.timezone, main.time_format, missing=main.missing)
-                keys, named = mix(keys, hash_texts(times)), named & ~np.isnat(times)
-            else:
-                identifiers = read_identifiers(table, name)
-                keys, named = mix(keys, identifiers.hashes), named & ~identifiers.absent
-        return keys, named
+        self._key = key = Key(self.on, partial(_keys, self.on, sources.main))
+        read = partial(_read, key, self.columns)
+        facts, self._lookup = source.joined(Join("outcomes", key, key, read, next, together=key))
+        self.digest = sum(digest for digest, _ in facts) % 2**64
+        self.notes = table.notes.union(*(notes for _, notes in facts))
 
     def join(self, table: RawTable) -> JoinedTable:
         """The same rows. Those that match none have empty cells."""
-        keys, named = self._keys(table)
-        positions = np.append(self._rows, -1)[np.where(named, self._index.get_indexer(keys), -1)]
+        (keys, named), other = self._key.read(table), self._lookup.of(table)
+        positions = other.rows[np.where(named, other.keys.get_indexer(keys), -1)]
         in_source = held(table, [name for name in self.columns if name not in self._own])
         joined, at = [name for name in self.columns if name not in in_source], pa.array(positions, mask=positions < 0)
         columns = dict(zip(table.data.column_names, table.data.columns, strict=True))
-        data = pa.table(columns | {name: self._table.data[name].take(at) for name in joined})
-        return JoinedTable(**vars(table) | {"data": data}, other=self._table, joined=joined, positions=positions)
+        data = pa.table(columns | {name: other.table.data[name].take(at) for name in joined})
+        own = {field.name: getattr(table, field.name) for field in fields(RawTable)} | {"data": data}
+        return JoinedTable(**own, other=other.table, joined=joined, positions=positions)

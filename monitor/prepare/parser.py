@@ -26,7 +26,6 @@ from monitor.prepare.codebook import Codebook, number_columns
 from monitor.prepare.follow_up import read_follow_up
 from monitor.prepare.identifiers import read_identifiers
 from monitor.prepare.joins import Joins
-from monitor.prepare.measurements import Measurements
 from monitor.prepare.protocols import Coding
 from monitor.prepare.reviews import Reviews
 from monitor.prepare.treatment import treated_by_level, treated_by_time
@@ -50,9 +49,8 @@ class RowParser:
         self.joins = joins or Joins(version)
         self.version, self.coding, self.codebook = version, coding, codebook
         self.reviews = Reviews(version, coding, codebook) if version.outcome.reviews else None
-        wanted = version.inputs.measurements
-        self.measurements = Measurements(wanted, version.source) if wanted else None
-        self.digest = [*(own.digest for own in (self.reviews, self.measurements) if own), *self.joins.digest]
+        self.measurements = self.joins.measurements if version.inputs.measurements else None
+        self.digest = [*([self.reviews.digest] if self.reviews else []), *self.joins.digest]
 
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
         inputs, table = self.version.inputs, cells.table
@@ -88,9 +86,9 @@ class RowParser:
             treated = acted_on = treated_by_level(groups[inputs.treatment], inputs.untreated)
         return {TREATED: treated.astype(float), ACTED_ON: acted_on.astype(float)}
 
-    def __call__(self, table: RawTable, time: Array) -> Rows:
+    def __call__(self, batch: RawTable, time: Array) -> Rows:
         source, outcome, scoring = self.version.source, self.version.outcome, self.version.scoring
-        table, time, of_feeds = self.joins(table, time)
+        table, time, of_feeds = self.joins(batch, time)
         cells = Cells(table, source, self.codebook, number_columns(self.version))
         features, groups = self._inputs(cells)
         scores = self.coding.read_scores(cells, scoring.score)
@@ -104,9 +102,8 @@ class RowParser:
         if source.stay or (outcome.horizon and identified):
             extras[STAY] = identified[-1]
         if self.measurements:
-            summaries, hashes = self.measurements.summarise(extras[STAY], time)
+            summaries, hashes = self.measurements.summarise(extras[STAY], time, batch)
             features, joined = features | summaries, [*joined, hashes]
-            table.notes.update(self.measurements.notes)
         content = reduce(mix, joined, content)
         if source.id:
             extras[WITHOUT_ID] = reduce(mix, joined, without_id)

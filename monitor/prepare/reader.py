@@ -37,6 +37,7 @@ from monitor.prepare.weighting import rebalanced
 from monitor.sources.extract import Extract
 from monitor.sources.files import matching_files
 from monitor.sources.folders import stamp
+from monitor.sources.joined import joined_sources
 from monitor.sources.opening import open_source
 from monitor.sources.source import Source
 
@@ -229,14 +230,18 @@ class Reader:
         """Open a version's source and model. Without a codebook, one is learnt from the reference."""
         supplied = supplied or Supplied()
         order = codebook.date_orders.get(version.source.time) if codebook else None
-        joins = Joins(version)
+        joined = joined_sources(version.source, supplied.frame)
+        joins = Joins(version, joined)
         source = open_source(version.source, joins.request, now, order, supplied.frame, since)
+        joined.bring_to(source)
         joins.find_silences(source.last_day, now)
-        if (learning := codebook is None) and joins.active:
-            joins.refuse_empty(source.survey(version.periods.reference, joins.count))
-        codebook = codebook or learn_codebook(
-            version, source.survey(version.periods.reference, lambda table: survey(version, joins.cohort(table)[0]))
-        )
+        learning = codebook is None
+        if codebook is None:
+            batches = source.survey(
+                version.periods.reference, lambda table: (joins.count(table), survey(version, joins.cohort(table)[0]))
+            )
+            joins.refuse_empty(counts for counts, _ in batches)
+            codebook = learn_codebook(version, [shown for _, shown in batches])
         parser = RowParser(version, task, codebook, joins)
         scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
         reader = cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))

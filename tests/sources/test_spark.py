@@ -4,12 +4,19 @@ import os
 import sys
 from datetime import datetime
 
+import numpy as np
+import pandas as pd
 import pytest
 from deltalake import write_deltalake
 
 from monitor import audit_frame
+from monitor.config import parse_model
 from monitor.core.errors import InputError
-from tests.logs import audits, log, project, reweighted, settings
+from monitor.core.periods import Span
+from monitor.core.rows import SILENT
+from monitor.prepare.reader import Reader
+from monitor.tasks import task_of
+from tests.logs import after, audits, log, project, reweighted, settings
 from tests.programs import ROOT, program
 
 pytestmark = pytest.mark.slow
@@ -103,3 +110,125 @@ def test_a_delta_table_gives_its_live_rows_and_partitions_as_it_does_locally(spa
     # By its URL the table needs Spark's own Delta reader, which is not installed here.
     refused = cli("audit", project(tmp_path, source=f"file://{tmp_path}/table", engine="spark"))
     assert "add delta-spark" in refused.err
+
+
+HOUR = pd.Timedelta(hours=1)
+
+
+def hospital():
+    """Four tables, each with its own way to write a stay: as an integer, a float, padded text and text such as 12.0."""
+    rng, rows = np.random.default_rng(0), log(2, rows=700)
+    rows = rows.assign(stay=rows.index, hospital=rng.choice(["A", "B"], len(rows)))
+    stays = rows[["stay", "sex", "mrn"]].astype({"stay": float})[rows.index % 50 > 0]
+    ended = rows.assign(type=np.where(rows["label"], "Died", "discharge"), at=rows["time"] + 5 * HOUR)
+    ended = ended[~ended["at"].between("2021-02-01", "2021-02-20") & (rows.index % 10 > 0)]
+    others = ended.assign(stay="000" + ended["stay"].astype(str), type="died")
+    events = pd.concat([ended.assign(stay=ended["stay"].astype(str) + " "), others])[["stay", "type", "at"]]
+    labs = rows.loc[rows.index.repeat(4), ["stay", "time"]].reset_index(drop=True)
+    labs = labs.assign(
+        stay=labs["stay"].astype(str) + ".0",
+        time=labs["time"] + rng.integers(-30, 6, len(labs)) * HOUR,
+        test=rng.choice(["Lactate", "sodium", "other"], len(labs)),
+        value=np.where(labs.index % 100, rng.normal(size=len(labs)).round(1), np.nan),
+    )
+    return rows.drop(columns=["sex", "mrn", "label"]), stays, events, labs
+
+
+ROWS, STAYS, EVENTS, LABS = hospital()
+CHART = {"source": "labs", "time": "time", "variable": "test", "value": "value", "variables": ["lactate", "sodium"]}
+JOINED = {
+    "source": "rows",
+    "stay": "stay",
+    "label": None,
+    "event_time": "died",
+    "horizon": "1d",
+    "label_delay": "1d",
+    "outcomes": {"source": "stays", "on": ["stay"]},
+    "events": {"source": "events", "type": "type", "time": "at"},
+    "measurements": CHART | {"look_back": "24h", "summaries": ["last", "mean", "count"]},
+}
+
+
+def write(folder, **tables):
+    """Each table in two files, with no regard to its keys."""
+    for name, table in tables.items():
+        (folder / name).mkdir(exist_ok=True)
+        for half in (0, 1):
+            table[half::2].to_parquet(folder / name / f"{half}.parquet", index=False, coerce_timestamps="us")
+
+
+def opened(folder, **keys):
+    (version,) = parse_model("m", settings(**JOINED | keys), folder).versions
+    return Reader.open(version, task_of(version), datetime(2022, 1, 1))
+
+
+def test_joins_sites_and_a_look_equal_the_local_ones(spark, cli, tmp_path, monkeypatch):
+    write(tmp_path, rows=ROWS, stays=STAYS, events=EVENTS, labs=LABS)
+    spark.read.parquet(str(tmp_path / "labs")).write.saveAsTable("labs")
+
+    def audit(**keys):
+        (tmp_path / "driftrounds.db").unlink(missing_ok=True)
+        return cli("audit", project(tmp_path, **JOINED | keys, site="hospital"), "--json", "--as-of=2021-05-20").json
+
+    local = audit()
+    monkeypatch.setattr("monitor.sources.joined.JoinedSources.open", lambda *_: pytest.fail("The driver read a table."))
+    on_spark = audit(engine="spark", measurements=JOINED["measurements"] | {"source": {"table": "labs"}})
+    for own in (*local["audits"], *on_spark["audits"]):
+        del own["provenance"]["settings"]  # They name another place for the labs.
+    assert on_spark == local
+    assert local["models"][0]["interim"]["findings"]
+    assert all(text in str(local) for text in ("hospital=B", "lactate_mean", "sex=F", "lack a stay, a time or a value"))
+
+
+def test_keys_match_and_feeds_fall_silent_as_they_do_locally_in_any_batches(spark, tmp_path, monkeypatch):
+    for module in ("source", "joins"):
+        monkeypatch.setattr(f"monitor.sources.spark.{module}.BATCH_CELLS", 10_000)
+    # One day is too busy for one batch.
+    rows = ROWS.assign(time=ROWS["time"].mask(ROWS.index % 8 == 0, datetime(2020, 6, 1)))
+    write(tmp_path, rows=rows, stays=STAYS, events=EVENTS, labs=LABS.astype({"value": str}))
+    span, readers = Span(start="2020-01-01", end="2021-06-30"), [opened(tmp_path), opened(tmp_path, engine="spark")]
+    local, on_spark = (reader.read(span) for reader in readers)
+    assert (on_spark.digest, on_spark.tally) == (local.digest, local.tally)
+    assert local.rows.extras[SILENT].sum() > 100
+    assert readers[0].source.notes == readers[1].source.notes
+    matched = [own.parser.joins.describe("All", own.source.survey(span, own.parser.joins.count)) for own in readers]
+    assert matched[0] == matched[1]
+    assert "98% of the rows match the outcomes table" in matched[0][0]
+    with pytest.raises(InputError, match="For sequences, audit the model locally"):
+        readers[1].preparation.scorer.sequences(on_spark.rows, "A network")
+
+    # A late change of one row in each table.
+    write(tmp_path, stays=STAYS[1:], events=EVENTS[:-1], labs=LABS.drop((LABS["test"][1:] == "sodium").idxmax()))
+    before, now = readers[1], opened(tmp_path, engine="spark")
+    assert now.mark(span) != before.mark(span)
+    for name in ("outcomes", "events", "measurements"):
+        assert getattr(now.parser.joins, name).digest != getattr(before.parser.joins, name).digest
+
+
+def test_survival_in_a_frame_with_patients_from_the_outcomes_table_equals_the_local_one(spark, tmp_path):
+    rng, rows = np.random.default_rng(1), ROWS[~after(ROWS, "2021-04-01")]
+    days = rng.exponential(60 / -np.log1p(-rows["score"]))
+    events = STAYS.join(rows.assign(at=rows["time"] + days.clip(max=400).round() * 24 * HOUR)["at"], how="inner")
+    stays = STAYS.assign(left=ROWS["time"] + rng.integers(20, 200, len(ROWS)) * 24 * HOUR)
+    write(tmp_path, rows=rows, stays=stays, events=events.assign(type="died")[["mrn", "type", "at"]])
+    keys = {"task": "survival", "label": None, "patient": "mrn", "event_time": "died", "follow_up_end": "left"}
+    keys |= {name: JOINED[name] | {"source": str(tmp_path / JOINED[name]["source"])} for name in ("outcomes", "events")}
+    local, on_spark = (
+        audit_frame(frame, as_of="2021-06-15", **settings(**keys, horizon="60d", interim=False)).audits
+        for frame in (rows, spark.read.parquet(str(tmp_path / "rows")))
+    )
+    assert on_spark == local
+    assert local[0].metrics["c_index"].value > 0.7
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"stays": pd.concat([STAYS, STAYS[:1].assign(sex="X")])}, "same key and other values"),
+        ({"rows": ROWS.assign(stay="1.00005E+11")}, "the identifier has lost digits"),
+    ],
+)
+def test_a_bad_key_is_refused_with_its_cause(spark, tmp_path, tables, message):
+    write(tmp_path, **{"rows": ROWS, "stays": STAYS} | tables)
+    with pytest.raises(InputError, match=message):
+        opened(tmp_path, engine="spark", events=None, measurements=None, event_time="time")

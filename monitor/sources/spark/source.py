@@ -1,0 +1,150 @@
+"""A source on Spark.
+
+Every partition is thinned before its shuffle by window, so no executor holds more of one than max_window_rows allows.
+"""
+
+import math
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from functools import cached_property, partial, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import functions
+
+from detectors.core.arrays import Array
+from monitor.config.source import SourceSettings
+from monitor.core.errors import InputError
+from monitor.core.periods import DAY, Span
+from monitor.sources.days import Days
+from monitor.sources.extract import Extract, halvings
+from monitor.sources.joined import MatchedTable
+from monitor.sources.source import Made, Parse, Source, Use
+from monitor.sources.spark.columns import BATCH_CELLS, Columns
+from monitor.sources.spark.jobs import BLOBS, FAILED, Entries, collected, for_groups, guarded, spark_errors
+from monitor.sources.spark.joins import SparkTable, with_matches
+from monitor.sources.table import RawTable, Request
+from monitor.sources.times import row_times
+
+# Windows for one job. Their summaries, with labels and scores but no features, wait on the driver.
+_ROWS_A_JOB = 5_000_000
+
+
+def _extracts(parse: Parse, plan: list[tuple[Span, int]], table: RawTable, times: Array) -> Entries:
+    """Each span's part of a table, halved as often as is already known to be needed."""
+    rows = parse(table, times)
+    parts = [(index, rows[span.holds(rows.time)], halved) for index, (span, halved) in enumerate(plan)]
+    return [(index, (Extract.of(part, halved), table.notes)) for index, part, halved in parts if len(part)]
+
+
+def _finish(spans: Sequence[Span], limit: int, use: Use[Any], group: pa.Table) -> Entries:
+    index, parts = group["number"][0].as_py(), [pickle.loads(blob.as_py()) for blob in group["blob"]]
+    if index == FAILED:
+        raise parts[0]
+    made = use(spans[index], Extract.gather((extract for extract, _ in parts), limit))
+    return [(index, (made, set().union(*(notes for _, notes in parts))))]
+
+
+def _unpickled(batches: Iterator[pa.RecordBatch]) -> Iterator[RawTable]:
+    return (pickle.loads(blob.as_py()) for batch in batches for blob in batch["blob"])
+
+
+class SparkSource(Source):
+    joined: Sequence[SparkTable] = ()
+    """The tables whose matching rows come with each batch."""
+
+    def __init__(self, settings: SourceSettings, request: Request, now: datetime, frame: Any) -> None:
+        super().__init__(settings, request)
+        with spark_errors():
+            self._columns, self._frame = Columns.select(frame, request, "The Spark table", "A Spark partition")
+            self._time = self._frame[name := self._columns.stored[settings.time]]
+            if (kind := dict(self._frame.dtypes)[name]) not in ("date", "timestamp", "timestamp_ntz"):
+                raise InputError(f"On Spark, '{settings.time}' must be a date or a timestamp, and it is {kind}.")
+            local = self._time.cast("timestamp_ntz")
+            if kind == "timestamp":
+                local = functions.convert_timezone(None, functions.lit(settings.timezone), local)
+            self._day = local.cast("date")
+            # Null is given a hash of its own: otherwise a value that moved to the next column would go unseen.
+            cells = ", ".join(f"{name}, isnull({name})" for name in self._frame.columns)
+            hashes = functions.expr(f"sum(cast(xxhash64({cells}) as decimal(38,0)))")
+            by_day = self._frame.groupBy(self._day).agg(functions.count("*"), hashes)
+            self._days = Days(map(tuple, by_day.collect()), settings.time)
+        self.last_day, self.has_later = self._days.last_before(now), self._days.reach(now)
+        self.notes |= self._days.notes(settings.time, now)
+
+    def mark(self, span: Span) -> str:
+        return repr(self._days.within(span))
+
+    @cached_property
+    def _matched(self) -> tuple[Any, Callable[[date], range]]:
+        """The numbered batches with their matches, and the numbers that may hold a day's rows.
+
+        A batch is a run of days, so that a job reads only its own, and a stay's measurements go to few.
+        """
+        days = {
+            day.toordinal(): size for day, (size, _) in self._days.within(Span(start=date.min, end=date.max)).items()
+        }
+        cells = sum(days.values()) * len(self._columns.stored) + sum(table.cells for table in self.joined)
+        batch_rows = BATCH_CELLS * sum(days.values()) / cells
+        length = max(1, BATCH_CELLS * len(days) // cells // 2)
+        runs = Counter[int]()
+        for day, size in days.items():
+            runs[day // length] += size
+        # Busy days are divided further, by the keys.
+        shares = math.ceil(max(runs.values()) / batch_rows)
+        keys = {name for table in self.joined for name in table.join.key_in_source.columns}
+        stored = [own for name, own in self._columns.stored.items() if name in keys] or self._frame.columns
+        run = functions.floor((functions.unix_date(self._day) + date(1970, 1, 1).toordinal()) / length)
+        number = run * shares + functions.pmod(functions.xxhash64(*stored), functions.lit(shares))
+        with spark_errors():
+            batches = with_matches(self._frame.withColumn("number", number), self._columns, self.joined)
+        return batches, lambda day: range(first := day.toordinal() // length * shares, first + shares)
+
+    def _on_executors(self, spans: Sequence[Span], work: Callable[[RawTable, Array], Entries]) -> Any:
+        """A frame of what `work` makes of each batch of the rows near these spans."""
+        settings, tables = self.settings, _unpickled if self.joined else self._columns.tables
+        run = guarded(lambda batches: (work(table, row_times(table, settings)) for table in tables(batches)))
+        # Two days' slack covers any pair of time zones; the executors cut exactly.
+        ranges = [(span.start - 2 * DAY, span.end + 3 * DAY) for span in spans]
+        if self.joined:
+            frame, numbers = self._matched
+            near = [frame["number"].between(numbers(start)[0], numbers(end)[-1]) for start, end in ranges]
+        else:
+            frame, near = self._frame, [self._time.between(start, end) for start, end in ranges]
+        return frame.where(reduce(or_, near)).mapInArrow(run, BLOBS)
+
+    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+        def work(table: RawTable, times: Array) -> Entries:
+            return [(0, look(table.take(np.flatnonzero(span.holds(times)))))]
+
+        return [made for _, made in collected(self._on_executors([span], work))] if self._days.rows(span) else []
+
+    def _job(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
+        limit, finished = self.settings.max_window_rows, {}
+        if filled := [span for span in spans if self._days.rows(span)]:
+            # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
+            plan = [(span, halvings(0.9 * self._days.rows(span), limit)) for span in spans]
+            parts = self._on_executors(filled, partial(_extracts, parse, plan))
+            # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
+            groups = parts.repartitionById(len(spans) + 1, (functions.col("number") + 1).cast("int")).groupBy("number")
+            finished = dict(collected(groups.applyInArrow(for_groups(partial(_finish, spans, limit, use)), BLOBS)))
+        matches = {table.join.name: table.no_rows for table in self.joined}
+        no_rows = MatchedTable(**vars(self._columns.no_rows), matches=matches)
+        nothing = Extract.of(parse(no_rows, row_times(no_rows, self.settings)))
+        for index, span in enumerate(spans):
+            made, notes = finished.get(index) or (use(span, nothing), ())
+            self.notes.update(notes)
+            yield made
+
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
+        waiting: list[Span] = []
+        for span in spans:
+            waiting.append(span)
+            size = sum(min(self._days.rows(span), self.settings.max_window_rows) for span in waiting)
+            if size >= _ROWS_A_JOB or len(waiting) >= 100 or span is spans[-1]:
+                yield from self._job(waiting, parse, use)
+                waiting = []

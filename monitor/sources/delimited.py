@@ -202,4 +202,4 @@ def read_delimited(path: Path, request: Request, numbers: Sequence[str] = ()) ->
                 f"{path.name} has no header with any of the columns {', '.join(request.columns[:5])} in its first "
                 f"{ROWS_SEARCHED} rows, with fields divided by commas, semicolons, tabs or bars."
             )
-        return gather(lambda: _Body(path.name, header, found).batches(text, size), numbers)
+        return gather(lambda: _Body(path.name, header, found).batches(text, size), request, numbers)

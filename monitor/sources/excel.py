@@ -133,4 +133,4 @@ def read_workbook(path: Path, request: Request, numbers: Sequence[str] = ()) -> 
                 f"{path.name}, row {row}, column '{wanted[position]}': the formula has no saved value. "
                 "Open the workbook in a spreadsheet, and save it again."
             )
-    return gather(partial(sheet.batches, path.name, found), numbers)
+    return gather(partial(sheet.batches, path.name, found), request, numbers)

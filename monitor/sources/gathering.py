@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
-from monitor.sources.table import NOT_A_VALUE, RawTable
+from monitor.sources.table import NOT_A_VALUE, RawTable, Request
 
 MAX_MEMORY_BYTES = 4 * 1024**3
-# What typing a table takes: for each row; for each cell of text; and for each byte of it, in copies.
-_ROW_BYTES, _CELL_BYTES, _COPIES = 150, 8, 4
+# What typing a table takes: for each row; for each cell of text; and in copies of the column that is being typed.
+_ROW_BYTES, _CELL_BYTES, _COPIES = 150, 8, 3
 # Numbers that can be read with this decimal mark only.
 PROOF = {
     mark: rf"(^\D*0?|\d{{4}}|[{other}]\d{{3}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}})($|%| )"
@@ -91,7 +91,7 @@ class _Texts:
             self.repeats = len(pc.unique(first)) < len(first) / 4
         held = texts.dictionary_encode() if self.repeats else texts
         self.chunks += held.chunks if len(texts) else []
-        self.cost += _CELL_BYTES * len(texts) + (1 if self.repeats else _COPIES) * held.nbytes
+        self.cost += _CELL_BYTES * len(texts) + held.nbytes
 
     def column(self) -> pa.Array:
         column = pa.chunked_array(self.chunks, None if self.chunks else pa.large_string()).combine_chunks()
@@ -108,7 +108,7 @@ def _refuse_too_large(name: str, cost: int, share: float) -> None:
         )
 
 
-def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
+def gather(batches: Batches, request: Request, numbers: Sequence[str] = ()) -> RawTable:
     """One table. Those of `numbers` that are plainly so become floats as they arrive, and all else stays text.
 
     So does the first of them to have a decimal point, as evidence of how the file writes its other numbers.
@@ -120,7 +120,9 @@ def gather(batches: Batches, numbers: Sequence[str] = ()) -> RawTable:
         for name in names:
             texts[name].add(batch.data[name])
         cost = sum(own.cost for own in typed.values()) + sum(own.cost for own in texts.values())
-        _refuse_too_large(batch.origins[0], cost + _ROW_BYTES * size, share)
+        # A table that is read with all of its columns is only looked over, and its batches are joined.
+        copies = (_COPIES if request.columns else 1) * max((own.cost for own in texts.values()), default=0)
+        _refuse_too_large(batch.origins[0], cost + copies + _ROW_BYTES * size, share)
         if cost > _WORTH_RELEASING:  # What is kept lies among what is freed, and would pin it.
             pa.default_memory_pool().release_unused()
 

@@ -23,6 +23,7 @@ _CLOCK = re.compile(
     r"(?:T|[\s,:]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?P<second>:\d\d(?:[.,]\d+)?)?\s*(?P<half>[AP])?(?:\.?M\.?)?"
     r"\s*(?P<zone>Z|UTC|GMT)?(?P<offset>[-+]\d\d(?::?\d\d)?)?$"
 )
+_DAY_THEN_CLOCK = r"^(?P<day>[^:]*\d)(?P<clock>[T ,]+\d\d?:.*)$"
 _MONTHS = {
     name.upper(): n for names in (calendar.month_name, calendar.month_abbr) for n, name in enumerate(names) if name
 }
@@ -50,15 +51,21 @@ def _day(year: str, month: int | str, day: str) -> str | None:
         return None
 
 
+def _iso_clock(text: str) -> str | None:
+    """What follows the day, in ISO form, if it is a time of day."""
+    if not (match := _CLOCK.match(text.upper())):
+        return None
+    hour = int(match["hour"]) % 12 + 12 * (match["half"] == "P") if match["half"] else int(match["hour"])
+    zone = match["offset"] or ("Z" if match["zone"] else "")
+    return f"T{hour:02}:{match['minute']}{(match['second'] or '').replace(',', '.')}{zone}"
+
+
 def _readings(text: str, *, year_first: bool = False) -> Readings:
     """The value in ISO form under each order of day and month that makes sense of it."""
     text, clock = text.upper(), ""
     # SAS writes 01JAN2024:10:30; the search must not start inside the year.
     if match := _CLOCK.search(re.sub(r"(?<=[A-Z]\d{4}):", " ", text)):
-        hour = int(match["hour"]) % 12 + 12 * (match["half"] == "P") if match["half"] else int(match["hour"])
-        zone = match["offset"] or ("Z" if match["zone"] else "")
-        clock = f"T{hour:02}:{match['minute']}{(match['second'] or '').replace(',', '.')}{zone}"
-        text = text[: match.start()]
+        text, clock = text[: match.start()], _iso_clock(match[0]) or ""
     parts = [part for part in re.findall(r"[0-9]+|[^\W\d]+", text) if part not in {*_WEEKDAYS, "ST", "ND", "RD", "TH"}]
     numbers, months = [part for part in parts if part.isdecimal()], [_MONTHS[p] for p in parts if p in _MONTHS]
     if len(parts) == 1 and len(numbers) == 1 and len(parts[0]) == 8:
@@ -87,14 +94,24 @@ def _year_may_lead(texts: Iterable[str]) -> bool:
     return not (27 <= max(first) - min(first) <= 30 and len(first) > 2 * len(last))
 
 
+def _days_and_clocks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Each value's day as it is written, and its time of day in ISO form. A log has far fewer of either than rows."""
+    parts = pc.extract_regex(pa.array(texts), _DAY_THEN_CLOCK)
+    days, tails = (pc.struct_field(parts, name).to_pandas().set_axis(texts.index) for name in ("day", "clock"))
+    clocks = tails.map({tail: _iso_clock(tail) for tail in tails.dropna().unique()}).astype("str")
+    return days.where(clocks.notna(), texts), clocks.fillna("")
+
+
 def _to_iso(
     table: RawTable, column: str, codes: Ints, texts: pd.Series, order: str | None, usual: str | None
-) -> dict[int, str]:
-    if not order and not usual and _year_may_lead(texts):
-        code = next(code for code, text in texts.items() if _SHORT_DATE.match(text))
+) -> pd.Series:
+    days, clocks = _days_and_clocks(texts)
+    distinct = days.drop_duplicates()
+    if not order and not usual and _year_may_lead(distinct):
+        code = next(code for code, text in distinct.items() if _SHORT_DATE.match(text))
         problem = 'may have the year first or last. Set time_format = "day-first", "month-first" or "year-first".'
         raise AmbiguousDates(table.error_at(column, codes, code, texts[code], problem))
-    readings = {code: _readings(text, year_first=order == "year-first") for code, text in texts.items()}
+    readings = {code: _readings(text, year_first=order == "year-first") for code, text in distinct.items()}
     ruled_out: dict[str, int] = {}
     for code, options in readings.items():
         if not options or (order and order not in options):
@@ -119,7 +136,7 @@ def _to_iso(
         problem = 'may have the day or the month first. Set time_format = "day-first" or time_format = "month-first".'
         raise AmbiguousDates(table.error_at(column, codes, doubtful[0], texts[doubtful[0]], problem))
     order = order or ("month-first" if "day-first" in ruled_out else "day-first")
-    return {code: options[order] for code, options in readings.items()}
+    return days.map({distinct[code]: options[order] for code, options in readings.items()}).astype("str") + clocks
 
 
 def _typed(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -137,7 +154,7 @@ def orders_shown(table: RawTable, column: str) -> set[str]:
     """The orders of day and month that some of the column's values need."""
     if pa.types.is_temporal(_typed(table.data[column]).type):
         return set()
-    texts = table.distinct(column)[1]
+    texts = _days_and_clocks(pd.Series(table.encoded(column)[1], dtype="str"))[0].unique().tolist()
     if _year_may_lead(texts):
         return set()
     readings = map(_readings, texts[:: len(texts) // _ENOUGH_TO_SHOW + 1])
@@ -204,7 +221,7 @@ def _wall_clock(
         return _local(values.to_pandas(), zone)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return np.asarray(values.to_numpy(zero_copy_only=False), "datetime64[us]")
-    codes, distinct = table.distinct(column)
+    codes, distinct = table.encoded(column)
     texts = pd.Series(distinct, dtype="str")
     filled = ~texts.str.lower().isin(NOT_A_VALUE | {text.lower() for text in missing}).to_numpy()
     times = np.full(len(texts), np.datetime64("NaT", "us"))
@@ -223,13 +240,12 @@ def _wall_clock(
             raise table.error(column, 0, f"time_format {form!r} is not a strftime format.") from None
         times[filled] = _local(moments, zone if "%z" in form else "UTC")
     elif written.any():
-        iso = _to_iso(table, column, codes, texts[written], form, usual)
-        texts[list(iso)] = list(iso.values())
+        texts = texts.mask(written, _to_iso(table, column, codes, texts[written], form, usual))
     pending = filled & np.isnat(times) & texts.str.fullmatch(_ISO).to_numpy()
     with_offset = texts.str.contains(_OFFSET).to_numpy()
     for rows, target in ((pending & with_offset, zone), (pending & ~with_offset, "UTC")):
         times[rows] = _local(pd.to_datetime(texts[rows], format="ISO8601", utc=True, errors="coerce"), target)
     if len(unread := np.flatnonzero(filled & np.isnat(times))):
         problem = f"does not fit time_format {form!r}." if form else "is not a real date."
-        raise table.error_at(column, codes, int(unread[0]), distinct[unread[0]], problem)
+        raise table.error_at(column, codes, int(unread[0]), distinct[unread[0]].as_py(), problem)
     return times[codes]

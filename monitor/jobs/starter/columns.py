@@ -21,13 +21,14 @@ from monitor.jobs.starter.identifiers import (
     words_in,
 )
 from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.sources.gathering import plain_numbers
 from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import AmbiguousDates, read_times
 
 Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
 
 _TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
-_WORDS_IN_A_NOTE, _FEW = 4, 30
+_WORDS_IN_A_NOTE, _FEW, _MANY = 4, 30, 1000
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,23 @@ def _holds_times(table: RawTable, name: str, form: str | None, levels: list[str]
     return True
 
 
+def _keys(texts: pa.Array) -> pd.Series:
+    """What each of a column's distinct values stands for, and null for none. Fractions stand for themselves."""
+    if len(texts) > _MANY and (numbers := plain_numbers(pa.chunked_array([texts]))) is not None:
+        keys = pd.Series(numbers.to_numpy())
+        if (keys > keys.round()).any():
+            return keys
+    return pd.Series([None if t.casefold() in NOT_A_VALUE else level_key(t) for t in texts.to_pylist()], dtype=object)
+
+
 def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | None) -> Column:
     try:
-        codes, texts = table.distinct(name)
+        codes, texts = table.encoded(name)
     except InputError as error:
         return Column(name, "empty", np.full(len(table), np.nan), [], False, error)
-    keys = pd.Series([None if text.casefold() in NOT_A_VALUE else level_key(text) for text in texts], dtype=object)
+    keys = _keys(texts)
     positions = pd.factorize(keys)[0]
-    levels = [texts[index] for index in keys.dropna().drop_duplicates().index]
+    levels = texts.take(keys.dropna().drop_duplicates().index.to_numpy()).to_pylist()
     coded, words = np.where(positions[codes] < 0, np.nan, positions[codes]), set(words_in(name))
     filled = int(np.isfinite(coded).sum())
     if not levels:

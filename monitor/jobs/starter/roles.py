@@ -63,8 +63,10 @@ def choose_time(columns: Sequence[Column]) -> Column:
 
 def as_outcome(column: Column, positive: str | None) -> Outcome | None:
     """None unless it has two values, or one and blanks. Beside yes and no, words such as "pending" are unknown."""
+    if len(column.levels) > 5:
+        return None
     plain = [index for index, level in enumerate(column.levels) if is_yes_or_no([level])]
-    if len(plain) == 2 and 2 < len(column.levels) <= 5 and not column.numeric:
+    if len(plain) == 2 and len(column.levels) > 2 and not column.numeric:
         values = np.select([column.values == index for index in plain], [0.0, 1.0], np.nan)
         outcome = as_outcome(replace(column, values=values, levels=[column.levels[index] for index in plain]), positive)
         unknown = [level for index, level in enumerate(column.levels) if index not in plain]
@@ -94,13 +96,9 @@ def score_type(column: Column) -> str | None:
     low, high = np.nanmin(column.values), np.nanmax(column.values)
     if low >= 0 and high <= 1:
         return "probability"
-    whole = not np.nansum(column.values % 1)
     said = "%" in column.name or column.words & {"pct", "percent"}
-    return (
-        "percent"
-        if low >= 0 and high <= 100 and (said or (not whole and column.words & SCORE - {"score"}))
-        else "points"
-    )
+    implied = column.words & SCORE - {"score"} and np.nansum(column.values % 1)
+    return "percent" if low >= 0 and high <= 100 and (said or implied) else "points"
 
 
 def area(events: Floats, values: Floats) -> float:

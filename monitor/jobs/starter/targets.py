@@ -242,6 +242,7 @@ def _in_order(levels: Iterable[str]) -> list[str] | None:
 
 def _classes(export: Export) -> Target | None:
     """A probability for each class, or a predicted class."""
+    probabilities = _probabilities(export)
     for label in _candidates(export, "label"):
         if not 2 < len(label.levels) <= _MAX_CLASSES or (label.words & _PREDICTED and "label" not in export.given):
             continue
@@ -250,7 +251,7 @@ def _classes(export: Export) -> Target | None:
         scores = {
             level: column
             for level in levels
-            for column in _probabilities(export)
+            for column in probabilities
             if (own := words_in(level, digits=True)) and words_in(column.name, digits=True)[-len(own) :] == own
         }
         total = np.sum([column.values for column in scores.values()], axis=0)

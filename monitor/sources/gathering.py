@@ -111,7 +111,7 @@ def _refuse_too_large(name: str, cost: int, share: float) -> None:
 def gather(batches: Batches, request: Request, numbers: Sequence[str] = ()) -> RawTable:
     """One table. Those of `numbers` that are plainly so become floats as they arrive, and all else stays text.
 
-    So does the first of them to have a decimal point, as evidence of how the file writes its other numbers.
+    The first of them to have a decimal point stays text too, as evidence of how the file writes its other numbers.
     """
     typed, texts = {name: _Numbers() for name in numbers}, defaultdict[str, _Texts](_Texts)
     rows, late, size, has_evidence = [], list[str](), 0, False

@@ -59,7 +59,8 @@ def to_table(
     header: list[str], records: Sequence[Any], request: Request, origin: str = ORIGIN, first_row: int = 1
 ) -> RawTable:
     found = match_columns(header, request, origin)
-    data = pa.table({name: to_arrow([record[index] for record in records]) for name, index in found.items()})
+    columns = list(zip(*records, strict=True)) or [()] * len(header)
+    data = pa.table({name: to_arrow(columns[index]) for name, index in found.items()})
     return join_tables([RawTable.of(data, origin, header, first_row)], request)
 
 

@@ -17,7 +17,7 @@ from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
-from monitor.prepare.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.codebook import Codebook, learn_codebook, only_numbers, survey
 from monitor.prepare.correction import corrected
 from monitor.prepare.follow_up import as_known, weighted
 from monitor.prepare.joins import Joins
@@ -232,7 +232,7 @@ class Reader:
         order = codebook.date_orders.get(version.source.time) if codebook else None
         joined = joined_sources(version.source, supplied.frame)
         joins = Joins(version, joined)
-        source = open_source(version.source, joins.request, now, order, supplied.frame, since)
+        source = open_source(version.source, joins.request, now, order, supplied.frame, since, only_numbers(version))
         joined.bring_to(source)
         joins.find_silences(source.last_day, now)
         learning = codebook is None

@@ -14,6 +14,7 @@ from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import SILENT
+from monitor.prepare.codebook import Codebook
 from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
 from tests.logs import after, audits, log, project, reweighted, settings
@@ -77,6 +78,16 @@ def test_a_window_too_large_for_one_executor_is_sampled_as_it_is_locally(spark, 
     assert on_spark[0].sampled == 0.25
 
 
+def test_patients_are_read_without_the_inputs_as_they_are_locally(spark, parquet, tmp_path):
+    def patients(engine):
+        (version,) = parse_model("m", settings(source=str(parquet), patient="mrn", engine=engine), tmp_path).versions
+        reader = Reader.open(version, task_of(version), datetime(2022, 1, 1), Codebook()).without_inputs()
+        assert "age" not in reader.source.request.columns
+        return reader.read(version.periods.reference).rows.patient.tolist()
+
+    assert patients("spark") == patients("local")
+
+
 def test_scoring_runs_in_the_executors(spark, parquet, tmp_path):
     (tmp_path / "model.py").write_text(
         "import os, pathlib\n"
@@ -121,7 +132,7 @@ def hospital():
     rows = rows.assign(stay=rows.index, hospital=rng.choice(["A", "B"], len(rows)))
     stays = rows[["stay", "sex", "mrn"]].astype({"stay": float})[rows.index % 50 > 0]
     ended = rows.assign(type=np.where(rows["label"], "Died", "discharge"), at=rows["time"] + 5 * HOUR)
-    ended = ended[~ended["at"].between("2021-02-01", "2021-02-20") & (rows.index % 10 > 0)]
+    ended = ended[~ended["at"].between("2021-06-01", "2021-06-20") & (rows.index % 10 > 0)]
     others = ended.assign(stay="000" + ended["stay"].astype(str), type="died")
     events = pd.concat([ended.assign(stay=ended["stay"].astype(str) + " "), others])[["stay", "type", "at"]]
     labs = rows.loc[rows.index.repeat(4), ["stay", "time"]].reset_index(drop=True)

@@ -1,7 +1,7 @@
 """The wanted columns of a DataFrame, and their batches as raw tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,11 @@ class Columns:
         if waiting:
             yield self.table(pa.Table.from_batches(waiting), first)
 
-    def only(self, names: Sequence[str]) -> "Columns":
-        return replace(self, request=Request(names), stored={name: self.stored[name] for name in names})
+    def narrowed(self, frame: Any, request: Request) -> tuple["Columns", Any]:
+        """Some of the columns, and the frame with those alone."""
+        stored = {name: self.stored[name] for name in request.columns if name in self.stored}
+        columns = Columns(request, stored, join_tables([self.no_rows], request), self.origin)
+        return columns, frame.select(*dict.fromkeys(stored.values()))
 
     def has(self, names: Sequence[str]) -> bool:
         return all(name in self.stored for name in names)

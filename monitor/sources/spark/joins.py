@@ -28,7 +28,7 @@ def _check_keys(frame: Any, columns: Columns, keys: Sequence[Key]) -> int:
         return len(table)
 
     names = list(dict.fromkeys(name for key in keys for name in key.columns))
-    columns, frame = columns.only(names), frame.select(*{columns.stored[name] for name in names})
+    columns, frame = columns.narrowed(frame, Request(names))
     return sum(_survey(frame, columns, check))
 
 

@@ -7,6 +7,7 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from datetime import date, datetime
 from functools import cached_property, partial, reduce
 from operator import or_
@@ -78,6 +79,13 @@ class SparkSource(Source):
 
     def mark(self, span: Span) -> str:
         return repr(self._days.within(span))
+
+    def narrowed(self, request: Request) -> "SparkSource | None":
+        if self.joined:  # Its batches are kept already.
+            return None
+        narrow = copy(self)
+        narrow.request, (narrow._columns, narrow._frame) = request, self._columns.narrowed(self._frame, request)
+        return narrow
 
     @cached_property
     def _matched(self) -> tuple[Any, Callable[[date], range]]:

@@ -119,9 +119,9 @@ class Cost:
 # A child's peak memory starts at its parent's, so a small process goes between.
 _MEASURE = """
 import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:], stderr=subprocess.DEVNULL)
+status = subprocess.call(sys.argv[1:], timeout=900)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+print('', used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
 
@@ -130,8 +130,8 @@ def cost(command, statuses=(0,)):
     """Of the whole process, which must end with one of these statuses."""
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-Sc", _MEASURE, *map(str, command)], capture_output=True, text=True)
-    seconds, (processor, kilobytes) = time.perf_counter() - started, map(float, done.stderr.split())
-    assert done.returncode in statuses, command
+    assert done.returncode in statuses, done.stderr[-5000:]
+    seconds, (processor, kilobytes) = time.perf_counter() - started, map(float, done.stderr.split()[-2:])
     return Cost(seconds, processor, kilobytes * 1024 / 1e9, done.stdout)
 
 

@@ -14,6 +14,7 @@ from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNMATCHED, Rows
+from monitor.prepare.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -28,8 +29,6 @@ _UNMATCHED_EXTRA = 0.1
 # A run of rows without a match is judged as if matches had become this much rarer, as events may in a season.
 _MATCHES_SLACK = 0.5
 _STOPPED = 1e-3
-# As for a gap in the whole table of events: it outlasts a long weekend, and so many mean gaps and longest ones.
-_LONG_WEEKEND, _MEAN_GAPS, _LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
 
 
 def _check(subject: str, cause: str, message: str, p: float, *, broken: bool) -> Check:
@@ -62,7 +61,7 @@ def _longest_lull(labelled: Rows) -> int | None:
     if not labelled.extras.keys() >= {SILENT, LEAD} or not (cases := len(_cases(labelled[labelled.labels == 1]))):
         return None
     longest = len(_longest_run(labelled.labels == 0))
-    return max(_MEAN_GAPS * len(labelled) // cases, _LONGEST_GAPS * longest)
+    return max(MEAN_GAPS * len(labelled) // cases, LONGEST_GAPS * longest)
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ class FlowWatch:
         if self.longest_lull is None or len(run := _longest_run(labelled.labels == 0)) <= self.longest_lull:
             return None
         rows = labelled[run.start : run.stop]
-        if rows.time[-1] - rows.time[0] <= _LONG_WEEKEND or rows.patients.count < MIN_PATIENTS:
+        if rows.time[-1] - rows.time[0] <= LONG_WEEKEND or rows.patients.count < MIN_PATIENTS:
             return None
         message = (
             "These patients have a run without events far longer than any in the reference. Likely cause: their "

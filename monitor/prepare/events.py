@@ -26,7 +26,7 @@ from monitor.sources.times import event_times
 Table = TypeVar("Table", bound=RawTable)
 _PAST_ALL = np.iinfo(np.int64).max
 # A silence outlasts a long weekend, and so many times the reference's mean gap and its longest.
-_LONG_WEEKEND, _MEAN_GAPS, _LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
+LONG_WEEKEND, MEAN_GAPS, LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Feed:
         if (count := self.counts[usual].sum()) < 2:
             return np.empty((0, 2), times.dtype)
         gaps, times = np.diff(times[usual].ravel()), times.ravel()
-        limit = max(_LONG_WEEKEND, _MEAN_GAPS * (gaps.sum() / (count - 1)), _LONGEST_GAPS * gaps.max())
+        limit = max(LONG_WEEKEND, MEAN_GAPS * (gaps.sum() / (count - 1)), LONGEST_GAPS * gaps.max())
         first, last = np.array([reference.opens, until], times.dtype)
         edges = np.concatenate([[min(first, times[0])], times, [max(last, times[-1])]])
         found = np.column_stack([edges[:-1], edges[1:]])[np.diff(edges) > limit]

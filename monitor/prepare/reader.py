@@ -316,11 +316,13 @@ class Reader:
     def apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
         """What `use` makes of each span. It runs where the rows are, which may be another machine: return little."""
         preparation = self.preparation
-        # A user's function may not be safe on another thread.
-        threads = not preparation.version.scoring.function
-        return self.source.map(
-            spans, self.parser, lambda span, extract: use(preparation.window(span, extract)), threads=threads
-        )
+
+        def prepared(span: Span, extract: Extract) -> Made:
+            window = preparation.window(span, extract)
+            del extract  # The window has its own copy of the rows.
+            return use(window)
+
+        return self.source.map(spans, self.parser, prepared, threads=preparation.scorer.thread_safe)
 
     def read(self, span: Span) -> Window:
         (whole,) = self.apply([span], lambda window: window)

@@ -120,7 +120,8 @@ class LocalSource(Source):
                 cells = len(extract.rows) * len(self.request.columns)
                 threaded = threads and len(extract.rows) >= ROWS_FOR_A_THREAD and len(spans) > 1
                 if threaded:
-                    running.append((cells, pool.submit(use, span, extract)))
+                    # Handed over in a list, or the executor would hold on to the rows until `use` has ended.
+                    running.append((cells, pool.submit(lambda span, held: use(span, held.pop()), span, [extract])))
                     del extract
                 while running and not (threaded and _has_room(running)):
                     yield running.popleft()[1].result()

@@ -100,6 +100,8 @@ class RawTable:
         values = self.data[column]
         if pa.types.is_nested(values.type):
             raise InputError(f"{self.origins[0]}: '{column}' holds lists or records, not single values.")
+        if not len(values):
+            return np.zeros(0, np.intp), pa.array([""], pa.large_string())
         if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(
             values.type
         ):  # Such as UUIDs.

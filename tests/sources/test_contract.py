@@ -13,6 +13,7 @@ from monitor.core.database import open_engine
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.prepare.reader import Reader, Supplied
+from monitor.sources.table import RawTable
 from monitor.tasks import task_of
 from tests.logs import after, log, settings
 
@@ -102,3 +103,9 @@ def test_rows_that_no_window_can_hold_are_counted(reader):
 def test_a_missing_column_is_named(reader):
     with pytest.raises(InputError, match="has no column 'lab'"):
         reader(FRAME.drop(columns="lab"))
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("us"), pa.date32(), pa.decimal128(5, 2)])
+def test_a_batch_without_rows_has_no_values_whatever_their_type(kind):
+    codes, texts = RawTable.of(pa.table({"key": pa.array([], kind)}), "keys", ["key"]).distinct("key")
+    assert (len(codes), texts) == (0, [""])

@@ -39,6 +39,7 @@ class Scorer:
     """A scikit-learn model that can be fitted again, if there is one."""
     opaque = False
     """It is run here, but cannot be looked into, and only the user's own function can fit it again."""
+    thread_safe = True
     threshold: float | None = None
     """The model's own, where none is configured."""
     categorical: Sequence[str] = ()
@@ -76,7 +77,7 @@ class LoggedScores(Scorer):
         self.file = file
         if file:
             self.digest, self.estimator, self.opaque = file.digest, file.estimator, file.opaque
-            self.threshold = file.threshold
+            self.threshold, self.thread_safe = file.threshold, file.thread_safe
 
     def model_inputs(self, rows: Rows) -> Any:
         assert self.file

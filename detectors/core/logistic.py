@@ -46,7 +46,10 @@ class Fit(Gaussian):
 
 
 def _information(design: Floats, variances: Floats) -> Floats:
-    roots, size = np.sqrt(variances).astype(design.dtype, copy=False), design.shape[1]
+    if (size := design.shape[1]) <= _WIDE:
+        return np.asarray(np.dot(design.T * variances, design))
+    # A matrix times its own transpose takes half the work.
+    roots = np.sqrt(variances).astype(design.dtype, copy=False)
     information, step = np.zeros((size, size)), max(_CELLS_AT_ONCE // size, 1)
     for start in range(0, len(roots), step):
         scaled = design[start : start + step].T * roots[start : start + step]
@@ -68,7 +71,7 @@ def fit_coefficients(
     centre, precision = prior.mean if prior else np.zeros(design.shape[1]), _precision(design, prior)
 
     def linear(coefficients: Floats) -> Floats:
-        return np.asarray(offset + design @ coefficients.astype(design.dtype, copy=False))
+        return np.asarray(offset + np.dot(design, coefficients.astype(design.dtype, copy=False)))
 
     def objective(coefficients: Floats) -> float:
         logits, distance = linear(coefficients), coefficients - centre

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats, Ints
+from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
 
 # The usual small-cell rule for health data: a figure about fewer people could identify one of them.
 MIN_PATIENTS = 11
@@ -43,10 +43,11 @@ class Patients:
             return cls(size)
         if len(identifiers) != size:
             raise ValueError(f"{len(identifiers)} patient identifiers were given for {size} rows")
-        codes, distinct = pd.factorize(np.asarray(identifiers))
+        names = np.asarray(identifiers)
+        codes = dense_ranks(names) if names.dtype == np.uint64 else pd.factorize(names)[0]
         if (codes < 0).any():
             raise ValueError("a patient identifier is missing")
-        if len(distinct) == size:
+        if codes.max(initial=-1) + 1 == size:
             return cls(size, identified=True)
         visits = codes if periods is None else pd.factorize(periods.astype(np.int64) * size + codes)[0]
         return cls(size, codes, 1 / np.bincount(visits).take(visits))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Bools, Floats, Ints
+from detectors.core.arrays import Bools, Floats, Ints, sorted_with_order
 from detectors.core.patients import Patients
 
 # Empty bins would make PSI infinite; this floor is the usual convention.
@@ -34,8 +34,8 @@ class Distribution:
             self.values = np.sort(numbers)
             self.cumulative: Floats = _even_steps(len(numbers))
         else:
-            self._order = np.argsort(numbers)
-            self.values, self.cumulative = numbers.take(self._order), np.zeros(len(numbers) + 1)
+            self._order, self.values = sorted_with_order(numbers)
+            self.cumulative = np.zeros(len(numbers) + 1)
             np.cumsum(self.patients.weights.take(self._order), out=self.cumulative[1:])
             self.cumulative /= self.cumulative[-1] or 1.0
 

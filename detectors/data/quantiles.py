@@ -7,6 +7,7 @@
 
 from bisect import bisect, insort
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,12 +55,12 @@ class Quantiles:
     def _cumulative(self) -> Floats:
         return np.concatenate([[0.0], self.below, [1.0]])
 
-    @property
+    @cached_property
     def above_tie(self) -> Bools:
         """Which cuts lie just above a tie."""
         return np.isin(self.cuts, np.nextafter(self.ties, np.inf))
 
-    @property
+    @cached_property
     def values(self) -> Floats:
         """The value at each cut: for one just above a tie, the tie."""
         return np.where(self.above_tie, np.nextafter(self.cuts, -np.inf), self.cuts)

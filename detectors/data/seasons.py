@@ -178,7 +178,7 @@ class Seasons:
     def of_numbers(cls, values: Floats, calendar: Calendar, patients: Patients) -> "Seasons":
         """On the scale of the KS distance."""
         known = np.isfinite(values)
-        cuts = np.unique(np.quantile(values[known], _CUTS, method="lower")) if known.any() else np.zeros(1)
+        cuts = np.unique(np.quantile(np.sort(values[known]), _CUTS, method="lower")) if known.any() else np.zeros(1)
         bins = np.where(known, cuts.searchsorted(values), -1)
         return cls.fit(calendar, *_binned(bins, len(cuts) + 1, patients, cumulative=True))
 

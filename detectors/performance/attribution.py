@@ -32,12 +32,12 @@ class Driver:
 
 def _added_effects(terms: Floats, outcomes: Outcomes, curve: Curve) -> tuple[Floats, Floats]:
     """The terms' coefficients when added together to the reference curve with a free intercept, and their variances."""
-    design = np.column_stack([np.ones(len(terms)), terms])
+    design = np.vstack([np.ones(len(terms)), terms.T]).T
     prior = Gaussian(np.zeros(design.shape[1]), np.eye(design.shape[1]) * _PRIOR_SD**2)
     fit = fit_logistic(design, outcomes.labels, logit(curve.risks(outcomes.logits)), prior=prior)
     # A sandwich, since levels of one column depend on each other, and patients may have several rows.
-    influence = (design * (outcomes.labels - fit.fitted)[:, None]) @ fit.covariance[:, 1:]
-    return fit.mean[1:], np.array([max(outcomes.patients.variance_of_sum(own), 1e-8) for own in influence.T])
+    influence = fit.covariance[:, 1:].T @ (design.T * (outcomes.labels - fit.fitted))
+    return fit.mean[1:], np.array([max(outcomes.patients.variance_of_sum(own), 1e-8) for own in influence])
 
 
 @dataclass(init=False, eq=False)

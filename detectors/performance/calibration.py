@@ -113,13 +113,20 @@ def ici(outcomes: Outcomes) -> Estimate:
         np.maximum(by_band(np.ones(len(band))), 1e-300),
     )
 
+    scores, across = (
+        by_band(outcomes.scores),
+        np.ascontiguousarray(noise.T),
+    )  # Sums run fastest with the draws side by side.
+
     def size_at(shape: Floats, level: float) -> float:
         """The size of miscalibration under which this share of estimates would be below the one seen."""
         truths = sizes[:, None] * shape / (np.abs(shape).sum() or 1.0)
         # Under another size the risks differ, and the noise with them.
-        risks = np.clip((by_band(outcomes.scores) + truths) / width, RISK_FLOOR, 1 - RISK_FLOOR)
+        risks = np.clip((scores + truths) / width, RISK_FLOOR, 1 - RISK_FLOOR)
         scale = np.sqrt((risks * (1 - risks)) @ width / max(float(shares @ information), RISK_FLOOR))
-        replicas = np.abs(truths[:, None] + scale[:, None, None] * noise).sum(axis=2)
+        gaps = scale[:, None, None] * across
+        gaps += truths[:, :, None]
+        replicas = np.abs(gaps, out=gaps).sum(axis=1)
         return float(np.interp(value, np.maximum.accumulate(np.quantile(replicas, level, axis=1)), sizes))
 
     seen = by_band(gaps)

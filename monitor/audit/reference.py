@@ -1,13 +1,12 @@
 """The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict
 
 from detectors.concept.batches import daily_cap
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar
@@ -137,15 +136,6 @@ def _refuse_unusable(version: Version, reference: Window) -> None:
 
 def fit_reference(version: Version, task: Task, window: Window) -> FittedReference:
     _refuse_unusable(version, window)
-    patients, period = by_period(version.periods, window.rows)
-    with ThreadPoolExecutor(1) as pool:  # The inputs take as long as all the rest, and need none of it.
-        inputs = pool.submit(InputWatch.fit, version.inputs, version.scoring.name, window.rows, patients, period)
-        return _with_outcomes(version, task, window, patients, inputs)
-
-
-def _with_outcomes(
-    version: Version, task: Task, window: Window, patients: Patients, watch: Future[InputWatch]
-) -> FittedReference:
     inputs, rows, labelled = version.inputs, window.rows, window.rows.labelled()
     light, outcomes = rows.without_features(), labelled.without_features()
     task = task.with_incidence(window.codebook.incidence)
@@ -171,7 +161,7 @@ def _with_outcomes(
         *((own.subject, evidence[own.rows]) for own in groups),
         *((own.subject, evidence[own.rows]) for own in pairs),
     ]
-    repeats = _repeats(inputs, rows)
+    (patients, period), repeats = by_period(version.periods, rows), _repeats(inputs, rows)
     names = {"score": version.scoring.name, "label": str(version.outcome.label or version.outcome.event_time)}
     scored = light[light.has_score]
     treatment = treatment_of(scored, inputs.treatment, baseline.traits)
@@ -189,6 +179,7 @@ def _with_outcomes(
         any_group=baseline.within(evidence),
         daily_cap=cap,
         rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
+        inputs=InputWatch.fit(inputs, version.scoring.name, rows, patients, period),
         outputs=OutputWatch.fit(baseline.series(light), names, light, patients),
         flow=FlowWatch.fit(version.periods, baseline, window),
         detectors=starting_states(baseline, evidence, window.span.years, repeats),
@@ -199,5 +190,4 @@ def _with_outcomes(
         treatment=treatment,
         gap=gap,
         written=written_share(window),
-        inputs=watch.result(),
     )

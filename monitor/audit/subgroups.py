@@ -17,7 +17,6 @@ from monitor.core.groups import Group, Pair, groups_of, pairs_of
 from monitor.core.periods import DAY, Span
 from monitor.core.record import respelt
 from monitor.core.rows import Rows
-from monitor.core.threads import side_by_side
 
 # The pool is made long enough for a group with this share of the events.
 _SMALLEST_SHARE = 0.04
@@ -90,11 +89,11 @@ def assess_subgroups(
     ruled: dict[str, Ruling] = {}
 
     def rulings(members: Sequence[Group] | Sequence[Pair], family: budget.Family) -> list[Finding]:
-        present = [group for group in members if group.rows[-1] >= first]
-        each = side_by_side(
-            lambda group: _looks(tester, group.subject, rows[group.rows], windows, since), present, len(rows) // 4
-        )
-        looks = {group.subject: own for group, own in zip(present, each, strict=True)}
+        looks = {
+            group.subject: _looks(tester, group.subject, rows[group.rows], windows, since)
+            for group in members
+            if group.rows[-1] >= first
+        }
         levels = (budget.look_alpha(), 0.0) if interim else (budget.alpha(family, length), budget.watch_alpha(length))
         ruled.update({own.finding.subject: own for own in rule("subgroup", looks, levels, window.span, standing)})
         return [ruled[subject].finding for subject in looks if subject in ruled]

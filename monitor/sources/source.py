@@ -1,5 +1,6 @@
 """A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
 
+import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,6 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
-from monitor.core.threads import ROWS_FOR_A_THREAD, THREADS
 from monitor.sources.extract import Extract
 from monitor.sources.placeholders import stray_notes
 from monitor.sources.table import RawTable, Request
@@ -24,6 +24,9 @@ Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
+# NumPy frees the interpreter only in work on large arrays, and beyond a few threads the reading cannot keep up.
+_ROWS_FOR_A_THREAD = 20_000
+_THREADS = min(os.cpu_count() or 1, 3)
 _CELLS_AT_ONCE = 20_000_000
 # Typing a few hundred rows takes nearly as long as typing this many.
 _ROWS_OF_A_RUN = 10_000
@@ -114,11 +117,11 @@ class LocalSource(Source):
     def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
         # Large spans are used on other threads while this one reads on. Reading stays here, and so in order.
         running: deque[tuple[int, Future[Made]]] = deque()
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             for span, pieces in self._by_span(spans, parse):
                 extract = Extract.gather(map(Extract.of, pieces), self.settings.max_window_rows)
                 cells = len(extract.rows) * len(self.request.columns)
-                threaded = threads and len(extract.rows) >= ROWS_FOR_A_THREAD and len(spans) > 1
+                threaded = threads and len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1
                 if threaded:
                     # Handed over in a list, or the executor would hold on to the rows until `use` has ended.
                     running.append((cells, pool.submit(lambda span, held: use(span, held.pop()), span, [extract])))
@@ -132,7 +135,7 @@ class LocalSource(Source):
 
 
 def _has_room(running: Sequence[tuple[int, object]]) -> bool:
-    return len(running) <= THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
+    return len(running) <= _THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
 
 
 class WholeTable(LocalSource):

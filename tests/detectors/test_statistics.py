@@ -10,6 +10,7 @@ from sklearn import metrics as sk
 from statsmodels.stats import contingency_tables, inter_rater, multitest, power, proportion
 
 import detectors as d
+from detectors.core.arrays import dense_ranks, sorted_with_order
 from detectors.core.patients import Patients
 from detectors.data.distribution import familiar_distances
 from detectors.data.numeric import visible_shift
@@ -221,3 +222,15 @@ def test_input_effects_count_only_when_they_have_grown(rng, before, after, harmf
     harm = effects.harm(effects.sums(*sample(after)), 1.5)
     assert (harm.material and harm.p < 1e-4) == harmful
     assert np.log(harm.value) == pytest.approx(after * 2**0.5, abs=0.2)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 1024, 5000])
+def test_the_quick_order_is_a_true_argsort_even_of_near_ties(size):
+    rng = np.random.default_rng(size)
+    near = rng.choice([-1.0, 0.0, -0.0, 0.3, 5e-324], size) * (1 + rng.integers(0, 9, size) * 2.0**-52)
+    hashes = rng.integers(0, 2**64, 9, np.uint64)[rng.integers(0, 9, size)] ^ rng.integers(0, 4, size, np.uint64)
+    endless = np.where(rng.random(size) < 0.1, np.inf, near) * rng.choice([-1, 1], size)
+    for values in (rng.normal(size=size), near, hashes, endless, near.astype(np.float32), near > 0):
+        order, ordered = sorted_with_order(values)
+        assert sorted(order) == list(range(size)) and np.array_equal(ordered, np.sort(values))
+        assert np.array_equal(dense_ranks(values), np.unique(values, return_inverse=True)[1])

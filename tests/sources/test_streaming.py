@@ -59,7 +59,7 @@ def test_a_query_only_reads_and_its_error_holds_no_secret(cli, tmp_path, warehou
 def test_threads_change_nothing(cli, tmp_path, monkeypatch):
     frame = log(4, change=sicker, since="2021-07-01")
     alone = audits(frame)
-    monkeypatch.setattr(source, "ROWS_FOR_A_THREAD", 1)
+    monkeypatch.setattr(source, "_ROWS_FOR_A_THREAD", 1)
     assert audits(frame) == alone
 
 

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import pickletools
 import platform
-import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from importlib.metadata import packages_distributions
@@ -21,7 +19,6 @@ from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
 from monitor.core.record import Audit
 from monitor.jobs.recording import run_and_store
-from monitor.prepare.scoring.artifact import is_function
 from monitor.store import Store
 from monitor.store.ledger import StoredLedger
 from monitor.updates.deploying import Update
@@ -63,29 +60,6 @@ def _audit_with(result: Result, candidate: str) -> Audit:
             f"No candidate '{candidate}' was fitted.{suggestion(candidate, tried)} These were: {', '.join(tried)}."
         )
     return audit
-
-
-def _saved(model: Any) -> tuple[str, bytes, set[str]]:
-    """A model's file: its name, its content, and the modules that it takes to run."""
-    if isinstance(model, bytes):
-        return "model.onnx", model, {"onnxruntime"}
-    if is_function(model):
-        import cloudpickle
-
-        try:
-            content = cloudpickle.dumps(model)
-        except Exception as error:
-            raise InputError(
-                f"The function that updates.train returned cannot be saved ({type(error).__name__}). It may hold only "
-                "what can be pickled, so no open file or session. Or return ONNX."
-            ) from None
-        named = {text.partition(".")[0] for _, text, _ in pickletools.genops(content) if isinstance(text, str)}
-        return "model.pickle", content, {"cloudpickle", "numpy", "pandas", *(named & set(sys.modules))}
-    import skops.io
-
-    content = skops.io.dumps(model)
-    usual = {"sklearn", "skops", "numpy", "scipy", "pandas"}
-    return "model.skops", content, {*usual, *skops.io.get_untrusted_types(data=content)}
 
 
 def _model_card(spec: Version, update: Update, model: Any, modules: set[str]) -> dict[str, Any]:
@@ -157,9 +131,10 @@ def export_update(config: Config, name: str, out: Path, progress: Progress, cand
     revision = update.recalibration if update.recalibration and update.recalibration.terms else None
     if revision or estimator is not None:
         from monitor.updates.portable import on_raw_columns, revision_model
+        from monitor.updates.saving import saved
 
         estimator = revision_model(revision, spec.scoring.name) if revision else on_raw_columns(estimator)
-        file, content, modules = _saved(estimator)
+        file, content, modules = saved(estimator)
         files[file] = content
         digest = hashlib.sha256(content).hexdigest() if update.estimator is not None else None
     chosen = candidate or audit.recommendation.candidate

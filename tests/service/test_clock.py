@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from monitor.alerts.delivery import deliver
+from monitor.alerts.delivery import Courier
 from monitor.alerts.failures import report_failure
 from monitor.config import read_config
 from monitor.service.api import request_audit
@@ -72,7 +72,7 @@ def test_a_success_in_the_future_is_not_shown_as_one(overview):
 def test_the_running_scheduler_goes_on_and_retries_its_messages(overview, receiver):
     succeed(overview, "refit")
     receiver.dead = True
-    deliver(overview.config, overview.store, clock=overview.clock)
+    Courier(overview.config, overview.store, clock=overview.clock).finish()
     receiver.dead, scheduler = False, Scheduler(overview)
     scheduler.start()
     try:

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from monitor.alerts.delivery import deliver
+from monitor.alerts.delivery import Courier
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import read_config
 from monitor.store import Store, incidents, reading
@@ -105,7 +105,7 @@ def test_those_who_heard_of_an_incident_hear_of_the_retirement(tmp_path, receive
         monkeypatch.setenv("TEAM", f"json://127.0.0.1:{team.port}")
         start(path, "m")
         follow(store, state("refit"))
-        deliver(read_config(write(path, "m", alert_urls_env=["TEAM"])), store)
+        Courier(read_config(write(path, "m", alert_urls_env=["TEAM"])), store).finish()
         start(path, "other")
-        deliver(read_config(path), store)
+        Courier(read_config(path), store).finish()
     assert (len(team.titles), receiver.titles) == (2, [])

@@ -1,6 +1,7 @@
 """A model that only the user's own function can train, through the audit, the advice and the export."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,7 @@ def test_a_sequence_model_is_refitted_exported_and_healthy_again(cli, tmp_path, 
     card = json.loads((tmp_path / "update/model.json").read_text())
     assert card["sequences"]["variables"] == ["pulse"]
     assert ("scipy" if file == "model.pickle" else "onnxruntime") in card["libraries"]
+    assert not re.search(b"detectors|monitor", (tmp_path / "update" / file).read_bytes())
     table = (tmp_path / "update/version.toml").read_text()
     assert f'artifact = "update/{file}"' in table and "artifact_sha256" in table
     since = next(line for line in table.splitlines() if line.startswith("since"))

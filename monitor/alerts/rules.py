@@ -64,11 +64,17 @@ def _only_interim_alerts(state: ModelState) -> bool:
     return model_level(state) == DRIFT and all(alert.interim for alert in state.alerts)
 
 
+def _on_trial(state: ModelState) -> Grounds:
+    return Grounds(version=state.version, day=date.min, action="investigate", until_keep=True, validation=True)
+
+
 def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
     """What the model incident rests on after this state."""
     if state.interim and (state.provisional or _only_interim_alerts(state)):
         if earlier and not earlier.interim and not is_answered(earlier, state):
             return earlier
+        if state.failed_limits:  # A later look answers what this one found, and says nothing of the limits.
+            return _on_trial(state)
         action = state.action if state.provisional else None
         return Grounds(version=state.version, day=state.interim.through, action=action, interim=True)
     if state.action in PAGING_ACTIONS and state.window:
@@ -82,7 +88,7 @@ def model_grounds(state: ModelState, earlier: Grounds | None) -> Grounds | None:
         day = earlier.day if earlier else date.min
         return Grounds(version=state.awaiting.version, day=day, action=state.awaiting.action, until_keep=True)
     if state.failed_limits:
-        return Grounds(version=state.version, day=date.min, action="investigate", until_keep=True, validation=True)
+        return _on_trial(state)
     if state.alerts:
         return Grounds(version=state.version, day=max(alert.since for alert in state.alerts if not alert.interim))
     return None

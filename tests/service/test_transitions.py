@@ -9,8 +9,9 @@ from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED, transition
 from monitor.audit.run import Result
+from monitor.audit.state import with_interim
 from monitor.cli.audit import show
-from monitor.core.state import Awaiting
+from monitor.core.state import Awaiting, Interim
 from monitor.store import Store, incidents, outbox, reading
 from tests.logs import project
 from tests.service.states import NOW, follow, month, state
@@ -74,6 +75,14 @@ def on_trial(status, **changes):
     return state(None, validation=[Finding("performance", "auroc", status, "AUROC is 0.7.")], **changes)
 
 
+def looked_at(audited, action):
+    advice = state(action).recommendation
+    return with_interim(audited, Interim(window=month(7), through=month(7).start, recommendation=advice))
+
+
+ON_TRIAL_AND_HARMED = looked_at(on_trial("alert"), "investigate")
+
+
 @pytest.mark.parametrize(
     ("states", "last_event"),
     [
@@ -107,6 +116,9 @@ def on_trial(status, **changes):
         ([on_trial("alert"), state(UNSURE)], "awaiting"),
         ([on_trial("alert"), state(UNSURE), state("keep", at=7)], "resolved"),
         ([on_trial("alert"), state("refit")], "escalated"),
+        ([on_trial("alert"), ON_TRIAL_AND_HARMED, looked_at(state(UNSURE), UNSURE)], "awaiting"),
+        ([ON_TRIAL_AND_HARMED, looked_at(state(UNSURE), UNSURE)], "awaiting"),
+        ([ON_TRIAL_AND_HARMED, looked_at(on_trial("ok"), UNSURE)], "resolved"),
         ([on_trial("alert"), on_trial("ok", version=2)], "awaiting"),
         ([state("refit"), on_trial("alert", version=2), on_trial("ok", version=2)], "awaiting"),
         ([state("keep", stopped=True), state("keep", at=7)], "resolved"),

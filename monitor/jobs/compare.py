@@ -45,8 +45,8 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
     labelled = rows.labelled()
     if not len(labelled):
         raise InputError(f"No row has both a label and a score in '{version.scoring.score}'.")
-    if left_out := len(rows) - len(labelled):
-        table.notes.add(f"{left_out:,} row(s) lack a label or the baseline's score, and are left out.")
+    if len(labelled) < len(rows):
+        table.notes.add("Some rows lack a label or the baseline's score, and are left out.")
     baseline = task.fit(labelled, None)
     ladder = task.ladder(baseline, {})
     challengers = {}

@@ -40,8 +40,9 @@ class Sequences:
 
 @dataclass(frozen=True)
 class _Facts:
+    """What one batch shows of the whole table."""
+
     variables: Counter[str]
-    unusable: int
     dates_only: bool
     digest: int
     notes: set[str]
@@ -84,13 +85,15 @@ class _Reading:
         values, (stays, named) = read_numbers(table, settings.value, style), self.stay.read(table)
         times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
         rows = np.flatnonzero(np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & named)
+        if len(rows) < len(table):
+            table.notes.add("Some measurements lack a stay, a time or a value, and are not used.")
         rows = rows[np.argsort(variable[rows], kind="stable")]
         variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
         dates_only = bool((times == times.astype("datetime64[D]")).all())
         digest = int(_hashes(variable, stays, times, values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
         typed = [(stays[a:b], times[a:b], values[a:b]) for a, b in ends]
-        return _Facts(counts, len(table) - len(rows), dates_only, digest, table.notes), typed
+        return _Facts(counts, dates_only, digest, table.notes), typed
 
 
 class _Series:
@@ -168,8 +171,6 @@ class Measurements:
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
         self.notes = source.no_rows.notes.union(*(own.notes for own in facts))
-        if unusable := sum(own.unusable for own in facts):
-            self.notes.add(f"{unusable:,} measurement(s) lack a stay, a time or a value, and are not used.")
         self._dates_only = all(own.dates_only for own in facts)
         self.digest = sum(own.digest for own in facts) % 2**64
 

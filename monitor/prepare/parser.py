@@ -126,6 +126,6 @@ class RowParser:
         rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), too_late, features, groups, extras)
         if self.reviews is None:
             return rows
-        if table.whole and (unmatched := self.reviews.unmatched(rows)):
-            table.notes.add(f"{unmatched:,} reviewed row(s) match no '{source.id}' in the source, and are not used.")
+        if table.whole and self.reviews.has_unmatched(rows):
+            table.notes.add(f"Some reviewed rows match no '{source.id}' in the source, and are not used.")
         return self.reviews.join(rows)

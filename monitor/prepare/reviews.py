@@ -81,8 +81,8 @@ class Reviews:
         labels[found], weights[found] = self.labels[positions[found]], self.weights[positions[found]]
         return replace(rows, labels=labels, weights=weights)
 
-    def unmatched(self, rows: Rows) -> int:
-        return 0 if self.keys.empty else len(self.keys) - len(set(self._positions(rows).tolist()) - {-1})
+    def has_unmatched(self, rows: Rows) -> bool:
+        return not self.keys.empty and len(set(self._positions(rows).tolist()) - {-1}) < len(self.keys)
 
 
 def _number(key: str) -> int:

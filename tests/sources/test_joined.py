@@ -56,6 +56,13 @@ def test_one_batch_shows_the_decimal_mark_of_all(tmp_path, chart):
     assert measurements(tmp_path, "chart.parquet").summarise(*cases)[0]["a_min"] == [1250]
 
 
+def test_unusable_measurements_are_not_counted_since_they_may_be_one_patients(tmp_path, chart):
+    chart.loc[chart["stay"] == "3", "value"] = np.nan
+    chart.to_parquet(tmp_path / "chart.parquet")
+    (note,) = measurements(tmp_path, "chart.parquet").notes
+    assert note.startswith("Some measurements lack")
+
+
 def test_a_bad_measurement_is_reported_at_its_row(tmp_path, chart):
     chart.assign(test="a", value=["1"] * 599 + ["pending"]).to_parquet(tmp_path / "chart.parquet")
     with pytest.raises(InputError, match=r"chart\.parquet, row 600, column 'value'"):

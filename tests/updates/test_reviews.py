@@ -66,3 +66,17 @@ def test_a_sample_of_the_reference_covers_all_of_it_and_nothing_else(cli, tmp_pa
 def test_a_new_versions_reference_is_drawn_from_though_it_lies_before_the_version(cli, tmp_path):
     version = "[[models.m.versions]]\nsince = 2021-04-01\nreference = { start = 2021-03-01, end = 2021-03-31 }\n"
     assert set(drawn(cli, unreviewed(tmp_path, extra=version), "2021-03-01")["time"].dt.month) == {3}
+
+
+def test_reviews_that_match_no_row_are_noted_and_not_counted(cli, tmp_path):
+    frame = log(1)
+    (tmp_path / "reviews").mkdir()
+    (tmp_path / "reviews/1.csv").write_text(f"mrn,label\n{frame['mrn'][0]},1\nnobody,1\n")
+    assert "Some reviewed rows match no 'mrn'" in cli("check", unreviewed(tmp_path, frame)).text
+
+
+def test_rows_that_a_comparison_leaves_out_are_not_counted(cli, tmp_path):
+    frame = log(0)
+    frame.assign(label=frame["label"].mask(frame.index < 3), new=frame["score"] ** 2).to_csv(tmp_path / "both.csv")
+    ran = cli("compare", tmp_path / "both.csv", "--label=label", "--baseline=score", "--candidate=new")
+    assert "Some rows lack a label" in ran.err

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,17 @@ from monitor.core.errors import InputError
 
 
 def _run_file(path: Path) -> tuple[Any, list[Path]]:
-    """Run it as a module that can import those beside it. Also gives its file, and then theirs.
+    """Run a file as a module that may import the modules beside it. Gives the module, and the files of them all.
 
-    They are forgotten afterwards: two models may each have a network.py, and an export must carry their code.
+    They leave sys.modules afterwards: two models may each have a network.py, and an export must carry their code.
     """
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
     module, known = importlib.util.module_from_spec(spec), set(sys.modules)
-    sys.modules.setdefault(path.stem, module)  # A dataclass looks for its module.
+    # A dataclass looks for its module. But a file named xgboost.py must still get the library when it imports that.
+    namesake = PathFinder.find_spec(path.stem)
+    if not (namesake and namesake.origin) or Path(namesake.origin).resolve() == path:
+        sys.modules.setdefault(path.stem, module)
     sys.path.append(str(path.parent))
     files = set[Path]()
     try:
@@ -28,10 +32,8 @@ def _run_file(path: Path) -> tuple[Any, list[Path]]:
     finally:
         sys.path.remove(str(path.parent))
         for name in set(sys.modules) - known:
-            beside, file = (
-                path.parent / name.partition(".")[0],
-                getattr(sys.modules[name], "__dict__", {}).get("__file__"),
-            )
+            beside = path.parent / name.partition(".")[0]
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
             if file and Path(file).with_suffix("").is_relative_to(beside):
                 files.add(Path(file))
                 del sys.modules[name]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from monitor.core.usercode import load_object
 from tests.logs import log, project
 
 MODEL = "from scipy.special import expit\n{}\ndef predict(frame):\n    return expit(frame['age'] / 10 - 8 + SHIFT)\n"
@@ -40,3 +41,12 @@ def test_a_lone_files_digest_is_its_sha256(cli, tmp_path):
     config = project(tmp_path, log(1, 200), score=None, function="model.py:predict", baseline=False, interim=False)
     (audit,) = cli("audit", config, "--json").json["audits"]
     assert audit["provenance"]["model"] == hashlib.sha256((tmp_path / "model.py").read_bytes()).hexdigest()
+
+
+def test_a_file_may_be_named_after_the_library_that_it_imports(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/some_booster.py").write_text("def load():\n    return 7\n")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    (tmp_path / "some_booster.py").write_text("import some_booster\nMODEL = some_booster.load()\n")
+    assert load_object("some_booster.py:MODEL", tmp_path) == 7
+    del sys.modules["some_booster"]

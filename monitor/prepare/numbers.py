@@ -64,7 +64,7 @@ def _has(texts: pa.ChunkedArray, mark: str) -> bool:
 def _plain_text(table: RawTable, column: str, style: NumberStyle) -> pa.ChunkedArray | None:
     """Numbers as a program writes them, with a decimal mark that is in no doubt."""
     texts = table.data[column].cast(pa.large_string())
-    mark, other = ",." if _has(texts, ",") else ".,"
+    mark = "," if _has(texts, ",") else "."
     # A value that `missing` lists as it is written, such as 999,9, must be seen in that form.
     if mark == "," and (_has(texts, ".") or any("," in text for text in style.missing)):
         return None
@@ -74,8 +74,10 @@ def _plain_text(table: RawTable, column: str, style: NumberStyle) -> pa.ChunkedA
         return numbers
     if not pc.any(pc.match_substring_regex(texts, rf"^[-+]?{_AMBIGUOUS.pattern}$")).as_py():
         return numbers
-    doubtful = other in (style.decimal, style.usual_decimal) or any(_has(t, ",") for t in _texts(table, style.columns))
-    return None if doubtful else numbers
+    # 1.234 is taken as it seems only where there is no sign of a comma. 1,234 never is.
+    if "," in (mark, style.decimal, style.usual_decimal) or any(_has(own, ",") for own in _texts(table, style.columns)):
+        return None
+    return numbers
 
 
 def _plain(table: RawTable, column: str, style: NumberStyle) -> Floats | None:

@@ -139,7 +139,8 @@ class _Body:
 
     def _parse(self, text: str) -> tuple[RawTable, str]:
         """The whole rows of a block, and the start of the row that it cuts off."""
-        block, delimiter, first = (text + self._ending).encode(), self._header.delimiter, self._next_row
+        block = (text + self._ending).encode("utf-8-sig")  # The parser drops a leading mark: this one, and no cell's.
+        delimiter, first = self._header.delimiter, self._next_row
         data, (*ragged, cut) = self._split(block, list(self._found.values()))
         for row in ragged:
             if row.text.strip(f" \t\r{delimiter}"):
@@ -169,7 +170,7 @@ class _Body:
         """sqlcmd's rule above the rows and its count below are left out, and the count is checked."""
         text.seek(0)
         text.read(self._header.ends_at)
-        waiting = text.readline(_HEAD_CHARACTERS)
+        waiting = text.readline(_HEAD_CHARACTERS).removeprefix("\ufeff")
         rule = re.match(rf"-+( *[{self._header.delimiter}] *-+)+ *(?=[\r\n])", waiting)
         waiting = waiting[rule.end() if rule else 0 :] + _read_block(text, self._width)
         read = text.buffer.tell()

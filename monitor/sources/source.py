@@ -1,5 +1,6 @@
 """A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -90,14 +91,15 @@ class LocalSource(Source):
         return (self._parsed(table, parse) for table in self._tables(span))
 
     def size(self, span: Span) -> int | None:
-        """The span's rows, if they can be counted without reading them and are typed span by span."""
+        """The number of the span's rows, by which small spans are read together. None to read it alone."""
         return None
 
     def _runs(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
         """The spans, with small ones that follow each other together."""
-        run, rows = list[Span](), 0
+        run, rows = list[Span](), 0.0
         for span in spans:
-            size = _ROWS_OF_A_RUN + 1 if len(spans) == 1 or (known := self.size(span)) is None else known
+            known = self.size(span) if len(spans) > 1 else None
+            size = math.inf if known is None else known
             if run and (rows + size > _ROWS_OF_A_RUN or span.start != run[-1].end + DAY):
                 yield run
                 run, rows = [], 0
@@ -154,6 +156,9 @@ class WholeTable(LocalSource):
 
     def tables(self, span: Span) -> Iterator[RawTable]:
         yield self._table.take(np.flatnonzero(span.holds(self._times)))
+
+    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+        return list(map(look, self.tables(span)))  # There is no fetching to spare, so no copy is kept.
 
     def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
         # Typed in one go, since any value of a file may show how its others are written.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,8 @@ _ENOUGH_TO_SHOW = 500
 _SHORT_DATE = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d?)(?!\d)")
 # As seconds this is just past 9999-12-31, and as milliseconds in 1978.
 _MAX_UNIX_SECONDS = 2.6e11
+# Any later, and the wall clock of an eastern zone would pass the year 9999.
+_LAST_MOMENT = pd.Timestamp("9999-12-31", tz="UTC")
 Readings = dict[str, str]
 
 
@@ -139,10 +142,11 @@ def _to_iso(
     return days.map({distinct[code]: options[order] for code, options in readings.items()}).astype("str") + clocks
 
 
-def _typed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def _typed(values: pa.ChunkedArray, missing: Sequence[str] = ()) -> pa.ChunkedArray:
     """Text as timestamps, if all of it is ISO 8601, with an offset everywhere or nowhere. Otherwise the same values."""
     if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-        filled = pc.if_else(pc.equal(values, ""), None, values) if pc.any(pc.equal(values, "")).as_py() else values
+        blank = reduce(pc.or_, (pc.equal(values, text) for text in ("", *missing)))
+        filled = pc.if_else(blank, None, values) if pc.any(blank).as_py() else values
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
                 filled[:_ENOUGH_TO_SHOW].cast(pa.timestamp("us", zone))  # A cast is slow to fail on a long column.
@@ -193,6 +197,7 @@ def _listed_days(missing: Sequence[str]) -> list[str]:
 
 
 def _local(moments: pd.Series, zone: str) -> Array:
+    moments = moments.dt.as_unit("us").dt.tz_convert("UTC").clip(upper=_LAST_MOMENT)
     return np.asarray(moments.dt.tz_convert(zone).dt.tz_localize(None), "datetime64[us]")
 
 
@@ -216,7 +221,7 @@ def read_times(
 def _wall_clock(
     table: RawTable, column: str, zone: str, form: str | None, usual: str | None, missing: Sequence[str]
 ) -> Array:
-    values = table.data[column] if form and "%" in form else _typed(table.data[column])
+    values = table.data[column] if form and "%" in form else _typed(table.data[column], missing)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return _local(values.to_pandas(), zone)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):

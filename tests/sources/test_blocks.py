@@ -3,7 +3,9 @@
 import csv
 import gzip
 import io
+import weakref
 import zipfile
+from datetime import datetime
 
 import numpy as np
 import openpyxl
@@ -17,9 +19,11 @@ from monitor.prepare.codebook import only_numbers
 from monitor.prepare.numbers import NumberStyle, read_numbers
 from monitor.sources import delimited, excel, gathering, sheets
 from monitor.sources.files import read_file, read_files
+from monitor.sources.opening import open_source
+from monitor.sources.placeholders import never
 from monitor.sources.table import RawTable, Request, join_tables
 from monitor.sources.times import read_times
-from tests.logs import settings
+from tests.logs import log, settings
 
 ABC = Request(["a", "b", "c"])
 
@@ -57,6 +61,11 @@ def test_any_cells_are_read_as_the_csv_module_wrote_them(read, end, encoding):
     table = read(end.join(lines).encode(encoding))
     assert [list(row.values()) for row in table.data.to_pylist()] == [row[:3] for row in rows if row]
     assert list(table.row) == [number for number, row in enumerate(rows, 3) if row]
+
+
+def test_a_byte_order_mark_among_the_rows_is_read_alike_wherever_a_block_ends(read):
+    """A header that was put before an export leaves one in the first row."""
+    assert read("a,b,c\n" + "\ufeff1,2,x\n" * 200).data["a"].to_pylist() == ["1"] + ["\ufeff1"] * 199
 
 
 def test_a_windows_1252_byte_in_the_last_row(read):
@@ -118,6 +127,13 @@ def test_the_last_value_still_settles_how_all_are_read(read, usual, last, expect
         assert list(read_numbers(table, "b", NumberStyle(ABC.columns))) == [expected[0]] * 300 + [expected[1]]
 
 
+@pytest.mark.parametrize("others", [[], ["a"]])
+def test_a_doubtful_comma_is_refused_in_a_column_that_shows_no_other_its_mark(read, others):
+    """A regression's label is such a column."""
+    with pytest.raises(InputError, match="may divide decimals or thousands"):
+        read_numbers(read("a;b;c\n3;1,250;x\n4;980;x\n"), "b", NumberStyle(others))
+
+
 def test_each_file_keeps_its_own_decimal_mark(read):
     points = read("a;b;c\n" + "0.5;0.25;1\n" * 99 + "0.5;1.234;1", ABC.columns)
     commas = read("a;b;c\n" + "0,5;1.234;1\n" * 100, ABC.columns, name="other.csv")
@@ -152,6 +168,26 @@ def test_a_column_with_another_use_keeps_its_text(tmp_path):
 def test_iso_times_with_and_without_offsets(cells, expected):
     times = read_times(RawTable.of(pa.table({"at": cells}), "log", ["at"]), "at", "America/Chicago", None)
     assert np.array_equal(times, np.array(expected, "datetime64[us]"), equal_nan=True)
+
+
+@pytest.mark.parametrize("listed", ["2099-01-01T00:00:00+02:00", "1900-01-01T00:00:00+01:00", "9999-12-31T23:59:59Z"])
+@pytest.mark.parametrize("zone", ["America/Chicago", "Europe/Berlin"])
+def test_an_iso_time_that_is_listed_as_missing_is_missing_in_any_zone(listed, zone):
+    table = RawTable.of(pa.table({"at": ["2021-03-01T10:30:00Z", listed]}), "log", ["at"])
+    assert np.isnat(read_times(table, "at", zone, None, missing=[listed])).tolist() == [False, True]
+
+
+def test_the_last_second_of_time_is_never_east_of_greenwich_too():
+    table = RawTable.of(pa.table({"at": ["2021-03-01T10:30:00Z", "9999-12-31T23:59:59Z"]}), "log", ["at"])
+    assert never(read_times(table, "at", "Europe/Berlin", None)).tolist() == [False, True]
+
+
+def test_a_table_that_is_held_whole_keeps_no_copy_of_a_surveyed_span(tmp_path):
+    log(1, 50).sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
+    (version,) = parse_model("m", settings(source="log.csv"), tmp_path).versions
+    source = open_source(version.source, Request(version.columns), datetime(2022, 1, 1))
+    (surveyed,) = source.survey(version.periods.reference, weakref.ref)
+    assert surveyed() is None
 
 
 def test_endless_empty_rows_are_refused_and_a_spreadsheets_are_not(tmp_path):

@@ -113,10 +113,8 @@ def ici(outcomes: Outcomes) -> Estimate:
         np.maximum(by_band(np.ones(len(band))), 1e-300),
     )
 
-    scores, across = (
-        by_band(outcomes.scores),
-        np.ascontiguousarray(noise.T),
-    )  # Sums run fastest with the draws side by side.
+    scores = by_band(outcomes.scores)
+    across = np.ascontiguousarray(noise.T)  # Sums run fastest with the draws side by side.
 
     def size_at(shape: Floats, level: float) -> float:
         """The size of miscalibration under which this share of estimates would be below the one seen."""

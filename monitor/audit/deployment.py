@@ -12,7 +12,7 @@ from monitor.prepare.rollout import DIFFERS, NOT_LIVE
 
 # It alerts, but the logged scores are still production's, and so are fit to judge by.
 NEVER_LIVE = "not_live"
-# No alert: a correction that is not said to be in the log is applied here, unless the log clearly holds it.
+# It does not alert: without update_in_log, a correction that the log is not seen to hold is applied by the audit.
 APPLIED_HERE = "applied_here"
 # Inputs that are amended after the prediction change a few scores.
 _FEW, _MOST = 0.1, 0.5

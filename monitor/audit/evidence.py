@@ -99,7 +99,7 @@ class Past:
         screen: Screen | None = None,
         sound: Container[Span] = (),
     ) -> None:
-        """`screen` leaves out the rows that an audit did. Of the `sound` spans it is known to leave out none."""
+        """`screen` drops the rows of broken sites, as an audit does. The `sound` spans have none, and skip it."""
         self._screen, self._sound = screen, sound
         self._reader, self._daily_cap, self._lost = reader, daily_cap, lost
         self._rows: dict[Span, Rows] = {}
@@ -118,7 +118,7 @@ class Past:
 
     @cached_property
     def _without_inputs(self) -> Reader | None:
-        # A cap draws lots, and those of rows without an identifier come from their inputs.
+        # A daily cap samples by hash, and a row without an identifier is hashed by its inputs.
         return self._reader.without_inputs() if self._daily_cap is None else None
 
     def holds(self, window: Pooled) -> bool:

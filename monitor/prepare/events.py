@@ -68,6 +68,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class _Facts:
+    """What one batch shows of the whole table."""
+
     types: Counter[str]
     digests: dict[str, int]
     feeds: list[Feed]
@@ -79,7 +81,7 @@ class _Events:
     owners: pd.Index
     times: Array
     places: dict[str, Ints]
-    """By type. They sort its events by owner and then by time, and end with a spare."""
+    """For each type, its events as sorted numbers, owner * len(times) + time; then one that is past them all."""
 
 
 def _read(version: Version, key: Key, wanted: Sequence[str], table: RawTable) -> tuple[_Facts, _Events]:

@@ -16,7 +16,7 @@ MAX_MEMORY_BYTES = 4 * 1024**3
 # What typing a table takes: for each row; for each cell of text; and in copies of the column that is being typed.
 _ROW_BYTES, _CELL_BYTES, _COPIES = 150, 8, 3
 # Numbers that can be read with this decimal mark only.
-PROOF = {
+_PROOF = {
     mark: rf"(^\D*0?|\d{{4}}|[{other}]\d{{3}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}})($|%| )"
     for mark, other in (".,", ",.")
 }
@@ -40,7 +40,7 @@ def plain_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
 def proves(mark: str, texts: pa.ChunkedArray) -> bool:
     """Whether some cell shows that this is the decimal mark. The first few nearly always settle it."""
     return any(
-        pc.any(pc.match_substring(part, mark)).as_py() and pc.any(pc.match_substring_regex(part, PROOF[mark])).as_py()
+        pc.any(pc.match_substring(part, mark)).as_py() and pc.any(pc.match_substring_regex(part, _PROOF[mark])).as_py()
         for part in (texts[:_ENOUGH_TO_JUDGE], texts[_ENOUGH_TO_JUDGE:])
     )
 

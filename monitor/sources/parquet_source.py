@@ -117,7 +117,7 @@ class ParquetSource(LocalSource):
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
     def _headers(self, files: Sequence[File]) -> Iterator[RawTable]:
-        """Index the files, and give their empty tables, but for those that have every column as the one before does."""
+        """Index each file, and give its empty table. One that is complete, and like the last, is left out."""
         layout, last, needed = None, None, set(self.request.columns) - set(self.request.optional)
         for path in files:
             with open_parquet(path) as file:

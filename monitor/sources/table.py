@@ -102,9 +102,8 @@ class RawTable:
             raise InputError(f"{self.origins[0]}: '{column}' holds lists or records, not single values.")
         if not len(values):
             return np.zeros(0, np.intp), pa.array([""], pa.large_string())
-        if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(
-            values.type
-        ):  # Such as UUIDs.
+        # Such as UUIDs.
+        if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(values.type):
             values = pa.chunked_array(
                 [[None if cell is None else str(cell) for cell in values.to_pylist()]], pa.string()
             )
@@ -122,7 +121,7 @@ class RawTable:
         return codes, pa.concat_arrays([texts, pa.array([""], texts.type)])
 
     def distinct(self, column: str) -> tuple[Ints, list[str]]:
-        """As `encoded`, with a list."""
+        """As `encoded`, with the texts in a Python list."""
         codes, texts = self.encoded(column)
         return codes, texts.to_pylist()
 

@@ -16,8 +16,8 @@ from monitor.prepare.scoring.artifact import is_function
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # SciPy's ufuncs name no module, so pickle would take the first that has imported them, such as one of ours.
-        if isinstance(value, np.ufunc) and getattr(special, value.__name__, None) is value:
-            return getattr, (special, value.__name__)
+        if isinstance(value, np.ufunc) and getattr(special, name := value.__name__, None) is value:
+            return getattr, (special, name)
         return super().reducer_override(value)
 
 

@@ -15,10 +15,10 @@ from monitor.core.errors import InputError
 from monitor.sources.files import PARQUET, find_files, read_files
 from monitor.sources.folders import File, with_partitions
 from monitor.sources.objects import StoredObject
-from monitor.sources.parquet import open_parquet, with_zones
+from monitor.sources.parquet import as_raw, open_parquet, stored_names
 from monitor.sources.source import Made, Source
 from monitor.sources.sql import read_query
-from monitor.sources.table import RawTable, Request, join_tables, match_columns
+from monitor.sources.table import RawTable, Request, join_tables
 
 Facts = TypeVar("Facts")
 Part = TypeVar("Part")
@@ -124,13 +124,11 @@ class _Streamed(_Local):
     def _batches(self, path: File) -> Iterator[RawTable]:
         """An empty one comes first."""
         with open_parquet(path, buffer_size=2**16, pre_buffer=isinstance(path, StoredObject)) as file:
-            header, row = file.schema_arrow.names, 1
-            found = match_columns(header, self._request, path.name)
-            stored = [header[index] for index in found.values()]
+            columns, row = stored_names(file, self._request, path.name), 1
+            stored = list(columns.values())
             batches = (pa.Table.from_batches([own]) for own in file.iter_batches(_BATCH_ROWS, columns=stored))
             for data in chain([file.schema_arrow.empty_table().select(stored)], batches):
-                data = with_zones(data, file).select(stored).rename_columns(list(found))
-                yield with_partitions(RawTable.of(data, path.name, header, row), path, self._request)
+                yield with_partitions(as_raw(data, file, path.name, columns, row), path, self._request)
                 row += len(data)
 
     def _tables(self) -> Iterator[RawTable]:

@@ -1,6 +1,6 @@
 """Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def open_parquet(path: File, **options: Any) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path.name} cannot be read as Parquet. Is it whole{also}?") from None
 
 
-def with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
+def _with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
     """Spark's and Hive's default timestamps are in UTC, but do not say so."""
     for name in {column.path for column in file.schema if column.physical_type == "INT96"} & set(data.column_names):
         zoned = data[name].cast(pa.timestamp(data[name].type.unit, "UTC"))
@@ -32,9 +32,19 @@ def with_zones(data: pa.Table, file: pq.ParquetFile) -> pa.Table:
     return data
 
 
+def as_raw(data: pa.Table, file: pq.ParquetFile, origin: str, columns: Mapping[str, str], row: int = 1) -> RawTable:
+    """Rows read from a file, of which the first is its `row`. `columns` gives the file's own name for each."""
+    data = _with_zones(data, file).select(list(columns.values())).rename_columns(list(columns))
+    return RawTable.of(data, origin, file.schema_arrow.names, row)
+
+
+def stored_names(file: pq.ParquetFile, request: Request, origin: str) -> dict[str, str]:
+    """The file's own name for each wanted column that it has."""
+    header = file.schema_arrow.names
+    return {name: header[index] for name, index in match_columns(header, request, origin).items()}
+
+
 def read_parquet(path: File, request: Request) -> RawTable:
     with open_parquet(path) as file:
-        header = file.schema_arrow.names
-        found = match_columns(header, request, path.name)
-        data = with_zones(file.read([header[index] for index in found.values()]), file).rename_columns(list(found))
-    return RawTable.of(data, path.name, header)
+        columns = stored_names(file, request, path.name)
+        return as_raw(file.read(list(columns.values())), file, path.name, columns)

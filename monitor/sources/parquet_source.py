@@ -17,7 +17,7 @@ from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
 from monitor.sources.folders import File, stamp, with_partitions
 from monitor.sources.objects import StoredObject
-from monitor.sources.parquet import open_parquet, with_zones
+from monitor.sources.parquet import as_raw, open_parquet
 from monitor.sources.placeholders import LAST_ZERO, future_from, stray_notes
 from monitor.sources.source import LocalSource, Parse
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
@@ -73,8 +73,8 @@ class _Group:
     """Each day that has rows, and how many, once they have been counted."""
 
     def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
-        request, names = Request(names), [name for name in names if name in self.columns]
-        stored, row = [self.columns[name] for name in names], self.first_row
+        request, columns = Request(names), {name: self.columns[name] for name in names if name in self.columns}
+        stored, row = list(columns.values()), self.first_row
         with open_parquet(self.path) as file:
             schema, metadata = file.schema_arrow, file.metadata
         # Levels read as a dictionary are typed once each. One of identifiers or notes would grow with every batch.
@@ -87,8 +87,8 @@ class _Group:
             self.path, metadata=metadata, buffer_size=2**16, pre_buffer=remote, read_dictionary=words
         ) as file:
             for batch in file.iter_batches(size, [self.index], stored):
-                data = with_zones(pa.Table.from_batches([batch]), file).select(stored).rename_columns(names)
-                yield with_partitions(RawTable.of(data, self.path.name, schema.names, row), self.path, request)
+                table = as_raw(pa.Table.from_batches([batch]), file, self.path.name, columns, row)
+                yield with_partitions(table, self.path, request)
                 row += len(batch)
 
 

@@ -31,7 +31,7 @@ from scipy.special import logsumexp, softmax
 from detectors.concept.cases import Cases, Change
 from detectors.concept.variation import BAND_WEIGHTS, Variation
 from detectors.core.arrays import Floats, Ints
-from detectors.core.logistic import expit, softplus
+from detectors.core.logistic import quick_expit, softplus
 
 YEARLY_ALPHA = 0.035
 _ALTERNATIVES = 4
@@ -155,7 +155,7 @@ class SequentialTest:
         """One Laplace step for each hypothesis."""
         bands, hypotheses, size = self.means.shape
         linear = self.means.reshape(-1, size) @ design.T + offset
-        fitted = expit(linear)
+        fitted = quick_expit(linear)
         score = ((response - fitted) @ design).reshape(self.means.shape)
         products = (design.T[:, None] * design.T).reshape(-1, len(design))
         information = ((fitted * (1 - fitted)) @ products.T).reshape(self.covariances.shape)

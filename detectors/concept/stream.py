@@ -15,13 +15,16 @@ are replayed into a fresh detector, so nothing is pickled. See Bifet and Gavalda
 True
 """
 
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 
 from detectors.concept.cases import Cases, Change
 from detectors.core.arrays import Floats
+from detectors.core.logistic import expit
 
 # river's default of 0.002 alarms in 7-15% of stable streams of 20,000 cases.
 ADWIN_DELTA = 1e-4
@@ -44,11 +47,21 @@ def _known(name: str) -> str:
     return name
 
 
-def _build(name: str, peers: int) -> Any:
-    from river import drift  # Slow to import, and not needed until labels arrive.
+@cache
+def _adwin() -> Any:
+    """river's ADWIN, loaded without its package, whose other detectors take half a second to import scipy.stats."""
+    package = find_spec("river.drift")
+    spec = PathFinder.find_spec("river.drift.adwin", package.submodule_search_locations if package else [])
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.ADWIN
 
+
+def _build(name: str, peers: int) -> Any:
     if name == "ADWIN":
-        return drift.ADWIN(delta=ADWIN_DELTA / peers, clock=4)
+        return _adwin()(delta=ADWIN_DELTA / peers, clock=4)
+    from river import drift
+
     if name == "KSWIN":
         return drift.KSWIN(seed=0)
     return getattr(drift.binary if name in ERROR_DETECTORS else drift, name)()

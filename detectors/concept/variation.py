@@ -25,7 +25,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from detectors.concept.cases import Cases
-from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.arrays import Array, Floats, Ints, month_numbers
 from detectors.core.estimate import excess_deviate
 from detectors.core.patients import MIN_PATIENTS, Patients
 
@@ -43,11 +43,6 @@ BAND_WEIGHTS = np.array([0.45, 0.37, 0.155, 0.025])
 _FLAT = 100.0
 # Patients who return unrecognised make neighbouring months alike, and add this many sampling variances to a mean.
 _REPEATS_ADD = 3.5
-
-
-def month_numbers(times: Array) -> Ints:
-    """Months since January 1970."""
-    return np.asarray(times.astype("datetime64[M]").astype(np.int64))
 
 
 def grain_of(times: Array, years: float) -> float:

@@ -46,6 +46,14 @@ Bools = NDArray[np.bool_]
 Sample = Annotated[Any, SkipValidation, Field(exclude=True)]
 
 
+def month_numbers(times: Array) -> Ints:
+    """Months since January 1970. Working one out is slow, so each day's is worked out once."""
+    days = times.astype("datetime64[D]").view(np.int64)
+    first, last = (days.min(), days.max()) if len(days) else (0, 0)
+    months = np.arange(first, last + 1).view("datetime64[D]").astype("datetime64[M]")
+    return np.asarray(months.view(np.int64).take(days - first))
+
+
 def sorted_with_order(values: Array) -> tuple[Ints, Array]:
     """An argsort of numbers without NaN, and the numbers in that order.
 

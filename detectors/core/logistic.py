@@ -28,8 +28,17 @@ def expit(logits: Floats) -> Floats:
         return np.asarray(1 / (1 + np.exp(-logits)))
 
 
+def quick_expit(logits: Floats) -> Floats:
+    """To six digits, which is ample for a term of a sum. Without AVX-512, a 32-bit exp is four times as fast."""
+    with np.errstate(over="ignore"):
+        odds = np.exp(np.negative(logits, dtype=np.float32)).astype(float)
+    odds += 1
+    return np.asarray(np.reciprocal(odds, out=odds))
+
+
 def softplus(values: Floats) -> Floats:
-    result: Floats = np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values)))
+    """log(1 + exp(x)), to six decimals."""
+    result: Floats = np.maximum(values, 0) + np.log(1 + np.exp(-np.abs(values, dtype=np.float32)))
     return result
 
 
@@ -79,7 +88,7 @@ def fit_coefficients(
 
     coefficients, largest, settling = centre, np.inf, False
     for _ in range(_MAX_STEPS):
-        fitted = expit(linear(coefficients))
+        fitted = quick_expit(linear(coefficients))
         if largest < _CONVERGED:
             break
         if not settling:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
+from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks, sorted_with_order
 
 # The usual small-cell rule for health data: a figure about fewer people could identify one of them.
 MIN_PATIENTS = 11
@@ -70,6 +70,11 @@ class Patients:
     @cached_property
     def weights(self) -> Floats:
         return np.ones(self.size) if self._weights is None else self._weights
+
+    @cached_property
+    def whole_weights(self) -> Ints:
+        """In proportion to `weights`. A running sum of integers is five times as fast."""
+        return np.asarray(self.weights * (2.0**62 / max(self.weights.sum(), 1e-12)), np.int64)
 
     @cached_property
     def _rows_each(self) -> Ints:
@@ -166,11 +171,10 @@ class Headcount:
 
 def inner_range(values: Floats, patients: Patients) -> tuple[float, float]:
     """The widest range with 11 patients beyond each end. With too few for that, the mean plus and minus one SD."""
-    order = np.argsort(values, kind="stable")
     if patients.count > 2 * MIN_PATIENTS + 1:
-        low, high = (
-            values[rows[patients[rows].one_row_each(len(rows))[MIN_PATIENTS]]] for rows in (order, order[::-1])
-        )
+        order = sorted_with_order(values)[0]
+        ends = order[: 2 * patients.ample_rows], order[::-1][: 2 * patients.ample_rows]
+        low, high = (values[rows[patients[rows].first_rows[MIN_PATIENTS]]] for rows in ends)
         return float(low), float(high)
     return float(values.mean() - values.std()), float(values.mean() + values.std())
 

@@ -9,6 +9,9 @@ from detectors.core.logistic import Gaussian, expit
 
 # Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
 _PRIOR_SD = np.array([3.0, 1.5, 1.5, 1.5])
+_KNOTS = np.linspace(0, 1, 4)[:, None]
+# Each mix of the knots' cubes is straight beyond the last knot.
+_BENDS = np.array([[1.0, 0, -3, 2], [0, 1, -2, 1]])
 
 
 def coefficient_prior(size: int = len(_PRIOR_SD)) -> Gaussian:
@@ -28,13 +31,15 @@ class Spline:
     def spanning(cls, logits: Floats, limits: tuple[float, float] = (-np.inf, np.inf)) -> "Spline":
         """The spline for these logits, with its outer knots kept within `limits`."""
         ordered = np.sort(logits)
-        information = expit(ordered) * expit(-ordered)
+        information = (risks := expit(ordered)) * (1 - risks)
         low, high = ordered[np.searchsorted(np.cumsum(information) / information.sum(), [0.02, 0.98])].clip(*limits)
         return cls(float(information @ ordered / information.sum()), float(low), max(float(high - low), 0.1))
 
     def design(self, logits: Floats) -> Floats:
-        position = (logits - self.low) / self.width
-        past_knot = np.maximum(position - np.array([[0], [1 / 3], [2 / 3], [1]]), 0)
-        cubes = past_knot * past_knot * past_knot
-        bends = [cubes[0] - 3 * cubes[2] + 2 * cubes[3], cubes[1] - 2 * cubes[2] + cubes[3]]
-        return np.stack([np.ones(len(logits)), logits - self.centre, *(self.width * bend for bend in bends)]).T
+        columns = np.empty((4, len(logits)))
+        columns[0], columns[1] = 1, logits - self.centre
+        past_knot = np.maximum((logits - self.low) / self.width - _KNOTS, 0)
+        cubes = past_knot * past_knot
+        cubes *= past_knot
+        np.dot(self.width * _BENDS, cubes, out=columns[2:])
+        return columns.T

@@ -1,6 +1,6 @@
 """A sorted, weighted sample of numbers, and the familiar distances between two sets of shares."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,8 @@ from detectors.core.patients import Patients
 _SHARE_FLOOR = 1e-4
 
 
-@lru_cache(maxsize=4)
-def _even_steps(size: int) -> Floats:
-    """Complete columns of one window share this."""
-    return np.arange(size + 1) / max(size, 1)
-
-
 class Distribution:
-    """The finite values of a column. `cumulative[i]` is the weight of the i smallest, out of 1.
-
-    `values` are sorted, and `patients` are those of `unsorted`.
-    """
+    """The finite values of a column. `values` are sorted, and `patients` are those of `unsorted`."""
 
     def __init__(self, values: Any, patients: Any = None) -> None:
         numbers = np.asarray(values, float)
@@ -31,13 +22,12 @@ class Distribution:
         self.patients = people[finite]
         self._order: Ints | None = None
         if people.codes is None:
-            self.values = np.sort(numbers)
-            self.cumulative: Floats = _even_steps(len(numbers))
+            self.values, self._cumulative = np.sort(numbers), np.arange(len(numbers) + 1)
         else:
             self._order, self.values = sorted_with_order(numbers)
-            self.cumulative = np.zeros(len(numbers) + 1)
-            np.cumsum(self.patients.weights.take(self._order), out=self.cumulative[1:])
-            self.cumulative /= self.cumulative[-1] or 1.0
+            self._cumulative = np.zeros(len(numbers) + 1, np.int64)
+            np.cumsum(self.patients.whole_weights.take(self._order), out=self._cumulative[1:])
+        self._total = float(self._cumulative[-1]) or 1.0
 
     @cached_property
     def in_order(self) -> Patients:
@@ -45,14 +35,16 @@ class Distribution:
         return self.patients if self._order is None else self.patients[self._order]
 
     def below(self, points: Any) -> Floats:
-        return np.asarray(self.cumulative[self.values.searchsorted(points, "left")])
+        return np.asarray(self._cumulative[self.values.searchsorted(points, "left")] / self._total)
 
     def up_to(self, points: Any) -> Floats:
-        return np.asarray(self.cumulative[self.values.searchsorted(points, "right")])
+        return np.asarray(self._cumulative[self.values.searchsorted(points, "right")] / self._total)
 
     def quantiles(self, levels: Any) -> Floats:
         # The tolerance keeps rounding in the running sum from choosing a neighbour.
-        positions = self.cumulative[1:].searchsorted(np.asarray(levels) - 1e-9)
+        positions = self._cumulative[1:].searchsorted(
+            np.ceil((np.asarray(levels) - 1e-9) * self._total).astype(np.int64)
+        )
         return np.asarray(self.values[np.minimum(positions, len(self.values) - 1)])
 
     def small_bins(self, edges: Floats) -> Bools:

@@ -82,18 +82,21 @@ class CorrelationDrift:
         owners = pd.factorize(np.array([term.column for term in self.terms], dtype=object))[0]
         return np.nonzero(owners[:, None] < owners)
 
-    def _correlate(self, columns: Mapping[str, Any], patients: Any) -> _Correlations:
+    def _correlate(self, columns: Mapping[str, Any], patients: Any, among: Ints | None = None) -> _Correlations:
         size = len(next(iter(columns.values())))
-        rows = np.unique(np.linspace(0, size - 1, min(size, MAX_ROWS)).astype(np.intp))
-        people = Patients.of(patients, size)
-        if size > MAX_ROWS:
+        people, rows = Patients.of(patients, size), np.arange(size) if among is None else among
+        if len(rows) > MAX_ROWS:
+            rows = rows[np.linspace(0, len(rows) - 1, MAX_ROWS).astype(np.intp)]
             people = Patients.of(None if people.codes is None else people.codes[rows], len(rows))
-        sample = {name: column[rows] for name, column in columns.items()} if size > MAX_ROWS else columns
+        elif among is not None:
+            people = people[rows]
+        sample = {name: column[rows] for name, column in columns.items()} if len(rows) < size else columns
         ranks = np.empty((len(self.terms), len(rows)))
         for index, term in enumerate(self.terms):
             ranks[index] = _centred_ranks(term.values(sample), people.weights)
         # Every sum runs over the rows that hold both columns, so new gaps do not dilute a correlation.
-        present, ranks = np.isfinite(ranks).astype(float), np.nan_to_num(ranks)
+        present = np.isfinite(ranks)
+        present, ranks = present.astype(float), np.where(present, ranks, 0.0)
         weighted, squares = present * people.weights, ranks**2
         mass = weighted @ present.T
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -111,11 +114,15 @@ class CorrelationDrift:
     def seasons(self, reference: Mapping[str, Any], calendar: Calendar, patients: Patients) -> Seasons:
         """The ordinary variation of the correlations. Pass what the detector was fitted on."""
 
+        # In a reference of a year or less, its months are also its seasons.
+        known: dict[bytes, _Correlations] = {}
+
         def figures(period: Ints) -> tuple[Floats, Floats]:
             deviations, variances = np.full((2, period.max() + 1, len(self.reference.values)), np.nan)
-            for own in np.unique(period):
-                rows = np.flatnonzero(period == own)
-                part = self._correlate({name: column[rows] for name, column in reference.items()}, patients[rows])
+            for own in np.flatnonzero(np.bincount(period)):
+                if (key := np.packbits(rows := period == own).tobytes()) not in known:
+                    known[key] = self._correlate(reference, patients, np.flatnonzero(rows))
+                part = known[key]
                 deviations[own] = part.values - self.reference.values
                 variances[own] = part.variances + self.reference.variances
             return deviations, variances

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from detectors.core.arrays import Array, Bools, Floats, Ints
+from detectors.core.arrays import Array, Bools, Floats, Ints, month_numbers
 from detectors.core.encoding import level_codes
 from detectors.core.patients import MIN_PATIENTS, Patients
 
@@ -55,7 +55,7 @@ class Calendar:
 
     @cached_property
     def month(self) -> Ints:
-        return np.asarray(self.time.astype("datetime64[M]").astype(np.int64))
+        return month_numbers(self.time)
 
     @cached_property
     def days(self) -> int:
@@ -63,12 +63,20 @@ class Calendar:
         return int(np.ptp(self.day)) + 1 if len(self.time) else 0
 
     @cached_property
+    def season(self) -> Ints:
+        return self.month % 12
+
+    @cached_property
+    def weekday(self) -> Ints:
+        return self.day % 7
+
+    @cached_property
     def by_season(self) -> Floats:
-        return np.bincount(self.month % 12, minlength=12) / max(len(self.time), 1)
+        return np.bincount(self.season, minlength=12) / max(len(self.time), 1)
 
     @cached_property
     def by_weekday(self) -> Floats:
-        return np.bincount(self.day % 7, minlength=7) / max(len(self.time), 1)
+        return np.bincount(self.weekday, minlength=7) / max(len(self.time), 1)
 
     @cached_property
     def by_day(self) -> Floats:
@@ -129,21 +137,22 @@ def _wander(deviations: Floats, variances: Floats, lag: int) -> float:
 
 def _binned(bins: Ints, size: int, patients: Patients, *, cumulative: bool) -> tuple[Figures, Floats | None]:
     """The figures of rows in bins, or in none (-1): the share below each bin's top, or each bin's share as an angle."""
-    known = bins >= 0
-    bins, patients = bins[known], patients[known]
+    known = slice(None) if (bins >= 0).all() else np.flatnonzero(bins >= 0)
+    bins, patients = bins[known], patients if isinstance(known, slice) else patients[known]
     whole = patients.weight_by(bins, size) / max(patients.weights.sum(), 1e-12)
 
     def scaled(shares: Floats) -> Floats:
         return np.cumsum(shares, axis=-1)[..., :-1] if cumulative else _angle(shares)
 
     def figures(period: Ints) -> tuple[Floats, Floats]:
-        periods, cells = int(period.max()) + 1, period[known] * size + bins
+        periods, period = int(period.max()) + 1, period[known]
+        cells = period * size + bins
         weights = patients.weight_by(cells, periods * size).reshape(periods, size)
-        counts = patients.count_by(cells, periods * size).reshape(periods, size)
-        people = np.where((total := patients.count_by(period[known], periods)) >= MIN_PATIENTS, total, np.nan)[:, None]
+        few = patients.small_groups(cells, periods * size).reshape(periods, size)
+        people = np.where((total := patients.count_by(period, periods)) >= MIN_PATIENTS, total, np.nan)[:, None]
         shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
         # Of a cell of under 11 patients, nothing is used but that it is so small.
-        small = (counts < MIN_PATIENTS) & ((counts > 0) | (whole * people < MIN_PATIENTS))
+        small = few | ((weights == 0) & (whole * people < MIN_PATIENTS))
         shares = np.where(small, np.minimum(whole, (MIN_PATIENTS - 1) / people), shares)
         shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-12)
         variance = np.maximum(scaled(whole) * (1 - scaled(whole)), 0.01) if cumulative else np.ones(size)
@@ -162,14 +171,18 @@ class Seasons:
     day_sd: float
 
     @classmethod
+    def steady(cls) -> "Seasons":
+        return cls(Pattern(np.zeros((12, 0))), Pattern(np.zeros((7, 0))), 0.0, 0.0)
+
+    @classmethod
     def fit(
         cls, calendar: Calendar, figures: Figures, angles: Floats | None = None, *, daily: bool = True
     ) -> "Seasons":
         if not calendar.days:
-            return cls(Pattern(np.zeros((12, 0))), Pattern(np.zeros((7, 0))), 0.0, 0.0)
+            return cls.steady()
         return cls(
-            Pattern.fit(*figures(calendar.month % 12), 12, angles),
-            Pattern.fit(*figures(calendar.day % 7), 7, angles),
+            Pattern.fit(*figures(calendar.season), 12, angles),
+            Pattern.fit(*figures(calendar.weekday), 7, angles),
             _wander(*figures(calendar.month - calendar.month.min()), lag=1),
             _wander(*figures(calendar.day - calendar.day.min()), lag=7) if daily else 0.0,
         )
@@ -179,7 +192,7 @@ class Seasons:
         """On the scale of the KS distance."""
         known = np.isfinite(values)
         cuts = np.unique(np.quantile(np.sort(values[known]), _CUTS, method="lower")) if known.any() else np.zeros(1)
-        bins = np.where(known, cuts.searchsorted(values), -1)
+        bins = np.where(known, (values > cuts[:, None]).sum(axis=0, dtype=np.int8), -1).astype(np.intp)
         return cls.fit(calendar, *_binned(bins, len(cuts) + 1, patients, cumulative=True))
 
     @classmethod
@@ -194,9 +207,9 @@ class Seasons:
     @classmethod
     def of_rate(cls, holds: Bools | Floats, calendar: Calendar, patients: Patients) -> "Seasons":
         """On the scale of Cohen's h."""
-        varies = holds.any() and not holds.all()
-        figures = _binned(holds.astype(np.intp), 2, patients, cumulative=False)
-        return cls.fit(calendar if varies else Calendar(calendar.time[:0]), *figures)
+        if holds.all() or not holds.any():
+            return cls.steady()
+        return cls.fit(calendar, *_binned(holds.astype(np.intp), 2, patients, cumulative=False))
 
     def weekly(self, calendar: Calendar) -> float:
         """The part of the allowance that is for the days of the week."""

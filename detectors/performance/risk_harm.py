@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit, ndtri, stdtr
+from scipy.special import ndtri, stdtr
 
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc, placements
-from detectors.core.logistic import fit_logistic
+from detectors.core.logistic import expit, fit_logistic, logit
 from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.calibration import Curve, fit_intercept, fit_slope, slope_gradient
@@ -45,7 +45,7 @@ class ResidualTest:
         self.patients = outcomes.patients
         self.design = curve.spline.design(outcomes.logits)
         self.precision = np.linalg.inv(curve.posterior.covariance)
-        self.expected = curve.risks(outcomes.logits)
+        self.expected = expit(outcomes.logits + self.design @ curve.posterior.mean)
         self.temper = 1 / self.patients.design_effect(outcomes.labels - self.expected)
         # Under the null hypothesis both periods share one curve, so the variance comes from their joint fit.
         self.joint = fit_logistic(self.design, outcomes.labels, outcomes.logits, self.temper, curve.posterior)

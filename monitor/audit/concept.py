@@ -10,8 +10,8 @@ import pandas as pd
 
 from detectors.concept.sequential import SequentialTest
 from detectors.concept.stream import StreamDetector
-from detectors.concept.variation import Variation, grain_of, month_numbers
-from detectors.core.arrays import Array, Floats
+from detectors.concept.variation import Variation, grain_of
+from detectors.core.arrays import Array, Floats, month_numbers
 from detectors.core.finding import Finding, Status
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from detectors.concept.cases import Cases
-from detectors.concept.variation import Allowance, month_numbers
-from detectors.core.arrays import Floats
+from detectors.concept.variation import Allowance
+from detectors.core.arrays import Floats, month_numbers
 from detectors.core.finding import Finding, Kind, Status, holm
 from detectors.performance.harm import Harm
 from monitor.audit import budget

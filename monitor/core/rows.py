@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats
+from detectors.core.arrays import Array, Bools, Floats, sorted_with_order
 from detectors.core.patients import Patients
 from monitor.core.levels import LevelNames, level_key, merged
 
@@ -63,7 +63,7 @@ class Rows:
             if rows.all():
                 return self
             rows = np.flatnonzero(rows)
-        return _combine([self], lambda columns: columns[0][rows])
+        return _combine([self], lambda columns: _picked(columns[0], rows))
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
@@ -159,6 +159,11 @@ def _columns(values: Floats) -> Floats:
     return values if values.ndim == 2 else values[:, None]
 
 
+def _picked(column: Any, rows: Array | slice) -> Any:
+    """`take` is the quicker on a matrix."""
+    return column[rows] if isinstance(rows, slice) or column.ndim == 1 else column.take(rows, axis=0)
+
+
 def _combine(parts: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
     first = parts[0]
     fields: dict[str, Any] = {
@@ -209,8 +214,7 @@ def canonical_order(rows: Rows) -> tuple[Array, Array]:
     form runs of one outcome, which a sequential test would take for drift.
     """
     hashes = scramble(mix(rows.content, rows.labels))
-    by_hash = np.argsort(hashes)
-    ordered = hashes[by_hash]
+    by_hash, ordered = sorted_with_order(hashes)
     keys = hashes.copy()
     if (ordered[1:] == ordered[:-1]).any():
         keys[by_hash] = scramble(ordered + (np.arange(len(rows)) - ordered.searchsorted(ordered)).astype(np.uint64))

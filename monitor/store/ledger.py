@@ -14,7 +14,7 @@ from monitor.store.tables import audits, models, references, windows
 
 
 def _packed(record: Record) -> bytes:
-    return zlib.compress(record.model_dump_json().encode())
+    return zlib.compress(record.model_dump_json().encode(), 1)
 
 
 def _says(audit: Audit) -> str:

@@ -116,12 +116,27 @@ class Cost:
     output: str
 
 
-# A child's peak memory starts at its parent's, so a small process goes between.
+# A child's peak memory starts at its parent's, so a small process goes between. While the command has forked helpers,
+# their memory is sampled and added up, with each shared page counted once.
 _MEASURE = """
-import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:], timeout=900)
+import contextlib, os, re, resource, subprocess, sys, threading, time
+command, together = subprocess.Popen(sys.argv[1:]), [0]
+def read(process, name):
+    with contextlib.suppress(OSError), open(f"/proc/{process}/{name}") as file:
+        return file.read()
+    return ""
+def sample():
+    while not time.sleep(0.2):
+        later = [own for own in os.listdir("/proc") if own.isdigit() and int(own) > command.pid]
+        if forks := [own for own in later if read(own, "cmdline") == read(command.pid, "cmdline")]:
+            each = "".join(read(own, "smaps_rollup") for own in [command.pid, *forks])
+            together.append(sum(map(int, re.findall(r"Pss: +(\\d+)", each.replace("SwapPss", "")))))
+threading.Thread(target=sample, daemon=True).start()
+(limit := threading.Timer(900, command.kill)).start()
+status = command.wait()
+limit.cancel()
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print('', used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+print('', used.ru_utime + used.ru_stime, max(used.ru_maxrss, *together), file=sys.stderr)
 sys.exit(status)
 """
 

@@ -28,6 +28,7 @@ def without_the_users_settings():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("DRIFTROUNDS_") and "TEST" not in name]:
             patch.delenv(name)
+        patch.setenv("DRIFTROUNDS_PROCESSES", "1")  # What a test counts or patches must stay in its process.
         patch.setenv("no_proxy", "127.0.0.1,localhost")
         yield
 

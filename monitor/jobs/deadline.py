@@ -8,6 +8,7 @@ from monitor.alerts.background import in_background
 from monitor.alerts.failures import timed_out
 from monitor.audit.run import Progress, Result
 from monitor.core.errors import EngineError
+from monitor.core.parallel import end_helpers
 
 
 class AuditTimeout(EngineError):
@@ -35,5 +36,6 @@ def within(limit: timedelta | None, audit: Callable[[Progress], Result], progres
     if not wait([running], limit.total_seconds()).done:
         abandoned = True
         _release_executors()
+        end_helpers()
         raise AuditTimeout(timed_out(limit))
     return running.result()

@@ -322,7 +322,7 @@ class Reader:
             del extract  # The window has its own copy of the rows.
             return use(window)
 
-        return self.source.map(spans, self.parser, prepared, threads=preparation.scorer.thread_safe)
+        return self.source.map(spans, self.parser, prepared, fork=preparation.scorer.fork_safe)
 
     def read(self, span: Span) -> Window:
         (whole,) = self.apply([span], lambda window: window)

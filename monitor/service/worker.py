@@ -1,28 +1,20 @@
 """One audit in a process of its own, which can be killed if it hangs and gives its memory back when it ends."""
 
 import logging
-import multiprocessing
 import os
 import signal
 import sys
-import threading
 import warnings
 
 from monitor.config import Config
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log, log_as_json
+from monitor.core.parallel import end_with_parent
 from monitor.service.overview import Due, Overview
 from monitor.store import Store
 from monitor.store.store import Busy
 
 DONE, FAILED, GAVE_WAY, STORE_DOWN = 0, 10, 11, 12
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(GAVE_WAY)
 
 
 def _due(overview: Overview, name: str) -> Due | None:
@@ -33,7 +25,7 @@ def _due(overview: Overview, name: str) -> Due | None:
 def work(config: Config, name: str, attempt: str) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # The service decides when its workers stop.
         signal.signal(stop, lambda *_: None)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent(GAVE_WAY)
     if hasattr(os, "nice"):
         os.nice(10)  # Scrapes and pages come first.
     warnings.simplefilter("ignore")  # A library's warning may quote data.

@@ -95,6 +95,7 @@ class _Group:
 class ParquetSource(LocalSource):
     def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: Sequence[File]) -> None:
         super().__init__(settings, request)
+        self.fork_safe = not any(isinstance(path, StoredObject) for path in files)
         self._groups: list[_Group] = []
         self._times: dict[int, Array] = {}
         # Stacking the empty tables finds a column that no file has, and notes one that some lack.

@@ -1,19 +1,18 @@
 """A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
 
 import math
-import os
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
+from monitor.core.parallel import in_parallel
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
 from monitor.sources.extract import Extract
@@ -25,12 +24,22 @@ Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
-# NumPy frees the interpreter only in work on large arrays, and beyond a few threads the reading cannot keep up.
-_ROWS_FOR_A_THREAD = 20_000
-_THREADS = min(os.cpu_count() or 1, 3)
 _CELLS_AT_ONCE = 20_000_000
 # Typing a few hundred rows takes nearly as long as typing this many.
 _ROWS_OF_A_RUN = 10_000
+
+
+def _runs(sizes: Mapping[Span, int | None]) -> Iterator[list[Span]]:
+    """The spans, with small ones that follow each other together."""
+    run, rows = list[Span](), 0.0
+    for span, known in sizes.items():
+        size = math.inf if known is None else known
+        if run and (rows + size > _ROWS_OF_A_RUN or span.start != run[-1].end + DAY):
+            yield run
+            run, rows = [], 0
+        run.append(span)
+        rows += size
+    yield from filter(None, [run])
 
 
 class Source(ABC):
@@ -47,8 +56,8 @@ class Source(ABC):
         """What `look` makes of each batch of the span's rows, as they are stored."""
 
     @abstractmethod
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
-        """What `use` makes of each span's rows, in order. It runs where they are, which may be another machine."""
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
+        """What `use` makes of each span's rows, in order. It may run on another machine, or in a fork if allowed."""
 
     def mark(self, span: Span) -> str | None:
         """A text that differs whenever the span's rows do, had without reading them. None if there is no such thing."""
@@ -62,6 +71,8 @@ class Source(ABC):
 class LocalSource(Source):
     """A source whose rows are read into this process."""
 
+    fork_safe = True
+    """It needs no connection, which a forked process could not share."""
     _surveyed: tuple[Span, list[RawTable]] | None = None
 
     @abstractmethod
@@ -94,50 +105,31 @@ class LocalSource(Source):
         """The number of the span's rows, by which small spans are read together. None to read it alone."""
         return None
 
-    def _runs(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
-        """The spans, with small ones that follow each other together."""
-        run, rows = list[Span](), 0.0
-        for span in spans:
-            known = self.size(span) if len(spans) > 1 else None
-            size = math.inf if known is None else known
-            if run and (rows + size > _ROWS_OF_A_RUN or span.start != run[-1].end + DAY):
-                yield run
-                run, rows = [], 0
-            run.append(span)
-            rows += size
-        yield from filter(None, [run])
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
+        sizes = {span: self.size(span) if len(spans) > 1 else None for span in spans}
+        runs = {span: Span(start=run[0].start, end=run[-1].end) for run in _runs(sizes) for span in run}
+        # Each process holds a window, so very large ones are taken one at a time.
+        fork &= (
+            self.fork_safe
+            and max(filter(None, sizes.values()), default=0) * len(self.request.columns) <= _CELLS_AT_ONCE
+        )
 
-    def _by_span(self, spans: Sequence[Span], parse: Parse) -> Iterator[tuple[Span, Iterable[Rows]]]:
-        for run in self._runs(spans):
-            if len(run) == 1:
-                yield run[0], self.pieces(run[0], parse)
-            else:
-                pieces = list(self.pieces(Span(start=run[0].start, end=run[-1].end), parse))
-                pieces = list(filter(None, pieces)) or pieces
-                yield from ((span, [rows[span.holds(rows.time)] for rows in pieces]) for span in run)
+        @lru_cache(maxsize=1)
+        def typed(run: Span) -> list[Rows]:
+            pieces = list(self.pieces(run, parse))
+            return list(filter(None, pieces)) or pieces
 
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
-        # Large spans are used on other threads while this one reads on. Reading stays here, and so in order.
-        running: deque[tuple[int, Future[Made]]] = deque()
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for span, pieces in self._by_span(spans, parse):
-                extract = Extract.gather(map(Extract.of, pieces), self.settings.max_window_rows)
-                cells = len(extract.rows) * len(self.request.columns)
-                threaded = threads and len(extract.rows) >= _ROWS_FOR_A_THREAD and len(spans) > 1
-                if threaded:
-                    # Handed over in a list, or the executor would hold on to the rows until `use` has ended.
-                    running.append((cells, pool.submit(lambda span, held: use(span, held.pop()), span, [extract])))
-                    del extract
-                while running and not (threaded and _has_room(running)):
-                    yield running.popleft()[1].result()
-                if not threaded:
-                    yield use(span, extract)
-            while running:
-                yield running.popleft()[1].result()
+        def extract(span: Span) -> Extract:
+            run = runs[span]
+            pieces = self.pieces(span, parse) if run == span else (own[span.holds(own.time)] for own in typed(run))
+            return Extract.gather(map(Extract.of, pieces), self.settings.max_window_rows)
 
+        def used(span: Span) -> tuple[Made, set[str]]:
+            return use(span, extract(span)), self.notes
 
-def _has_room(running: Sequence[tuple[int, object]]) -> bool:
-    return len(running) <= _THREADS and sum(cells for cells, _ in running) <= _CELLS_AT_ONCE
+        for made, notes in in_parallel(used, spans, fork=fork):
+            self.notes |= notes
+            yield made
 
 
 class WholeTable(LocalSource):

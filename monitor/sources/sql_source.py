@@ -46,6 +46,8 @@ class Survey:
 
 
 class SqlSource(LocalSource):
+    fork_safe = False
+
     def __init__(
         self,
         settings: SourceSettings,

@@ -1,6 +1,6 @@
 """Model selection: rank the ladder of updates on forward folds of the rows from after the change."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +11,7 @@ import numpy as np
 from detectors.core.arrays import Floats
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
+from monitor.core.parallel import in_parallel
 from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows
 from monitor.updates.comparing import Challenger
@@ -39,6 +40,19 @@ class Entry:
     held_out: Prediction
     loss: float
     penalised: float
+
+
+def _key(candidate: Candidate, fold: Fold) -> tuple[object, ...]:
+    return candidate.fit, candidate.augmented, candidate.half_life, id(fold)
+
+
+def _joined(parts: Sequence[Floats | Declined]) -> Floats:
+    scores = []
+    for part in parts:
+        if isinstance(part, Declined):
+            raise part
+        scores.append(part)
+    return np.concatenate(scores)
 
 
 def _remembering(candidate: Candidate, days: int) -> Candidate:
@@ -75,7 +89,7 @@ class ModelSelection:
         self.entries: dict[str, Entry] = {}
         self.declined: list[Trial] = []
         self.fitted: dict[str, Fitted] = {}
-        self._scores: dict[tuple[object, ...], Floats] = {}
+        self._scores: dict[tuple[object, ...], Floats | Declined] = {}
 
     @cached_property
     def _augmented(self) -> dict[int, Rows]:
@@ -89,13 +103,32 @@ class ModelSelection:
             return candidate.fit(fully_labelled(fading(rows, candidate.half_life, weighted=candidate.weighted)))
         return candidate.fit(fully_labelled(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
-    def _score(self, candidate: Candidate, fold: Fold) -> Floats:
-        key = candidate.fit, candidate.augmented, candidate.half_life, id(fold)
-        if not len(fold.later):
-            raise Declined("too few events")
-        if key not in self._scores:
-            self._scores[key] = self.fit(candidate, fold).score(fold.later)
-        return self._scores[key]
+    def _try(self, trial: tuple[Candidate, Fold]) -> Floats | Declined:
+        candidate, fold = trial
+        needed = MIN_TO_RECALIBRATE if candidate.rung < Rung.REFIT else MIN_TO_LEARN
+        if self.support < needed or not len(fold.later):
+            return Declined("too few events")
+        try:
+            return self.fit(candidate, fold).score(fold.later)
+        except Declined as reason:
+            return reason
+
+    def _predictions(
+        self, candidates: Sequence[Candidate], folds: Sequence[Fold], rows: Rows
+    ) -> Iterator[tuple[Candidate, Prediction]]:
+        """For `rows`, the later rows of these folds, by each candidate that is not declined."""
+        trials = {_key(own, fold): (own, fold) for own in candidates for fold in folds}
+        untried = [trial for key, trial in trials.items() if key not in self._scores]
+        results = in_parallel(self._try, untried, fork=bool(self.space and self.space.fork_safe))
+        for candidate in candidates:
+            keys = [_key(candidate, fold) for fold in folds]
+            if candidate.rung >= Rung.REFIT:
+                self.progress(f"trying {candidate.description[0].lower()}{candidate.description[1:]}")
+            self._scores |= {key: next(results) for key in keys if key not in self._scores}
+            try:
+                yield candidate, self.ladder.operate(rows, candidate, _joined([self._scores[key] for key in keys]))
+            except Declined as reason:
+                self._decline(candidate, reason)
 
     def _decline(self, candidate: Candidate, reason: object) -> None:
         self.declined.append(
@@ -107,20 +140,13 @@ class ModelSelection:
             )
         )
 
-    def _enter(self, candidate: Candidate) -> None:
-        """Score a candidate on every fold. Of candidates with one name, the best stays."""
-        try:
-            if self.support < (MIN_TO_RECALIBRATE if candidate.rung < Rung.REFIT else MIN_TO_LEARN):
-                raise Declined("too few events")
-            scores = np.concatenate([self._score(candidate, fold) for fold in self.folds])
-            prediction = self.ladder.operate(self.held_out, candidate, scores)
-        except Declined as reason:
-            return self._decline(candidate, reason)
-        loss = self.ladder.loss(self.held_out, prediction)
-        if candidate.name not in self.entries or loss < self.entries[candidate.name].loss:
-            penalty = self.ladder.penalty(candidate.rung, self.held_out)
-            self.entries[candidate.name] = Entry(candidate, prediction, loss, loss + penalty)
-        return None
+    def _enter(self, *candidates: Candidate) -> None:
+        """Score them on every fold. Of candidates with one name, the best stays."""
+        for candidate, prediction in self._predictions(candidates, self.folds, self.held_out):
+            loss = self.ladder.loss(self.held_out, prediction)
+            if candidate.name not in self.entries or loss < self.entries[candidate.name].loss:
+                penalty = self.ladder.penalty(candidate.rung, self.held_out)
+                self.entries[candidate.name] = Entry(candidate, prediction, loss, loss + penalty)
 
     def _on(self, candidate: Candidate, *, old_rows: bool) -> Candidate:
         data, words = ("augmented", "old and recent") if old_rows else ("recent", "recent")
@@ -130,8 +156,8 @@ class ModelSelection:
     def _enter_with_memories(self, candidate: Candidate) -> None:
         """Enter it as fitted on the recent rows and, if there are older ones, on all with each rate of forgetting."""
         self._enter(candidate)
-        for days in HALF_LIVES if self.history and candidate.name in self.entries and not candidate.for_limits else ():
-            self._enter(_remembering(candidate, days))
+        if self.history and candidate.name in self.entries and not candidate.for_limits:
+            self._enter(*(_remembering(candidate, days) for days in HALF_LIVES))
 
     def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
@@ -158,30 +184,21 @@ class ModelSelection:
                     )
                 )
             return
-        for way in self._refits(refit, learners.space):
-            self.progress(f"trying {way.description[0].lower()}{way.description[1:]}")
-            self._enter(way)
+        self._enter(*self._refits(refit, learners.space))
         # Whether old rows help is learnt from the refit, so that the search need not run twice.
         refits = [entry for entry in self.entries.values() if entry.candidate.fit is refit.fit]
         old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
         reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * bool(self.training)
-        screened = []
-        for model in models[: max(1, learners.space.settings.max_fits - reserved)]:
-            candidate = self._on(model, old_rows=old_helps)
-            self.progress(f"trying {model.description[0].lower()}{model.description[1:]}")
-            try:
-                prediction = self.ladder.operate(last.later, candidate, self._score(candidate, last))
-                screened.append((self.ladder.loss(last.later, prediction), model))
-            except Declined as reason:
-                self._decline(candidate, reason)
-        ranked = [model for _, model in sorted(screened, key=lambda pair: pair[0])]
-        finalists = ranked[:_FINALISTS]
-        for model in ranked[_FINALISTS:]:
-            self._decline(self._on(model, old_rows=old_helps), "others did better on the first trial")
-        for model in finalists:
-            self._enter(self._on(model, old_rows=old_helps))
-        if finalists and self.training:
-            self._enter(self._on(finalists[0], old_rows=not old_helps))
+        tried = {
+            self._on(model, old_rows=old_helps): model
+            for model in models[: max(1, learners.space.settings.max_fits - reserved)]
+        }
+        screened = self._predictions(list(tried), [last], last.later)
+        ranked = [own for own, _ in sorted(screened, key=lambda pair: self.ladder.loss(last.later, pair[1]))]
+        for candidate in ranked[_FINALISTS:]:
+            self._decline(candidate, "others did better on the first trial")
+        other_way = [self._on(tried[ranked[0]], old_rows=not old_helps)] if ranked and self.training else []
+        self._enter(*ranked[:_FINALISTS], *other_way)
 
     def rank(self) -> None:
         for candidate in [self._only] if self._only else self.ladder.recalibrations(self.harms):

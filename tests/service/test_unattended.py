@@ -159,7 +159,7 @@ def test_an_audit_that_takes_the_service_down_is_a_failure_and_a_clean_stop_is_n
     assert not (tmp_path / "scoring").exists()
 
 
-# A model that never answers, from within an executor, as when large windows are scored side by side.
+# A model that never answers, from within an executor, which Python waits for at exit.
 HUNG = """import concurrent.futures, time
 def predict(frame):
     concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 3600).result()

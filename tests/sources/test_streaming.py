@@ -16,10 +16,9 @@ from monitor.core.rows import hash_texts
 from monitor.jobs.loading import load_config
 from monitor.prepare.measurements import Measurements
 from monitor.prepare.reader import Reader
-from monitor.sources import source
 from monitor.sources.parquet_source import ParquetSource
 from monitor.tasks import task_of
-from tests.logs import audits, log, project, settings, sicker
+from tests.logs import audits, log, project, settings
 
 
 def records(cli, config):
@@ -54,13 +53,6 @@ def test_a_query_only_reads_and_its_error_holds_no_secret(cli, tmp_path, warehou
     ran = cli("audit", project(tmp_path, source=query(text)))
     assert (ran.status, "WAREHOUSE" in ran.err, "store-secret" in ran.err) == (2, True, False)
     assert len(pd.read_sql("scores", warehouse)) == 1800
-
-
-def test_threads_change_nothing(cli, tmp_path, monkeypatch):
-    frame = log(4, change=sicker, since="2021-07-01")
-    alone = audits(frame)
-    monkeypatch.setattr(source, "_ROWS_FOR_A_THREAD", 1)
-    assert audits(frame) == alone
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

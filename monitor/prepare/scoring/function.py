@@ -52,8 +52,6 @@ class BatchScorer(Scorer):
 
 
 class FunctionScorer(BatchScorer):
-    thread_safe = False  # A user's code may not be.
-
     def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, function: Any) -> None:
         super().__init__(scoring, inputs, outputs)
         self.function, self._takes_sequences = function, "sequences" in parameters_of(function, self.name)

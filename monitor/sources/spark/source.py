@@ -148,7 +148,7 @@ class SparkSource(Source):
             self.notes.update(notes)
             yield made
 
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, threads: bool = True) -> Iterator[Made]:
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
         waiting: list[Span] = []
         for span in spans:
             waiting.append(span)

@@ -15,6 +15,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from monitor.core.errors import InputError
 
 Item = TypeVar("Item")
@@ -89,6 +91,7 @@ def _shared(work: Callable[[int], Made], left: deque[int], helpers: int) -> Iter
         was_taken, taken[index] = taken[index], True
         return None if was_taken else work(index)
 
+    pa.default_memory_pool().release_unused()  # A helper would keep its own copy of what has been freed.
     pool = ProcessPoolExecutor(helpers, multiprocessing.get_context("fork"), _begin_helping, (unless_taken,))
     futures: dict[int, Future[Made]] = {}
     try:

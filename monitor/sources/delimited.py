@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -192,6 +193,15 @@ class _Body:
         yield table, 1
 
 
+def _read_ahead(batches: Iterator[tuple[RawTable, float]]) -> Iterator[tuple[RawTable, float]]:
+    """Arrow frees the interpreter as it parses, so a thread reads one batch while the last is gathered."""
+    with ThreadPoolExecutor(1) as reader:
+        following = reader.submit(next, batches, None)
+        while batch := following.result():
+            following = reader.submit(next, batches, None)
+            yield batch
+
+
 def read_delimited(path: Path, request: Request, numbers: Sequence[str] = ()) -> RawTable:
     with open_text(path) as (text, size):
         if not (head := text.read(_HEAD_CHARACTERS)).strip():
@@ -203,4 +213,4 @@ def read_delimited(path: Path, request: Request, numbers: Sequence[str] = ()) ->
                 f"{path.name} has no header with any of the columns {', '.join(request.columns[:5])} in its first "
                 f"{ROWS_SEARCHED} rows, with fields divided by commas, semicolons, tabs or bars."
             )
-        return gather(lambda: _Body(path.name, header, found).batches(text, size), request, numbers)
+        return gather(lambda: _read_ahead(_Body(path.name, header, found).batches(text, size)), request, numbers)

@@ -43,6 +43,6 @@ class LabelBaseline(ViewsBaseline):
         )
 
     def support(self, rows: Rows) -> int:
-        sides = np.nan_to_num(rows.labels, nan=2).astype(np.intp).T
+        sides = np.fmin(rows.labels, 2).T.astype(np.int8, order="C")  # Unknown labels are a third side.
         rarer = [rows.patients.count_by(side, 3)[:2].min() for side in sides]
         return max(int(np.median(rarer)), int(any(rarer)))

@@ -174,9 +174,20 @@ def test_only_plain_scikit_learn_runs_in_a_fork(model, plain):
     assert is_plain_sklearn(model) == plain
 
 
-@pytest.mark.parametrize("own", [{}, {parallel.PROCESSES: "7", "OMP_NUM_THREADS": "2"}])
-def test_the_command_sets_up_the_libraries_and_leaves_the_users_settings(own):
-    script = "import os, json, monitor.cli; monitor.cli.tune(); import numpy; print(json.dumps({**os.environ}))"
-    ran = subprocess.run([sys.executable, "-Werror", "-c", script], env=own, cwd=ROOT, capture_output=True, check=True)
+def tuned(own, before=""):
+    """The environment in which the command imports NumPy."""
+    script = f"from monitor.cli import machine; {before}machine.tune(); import numpy, os, json"
+    command = [sys.executable, "-Werror", "-c", f"{script}; print(json.dumps(dict(os.environ)))"]
+    return json.loads(subprocess.run(command, env=own, cwd=ROOT, capture_output=True, check=True).stdout)
+
+
+def test_the_command_sets_up_the_libraries_and_leaves_the_users_settings():
     usual = {parallel.PROCESSES: str(min(len(os.sched_getaffinity(0)), 3)), "OMP_NUM_THREADS": "1"}
-    assert json.loads(ran.stdout).items() >= (own or usual).items()
+    own = {parallel.PROCESSES: "7", "OMP_NUM_THREADS": "2"}
+    assert tuned({}).items() >= usual.items()
+    assert tuned(own).items() >= own.items()
+
+
+def test_numpy_accepts_the_setting_for_zen_4():
+    has_avx2 = " avx2 " in Path("/proc/cpuinfo").read_text()
+    assert ("NPY_ENABLE_CPU_FEATURES" in tuned({}, f"machine._is_zen_4 = lambda: {has_avx2}; ")) == has_avx2

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +16,17 @@ _MOST_PROCESSES = 3
 _UP_TO_AVX2 = "SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2 X86_V3"
 
 
-def _sorts_slowly_with_avx512() -> bool:
-    """On AMD's Zen 4, NumPy's AVX-512 sort takes seven times as long as its AVX2 sort (x86-simd-sort, report 6)."""
+def _is_zen_4() -> bool:
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        return bool(re.search(r"AuthenticAMD\s+cpu family\s*: 25\n", lines.read(200)))
+        return bool(re.search(r"(?s)AuthenticAMD\s+cpu family\s*: 25\n.* avx512f ", lines.read(4000)))
     return False
+
+
+def avoid_slow_sorts() -> None:
+    """On AMD's Zen 4, NumPy's AVX-512 sort takes seven times as long as its AVX2 sort."""
+    if _is_zen_4() and "NPY_DISABLE_CPU_FEATURES" not in os.environ:
+        os.environ.setdefault("NPY_ENABLE_CPU_FEATURES", _UP_TO_AVX2)
+        warnings.filterwarnings("ignore", "During parsing", ImportWarning)  # Of the other version's names.
 
 
 def tune() -> None:
@@ -34,5 +41,4 @@ def tune() -> None:
     os.environ.setdefault("DRIFTROUNDS_PROCESSES", str(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)))
     if hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, 1)
-    if _sorts_slowly_with_avx512() and "NPY_DISABLE_CPU_FEATURES" not in os.environ:
-        os.environ.setdefault("NPY_ENABLE_CPU_FEATURES", _UP_TO_AVX2)
+    avoid_slow_sorts()

@@ -117,7 +117,8 @@ class Cost:
 
 
 # A child's peak memory starts at its parent's, so a small process goes between. While the command has forked helpers,
-# their memory is sampled and added up, with each shared page counted once.
+# their memory is sampled and added up, with each shared page counted once. A child that is seen only once may be
+# about to run another program, and would count its parent's memory again.
 _MEASURE = """
 import contextlib, os, re, resource, subprocess, sys, threading, time
 command, together = subprocess.Popen(sys.argv[1:]), [0]
@@ -125,10 +126,10 @@ def read(process, name):
     with contextlib.suppress(OSError), open(f"/proc/{process}/{name}") as file:
         return file.read()
     return ""
-def sample():
+def sample(later=()):
     while not time.sleep(0.2):
-        later = [own for own in os.listdir("/proc") if own.isdigit() and int(own) > command.pid]
-        if forks := [own for own in later if read(own, "cmdline") == read(command.pid, "cmdline")]:
+        before, later = later, {own for own in os.listdir("/proc") if own.isdigit() and int(own) > command.pid}
+        if forks := [own for own in later if own in before and read(own, "cmdline") == read(command.pid, "cmdline")]:
             each = "".join(read(own, "smaps_rollup") for own in [command.pid, *forks])
             together.append(sum(map(int, re.findall(r"Pss: +(\\d+)", each.replace("SwapPss", "")))))
 threading.Thread(target=sample, daemon=True).start()
@@ -150,8 +151,14 @@ def cost(command, statuses=(0,)):
     return Cost(seconds, processor, kilobytes * 1024 / 1e9, done.stdout)
 
 
+def middles(measures, runs):
+    """The median cost of each. They take turns, since a machine's speed wanders."""
+    turns = [[measure() for measure in measures] for _ in range(runs)]
+    return [sorted(each, key=lambda own: own.seconds)[runs // 2] for each in zip(*turns, strict=True)]
+
+
 def middle(measure, runs):
-    return sorted((measure() for _ in range(runs)), key=lambda own: own.seconds)[runs // 2]
+    return middles([measure], runs)[0]
 
 
 def audit(config, *options, fresh=True, statuses=(0,)):

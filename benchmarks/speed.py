@@ -22,6 +22,7 @@ from benchmarks.logs import (
     cost,
     in_folder,
     middle,
+    middles,
     tables,
     write_config,
     write_log,
@@ -59,19 +60,20 @@ def against_peers(bench, folder):
     job = {"files": [str(config.with_name("log.parquet"))], "numeric": NUMERIC, "categorical": CATEGORICAL}
     job = json.dumps(job | {"speed": bench.scaled(75_000), "first_window": str(FIRST_WINDOW)})
 
-    def peer(name, runs):
-        return cache(lambda: middle(partial(cost, [*peers.command(name, bench.peers), job]), runs))
+    def peer(name):
+        return cost([*peers.command(name, bench.peers), job])
 
-    nannyml = peer("nannyml", bench.runs)
+    @cache
+    def both():
+        return middles([partial(peer, "nannyml"), partial(audit, config)], bench.runs)
+
+    def nannyml():
+        return both()[0]
+
     rows = [
         ["NannyML, a million rows", "", nannyml],
-        [
-            "driftrounds, against NannyML",
-            "0.5 of the time, 0.33 of the memory",
-            typical(bench, lambda: config),
-            nannyml,
-        ],
-        ["Evidently, against NannyML", "", peer("evidently", 1), nannyml],
+        ["driftrounds, against NannyML", "0.5 of the time, 0.33 of the memory", lambda: both()[1], nannyml],
+        ["Evidently, against NannyML", "", partial(peer, "evidently"), nannyml],
     ]
     costs(bench, rows)
 

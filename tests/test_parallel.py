@@ -1,6 +1,7 @@
 """Work shared with forked helpers gives what one process gives, whatever befalls them."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -93,6 +94,19 @@ def test_what_a_helper_cannot_deliver_is_done_again(helped, fate):
         return lambda: own
 
     assert [made() for made in in_parallel(work, range(20))] == list(range(20))
+
+
+def test_a_machine_that_allows_too_few_processes_is_left_with_none_waiting(helped, monkeypatch):
+    forks, before = [os.fork], multiprocessing.active_children()
+
+    def fork():
+        if not forks:
+            raise BlockingIOError
+        return forks.pop()()
+
+    monkeypatch.setattr(os, "fork", fork)
+    assert list(in_parallel(abs, range(9))) == list(range(9))
+    assert eventually(lambda: not forks and multiprocessing.active_children() == before, 5)
 
 
 STUCK = """import os, time

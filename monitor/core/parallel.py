@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import suppress
 from itertools import islice
@@ -53,9 +53,9 @@ def end_with_parent(status: int) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def end_helpers() -> None:
+def end_helpers(but: Collection[object] = ()) -> None:
     """At exit Python would wait for them."""
-    for helper in multiprocessing.active_children():
+    for helper in set(multiprocessing.active_children()).difference(but):
         helper.kill()
 
 
@@ -92,6 +92,7 @@ def _shared(work: Callable[[int], Made], left: deque[int], helpers: int) -> Iter
         return None if was_taken else work(index)
 
     pa.default_memory_pool().release_unused()  # A helper would keep its own copy of what has been freed.
+    others = multiprocessing.active_children()
     pool = ProcessPoolExecutor(helpers, multiprocessing.get_context("fork"), _begin_helping, (unless_taken,))
     futures: dict[int, Future[Made]] = {}
     try:
@@ -106,6 +107,7 @@ def _shared(work: Callable[[int], Made], left: deque[int], helpers: int) -> Iter
                 yield futures.pop(left.popleft()).result()
     finally:
         pool.shutdown(cancel_futures=True)
+        end_helpers(but=others)  # If one could not be forked, the pool forgets the rest.
 
 
 def in_parallel(work: Callable[[Item], Made], items: Sequence[Item], *, fork: bool = True) -> Iterator[Made]:

@@ -109,10 +109,10 @@ def test_a_machine_that_allows_too_few_processes_is_left_with_none_waiting(helpe
     assert eventually(lambda: not forks and multiprocessing.active_children() == before, 5)
 
 
-STUCK = """import os, time
+STUCK = r"""import os, time
 from monitor.core.parallel import in_parallel
 def work(own):
-    print(os.getpid(), flush=True)
+    os.write(1, b"%d\n" % os.getpid())  # One write, so that the lines of two processes cannot mix.
     time.sleep(600 if own else 0.2)
 list(in_parallel(work, range(9)))
 """

@@ -67,10 +67,11 @@ class Courier:
 
     def finish(self) -> None:
         """Try all that is due, and wait for the outcome."""
-        self.dispatch()
-        self.wait()
-        self.dispatch()  # A destination that was busy with an earlier round may have newer messages.
-        self.wait()
+        for _ in range(2):  # A destination that was busy with an earlier round may have newer messages.
+            try:
+                self.dispatch()
+            finally:
+                self.wait()
 
     def _variables(self, connection: sa.Connection, message: Queued) -> tuple[str, ...]:
         """A model that has left the configuration is reported to those who heard of its incident, or by default."""

@@ -12,6 +12,7 @@ from monitor.alerts.delivery import Courier
 from monitor.alerts.receivers import destinations
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import read_config
+from monitor.core.errors import StoreError
 from monitor.core.record import Recommendation
 from monitor.store import Store, outbox
 from tests.logs import log, model_table, project, sicker
@@ -116,6 +117,23 @@ def test_a_hanging_receiver_holds_up_no_other(tmp_path, store_url, receiver, mon
         released.set()
         courier.finish()
     assert (len(team.messages), outbox.pending(store)) == (1, 0)
+
+
+def test_a_round_that_failed_is_reported_only_after_the_next_has_ended(config, store, receiver, monkeypatch):
+    record, tries = outbox.record_attempt, []
+
+    def fails_once(*attempt):
+        tries.append(attempt)
+        if len(tries) == 1:
+            raise StoreError("The disk is full.")
+        time.sleep(0.3)
+        record(*attempt)
+
+    monkeypatch.setattr(outbox, "record_attempt", fails_once)
+    follow(store, state("refit"))
+    with pytest.raises(StoreError, match="full"):
+        run(config, store)
+    assert (len(receiver.messages), outbox.pending(store)) == (1, 0)
 
 
 def test_a_receiver_that_never_answers_in_time_is_not_paged_without_end(config, store, receiver, monkeypatch):

@@ -34,23 +34,21 @@ HERE = os.getpid()
 
 @pytest.fixture
 def helped(monkeypatch, tmp_path):
-    """Helpers start at once, and have time to take their share. Gives how many items they have taken."""
-    tally, attempt, help_with = tmp_path / "helped", parallel._attempt, parallel._begin_helping
+    """Helpers start at once, and get three items in four. Gives how many they have taken."""
+    tally, take = tmp_path / "helped", parallel._take
     tally.touch()
 
-    def begin(work):
-        def counted(index):
-            if (made := work(index)) is not None:
-                with tally.open("a") as file:
-                    file.write(".")
-            return made
-
-        help_with(counted)
+    def in_turn(taken, index):
+        if os.getpid() == HERE:
+            return index % 4 == 3 and take(taken, index)
+        if free := index % 4 != 3 and take(taken, index):
+            with tally.open("a") as file:
+                file.write(".")
+        return free
 
     monkeypatch.setenv(parallel.PROCESSES, "3")
     monkeypatch.setattr(parallel, "_WORTH_SECONDS", 1e-9)
-    monkeypatch.setattr(parallel, "_begin_helping", begin)
-    monkeypatch.setattr(parallel, "_attempt", lambda *task: time.sleep(0.1) or attempt(*task))
+    monkeypatch.setattr(parallel, "_take", in_turn)
     return lambda: len(tally.read_text())
 
 
@@ -94,6 +92,26 @@ def test_what_a_helper_cannot_deliver_is_done_again(helped, fate):
         return lambda: own
 
     assert [made() for made in in_parallel(work, range(20))] == list(range(20))
+
+
+CUT_OFF = """import multiprocessing.connection, os, time
+from monitor.core.parallel import in_parallel
+here = os.getpid()
+def half(pipe, data):
+    os.write(pipe.fileno(), data[:-1])
+    os.kill(os.getpid(), 9)
+def work(own):
+    if os.getpid() != here:
+        multiprocessing.connection.Connection._send = half
+    time.sleep(0.2)
+    return own
+assert list(in_parallel(work, range(6))) == list(range(6))
+"""
+
+
+def test_a_helper_that_is_killed_while_it_sends_stalls_nothing():
+    environment = os.environ | {parallel.PROCESSES: "2"}
+    assert subprocess.run([sys.executable, "-c", CUT_OFF], env=environment, cwd=ROOT, timeout=30).returncode == 0
 
 
 def test_a_machine_that_allows_too_few_processes_is_left_with_none_waiting(helped, monkeypatch):

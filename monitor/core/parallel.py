@@ -4,15 +4,17 @@ import gc
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice, product
+from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -26,7 +28,6 @@ PROCESSES = "DRIFTROUNDS_PROCESSES"
 _WORTH_SECONDS = 0.4
 # Results wait in memory for their turn, so no more items than this are begun ahead of it.
 _AHEAD = 8
-_inherited: Callable[[int], Any] | None = None
 
 
 def single_threaded() -> bool:
@@ -38,7 +39,7 @@ def _helpers() -> int:
     """Forking is unsafe on macOS, and a library that had started threads would wait for them in vain."""
     if not (count := os.environ.get(PROCESSES, "1").strip() or "1").isdecimal():
         raise InputError(f"{PROCESSES} must be a whole number, such as 1.")
-    return max(int(count) - 1, 0) if sys.platform == "linux" and single_threaded() and not _inherited else 0
+    return max(int(count) - 1, 0) if sys.platform == "linux" and single_threaded() else 0
 
 
 def end_with_parent(status: int) -> None:
@@ -53,72 +54,70 @@ def end_with_parent(status: int) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def end_helpers(but: Collection[object] = ()) -> None:
-    """At exit Python would wait for them."""
-    for helper in set(multiprocessing.active_children()).difference(but):
-        helper.kill()
+def _take(taken: mmap.mmap, index: int) -> bool:
+    """Whoever is free takes the next item. There is no lock to be left held: an item taken twice is only done twice."""
+    was_free, taken[index] = not taken[index], True
+    return was_free
 
 
-def _begin_helping(work: Callable[[int], Any]) -> None:
-    global _inherited
-    _inherited = work
-    gc.freeze()  # The parent's garbage, such as a connection, is not ours to close.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    end_with_parent(1)
-
-
-def _help(index: int) -> Any:
-    assert _inherited
-    return _inherited(index)
-
-
-def _attempt(work: Callable[[int], Made], index: int) -> Future[Made]:
-    future = Future[Made]()
+def _help(work: Callable[[int], Any], taken: mmap.mmap, pipe: Connection) -> None:
+    """Do each offered item that nobody has taken. At any error, end without a word: it may quote a patient's data."""
     try:
-        future.set_result(work(index))
-    except Exception as error:
-        future.set_exception(error)
-    return future
+        os.environ[PROCESSES] = "1"
+        gc.freeze()  # The parent's garbage, such as a connection, is not ours to close.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        end_with_parent(1)
+        sender = ThreadPoolExecutor(1)  # The parent reads only between items of its own.
+        while True:
+            if _take(taken, index := pipe.recv()):
+                sender.submit(pipe.send_bytes, pickle.dumps((index, work(index)), pickle.HIGHEST_PROTOCOL))
+    finally:
+        os._exit(1)
+
+
+@contextmanager
+def _helper(work: Callable[[int], Any], taken: mmap.mmap) -> Iterator[Connection]:
+    """The pipe to a new helper. It has one of its own, so that its end is seen even in the middle of a result."""
+    ours, theirs = multiprocessing.Pipe()
+    helper = multiprocessing.get_context("fork").Process(target=_help, args=(work, taken, theirs), daemon=True)
+    with ours:
+        with theirs:
+            helper.start()
+        try:
+            yield ours
+        finally:
+            helper.kill()
+            helper.join()
 
 
 def _shared(work: Callable[[int], Made], left: deque[int], helpers: int) -> Iterator[Made]:
     """Each result in order, until something fails. The indices of those that are not given remain in `left`."""
-    # Whoever is free takes the next item. There is no lock to be left held: an item taken twice is only done twice.
-    taken = mmap.mmap(-1, left[-1] + 1)
-
-    def unless_taken(index: int) -> Made | None:
-        was_taken, taken[index] = taken[index], True
-        return None if was_taken else work(index)
-
+    taken, made, offered = mmap.mmap(-1, left[-1] + 1), dict[int, Made](), left[0]
     pa.default_memory_pool().release_unused()  # A helper would keep its own copy of what has been freed.
-    others = multiprocessing.active_children()
-    pool = ProcessPoolExecutor(helpers, multiprocessing.get_context("fork"), _begin_helping, (unless_taken,))
-    futures: dict[int, Future[Made]] = {}
-    try:
+    with ExitStack() as stack:
+        pipes = [stack.enter_context(_helper(work, taken)) for _ in range(helpers)]
         while ahead := list(islice(left, _AHEAD)):
-            futures |= {index: pool.submit(_help, index) for index in ahead if index not in futures}
-            if not futures[left[0]].done() and (free := [index for index in ahead if not taken[index]]):
-                taken[free[0]] = True
-                futures[free[0]] = _attempt(work, free[0])
-            elif futures[left[0]].exception():
-                return
-            else:
-                yield futures.pop(left.popleft()).result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        end_helpers(but=others)  # If one could not be forked, the pool forgets the rest.
+            for index, pipe in product(range(offered, ahead[-1] + 1), pipes):
+                pipe.send(index)
+            offered = ahead[-1] + 1
+            if left[0] in made:
+                yield made.pop(left.popleft())
+            elif ready := wait(pipes, None if all(taken[index] for index in ahead) else 0):
+                made.update(pipe.recv() for pipe in pipes if pipe in ready)
+            elif (own := next((index for index in ahead if _take(taken, index)), None)) is not None:
+                made[own] = work(own)
 
 
 def in_parallel(work: Callable[[Item], Made], items: Sequence[Item], *, fork: bool = True) -> Iterator[Made]:
     """As `map`. Once the work proves long, helpers share it, so `work` must return all that it has to show.
 
-    What fails in a helper is done again here. So an error is raised where it arises, and a lost helper loses nothing.
+    What fails while it is shared is done again here. So an error comes in its turn, and a lost helper loses nothing.
     """
     left, helpers, seconds = deque(range(len(items))), _helpers() if fork else 0, 0.0
     while left:
         if helpers and len(left) > 1 and seconds * len(left) >= _WORTH_SECONDS * max(len(items) - len(left), 1):
-            with suppress(BrokenExecutor, OSError):
+            with suppress(Exception):
                 yield from _shared(lambda index: work(items[index]), left, helpers)
             helpers = 0
         else:

@@ -8,7 +8,6 @@ from monitor.alerts.background import in_background
 from monitor.alerts.failures import timed_out
 from monitor.audit.run import Progress, Result
 from monitor.core.errors import EngineError
-from monitor.core.parallel import end_helpers
 
 
 class AuditTimeout(EngineError):
@@ -36,6 +35,5 @@ def within(limit: timedelta | None, audit: Callable[[Progress], Result], progres
     if not wait([running], limit.total_seconds()).done:
         abandoned = True
         _release_executors()
-        end_helpers()
         raise AuditTimeout(timed_out(limit))
     return running.result()

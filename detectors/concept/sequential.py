@@ -45,6 +45,10 @@ _CHANGES_A_YEAR = 0.5
 _AT_MONTH_START = 0.5
 # Of the first coefficient's step, as a share of it. Were its size fixed, a far larger one would pass for rough months.
 _STEP_SD = 0.35
+# Judged by the step alone, a far larger change would be dated too early, at any run of bad luck before it. So the onset
+# is the likeliest for any of these multiples of the step. The larger ones are thought less likely.
+_MULTIPLES = np.array([1, 2, 4])
+_MULTIPLE_PRIOR = np.log([1, 0.3, 0.1])
 
 
 class SequentialTest:
@@ -80,8 +84,8 @@ class SequentialTest:
         self.means = np.repeat(means[:, None], _ALTERNATIVES + 1, axis=1)
         self.covariances = np.repeat(covariances[:, None], _ALTERNATIVES + 1, axis=1)
         self.log_factors = np.full((len(means), _ALTERNATIVES), _NO_EVIDENCE)
-        self.log_best = np.full((len(means), _ALTERNATIVES), _NO_EVIDENCE)
-        self.onsets = np.zeros((len(means), _ALTERNATIVES))
+        self.log_best = np.full((len(means), _ALTERNATIVES, len(_MULTIPLES)), _NO_EVIDENCE)
+        self.onsets = np.zeros_like(self.log_best)
 
     @property
     def evidence(self) -> float:
@@ -111,8 +115,8 @@ class SequentialTest:
             if self.evidence >= 1:
                 joint = self.log_weights[:, None] + self.log_factors
                 band, leader = np.unravel_index(joint.argmax(), joint.shape)
-                onset, meaning = float(self.onsets[band, leader]), cases.meanings[int(leader)]
-                changes.append(Change(onset, float(positions[stop - 1]), meaning))
+                onset = self.onsets[band, leader, np.argmax(self.log_best[band, leader] + _MULTIPLE_PRIOR)]
+                changes.append(Change(float(onset), float(positions[stop - 1]), cases.meanings[int(leader)]))
                 # Watch on from the new state of affairs, of which only the direction is known so far.
                 uncertainty = np.diag((2 * np.abs(steps).max(axis=0)) ** 2)
                 self.log_weights = joint[:, leader] - logsumexp(joint[:, leader])
@@ -166,7 +170,11 @@ class SequentialTest:
         likelihood = (linear @ response - softplus(linear).sum(axis=1)).reshape(bands, hypotheses)
         marginal = likelihood + ((score * step).sum(axis=2) - np.log(np.linalg.det(shrink))) / 2
         self.log_factors += marginal[:, 1:] - marginal[:, :1]
-        self.log_best += marginal[:, 1:] - marginal[:, :1]
+        self.log_best[..., 0] += marginal[:, 1:] - marginal[:, :1]
+        # For the larger steps, the likelihood is taken as quadratic about "no change".
+        slope = score[:, 0, :-2] @ self.steps.T
+        curvature = np.diagonal(information[:, 0, :-2, :-2], axis1=1, axis2=2) @ self.steps.T**2
+        self.log_best[..., 1:] += slope[..., None] * _MULTIPLES[1:] - curvature[..., None] * _MULTIPLES[1:] ** 2 / 2
         self.log_weights = self.log_weights + marginal[:, 0]
         self.log_weights -= np.logaddexp.reduce(self.log_weights)
 

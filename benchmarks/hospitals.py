@@ -112,7 +112,7 @@ def healthy(bench):
         ("Month effects of SD 0.10", PAGES, rare, {"site": NOISY}),
         ("Month effects of SD 0.15", PAGES, rare, {"site": NOISIER}),
         ("Five sites, of 55% to 5% of the rows", PAGES, rare, {"sites": True}),
-        ("`patient` left out, 8 rows each", ADVISES, rare, {"repeats": 8, "unnamed": ("patient",)}),
+        ("`patient` left out, 8 rows each", PAGES, rare, {"repeats": 8, "unnamed": ("patient",)}),
         ("Treatment that works, declared", ADVISES, rare, {"change": Change(uptake=0.7)}),
     ]
     _table(bench, "The model is right", scenarios)

@@ -73,6 +73,8 @@ class Allowance:
     """These two are by band, and then by coefficient."""
     overlap: tuple[float, float] = (1.0, 1.0)
     """The share of the sampling variance that is left when the same patients are in both periods."""
+    design_effect: float = 1.0
+    """How many times larger the sampling variance is than it seems, because patients return unrecognised."""
 
 
 NO_ALLOWANCE = Allowance(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2)))

@@ -82,7 +82,7 @@ class Excess:
     def variances(self, allowance: Allowance) -> Floats:
         """Of sampling and of ordinary variation together, in each band."""
         loadings = np.array(self.loadings)
-        sampling = self.standard_error**2
+        sampling = self.standard_error**2 * allowance.design_effect
         if self.paired and loadings.any():
             sampling *= float(np.average(allowance.overlap, weights=loadings**2))
         return np.asarray(sampling + allowance.variances @ loadings**2 + 1e-300)

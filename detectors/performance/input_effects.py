@@ -19,6 +19,7 @@ typical error in a patient's log-odds. Only its growth since the reference count
 """
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -28,6 +29,7 @@ from scipy.special import chndtr
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
+from detectors.core.estimate import excess_deviate
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
@@ -44,6 +46,10 @@ _LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
 _REDUNDANT = 0.05
 # As a share of the limit. A new case mix moves a misspecified model's residuals a little.
 _MARGIN = 0.25
+# As normal deviates: the scatter between months from which repeated rows are allowed for at all, and in full.
+_SIGN_OF_REPEATS = (1.5, 2.5)
+# The share of the pairs of a patient's rows that lie in one month, if their rows spread over three.
+_SEEN_IN_A_MONTH = 0.3
 
 
 def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:
@@ -65,9 +71,10 @@ class InputEffects:
     """How many of the directions belong to the inputs themselves. The others belong to their pairs."""
     reference_sums: Floats
     repeats: float
+    """How many times the variance of independent rows is allowed for, at the least."""
 
     def __init__(self, curve: Curve, reference: Outcomes, columns: Mapping[str, Any]) -> None:
-        self.curve, self.repeats = curve, 1.0
+        self.curve, self.repeats = curve, _repeats(reference)
         chosen = choose_terms(columns, reference.patients, max_levels=_MAX_LEVELS, min_share=_MIN_LEVEL_SHARE)
 
         def tie_to_score(term: ScaledTerm) -> float:
@@ -92,7 +99,21 @@ class InputEffects:
             blocks.append((axes[:, kept] / np.sqrt(variances[kept])).T @ block)
         self.directions, self.single_directions = np.ascontiguousarray(np.concatenate(blocks)), len(blocks[0])
         self.reference_sums = self.sums(reference, columns)
-        self.repeats = _repeats(reference)
+
+    def without_identifiers(self, reference: Outcomes, columns: Mapping[str, Any], months: Ints) -> "InputEffects":
+        """Allow for patients who return unrecognised. They scatter the effects between months more than chance does."""
+        within = months[:, None] == np.unique(months)
+        if not (freedom := len(self.directions) * (within.shape[1] - 1)):
+            return self
+        terms, information, residuals = self._beyond_score(reference, columns)
+        values = self.directions @ terms
+        scores, known = (values * residuals) @ within, np.maximum((values**2 * information) @ within, 1e-12)
+        chi_square = float(np.sum(scores**2 / known) - np.sum(scores.sum(axis=1) ** 2 / known.sum(axis=1)))
+        credence = float(np.interp(excess_deviate(max(chi_square, 0), freedom), _SIGN_OF_REPEATS, [0, 1]))
+        allowing = copy(self)
+        allowing.repeats = 1 + credence * (chi_square / freedom - 1) / _SEEN_IN_A_MONTH
+        allowing.reference_sums = self.reference_sums * np.array([[1], [1], [allowing.repeats]])
+        return allowing
 
     @property
     def _blocks(self) -> list[Ints]:

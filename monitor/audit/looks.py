@@ -38,6 +38,7 @@ class Tester:
     """The reference's rows, if the same patients go on being scored."""
     unknowable: Collection[str] = ()
     """Metrics that are not tested."""
+    design_effect: float = 1.0
 
     @cached_property
     def _reference_streams(self) -> dict[str, Cases]:
@@ -45,7 +46,10 @@ class Tester:
 
     def _allowances(self, rows: Rows) -> dict[str, Allowance]:
         starts, months = self.plan.reference.detectors, month_numbers(rows.time)
-        allowances = {name: own.variation.allowance(months, self.band_weights[name]) for name, own in starts.items()}
+        allowances = {
+            name: replace(own.variation.allowance(months, self.band_weights[name]), design_effect=self.design_effect)
+            for name, own in starts.items()
+        }
         if (reference := self.reference) is None or reference.patient is None or rows.patient is None:
             return allowances
         then, now = self._reference_streams, self.plan.baseline.streams(rows)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from detectors.concept.batches import daily_cap
+from detectors.core.arrays import month_numbers
 from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import Share
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
@@ -29,12 +30,14 @@ from monitor.core.record import Record, Reference, Treatment, recorded
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
 from monitor.tasks import StoredBaseline, Task
-from monitor.tasks.protocols import Caveats
+from monitor.tasks.protocols import Caveats, Expectation
 
 # Enough rows to rank features by.
 FEATURE_SAMPLE = 20_000
 # Enough to know an input's effect to 0.04 in log-odds, a tenth of what counts as harm.
 EFFECTS_SAMPLE = 8000
+# A sample of rows parts those of one patient, and so hides that they repeat.
+_REPEATS_SAMPLE = 60_000
 
 
 class FittedReference(Record):
@@ -110,6 +113,16 @@ def _with_repeats(caveats: Caveats, repeats: float | None) -> Caveats:
     return replace(caveats, warning=" ".join(filter(None, [caveats.warning, warning])))
 
 
+def _input_effects(inputs: InputSettings, baseline: Expectation, rows: Rows) -> InputEffects | None:
+    sample = rows.sample(EFFECTS_SAMPLE)
+    if not (columns := effect_columns(inputs, sample)) or not (calibration := baseline.calibration(sample)):
+        return None
+    effects = InputEffects(*calibration, columns)
+    if rows.patient is None and (calibration := baseline.calibration(sample := rows.sample(_REPEATS_SAMPLE))):
+        return effects.without_identifiers(calibration[1], effect_columns(inputs, sample), month_numbers(sample.time))
+    return effects
+
+
 def _refuse_unusable(version: Version, reference: Window) -> None:
     rows = reference.rows.without_features()
     remedy = (
@@ -147,10 +160,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     if cap and baseline.support(evidence) >= MIN_PATIENTS:
         baseline = task.fit(evidence, window.score_type)
 
-    effects = attribution = None
-    sample = capped.sample(EFFECTS_SAMPLE)
-    if (columns := effect_columns(inputs, sample)) and (calibration := baseline.calibration(sample)):
-        effects = InputEffects(*calibration, columns)
+    attribution = None
     sample = labelled.sample(FEATURE_SAMPLE)
     if inputs.tabular and (calibration := baseline.calibration(sample)):
         attribution = Attribution(*calibration, tabular_columns(inputs, sample))
@@ -183,7 +193,7 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         outputs=OutputWatch.fit(baseline.series(light), names, light, patients),
         flow=FlowWatch.fit(version.periods, baseline, window),
         detectors=starting_states(baseline, evidence, window.span.years, repeats),
-        effects=effects,
+        effects=_input_effects(inputs, baseline, capped),
         attribution=attribution,
         founders=founders_of(inputs.site, rows),
         sites=fit_sites(version, baseline, window),

@@ -1,7 +1,7 @@
 """Decide whether the model is doing harm in one group of patients, or in one pair of levels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -80,6 +80,9 @@ def assess_subgroups(
         return Groups([], {}, {})
     windows, since = _windows(pooled, onset)
     rows = past.pool(windows, since).rows
+    # What the whole model allows for unnamed patients is small beside a group's sampling error.
+    if rows.patient is None and plan.reference.effects:
+        tester = replace(tester, design_effect=plan.reference.effects.repeats)
     groups = list(groups_of(rows, columns))
     pairs = pairs_of(groups, len(rows))
     subjects = [group.subject for group in groups] + [pair.subject for pair in pairs]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from benchmarks.synthetic import Change, hospital, without
 from detectors import judge
 from detectors.core.patients import Patients
 from detectors.data.embedding import EmbeddingDrift
@@ -15,6 +16,7 @@ from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar, Seasons
+from monitor import audit_frame
 from monitor.audit.volume import Volume
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
@@ -134,3 +136,14 @@ def test_a_part_of_a_window_is_compared_with_the_quietest_week():
     volume = Volume.fit(SimpleNamespace(window="year", reference_periods=[year_]), SimpleNamespace(rows=rows, share=1))
     sizes = (140, 7), (30, 7), (20 * 366, 366)
     assert [volume.check(size, length, few=False).material for size, length in sizes] == [False, True, True]
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(2, 200), (11, 1000)])
+def test_patients_who_return_unrecognised_page_nobody(seed, rows):
+    frame, settings = hospital(seed, rows, repeats=8)
+    assert not [audit.alerts for audit in audit_frame(frame, **without(settings, "patient")).audits if audit.pages]
+
+
+def test_a_harmed_group_is_still_named_when_patients_return_unrecognised():
+    frame, settings = hospital(0, 1000, months=9, repeats=8, change=Change(odds=3, group="C"))
+    assert "group=C" in {own.subject for own in audit_frame(frame, **without(settings, "patient")).audits[-1].alerts}

@@ -224,6 +224,15 @@ def test_input_effects_count_only_when_they_have_grown(rng, before, after, harmf
     assert np.log(harm.value) == pytest.approx(after * 2**0.5, abs=0.2)
 
 
+@pytest.mark.parametrize(("copies", "low", "high"), [(1, 1, 1.5), (3, 3, 10)])
+def test_the_allowance_for_unnamed_patients_covers_their_copies(rng, copies, low, high):
+    inputs = rng.normal(size=(6, 6000 // copies))
+    died, inputs = (rng.random(inputs.shape[1]) < expit(inputs[0] - 2)).repeat(copies), inputs.repeat(copies, axis=1)
+    reference = d.Outcomes.of(died, expit(inputs[0] - 2)), dict(zip("abcdef", inputs, strict=True))
+    effects = InputEffects(d.Curve.fit(reference[0]), *reference)
+    assert low <= effects.without_identifiers(*reference, np.arange(6000) // 500).repeats <= high
+
+
 @pytest.mark.parametrize("size", [0, 1, 2, 1024, 5000])
 def test_the_quick_order_is_a_true_argsort_even_of_near_ties(size):
     rng = np.random.default_rng(size)

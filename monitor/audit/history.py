@@ -86,7 +86,7 @@ def _is_small_step(reference: FittedReference, *changes: int) -> bool:
 def _tally_of(audit: Audit) -> Tally:
     """The tally that an audit's own counts give."""
     share = audit.sampled or 1.0
-    rows = round(((audit.rows or 0) + audit.left_out.get("scored_after_event", 0)) * share)
+    rows = round(((audit.rows or 0) + (audit.left_out.get("scored_after_event") or 0)) * share)
     return Tally(
         checksum="", share=share, blocks=[Block(span=audit.window, rows=rows, labelled=audit.labelled or 0)], varied=0
     )

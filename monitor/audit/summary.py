@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from detectors.core.arrays import Floats
 from detectors.core.finding import Check, Finding, judge
 from detectors.core.patients import MIN_PATIENTS, is_small
@@ -44,7 +42,7 @@ class Counts:
     rows: int | None
     mature: int | None
     labelled: int | None
-    left_out: dict[str, int]
+    left_out: dict[str, int | None]
 
 
 @dataclass(frozen=True)
@@ -191,11 +189,14 @@ def _subgroups(plan: Plan, rows: Rows, treatment: Treatment | None) -> list[Subg
 
 def _counts(window: Window, labelled: Rows) -> Counts:
     rows = window.rows.without_features()
-    left_out = {"scored_after_event": window.after_event, "no_score": int(np.sum(~rows.has_score))}
-    if is_small(rows.patients.count) or (not len(rows) and is_small(window.after_event)):
+    if is_small(rows.patients.count) or (not len(rows) and window.after_event is None):
         return Counts(None, None, None, {})
-    mature, known = (None if is_small(own.patients.count) else len(own) for own in (rows[window.mature], labelled))
-    return Counts(window.size, mature, known, {cause: count for cause, count in left_out.items() if count})
+    mature, known, unscored = (
+        None if is_small(own.patients.count) else len(own)
+        for own in (rows[window.mature], labelled, rows[~rows.has_score])
+    )
+    left_out = {"scored_after_event": window.after_event, "no_score": unscored}
+    return Counts(window.size, mature, known, {cause: count for cause, count in left_out.items() if count != 0})
 
 
 def summarise(plan: Plan, window: Window) -> WindowSummary:

@@ -290,8 +290,8 @@ class Audit(Record):
     rows: int | None
     mature: int | None
     labelled: int | None
-    """Each of these three is None if it counts the rows of fewer than 11 patients."""
-    left_out: dict[str, int]
+    left_out: dict[str, int | None]
+    """Each of these counts is None if it is of the rows of fewer than 11 patients."""
     sampled: float | None = None
     """The share of patients audited, if the window was too large to audit whole. Only `rows` counts them all."""
     treatment: Treatment | None = None

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Bools, Floats
+from detectors.core.patients import is_small
 from detectors.performance.metrics import ScoreType
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
@@ -62,8 +63,8 @@ class Window:
     newest: bool
     """No later window has matured yet."""
     repeats: Repeats
-    after_event: int
-    """Rows left out because they were scored after their event."""
+    after_event: int | None
+    """Rows left out because they were scored after their event. None if they are of fewer than 11 patients."""
     digest: str
     score_type: ScoreType | None
     """What the model file gives, if there is one."""
@@ -193,7 +194,7 @@ class Preparation:
             mature=mature,
             newest=matured_by.item() < period_of(span.end + DAY, self.version.periods.window).closes,
             repeats=repeats,
-            after_event=extract.after_event,
+            after_event=None if is_small(len(extract.patients_after_event)) else extract.after_event,
             digest=hashlib.sha256(hashes.tobytes()).hexdigest(),
             score_type=score_type,
             tally=take_tally(span, extract),

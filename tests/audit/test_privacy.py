@@ -119,3 +119,20 @@ def test_a_few_treated_patients_cannot_be_had_by_subtraction():
     frame["treated"] = np.where(frame.index >= len(frame) - 4, "yes", "no")
     (audit,) = audits(frame, treatment="treated")
     assert audit.study.rows == audit.labelled
+
+
+@pytest.mark.parametrize(("patients", "shown"), [(10, None), (11, 33)])
+def test_the_rows_left_out_of_a_few_patients_are_not_counted(cli, tmp_path, patients, shown):
+    frame = log(1)
+    frame["died_at"] = (frame["time"] + pd.Timedelta(hours=5)).where(frame["label"] == 1)
+    late, unscored = frame.index[-3 * patients :], frame.index[-6 * patients : -3 * patients]
+    frame.loc[late, "died_at"], frame.loc[unscored, "score"] = frame["time"] - pd.Timedelta(hours=1), np.nan
+    for rows in (late, unscored):
+        frame.loc[rows, "mrn"] = frame.loc[rows[::3], "mrn"].to_numpy().repeat(3)
+    config = project(tmp_path, frame, event_time="died_at", patient="mrn")
+    assert cli("audit", config, "--json").json["audits"][0]["left_out"] == {
+        "scored_after_event": shown,
+        "no_score": shown,
+    }
+    assert cli("report", config, "--model", "m", "--out", tmp_path / "r.html").status == 0
+    assert f"{shown or 'A few'} rows were left out because they have no score" in (tmp_path / "r.html").read_text()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.running import each, main, median, rate
-from benchmarks.synthetic import FIRST_WINDOW, Change, hospital
+from benchmarks.synthetic import FIRST_WINDOW, Change, Site, hospital
 from monitor import audit_frame
 
 SET_UPS = {
@@ -77,6 +77,13 @@ def delay(seed, change, others=()):
     return [cases_until(days) for days in (crossings(audits, "sequential"), pages, *theirs)]
 
 
+def onset_error(seed, rows, change):
+    """Days between a change in the second year and the last audit's onset."""
+    frame, settings = hospital(seed, rows, months=24, repeats=1.3, change=change, site=Site(month_sd=0.05))
+    onset = audits_of(frame, settings | {"numeric": [], "categorical": []})[-1].onset
+    return abs(pd.Timestamp(onset) - FIRST_WINDOW - pd.Timedelta(days=730 * change.after)).days if onset else np.inf
+
+
 def false_pages(bench):
     sizes = (200, 1000, 5000)
     rows = [
@@ -124,5 +131,17 @@ def delays(bench):
     bench.table(["Median delay in cases", "Target for the crossing", "To the crossing", "To the first page"], rows)
 
 
+def onsets(bench):
+    sizes = (200, 1000)
+    rows = [
+        [
+            f"Odds x{odds}",
+            *(bench.cell(median, onset_error, rows=size, change=Change(odds=odds, after=0.6)) for size in sizes),
+        ]
+        for odds in (1.5, 2.5, 5)
+    ]
+    bench.table(["Median days between the onset and the change", *(f"{size:,} rows" for size in sizes)], rows)
+
+
 if __name__ == "__main__":
-    main(__doc__, 200, false_pages, other_nulls, case_mix, power, delays)
+    main(__doc__, 200, false_pages, other_nulls, case_mix, power, delays, onsets)

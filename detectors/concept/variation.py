@@ -26,7 +26,7 @@ from scipy.special import expit, softmax
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Array, Floats, Ints, month_numbers
-from detectors.core.estimate import excess_deviate
+from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.patients import MIN_PATIENTS, Patients
 
 # The prior of the SD between months, as a share of the step that is looked for. For the odds, its median is 5%, and
@@ -144,9 +144,8 @@ class Variation:
         """Allow for repeated rows, given a normal deviate for them. They scatter the months' coefficients too."""
         if len(self.months) < 2:
             return self
-        weights = 1 / self.variances
-        gaps = self.estimates - np.average(self.estimates, axis=1, weights=weights, keepdims=True)
-        level, slope = (excess_deviate(own, len(self.months) - 1) for own in (weights * gaps**2).sum(axis=1))
+        scatter = cochrans_q(self.estimates, 1 / self.variances)
+        level, slope = (excess_deviate(own, len(self.months) - 1) for own in scatter)
         # Seasons scatter the level as well, so it is never enough alone.
         combined = (sign + slope + min(level, 2)) / 3**0.5
         # Even a small chance of repeats slows the tests, so most references get none.

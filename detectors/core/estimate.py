@@ -106,6 +106,16 @@ def mean(values: Floats, weights: Floats, patients: Patients, scale: Scale = "li
     return from_influence(value, shares * (values - value), patients, scale)
 
 
+def cochrans_q(estimates: Floats, weights: Floats) -> Floats:
+    """For each row, the chi-square of its estimates about their mean. The weights are their inverse variances.
+
+    >>> cochrans_q(np.array([[0.0, 3.0]]), np.array([[2.0, 1.0]])).tolist()
+    [6.0]
+    """
+    gaps = estimates - np.average(estimates, axis=1, weights=weights, keepdims=True)
+    return np.asarray((weights * gaps**2).sum(axis=1))
+
+
 def excess_deviate(chi_square: float, freedom: int) -> float:
     """A chi-square as a normal deviate, by Wilson and Hilferty's cube root.
 

@@ -29,7 +29,7 @@ from scipy.special import chndtr
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
-from detectors.core.estimate import excess_deviate
+from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
@@ -108,8 +108,8 @@ class InputEffects:
         terms, information, residuals = self._beyond_score(reference, columns)
         values = self.directions @ terms
         scores, known = (values * residuals) @ within, np.maximum((values**2 * information) @ within, 1e-12)
-        chi_square = float(np.sum(scores**2 / known) - np.sum(scores.sum(axis=1) ** 2 / known.sum(axis=1)))
-        credence = float(np.interp(excess_deviate(max(chi_square, 0), freedom), _SIGN_OF_REPEATS, [0, 1]))
+        chi_square = float(cochrans_q(scores / known, known).sum())
+        credence = float(np.interp(excess_deviate(chi_square, freedom), _SIGN_OF_REPEATS, [0, 1]))
         allowing = copy(self)
         allowing.repeats = 1 + credence * (chi_square / freedom - 1) / _SEEN_IN_A_MONTH
         allowing.reference_sums = self.reference_sums * np.array([[1], [1], [allowing.repeats]])

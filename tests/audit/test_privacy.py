@@ -135,4 +135,5 @@ def test_the_rows_left_out_of_a_few_patients_are_not_counted(cli, tmp_path, pati
         "no_score": shown,
     }
     assert cli("report", config, "--model", "m", "--out", tmp_path / "r.html").status == 0
-    assert f"{shown or 'A few'} rows were left out because they have no score" in (tmp_path / "r.html").read_text()
+    rows = f"{shown} rows" if shown else "The rows of a few patients"
+    assert f"{rows} were left out because they have no score" in (tmp_path / "r.html").read_text()

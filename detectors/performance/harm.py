@@ -134,6 +134,8 @@ class Harm:
     eased: bool = True
     """It is back within the stricter limit at which an alert clears."""
     ruled_out: bool = True
+    room: float = np.inf
+    """How much further its interval could reach before harm is no longer ruled out."""
     could_hide: str | None = None
     """The worst that the interval allows, if `keep` depends on this metric."""
     verdict: str = ""
@@ -157,8 +159,11 @@ class Harm:
         return min(1.0, (2 if both else 1) * min(moved, self.p_outside))
 
     def allowing(self, allowances: Mapping[str, Allowance] | None = None) -> "Harm":
-        """The harm with its p-values, allowing for ordinary variation in its stream."""
+        """The harm with its p-values, allowing for ordinary variation in its stream, and for unnamed patients."""
         allowance, harm = (allowances or {}).get(self.stream, NO_ALLOWANCE), self
+        if allowance.design_effect > 1 and (excess := self.outside or self.moved):
+            wider = Z_TAIL * excess.standard_error * (allowance.design_effect**0.5 - 1)
+            harm = replace(harm, ruled_out=self.ruled_out and wider < self.room)
         if self.moved:
             p_moved = min(1.0, self.sides * self.moved.p(allowance))
             variance = float(allowance.weights @ self.moved.variances(allowance))
@@ -200,7 +205,7 @@ def worsening(metric: str, message: str, value: float, expected: float, moved: E
 
 def bounded(harm: Harm, worst: float, stated: float, could_hide: str) -> Harm:
     """The harm, as one that `keep` depends on. `worst` is the largest excess that its interval allows."""
-    return replace(harm, ruled_out=worst < stated, could_hide=could_hide)
+    return replace(harm, ruled_out=worst < stated, room=stated - worst, could_hide=could_hide)
 
 
 def matching(size: float, z: float, otherwise: float) -> float:

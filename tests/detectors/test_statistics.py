@@ -1,5 +1,7 @@
 """Each statistic against an independent source."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -10,6 +12,7 @@ from sklearn import metrics as sk
 from statsmodels.stats import contingency_tables, inter_rater, multitest, power, proportion
 
 import detectors as d
+from detectors.concept.variation import NO_ALLOWANCE
 from detectors.core.arrays import dense_ranks, sorted_with_order
 from detectors.core.patients import Patients
 from detectors.data.distribution import familiar_distances
@@ -18,6 +21,7 @@ from detectors.paired.difference import net_benefits, paired_mean
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.power import cases_to_see_drop
 from detectors.performance.quantity import Quantities, quantity_metrics
+from detectors.performance.risk_harm import risk_harms
 from detectors.performance.several import class_metrics, label_metrics
 from detectors.performance.stays import alert_rate, stay_metrics
 from detectors.performance.trend import trend
@@ -231,6 +235,19 @@ def test_the_allowance_for_unnamed_patients_covers_their_copies(rng, copies, low
     reference = d.Outcomes.of(died, expit(inputs[0] - 2)), dict(zip("abcdef", inputs, strict=True))
     effects = InputEffects(d.Curve.fit(reference[0]), *reference)
     assert low <= effects.without_identifiers(*reference, np.arange(6000) // 500).repeats <= high
+
+
+def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
+    def sample(size):
+        logits = rng.normal(-2, 1.2, size)
+        return rng.random(size) < expit(logits), expit(logits)
+
+    curve, (labels, risks) = d.Curve.fit(d.Outcomes.of(*sample(50_000))), sample(120)
+    once, copied = (
+        risk_harms(curve, d.Outcomes.of(labels.repeat(times), risks.repeat(times)), d.HarmLimits()) for times in (1, 30)
+    )
+    allowing = [harm.allowing({"": replace(NO_ALLOWANCE, design_effect=30)}) for harm in copied]
+    assert [own.ruled_out for own in allowing] == [own.ruled_out for own in once] != [own.ruled_out for own in copied]
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 1024, 5000])

@@ -22,7 +22,7 @@ from examples import icu, networks, stays
 from monitor.config import parse_model
 from monitor.config.writing import toml_key, toml_value
 from monitor.core.rows import hash_texts
-from monitor.prepare.measurements import Measurements
+from monitor.prepare.joins.measurements import Measurements
 
 
 def driftrounds(*arguments):

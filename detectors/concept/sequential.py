@@ -26,12 +26,11 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from detectors.concept.cases import Cases, Change
 from detectors.concept.variation import BAND_WEIGHTS, Variation
 from detectors.core.arrays import Floats, Ints
-from detectors.core.logistic import quick_expit, softplus
 
 YEARLY_ALPHA = 0.035
 _ALTERNATIVES = 4
@@ -159,7 +158,7 @@ class SequentialTest:
         """One Laplace step for each hypothesis."""
         bands, hypotheses, size = self.means.shape
         linear = self.means.reshape(-1, size) @ design.T + offset
-        fitted = quick_expit(linear)
+        fitted = expit(linear)
         score = ((response - fitted) @ design).reshape(self.means.shape)
         products = (design.T[:, None] * design.T).reshape(-1, len(design))
         information = ((fitted * (1 - fitted)) @ products.T).reshape(self.covariances.shape)
@@ -167,7 +166,7 @@ class SequentialTest:
         self.covariances = np.linalg.solve(shrink, self.covariances)
         step = (self.covariances @ score[..., None])[..., 0]
         self.means += step
-        likelihood = (linear @ response - softplus(linear).sum(axis=1)).reshape(bands, hypotheses)
+        likelihood = (linear @ response - np.logaddexp(0, linear).sum(axis=1)).reshape(bands, hypotheses)
         marginal = likelihood + ((score * step).sum(axis=2) - np.log(np.linalg.det(shrink))) / 2
         self.log_factors += marginal[:, 1:] - marginal[:, :1]
         self.log_best[..., 0] += marginal[:, 1:] - marginal[:, :1]

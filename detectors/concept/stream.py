@@ -21,10 +21,10 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
 from detectors.concept.cases import Cases, Change
 from detectors.core.arrays import Floats
-from detectors.core.logistic import expit
 
 # river's default of 0.002 alarms in 7-15% of stable streams of 20,000 cases.
 ADWIN_DELTA = 1e-4

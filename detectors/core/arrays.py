@@ -54,26 +54,6 @@ def month_numbers(times: Array) -> Ints:
     return np.asarray(months.view(np.int64).take(days - first))
 
 
-def sorted_with_order(values: Array) -> tuple[Ints, Array]:
-    """An argsort of numbers without NaN, and the numbers in that order.
-
-    NumPy sorts values three times as fast as positions, so each position rides in its value's last bits. That leaves
-    near ties out of order, and a merge sort puts so few right at little cost.
-    """
-    wide = values if values.dtype == np.uint64 else np.asarray(values, float)
-    last_bits = np.uint64(2 ** len(values).bit_length() - 1)
-    keys = wide.view(np.uint64) & ~last_bits
-    keys |= np.arange(len(values), dtype=np.uint64)
-    keys.view(wide.dtype if wide.dtype == np.uint64 or np.isfinite(wide).all() else np.uint64).sort()
-    order = np.bitwise_and(keys, last_bits, out=keys).view(np.int64)
-    if ((ordered := values.take(order))[1:] < ordered[:-1]).any():
-        order = order.take(np.argsort(ordered, kind="stable"))
-        ordered = values.take(order)
-    return order, ordered
-
-
 def dense_ranks(values: Array) -> Ints:
     """Each value's place among the distinct ones, from 0. None may be NaN."""
-    (order, ordered), ranks = sorted_with_order(values), np.zeros(len(values), np.intp)
-    ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
-    return ranks
+    return np.unique(values, return_inverse=True)[1]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from detectors.core.arrays import Floats
 
@@ -20,26 +21,6 @@ _CELLS_AT_ONCE = 2**19
 def logit(risks: Floats) -> Floats:
     clipped = np.clip(risks, RISK_FLOOR, 1 - RISK_FLOOR)
     return np.log(clipped / (1 - clipped))
-
-
-def expit(logits: Floats) -> Floats:
-    """As SciPy's, which is several times slower on a long array."""
-    with np.errstate(over="ignore"):
-        return np.asarray(1 / (1 + np.exp(-logits)))
-
-
-def quick_expit(logits: Floats) -> Floats:
-    """To six digits, which is ample for a term of a sum. Without AVX-512, a 32-bit exp is four times as fast."""
-    with np.errstate(over="ignore"):
-        odds = np.exp(np.negative(logits, dtype=np.float32)).astype(float)
-    odds += 1
-    return np.asarray(np.reciprocal(odds, out=odds))
-
-
-def softplus(values: Floats) -> Floats:
-    """log(1 + exp(x)), to six decimals."""
-    result: Floats = np.maximum(values, 0) + np.log(1 + np.exp(-np.abs(values, dtype=np.float32)))
-    return result
 
 
 @dataclass(frozen=True)
@@ -80,15 +61,17 @@ def fit_coefficients(
     centre, precision = prior.mean if prior else np.zeros(design.shape[1]), _precision(design, prior)
 
     def linear(coefficients: Floats) -> Floats:
-        return np.asarray(offset + np.dot(design, coefficients.astype(design.dtype, copy=False)))
+        return np.asarray(offset + np.dot(design, coefficients.astype(design.dtype, copy=False)), float)
 
     def objective(coefficients: Floats) -> float:
         logits, distance = linear(coefficients), coefficients - centre
-        return float(np.sum(weights * (response * logits - softplus(logits))) - distance @ precision @ distance / 2)
+        return float(
+            np.sum(weights * (response * logits - np.logaddexp(0, logits))) - distance @ precision @ distance / 2
+        )
 
     coefficients, largest, settling = centre, np.inf, False
     for _ in range(_MAX_STEPS):
-        fitted = quick_expit(linear(coefficients))
+        fitted = expit(linear(coefficients))
         if largest < _CONVERGED:
             break
         if not settling:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks, sorted_with_order
+from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
 
 # The usual small-cell rule for health data: a figure about fewer people could identify one of them.
 MIN_PATIENTS = 11
@@ -172,7 +172,7 @@ class Headcount:
 def inner_range(values: Floats, patients: Patients) -> tuple[float, float]:
     """The widest range with 11 patients beyond each end. With too few for that, the mean plus and minus one SD."""
     if patients.count > 2 * MIN_PATIENTS + 1:
-        order = sorted_with_order(values)[0]
+        order = np.argsort(values, kind="stable")
         ends = order[: 2 * patients.ample_rows], order[::-1][: 2 * patients.ample_rows]
         low, high = (values[rows[patients[rows].first_rows[MIN_PATIENTS]]] for rows in ends)
         return float(low), float(high)

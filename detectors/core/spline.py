@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from detectors.core.arrays import Floats
-from detectors.core.logistic import Gaussian, expit
+from detectors.core.logistic import Gaussian
 
 # Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
 _PRIOR_SD = np.array([3.0, 1.5, 1.5, 1.5])

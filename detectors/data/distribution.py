@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Bools, Floats, Ints, sorted_with_order
+from detectors.core.arrays import Bools, Floats, Ints
 from detectors.core.patients import Patients
 
 # Empty bins would make PSI infinite; this floor is the usual convention.
@@ -24,7 +24,8 @@ class Distribution:
         if people.codes is None:
             self.values, self._cumulative = np.sort(numbers), np.arange(len(numbers) + 1)
         else:
-            self._order, self.values = sorted_with_order(numbers)
+            self._order = np.argsort(numbers, kind="stable")
+            self.values = numbers[self._order]
             self._cumulative = np.zeros(len(numbers) + 1, np.int64)
             np.cumsum(self.patients.whole_weights.take(self._order), out=self._cumulative[1:])
         self._total = float(self._cumulative[-1]) or 1.0

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import expit, ndtri, stdtrit
 
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Estimate, Metric, Undefined, degrees_of_freedom, from_influence
-from detectors.core.logistic import RISK_FLOOR, Fit, Gaussian, expit, fit_logistic
+from detectors.core.logistic import RISK_FLOOR, Fit, Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.core.patients import inner_range
 from detectors.core.spline import Spline, coefficient_prior

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri, stdtr
+from scipy.special import expit, ndtri, stdtr
 
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc, placements
-from detectors.core.logistic import expit, fit_logistic, logit
+from detectors.core.logistic import fit_logistic, logit
 from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.calibration import Curve, fit_intercept, fit_slope, slope_gradient

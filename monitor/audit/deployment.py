@@ -8,7 +8,7 @@ from detectors.core.shares import Share
 from monitor.config.scoring import ScoringSettings
 from monitor.core.record import OTHER_MODEL
 from monitor.core.rows import Rows
-from monitor.prepare.rollout import DIFFERS, NOT_LIVE
+from monitor.prepare.scoring.rollout import DIFFERS, NOT_LIVE
 
 # It alerts, but the logged scores are still production's, and so are fit to judge by.
 NEVER_LIVE = "not_live"

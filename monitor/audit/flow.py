@@ -14,7 +14,7 @@ from monitor.audit.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNMATCHED, Rows
-from monitor.prepare.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS
+from monitor.prepare.joins.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 

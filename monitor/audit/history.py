@@ -162,7 +162,9 @@ class VersionHistory:
             bases = {self.version.periods.reference: self.stored.basis} | bases
         then = {span: basis.tally if basis else _tally_of(self.entries[span].audit) for span, basis in bases.items()}
         touched = {
-            span: then[span] for span, b in bases.items() if not (b and b.mark and b.mark == self.reader.mark(span))
+            span: then[span]
+            for span, b in bases.items()
+            if not (b and b.mark and b.mark == self.reader.fingerprint(span))
         }
         now = then | dict(zip(touched, self.reader.tallies(touched), strict=True))
         return {
@@ -185,7 +187,7 @@ class VersionHistory:
         matured_by = min(self.version.outcome.known_by(self.run.now), settles)
         return Basis(
             tally=tally.coarsened(),
-            mark=self.reader.mark(span),
+            mark=self.reader.fingerprint(span),
             settings=self.version.digest,
             matured_by=max(matured_by, span.opens - datetime.resolution),
             complete=matured_by == settles and span.end <= (self.reader.source.last_day or date.min),

@@ -26,7 +26,7 @@ from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.record import DRIFT_KINDS, OTHER_MODEL, Recommendation
 from monitor.core.state import Interim, OpenAlert
-from monitor.prepare.maturity import steps
+from monitor.prepare.labels.maturity import steps
 from monitor.prepare.reader import Reader, Window
 
 # Updates are tried no more often.

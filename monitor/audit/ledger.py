@@ -11,7 +11,7 @@ from monitor.audit.rhythm import Rhythm
 from monitor.core.periods import Span
 from monitor.core.record import Audit, Record
 from monitor.core.state import Interim, ModelState
-from monitor.prepare.codebook import Codebook
+from monitor.prepare.parsing.codebook import Codebook
 from monitor.prepare.tally import Tally
 
 

@@ -12,7 +12,7 @@ from monitor.config import Version
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
-from monitor.prepare.codebook import Codebook
+from monitor.prepare.parsing.codebook import Codebook
 from monitor.prepare.reader import Reader, Window
 from monitor.prepare.scoring.base import Scorer
 from monitor.prepare.tally import Tally

@@ -20,7 +20,7 @@ from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Audit
 from monitor.core.state import ModelState
-from monitor.prepare.reader import Reader, Supplied, files_mark
+from monitor.prepare.reader import Reader, Supplied, files_fingerprint
 from monitor.tasks import task_of
 
 __all__ = ["Progress", "Result", "audit_model", "look_at_model", "moment_of", "quiet", "refuse_far_references"]
@@ -138,14 +138,14 @@ def look_at_model(model: Model, moment: datetime, ledger: Ledger, progress: Prog
     stored = ledger.reference(version.number)
     if previous is None or previous.version != version.number or stored is None:
         return None
-    last_row, of_files = previous.last_row, files_mark(version)
+    last_row, of_files = previous.last_row, files_fingerprint(version)
     if (mark := _mark(run, model, of_files, last_row)) is None or mark != ledger.watch.mark:
         unsettled = _unsettled(run, version, previous)
         reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=unsettled.start)
         if reader.preparation.scorer.digest != stored.model:
             return None
         last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
-        of_rows = of_files or reader.mark(unsettled)
+        of_rows = of_files or reader.fingerprint(unsettled)
         mark = None if reader.source.has_later else _mark(run, model, of_rows, last_row)
         if mark is None or mark != ledger.watch.mark:
             _look(run, model, stored, reader, _lost(run, version, previous))
@@ -172,7 +172,7 @@ def audit_model(
     run, (*replaced, (version, _)) = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
     progress("reading")
     records = [_replaced(run, own, until) for own, until in replaced if until]
-    of_files = None if supplied else files_mark(version)
+    of_files = None if supplied else files_fingerprint(version)
     records.append((history := VersionHistory(run, version)).update())
     audits = [audit for record in records for audit in record.audits]
     ledger.entries = {audit.window.start: ledger.entries[audit.window.start] for audit in audits}
@@ -191,6 +191,6 @@ def audit_model(
     )
     if model.schedule.interim and stored:
         _look(run, model, stored, history.reader, history.lost, history.past)
-    of_rows = of_files or history.reader.mark(_unsettled(run, version, state))
+    of_rows = of_files or history.reader.fingerprint(_unsettled(run, version, state))
     mark = None if history.reader.source.has_later else _mark(run, model, of_rows, record.last_row)
     return _result(run, audits, state, mark)

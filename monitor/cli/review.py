@@ -25,9 +25,9 @@ from monitor.core.record import Metric
 from monitor.core.words import interval
 from monitor.jobs.recording import dry_run
 from monitor.jobs.review_sample import Unreviewed, draw_worksheet, span_to_review, unreviewed
+from monitor.prepare.parsing.words import is_yes_or_no, read_levels, read_yes_no
 from monitor.prepare.reader import Reader
-from monitor.prepare.words import is_yes_or_no, read_levels, read_yes_no
-from monitor.sources.files import read_files
+from monitor.sources.files.formats import read_files
 from monitor.sources.table import Request
 from monitor.tasks import task_of
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats, sorted_with_order
+from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.patients import Patients
 from monitor.core.levels import LevelNames, level_key, merged
 
@@ -214,8 +214,8 @@ def canonical_order(rows: Rows) -> tuple[Array, Array]:
     form runs of one outcome, which a sequential test would take for drift.
     """
     hashes = scramble(mix(rows.content, rows.labels))
-    by_hash, ordered = sorted_with_order(hashes)
-    keys = hashes.copy()
+    by_hash = np.argsort(hashes, kind="stable")
+    ordered, keys = hashes[by_hash], hashes.copy()
     if (ordered[1:] == ordered[:-1]).any():
         keys[by_hash] = scramble(ordered + (np.arange(len(rows)) - ordered.searchsorted(ordered)).astype(np.uint64))
         by_hash = np.argsort(keys)

@@ -19,7 +19,7 @@ from monitor.core.periods import DAY, Span
 from monitor.core.record import Action, Record
 from monitor.core.rows import Rows
 from monitor.prepare.reader import Reader
-from monitor.prepare.scoring import open_scorer
+from monitor.prepare.scoring.opening import open_scorer
 from monitor.tasks import task_of
 from monitor.updates.deploying import Update
 from monitor.updates.ladder import Declined, Prediction, fully_labelled

@@ -12,9 +12,9 @@ from monitor.core.errors import InputError
 from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Metrics, recorded
 from monitor.jobs.loading import load_model
-from monitor.prepare.codebook import learn_codebook, survey
-from monitor.prepare.parser import RowParser
-from monitor.sources.files import read_files
+from monitor.prepare.parsing.codebook import learn_codebook, survey
+from monitor.prepare.parsing.parser import RowParser
+from monitor.sources.files.formats import read_files
 from monitor.sources.table import Request
 from monitor.tasks import task_of
 from monitor.tasks.binary.baseline import outcomes_of

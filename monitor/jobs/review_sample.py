@@ -13,8 +13,8 @@ from monitor.core.errors import InputError
 from monitor.core.output import as_csv
 from monitor.core.periods import DAY, Span, period_of
 from monitor.core.rows import hash_texts, scramble
+from monitor.prepare.joins.reviews import KEY, WEIGHT, review_keys
 from monitor.prepare.reader import Reader
-from monitor.prepare.reviews import KEY, WEIGHT, review_keys
 from monitor.tasks.binary.coding import DEFAULT_THRESHOLDS
 
 SECOND = "{}_second"

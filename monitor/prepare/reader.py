@@ -1,8 +1,8 @@
 """A version's rows as they stood at one moment: scored, in canonical order, with immature labels hidden."""
 
 import hashlib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any, TypeVar
 
@@ -18,26 +18,26 @@ from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
-from monitor.prepare.codebook import Codebook, learn_codebook, only_numbers, survey
-from monitor.prepare.correction import corrected
-from monitor.prepare.follow_up import as_known, weighted
-from monitor.prepare.joins import Joins
-from monitor.prepare.maturity import mature_before
-from monitor.prepare.parser import RowParser
-from monitor.prepare.precision import Precision
+from monitor.prepare.joins.joins import Joins
+from monitor.prepare.labels.follow_up import as_known, weighted
+from monitor.prepare.labels.maturity import mature_before
+from monitor.prepare.labels.treatment import score_bands, standing_for_all
+from monitor.prepare.labels.weighting import rebalanced
+from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey
+from monitor.prepare.parsing.parser import RowParser
+from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.parsing.spellings import named_for, told_apart
 from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
-from monitor.prepare.rollout import Rollout
-from monitor.prepare.scoring import open_scorer
 from monitor.prepare.scoring.base import LoggedScores, Scorer
-from monitor.prepare.spellings import named_for, told_apart
-from monitor.prepare.surrogate import Surrogate
+from monitor.prepare.scoring.correction import corrected
+from monitor.prepare.scoring.opening import open_scorer
+from monitor.prepare.scoring.rollout import Rollout
+from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.prepare.tally import Tally, take_tally
-from monitor.prepare.treatment import score_bands, standing_for_all
-from monitor.prepare.weighting import rebalanced
 from monitor.sources.extract import Extract
-from monitor.sources.files import matching_files
-from monitor.sources.folders import stamp
+from monitor.sources.files.folders import stamp
+from monitor.sources.files.formats import matching_files
 from monitor.sources.joined import joined_sources
 from monitor.sources.opening import open_source
 from monitor.sources.source import Source
@@ -202,7 +202,7 @@ class Preparation:
         )
 
 
-def files_mark(version: Version) -> str | None:
+def files_fingerprint(version: Version) -> str | None:
     """A text that changes with any file that a version reads, had without opening its source. None for a query."""
     joined = version.inputs.measurements, version.source.outcomes, version.source.events
     patterns = [version.source.source, *(own and own.source for own in joined), version.outcome.reviews]
@@ -217,6 +217,8 @@ class Reader:
     source: Source
     parser: RowParser
     preparation: Preparation
+    cache: dict[tuple[Span, Hashable], Any] = field(default_factory=dict, init=False)
+    """What `recall` has made of each span, by the function that made it."""
 
     @classmethod
     def open(
@@ -303,9 +305,9 @@ class Reader:
 
         return [span for span in spans if last and span.start <= last and (span in audited or not is_stub(span))]
 
-    def mark(self, span: Span) -> str | None:
+    def fingerprint(self, span: Span) -> str | None:
         """A hash that differs whenever the span's typed rows do, if the source can give one without reading them."""
-        if (mark := self.source.mark(span)) is None:
+        if (mark := self.source.fingerprint(span)) is None:
             return None
         return hashlib.sha256(repr([self.preparation.version.digest, self.parser.digest, mark]).encode()).hexdigest()
 
@@ -324,6 +326,12 @@ class Reader:
             return use(window)
 
         return self.source.map(spans, self.parser, prepared, fork=preparation.scorer.fork_safe)
+
+    def recall(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> list[Made]:
+        """As `apply`, but no span is read twice for an equal `use` while the cache holds it."""
+        if missing := [span for span in spans if (span, use) not in self.cache]:
+            self.cache.update(zip([(span, use) for span in missing], self.apply(missing, use), strict=True))
+        return [self.cache[span, use] for span in spans]
 
     def read(self, span: Span) -> Window:
         (whole,) = self.apply([span], lambda window: window)

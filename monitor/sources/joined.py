@@ -12,12 +12,12 @@ import pyarrow as pa
 from detectors.core.arrays import Array, Bools, Ints
 from monitor.config.source import Location, Query, SourceSettings, Table
 from monitor.core.errors import InputError
-from monitor.sources.files import PARQUET, find_files, read_files
-from monitor.sources.folders import File, with_partitions
-from monitor.sources.objects import StoredObject
-from monitor.sources.parquet import as_raw, open_parquet, stored_names
+from monitor.sources.files.folders import File, with_partitions
+from monitor.sources.files.formats import PARQUET, find_files, read_files
+from monitor.sources.files.objects import StoredObject
+from monitor.sources.files.parquet import as_raw, open_parquet, stored_names
 from monitor.sources.source import Made, Source
-from monitor.sources.sql import read_query
+from monitor.sources.sql.query import read_query
 from monitor.sources.table import RawTable, Request, join_tables
 
 Facts = TypeVar("Facts")

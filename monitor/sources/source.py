@@ -59,7 +59,7 @@ class Source(ABC):
     def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
         """What `use` makes of each span's rows, in order. It may run on another machine, or in a fork if allowed."""
 
-    def mark(self, span: Span) -> str | None:
+    def fingerprint(self, span: Span) -> str | None:
         """A text that differs whenever the span's rows do, had without reading them. None if there is no such thing."""
         return None
 

@@ -17,8 +17,8 @@ from detectors.performance.metrics import ScoreType
 from monitor.config.scoring import Recalibration
 from monitor.core.record import Action
 from monitor.core.rows import Rows
-from monitor.prepare.correction import corrected, own_scores
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.correction import corrected, own_scores
 
 # What each rung must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
 _COMPLEXITY_PENALTY, _SWITCHING_PENALTY = 0.75, 0.0003

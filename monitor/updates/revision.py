@@ -16,7 +16,7 @@ from detectors.core.logistic import Gaussian, fit_coefficients, logit
 from detectors.core.patients import MIN_PATIENTS, Patients
 from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
-from monitor.prepare.correction import own_scores
+from monitor.prepare.scoring.correction import own_scores
 from monitor.updates.ladder import Declined
 
 # Prior SDs in log-odds: of a level or of a number's effect over one SD, of a bend in that line, and of the slope.

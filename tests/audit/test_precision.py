@@ -5,7 +5,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
-from monitor.prepare.precision import Precision
+from monitor.prepare.parsing.precision import Precision
 from tests.logs import after, audits, log
 
 FRAME = log(1, 4000)

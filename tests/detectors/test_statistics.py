@@ -13,7 +13,6 @@ from statsmodels.stats import contingency_tables, inter_rater, multitest, power,
 
 import detectors as d
 from detectors.concept.variation import NO_ALLOWANCE
-from detectors.core.arrays import dense_ranks, sorted_with_order
 from detectors.core.patients import Patients
 from detectors.data.distribution import familiar_distances
 from detectors.data.numeric import visible_shift
@@ -248,15 +247,3 @@ def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
     )
     allowing = [harm.allowing({"": replace(NO_ALLOWANCE, design_effect=30)}) for harm in copied]
     assert [own.ruled_out for own in allowing] == [own.ruled_out for own in once] != [own.ruled_out for own in copied]
-
-
-@pytest.mark.parametrize("size", [0, 1, 2, 1024, 5000])
-def test_the_quick_order_is_a_true_argsort_even_of_near_ties(size):
-    rng = np.random.default_rng(size)
-    near = rng.choice([-1.0, 0.0, -0.0, 0.3, 5e-324], size) * (1 + rng.integers(0, 9, size) * 2.0**-52)
-    hashes = rng.integers(0, 2**64, 9, np.uint64)[rng.integers(0, 9, size)] ^ rng.integers(0, 4, size, np.uint64)
-    endless = np.where(rng.random(size) < 0.1, np.inf, near) * rng.choice([-1, 1], size)
-    for values in (rng.normal(size=size), near, hashes, endless, near.astype(np.float32), near > 0):
-        order, ordered = sorted_with_order(values)
-        assert sorted(order) == list(range(size)) and np.array_equal(ordered, np.sort(values))
-        assert np.array_equal(dense_ranks(values), np.unique(values, return_inverse=True)[1])

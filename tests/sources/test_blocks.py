@@ -15,10 +15,10 @@ import pytest
 from monitor.config import parse_model
 from monitor.core import decoding
 from monitor.core.errors import InputError
-from monitor.prepare.codebook import only_numbers
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.sources import delimited, excel, gathering, sheets
-from monitor.sources.files import read_file, read_files
+from monitor.prepare.parsing.codebook import only_numbers
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.sources.files import delimited, excel, gathering, sheets
+from monitor.sources.files.formats import read_file, read_files
 from monitor.sources.opening import open_source
 from monitor.sources.placeholders import never
 from monitor.sources.table import RawTable, Request, join_tables

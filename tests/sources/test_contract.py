@@ -71,7 +71,7 @@ def test_the_last_day_is_not_in_the_future(reader):
 
 def test_a_change_shows_in_the_mark_and_only_in_its_own_spans_tally(reader):
     def seen(own):
-        return own.mark(SECOND), own.read(SECOND).tally, own.read(FIRST).tally
+        return own.fingerprint(SECOND), own.read(SECOND).tally, own.read(FIRST).tally
 
     before = seen(reader(FRAME))
     now = seen(reader(FRAME.assign(age=FRAME["age"].mask(FRAME.index == len(FRAME) - 1, 99.5))))

@@ -10,8 +10,8 @@ from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import hash_texts
-from monitor.prepare.events import Feed
-from monitor.prepare.measurements import Measurements
+from monitor.prepare.joins.events import Feed
+from monitor.prepare.joins.measurements import Measurements
 from tests.logs import settings
 
 START, HOUR = pd.Timestamp("2021-01-01"), pd.Timedelta(hours=1)

@@ -202,7 +202,7 @@ def test_a_change_is_seen_when_the_files_times_stay(tmp_path, monkeypatch, store
         write(frame)
         with monkeypatch.context() as patch:
             patch.setattr(Path, "stat", frozen)
-            marks += [opened(tmp_path, source).mark(EVERYTHING) for _ in range(2)]
+            marks += [opened(tmp_path, source).fingerprint(EVERYTHING) for _ in range(2)]
     assert marks[0] == marks[1] != marks[2]
 
 

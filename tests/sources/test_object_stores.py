@@ -13,8 +13,8 @@ from moto.server import ThreadedMotoServer
 from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
-from monitor.prepare.reader import Reader, files_mark
-from monitor.sources.files import read_files
+from monitor.prepare.reader import Reader, files_fingerprint
+from monitor.sources.files.formats import read_files
 from monitor.sources.table import Request
 from monitor.tasks import task_of
 from tests.logs import after, log, settings
@@ -65,7 +65,12 @@ def test_a_change_shows_in_the_marks_of_its_own_object_alone(lake, tmp_path):
 
     def seen():
         reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
-        return files_mark(version), reader.mark(SECOND), reader.read(SECOND).rows.labels.sum(), reader.mark(FIRST)
+        return (
+            files_fingerprint(version),
+            reader.fingerprint(SECOND),
+            reader.read(SECOND).rows.labels.sum(),
+            reader.fingerprint(FIRST),
+        )
 
     before = seen()
     assert (before[2], seen()) == (late["label"].sum(), before)

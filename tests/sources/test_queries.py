@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from monitor.config.source import Query
 from monitor.core.database import open_engine
 from monitor.core.errors import InputError
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.sources.sql import read_query
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.sources.sql.query import read_query
 from monitor.sources.table import Request
 from tests.programs import ROOT, eventually
 
@@ -66,7 +66,7 @@ def test_a_query_ends_when_its_process_is_killed(postgres, tmp_path, monkeypatch
             return connection.scalar(sa.text("select count(*) from pg_stat_activity where wait_event = 'PgSleep'"))
 
     code = (
-        "from pathlib import Path; from monitor.sources.sql import Query, Request, read_query;"
+        "from pathlib import Path; from monitor.sources.sql.query import Query, Request, read_query;"
         "read_query(Query(url_env='WAREHOUSE', query='select pg_sleep(600)'), Path(), Request())"
     )
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as audit:

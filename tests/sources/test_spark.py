@@ -14,7 +14,7 @@ from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import SILENT
-from monitor.prepare.codebook import Codebook
+from monitor.prepare.parsing.codebook import Codebook
 from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
 from tests.logs import after, audits, log, project, reweighted, settings
@@ -211,7 +211,7 @@ def test_keys_match_and_feeds_fall_silent_as_they_do_locally_in_any_batches(spar
     # A late change of one row in each table.
     write(tmp_path, stays=STAYS[1:], events=EVENTS[:-1], labs=LABS.drop((LABS["test"][1:] == "sodium").idxmax()))
     before, now = readers[1], opened(tmp_path, engine="spark")
-    assert now.mark(span) != before.mark(span)
+    assert now.fingerprint(span) != before.fingerprint(span)
     for name in ("outcomes", "events", "measurements"):
         assert getattr(now.parser.joins, name).digest != getattr(before.parser.joins, name).digest
 

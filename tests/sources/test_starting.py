@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from monitor.jobs.starter.columns import profile
-from monitor.prepare.numbers import NumberStyle
+from monitor.prepare.parsing.numbers import NumberStyle
 from monitor.sources.table import RawTable
 from tests.logs import log, project
 

@@ -14,9 +14,9 @@ from monitor.core.database import open_engine
 from monitor.core.periods import periods
 from monitor.core.rows import hash_texts
 from monitor.jobs.loading import load_config
-from monitor.prepare.measurements import Measurements
+from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.reader import Reader
-from monitor.sources.parquet_source import ParquetSource
+from monitor.sources.files.parquet_source import ParquetSource
 from monitor.tasks import task_of
 from tests.logs import audits, log, project, settings
 

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from monitor.config.source import Query, SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
-from monitor.sources import warehouse
 from monitor.sources.opening import open_source
-from monitor.sources.sql import chosen_columns, no_rows
-from monitor.sources.sql_source import Survey
+from monitor.sources.sql import warehouse
+from monitor.sources.sql.query import chosen_columns, no_rows
+from monitor.sources.sql.source import Survey
 from monitor.sources.table import Request
 
 TIMES = pd.Series(pd.date_range("2021-03-01", "2021-04-30", freq="20min"))
@@ -51,9 +51,16 @@ def test_a_span_and_its_mark_follow_the_models_days(opened, kind, zone):
     assert (values(source, WEEK), source.last_day) == (expected, days.max())
     for edge in expected[0], expected[-1]:
         changed = opened(frame.assign(value=frame["value"].replace(edge, -1)), zone=zone)
-        assert (changed.mark(WEEK) == source.mark(WEEK), changed.mark(LATER) == source.mark(LATER)) == (False, True)
+        assert (
+            changed.fingerprint(WEEK) == source.fingerprint(WEEK),
+            changed.fingerprint(LATER) == source.fingerprint(LATER),
+        ) == (False, True)
     look = opened(frame, since=LATER.start, zone=zone)
-    assert (look.mark(LATER), look.mark(WEEK), values(look, WEEK)) == (source.mark(LATER), None, expected)
+    assert (look.fingerprint(LATER), look.fingerprint(WEEK), values(look, WEEK)) == (
+        source.fingerprint(LATER),
+        None,
+        expected,
+    )
 
 
 def test_other_columns_and_earlier_days_are_never_computed(opened):
@@ -67,7 +74,7 @@ def test_other_columns_and_earlier_days_are_never_computed(opened):
 def test_a_database_that_cannot_hash_gives_no_mark(opened, monkeypatch):
     monkeypatch.delitem(warehouse._HASHES, "duckdb")
     source = opened(FRAME)
-    assert (source.mark(WEEK), len(values(source, WEEK))) == (None, 7 * 72)
+    assert (source.fingerprint(WEEK), len(values(source, WEEK))) == (None, 7 * 72)
 
 
 def test_a_query_that_cannot_be_a_subquery_is_read_whole(opened):

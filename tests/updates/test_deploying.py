@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from monitor.config.load import parse_model
 from monitor.config.scoring import Recalibration
 from monitor.jobs.loading import load_config
-from monitor.prepare.correction import uncorrected
+from monitor.prepare.scoring.correction import uncorrected
 from monitor.store import Store, incidents
 from monitor.tasks import task_of
 from monitor.updates.portable import revision_model

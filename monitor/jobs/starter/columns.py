@@ -20,8 +20,8 @@ from monitor.jobs.starter.identifiers import (
     kind_of_words,
     words_in,
 )
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.sources.gathering import plain_numbers
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.sources.files.gathering import plain_numbers
 from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import AmbiguousDates, read_times
 

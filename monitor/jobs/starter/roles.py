@@ -13,7 +13,7 @@ from detectors.core.discrimination import auroc
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.jobs.starter.columns import Column
-from monitor.prepare.words import is_yes_or_no
+from monitor.prepare.parsing.words import is_yes_or_no
 from monitor.sources.table import header_key
 
 OUTCOME = {

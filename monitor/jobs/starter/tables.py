@@ -17,8 +17,8 @@ from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column, profile
-from monitor.prepare.numbers import NumberStyle
-from monitor.sources.files import matching_files, read_files
+from monitor.prepare.parsing.numbers import NumberStyle
+from monitor.sources.files.formats import matching_files, read_files
 from monitor.sources.table import RawTable, Request, header_key
 from monitor.sources.times import read_times
 

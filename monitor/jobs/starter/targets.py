@@ -14,8 +14,8 @@ from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column
 from monitor.jobs.starter.identifiers import words_in
 from monitor.jobs.starter.tables import Export, Joined
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.prepare.words import count_values, negative_among, read_yes_no
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no
 
 Entry = tuple[str, Any, str]
 """A key, its value or None to leave it out, and what it means."""

@@ -11,7 +11,7 @@ from detectors.performance.metrics import ScoreType
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import LOGGED, STAY, Rows
-from monitor.prepare.measurements import Measurements, Sequences
+from monitor.prepare.joins.measurements import Measurements, Sequences
 
 Scored = tuple[Floats, ScoreType | None]
 """Scores, and their kind if the model itself says."""

@@ -14,7 +14,7 @@ from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import as_numbers, level_key, shared_keys
 from monitor.core.rows import Rows
-from monitor.prepare.precision import Precision
+from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.base import Scored, Scorer, flat_features
 from monitor.prepare.scoring.boosters import booster_categories, column_named

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from monitor.config.source import Location, Query, SourceSettings, Table
-from monitor.sources.files import PARQUET, find_files
+from monitor.sources.files.formats import PARQUET, find_files
 from monitor.sources.joined import JoinedSource, JoinedSources
 from monitor.sources.source import Source
 from monitor.sources.spark.joins import SparkTable

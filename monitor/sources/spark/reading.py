@@ -12,9 +12,9 @@ from pyspark.sql import SparkSession, functions
 
 from monitor.config.source import Query, SourceSettings, Table
 from monitor.core.errors import InputError
-from monitor.sources.delta import DELTA_LOG
-from monitor.sources.files import find_files
-from monitor.sources.folders import partition_folders
+from monitor.sources.files.delta import DELTA_LOG
+from monitor.sources.files.folders import partition_folders
+from monitor.sources.files.formats import find_files
 from monitor.sources.spark.jobs import spark_errors
 
 

@@ -77,7 +77,7 @@ class SparkSource(Source):
         self.last_day, self.has_later = self._days.last_before(now), self._days.reach(now)
         self.notes |= self._days.notes(settings.time, now)
 
-    def mark(self, span: Span) -> str:
+    def fingerprint(self, span: Span) -> str:
         return repr(self._days.within(span))
 
     def narrowed(self, request: Request) -> "SparkSource | None":

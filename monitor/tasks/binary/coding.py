@@ -9,10 +9,10 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
-from monitor.prepare.cells import Cells
-from monitor.prepare.numbers import is_text
-from monitor.prepare.precision import Precision
-from monitor.prepare.words import is_yes_or_no
+from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.numbers import is_text
+from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.parsing.words import is_yes_or_no
 from monitor.sources.table import NOT_A_VALUE
 
 # What scikit-learn's predict does.

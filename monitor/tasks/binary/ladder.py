@@ -24,8 +24,8 @@ from monitor.config.checks import Limit
 from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
 from monitor.core.words import metric_name
-from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.binary.baseline import BinaryBaseline, outcomes_of
 from monitor.updates.ladder import (
     SIGNIFICANT,

@@ -14,8 +14,8 @@ from detectors.performance.harm import Harm
 from detectors.performance.quantity import quantity_metrics
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
-from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.regression.baseline import quantities_of
 from monitor.updates.ladder import (
     Candidate,

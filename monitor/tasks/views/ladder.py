@@ -17,8 +17,8 @@ from detectors.performance.several import (
 )
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
-from monitor.prepare.correction import own_scores
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.views.baseline import ViewsBaseline, has_probabilities
 from monitor.updates.ladder import (
     Candidate,

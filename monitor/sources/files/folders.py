@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from monitor.core.errors import InputError
-from monitor.sources.delta import DELTA_LOG, live_names
-from monitor.sources.objects import StoredObject
+from monitor.sources.files.delta import DELTA_LOG, live_names
+from monitor.sources.files.objects import StoredObject
 from monitor.sources.table import RawTable, Request, match_columns
 
 File = Path | StoredObject

@@ -15,9 +15,9 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
-from monitor.sources.folders import File, stamp, with_partitions
-from monitor.sources.objects import StoredObject
-from monitor.sources.parquet import as_raw, open_parquet
+from monitor.sources.files.folders import File, stamp, with_partitions
+from monitor.sources.files.objects import StoredObject
+from monitor.sources.files.parquet import as_raw, open_parquet
 from monitor.sources.placeholders import LAST_ZERO, future_from, stray_notes
 from monitor.sources.source import LocalSource, Parse
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
@@ -182,7 +182,7 @@ class ParquetSource(LocalSource):
     def size(self, span: Span) -> int:
         return sum(int(counts[span.holds(days)].sum()) for days, counts in map(self._days_of, self._touching(span)))
 
-    def mark(self, span: Span) -> str:
+    def fingerprint(self, span: Span) -> str:
         return repr(sorted({group.version for group in self._touching(span)}))
 
     def narrowed(self, request: Request) -> "ParquetSource":

@@ -8,7 +8,7 @@ import pandas as pd
 from detectors.core.patients import MIN_PATIENTS
 from monitor.core.levels import as_spelt, level_key, shared_keys
 from monitor.core.rows import Rows
-from monitor.prepare.codebook import Codebook, common_levels
+from monitor.prepare.parsing.codebook import Codebook, common_levels
 from monitor.prepare.scoring.base import Scorer
 
 _TRIAL_ROWS = 10 * MIN_PATIENTS

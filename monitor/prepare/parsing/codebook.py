@@ -14,11 +14,11 @@ from monitor.config.scoring import Recalibration
 from monitor.core.levels import level_key
 from monitor.core.record import Record
 from monitor.core.rows import Rows
-from monitor.prepare.numbers import is_text, marks_used
-from monitor.prepare.precision import Precision
-from monitor.prepare.surrogate import Surrogate
-from monitor.prepare.treatment import names_the_untreated
-from monitor.prepare.words import count_values, negative_among, with_synonyms
+from monitor.prepare.labels.treatment import names_the_untreated
+from monitor.prepare.parsing.numbers import is_text, marks_used
+from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.parsing.words import count_values, negative_among, with_synonyms
+from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.sources.table import RawTable
 from monitor.sources.times import orders_shown
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from monitor.core.errors import InputError
-from monitor.sources.delta import DELTA_LOG, live_names, needed_of_log
+from monitor.sources.files.delta import DELTA_LOG, live_names, needed_of_log
 
 _ADDRESS = re.compile(r"(?P<store>[a-z][a-z\d]+://[^/?]*)(?P<key>[^?]*)\??(?P<options>.*)", re.DOTALL)
 _SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")

@@ -16,9 +16,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from monitor.core.decoding import open_text
 from monitor.core.errors import InputError, suggestion
-from monitor.sources.gathering import gather
-from monitor.sources.header import ROWS_SEARCHED, rate_header
-from monitor.sources.sheets import column_letters, extents, unsaved_formulas
+from monitor.sources.files.gathering import gather
+from monitor.sources.files.header import ROWS_SEARCHED, rate_header
+from monitor.sources.files.sheets import column_letters, extents, unsaved_formulas
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 MAX_WORKBOOK_BYTES = 200 * 1024**2

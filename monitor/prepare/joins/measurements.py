@@ -15,8 +15,8 @@ from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.core.rows import mix, scramble
-from monitor.prepare.joining import common, count_texts, identifier_key
-from monitor.prepare.numbers import NumberStyle, is_text, marks_used, read_numbers
+from monitor.prepare.joins.joining import common, count_texts, identifier_key
+from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
 from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.placeholders import never, too_early
 from monitor.sources.table import RawTable, Request

@@ -8,9 +8,9 @@ import numpy as np
 from detectors.core.arrays import Bools, Floats
 from monitor.config.scoring import Era, Recalibration, ScoringSettings
 from monitor.core.rows import Rows
-from monitor.prepare.correction import corrected, uncorrected
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.surrogate import MIN_ROWS, Surrogate
+from monitor.prepare.scoring.correction import corrected, uncorrected
+from monitor.prepare.scoring.surrogate import MIN_ROWS, Surrogate
 
 # Keys of `extras`, each 0 or 1: the logged score is not the file's (NaN if unknown); the log lacks the correction.
 DIFFERS, NOT_LIVE = "(differs)", "(not live)"

@@ -10,7 +10,7 @@ from detectors.core.logistic import logit
 from monitor.config.scoring import Recalibration
 from monitor.core.record import Record
 from monitor.core.rows import Rows
-from monitor.prepare.precision import Precision
+from monitor.prepare.parsing.precision import Precision
 
 MIN_ROWS, _ROWS_AN_INPUT = 50, 20
 # In log-odds: no score is taken to be more predictable than the first, and a jump below the second is ordinary.

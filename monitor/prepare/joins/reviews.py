@@ -9,12 +9,12 @@ from detectors.core.arrays import Array
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows, hash_texts, mix
-from monitor.prepare.cells import Cells
-from monitor.prepare.codebook import Codebook, learn_codebook, survey
-from monitor.prepare.identifiers import read_identifiers
-from monitor.prepare.numbers import NumberStyle, read_numbers
+from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Codebook, learn_codebook, survey
+from monitor.prepare.parsing.identifiers import read_identifiers
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
 from monitor.prepare.protocols import Coding
-from monitor.sources.files import matching_files, read_file
+from monitor.sources.files.formats import matching_files, read_file
 from monitor.sources.table import RawTable, Request, join_tables
 
 # A spreadsheet turns the identifier 0002 into 2. It leaves a key made of letters alone.

@@ -7,9 +7,9 @@ import numpy as np
 
 from detectors.core.arrays import Array, Floats
 from monitor.config.source import SourceSettings
-from monitor.prepare.codebook import Codebook
-from monitor.prepare.numbers import NumberStyle, read_numbers
-from monitor.prepare.words import read_yes_no
+from monitor.prepare.parsing.codebook import Codebook
+from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.prepare.parsing.words import read_yes_no
 from monitor.sources.table import RawTable
 from monitor.sources.times import event_times
 

@@ -10,7 +10,7 @@ from detectors.core.arrays import Array, Bools, Floats, Ints
 from detectors.core.patients import is_small
 from monitor.core.levels import level_key
 from monitor.core.rows import TREATED, UNTREATED_WEIGHT, Rows
-from monitor.prepare.words import is_yes_or_no, with_synonyms
+from monitor.prepare.parsing.words import is_yes_or_no, with_synonyms
 from monitor.sources.table import NOT_A_VALUE
 
 _NO_TREATMENT = ("no", "none", "untreated", "not treated", "no treatment", "not given")

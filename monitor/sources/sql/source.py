@@ -14,11 +14,11 @@ import sqlalchemy as sa
 
 from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import Span
-from monitor.sources import warehouse
 from monitor.sources.days import Days
-from monitor.sources.folders import stamp
+from monitor.sources.files.folders import stamp
 from monitor.sources.source import LocalSource
-from monitor.sources.sql import ORIGIN, narrowed, read_only, to_table
+from monitor.sources.sql import warehouse
+from monitor.sources.sql.query import ORIGIN, narrowed, read_only, to_table
 from monitor.sources.table import RawTable, Request, match_columns
 from monitor.sources.times import row_times
 
@@ -65,7 +65,7 @@ class SqlSource(LocalSource):
         self.last_day, self.has_later = days.last_before(now), days.reach(now)
         self.notes |= days.notes(settings.time, now)
 
-    def mark(self, span: Span) -> str | None:
+    def fingerprint(self, span: Span) -> str | None:
         return repr(self._days.within(span)) if self._survey.hashed and span.start >= self._since else None
 
     def size(self, span: Span) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from detectors.core.arrays import Array, Bools, Ints
-from monitor.prepare.identifiers import read_identifiers
+from monitor.prepare.parsing.identifiers import read_identifiers
 from monitor.sources.joined import Key
 from monitor.sources.table import RawTable, Request, match_columns
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from monitor.core.errors import InputError
-from monitor.sources.folders import File
+from monitor.sources.files.folders import File
 from monitor.sources.table import RawTable, Request, match_columns
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
-from monitor.sources.gathering import plain_numbers, proves
+from monitor.sources.files.gathering import plain_numbers, proves
 from monitor.sources.precision import widened
 from monitor.sources.table import NOT_A_VALUE, RawTable
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from monitor.core.errors import InputError
-from monitor.sources.delimited import read_delimited
-from monitor.sources.excel import read_workbook
-from monitor.sources.folders import File, live, with_partitions
-from monitor.sources.objects import Prefix, is_address
-from monitor.sources.parquet import read_parquet
+from monitor.sources.files.delimited import read_delimited
+from monitor.sources.files.excel import read_workbook
+from monitor.sources.files.folders import File, live, with_partitions
+from monitor.sources.files.objects import Prefix, is_address
+from monitor.sources.files.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
 
 PARQUET = {".parquet", ".pq"}

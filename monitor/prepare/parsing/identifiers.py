@@ -8,7 +8,7 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Ints
 from monitor.core.rows import hash_texts
-from monitor.prepare.numbers import is_text
+from monitor.prepare.parsing.numbers import is_text
 from monitor.sources.table import BLANKS, RawTable
 
 _SCIENTIFIC = r"\d+(?:[.,]\d+)?[eE]\+\d{1,3}|\d[.,]\d+[eE]\d\d?"

@@ -11,9 +11,9 @@ from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.core.rows import SILENT, UNMATCHED
-from monitor.prepare.events import EventsJoin
-from monitor.prepare.measurements import Measurements
-from monitor.prepare.outcomes import JoinedTable, OutcomesJoin
+from monitor.prepare.joins.events import EventsJoin
+from monitor.prepare.joins.measurements import Measurements
+from monitor.prepare.joins.outcomes import JoinedTable, OutcomesJoin
 from monitor.sources.joined import JoinedSources
 from monitor.sources.table import RawTable, Request
 

@@ -21,15 +21,15 @@ from monitor.core.rows import (
     mix,
     scramble,
 )
-from monitor.prepare.cells import Cells
-from monitor.prepare.codebook import Codebook, number_columns
-from monitor.prepare.follow_up import read_follow_up
-from monitor.prepare.identifiers import read_identifiers
-from monitor.prepare.joins import Joins
+from monitor.prepare.joins.joins import Joins
+from monitor.prepare.joins.reviews import Reviews
+from monitor.prepare.labels.follow_up import read_follow_up
+from monitor.prepare.labels.treatment import treated_by_level, treated_by_time
+from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Codebook, number_columns
+from monitor.prepare.parsing.identifiers import read_identifiers
+from monitor.prepare.parsing.words import read_levels, read_notes
 from monitor.prepare.protocols import Coding
-from monitor.prepare.reviews import Reviews
-from monitor.prepare.treatment import treated_by_level, treated_by_time
-from monitor.prepare.words import read_levels, read_notes
 from monitor.sources.table import RawTable
 
 

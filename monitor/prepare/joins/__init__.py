@@ -1,0 +1,1 @@
+"""Tables that are joined to the predictions: outcomes, events, measurements and reviews."""

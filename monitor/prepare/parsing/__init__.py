@@ -1,0 +1,1 @@
+"""Cells to typed columns: the codebook, and the parser that follows it."""

@@ -53,14 +53,14 @@ class Courier:
 
     def dispatch(self) -> None:
         """Start a round for each idle destination that has a message due. Raises what an earlier round raised."""
-        ended = [self._rounds.pop(name) for name, own in list(self._rounds.items()) if own.done()]
+        ended = [self._rounds.pop(name) for name, future in list(self._rounds.items()) if future.done()]
         if all_destinations(self.config):
             with self.store.connect() as connection:
                 for name, (url, messages) in self._waiting(connection).items():
                     if name not in self._rounds and any(self._is_due(message, name) for message in messages):
                         self._rounds[name] = in_background(partial(self._round, name, url))
-        for own in ended:
-            own.result()
+        for future in ended:
+            future.result()
 
     def wait(self, seconds: float | None = None) -> None:
         wait(list(self._rounds.values()), seconds)
@@ -110,11 +110,15 @@ class Courier:
         with suppress(Busy), self.store.lock(f"outbox/{name}", wait=False) as connection:
             _, messages = self._waiting(connection).get(name, (url, []))
             due = [message for message in messages if self._is_due(message, name)]
-            held = [own for own in messages if own.tries.get(name, Tries()).unanswered >= _MAX_UNANSWERED]
+            held = [message for message in messages if message.tries.get(name, Tries()).unanswered >= _MAX_UNANSWERED]
             # An incident's earlier news gets another chance before its later news replaces it.
             incidents = {message.incident for message in due}
-            chosen = [own for own in messages if own.incident in incidents and own not in held]
-            told = {own.incident for own in chosen if not self.stopping() and self._try(connection, own, name, url)}
+            chosen = [message for message in messages if message.incident in incidents and message not in held]
+            told = {
+                message.incident
+                for message in chosen
+                if not self.stopping() and self._try(connection, message, name, url)
+            }
             for message in held:
                 if told and message.incident not in told and not self.stopping():
                     self._try(connection, message, name, url)

@@ -6,8 +6,8 @@ from monitor.alerts.incidents import ModelIncidents
 from monitor.config import Model
 from monitor.store import Store, writing
 
-# One failure may be a passing network fault. It is retried and shown, but only the next one pages.
-_FAILURES_TO_PAGE = 2
+# One failure may be a passing network fault. It is retried and shown, but only the next one alerts.
+_FAILURES_TO_ALERT = 2
 # At most this many doublings: with the default first wait of a minute, about an hour.
 _MAX_DOUBLINGS = 6
 # The clocks of replicas may differ by this much.
@@ -31,5 +31,5 @@ def back_off(first_wait: timedelta, failures: int) -> timedelta:
 
 def report_failure(store: Store, model: Model, error: str, moment: datetime) -> None:
     with store.transaction() as connection:
-        if writing.record_failure(connection, model.name, model.digest, error, moment) >= _FAILURES_TO_PAGE:
+        if writing.record_failure(connection, model.name, model.digest, error, moment) >= _FAILURES_TO_ALERT:
             ModelIncidents(connection, model.name, moment).follow_failure(error)

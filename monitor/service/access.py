@@ -76,11 +76,11 @@ class Access:
 
     def _check_write(self, headers: Headers) -> None:
         origin = headers.get("origin")
-        own = origin is None or origin.lower().partition("://")[2] in (
+        same_origin = origin is None or origin.lower().partition("://")[2] in (
             headers.get("host", "").lower(),
             self._public.netloc,
         )
-        if not own or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        if not same_origin or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             raise HTTPException(403, "A request from another site is refused.")
         length = headers.get("content-length", "0")
         if "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_BODY_BYTES:

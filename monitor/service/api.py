@@ -104,7 +104,7 @@ def api_router(overview: Overview) -> APIRouter:
     @router.get("/audits")
     def list_audits(model: str | None = None, latest: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Audits:
         """The current audit of every window, by model and then by time; or only each model's `latest` few."""
-        names = [own.name for own in overview.all()] if model is None else [known_model(overview, model)]
+        names = [status.name for status in overview.all()] if model is None else [known_model(overview, model)]
         return Audits(audits=[audit for name in names for audit in reading.current_audits(store, name, latest)])
 
     @router.get("/models/{model}/audits")

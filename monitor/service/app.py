@@ -89,7 +89,7 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
 
     @app.get("/healthz", include_in_schema=False)
     async def health() -> Response:
-        """About this process alone: restarting it would not mend a store that is down."""
+        """About this process alone: restarting it would not fix a store that is down."""
         if alive() or not await asyncio.to_thread(gauges.refresh):
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "the scheduler has stalled"}, 503)

@@ -57,7 +57,7 @@ def dashboard_router(overview: Overview) -> APIRouter:
         live.sort(key=lambda m: concern(m.state, failing=m.runs.failures_in_a_row > 0), reverse=True)
         page = render(
             "overview.html",
-            headline=headline([(own.state, bool(own.error)) for own in live]),
+            headline=headline([(status.state, bool(status.error)) for status in live]),
             models=live,
             retired_models=retired,
             incidents=incidents.list_incidents(store, open_only=True),
@@ -68,10 +68,12 @@ def dashboard_router(overview: Overview) -> APIRouter:
     @router.get("/report.html")
     def portfolio() -> Response:
         holdings = []
-        for own in overview.live():
+        for status in overview.live():
             # The audits serve only to compare versions.
-            audits = reading.current_audits(store, own.name) if own.state and own.state.version > 1 else []
-            holdings.append(Holding(own.name, own.state, audits, list_decisions(store, own.name), own.error))
+            audits = reading.current_audits(store, status.name) if status.state and status.state.version > 1 else []
+            holdings.append(
+                Holding(status.name, status.state, audits, list_decisions(store, status.name), status.error)
+            )
         return _download(portfolio_report(holdings, overview.clock().date()), "models.html", "text/html")
 
     @router.get("/models/{model}")

@@ -1,4 +1,4 @@
-"""When a model's next audit and look are due. That follows from the store, so time spent down is never lost."""
+"""When audits and interim checks are due. That follows from the store, so time spent down is never lost."""
 
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
@@ -22,7 +22,7 @@ def _next_milestone(model: Model, after: datetime, last_row: date | None) -> dat
                 datetime.combine(spec.periods.since, datetime.min.time()) + wait
                 for wait in (0 * DAY, spec.outcome.label_delay)
             ]
-    # Exports land late. Look again on the next day, and on every day while the last window's rows are incomplete.
+    # Exports land late. Audit again on the next day, and on every day while the last window's rows are incomplete.
     closed = period_of(today, length).opens
     matured = period_of((now - model.version_on(today).outcome.label_delay).date(), length).opens
     just_passed = now - closed < DAY or now - model.version_on(today).outcome.label_delay - matured < DAY
@@ -56,6 +56,6 @@ def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) ->
 
 
 def next_look(model: Model, runs: Runs) -> datetime | None:
-    """None if there are no looks, or while an audit is failing: its retries take their place."""
+    """None if there are no interim checks, or while an audit is failing: its retries take their place."""
     every, last = model.schedule.interim, runs.last_look or runs.last_success
     return last + every if every and last and not runs.failures_in_a_row else None

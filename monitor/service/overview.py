@@ -42,11 +42,16 @@ class ModelStatus(Record):
         runs, asked = self.runs, self.runs.requested_at
         if asked is None:
             return None
-        if not any(own and own >= asked for own in (runs.last_success, runs.last_failure)):
+        if not any(ended and ended >= asked for ended in (runs.last_success, runs.last_failure)):
             return "running" if runs.attempt else "queued"
         if runs.failures_in_a_row:
             return "failed"
         return "done" if runs.last_look == runs.last_success else None
+
+    @property
+    def next_run(self) -> datetime | None:
+        """The time of the next audit or interim check, whichever is sooner."""
+        return min(filter(None, [self.next_audit, self.next_look]), default=None)
 
     def due(self, now: datetime) -> Due | None:
         if self.next_audit is not None and self.next_audit <= now:
@@ -87,7 +92,7 @@ class Overview:
         return self._known[name][1]
 
     def _names(self, runs: dict[str, Runs]) -> list[str]:
-        retired = sorted(name for name, own in runs.items() if own.retired_at and name not in self.config.models)
+        retired = sorted(name for name, stored in runs.items() if stored.retired_at and name not in self.config.models)
         return [*self.config.models, *retired]
 
     def live(self) -> list[ModelStatus]:

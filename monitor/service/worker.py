@@ -1,15 +1,16 @@
 """One audit in a process of its own, which can be killed if it hangs and gives its memory back when it ends."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import sys
+import threading
 import warnings
 
 from monitor.config import Config
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log, log_as_json
-from monitor.core.parallel import end_with_parent
 from monitor.service.overview import Due, Overview
 from monitor.store import Store
 from monitor.store.store import Busy
@@ -22,10 +23,18 @@ def _due(overview: Overview, name: str) -> Due | None:
     return status.due(overview.clock()) if status else None
 
 
+def _end_with_service() -> None:
+    """End this process when the service does, even if that is killed."""
+    service = multiprocessing.parent_process()
+    assert service
+    service.join()
+    os._exit(GAVE_WAY)
+
+
 def work(config: Config, name: str, attempt: str) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # The service decides when its workers stop.
         signal.signal(stop, lambda *_: None)
-    end_with_parent(GAVE_WAY)
+    threading.Thread(target=_end_with_service, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(10)  # Scrapes and pages come first.
     warnings.simplefilter("ignore")  # A library's warning may quote data.

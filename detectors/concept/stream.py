@@ -15,9 +15,6 @@ are replayed into a fresh detector, so nothing is pickled. See Bifet and Gavalda
 True
 """
 
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
 from typing import Any, Self
 
 import numpy as np
@@ -47,21 +44,11 @@ def _known(name: str) -> str:
     return name
 
 
-@cache
-def _adwin() -> Any:
-    """river's ADWIN, loaded without its package, whose other detectors take half a second to import scipy.stats."""
-    package = find_spec("river.drift")
-    spec = PathFinder.find_spec("river.drift.adwin", package.submodule_search_locations if package else [])
-    assert spec and spec.loader
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module.ADWIN
-
-
 def _build(name: str, peers: int) -> Any:
-    if name == "ADWIN":
-        return _adwin()(delta=ADWIN_DELTA / peers, clock=4)
-    from river import drift
+    from river import drift  # Slow to import, and reading a configuration needs only the names above.
 
+    if name == "ADWIN":
+        return drift.ADWIN(delta=ADWIN_DELTA / peers, clock=4)
     if name == "KSWIN":
         return drift.KSWIN(seed=0)
     return getattr(drift.binary if name in ERROR_DETECTORS else drift, name)()

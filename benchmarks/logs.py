@@ -116,28 +116,15 @@ class Cost:
     output: str
 
 
-# A child's peak memory starts at its parent's, so a small process goes between. While the command has forked helpers,
-# their memory is sampled and added up, with each shared page counted once. A child that is seen only once may be
-# about to run another program, and would count its parent's memory again.
+# A child's peak memory starts at its parent's, so a small process goes between.
 _MEASURE = """
-import contextlib, os, re, resource, subprocess, sys, threading, time
-command, together = subprocess.Popen(sys.argv[1:]), [0]
-def read(process, name):
-    with contextlib.suppress(OSError), open(f"/proc/{process}/{name}") as file:
-        return file.read()
-    return ""
-def sample(later=()):
-    while not time.sleep(0.2):
-        before, later = later, {own for own in os.listdir("/proc") if own.isdigit() and int(own) > command.pid}
-        if forks := [own for own in later if own in before and read(own, "cmdline") == read(command.pid, "cmdline")]:
-            each = "".join(read(own, "smaps_rollup") for own in [command.pid, *forks])
-            together.append(sum(map(int, re.findall(r"Pss: +(\\d+)", each.replace("SwapPss", "")))))
-threading.Thread(target=sample, daemon=True).start()
+import resource, subprocess, sys, threading
+command = subprocess.Popen(sys.argv[1:])
 (limit := threading.Timer(900, command.kill)).start()
 status = command.wait()
 limit.cancel()
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print('', used.ru_utime + used.ru_stime, max(used.ru_maxrss, *together), file=sys.stderr)
+print('', used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
 

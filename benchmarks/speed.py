@@ -29,7 +29,6 @@ from benchmarks.logs import (
 )
 from benchmarks.running import main
 from benchmarks.workloads import frame_of, project
-from monitor.cli.machine import avoid_slow_sorts
 
 
 def costs(bench, rows):
@@ -55,7 +54,6 @@ def million(bench, **scenario):
 
 @in_folder
 def against_peers(bench, folder):
-    avoid_slow_sorts()  # The peers get this too.
     config = project(folder, "m", million(bench))
     job = {"files": [str(config.with_name("log.parquet"))], "numeric": NUMERIC, "categorical": CATEGORICAL}
     job = json.dumps(job | {"speed": bench.scaled(75_000), "first_window": str(FIRST_WINDOW)})

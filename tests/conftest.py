@@ -28,7 +28,6 @@ def without_the_users_settings():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("DRIFTROUNDS_") and "TEST" not in name]:
             patch.delenv(name)
-        patch.setenv("DRIFTROUNDS_PROCESSES", "1")  # What a test counts or patches must stay in its process.
         patch.setenv("no_proxy", "127.0.0.1,localhost")
         yield
 
@@ -95,6 +94,6 @@ def store_url(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def receiver(monkeypatch):
-    with Receiver() as own:
-        monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", f"json://127.0.0.1:{own.port}/hook-secret")
-        yield own
+    with Receiver() as webhook:
+        monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", f"json://127.0.0.1:{webhook.port}/hook-secret")
+        yield webhook

@@ -1,14 +1,10 @@
 """The driftrounds command. Each command imports what it needs when it runs, so that --help is quick."""
 
-import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from monitor.cli.machine import tune
 from monitor.core.errors import InputError, describe
 
 FAILED, BAD_INPUT, ALERTED = 1, 2, 3
@@ -18,19 +14,17 @@ def exit_status(error: Exception) -> int:
     return BAD_INPUT if isinstance(error, InputError) else FAILED
 
 
-@contextmanager
-def importing() -> Iterator[None]:
-    """What is imported lasts as long as the process, so the garbage collector need never search it."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+def _configure_libraries() -> None:
+    """Settings that libraries read on import. A value that the user has set is kept."""
+    # Our matrices are small: threads inside them only cost time, and would make sums depend on the machine.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # Arrow's default pool keeps what it has freed, where NumPy cannot use it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def main() -> None:
-    tune()
+    _configure_libraries()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
@@ -44,5 +38,3 @@ def main() -> None:
             raise
         print(f"Error: {describe(error)}", file=sys.stderr)
         sys.exit(exit_status(error))
-    finally:
-        gc.freeze()  # Spares the interpreter a last search of everything that was imported.

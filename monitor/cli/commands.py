@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli import importing
 from monitor.core.version import __version__
 
 if TYPE_CHECKING:
@@ -147,8 +146,7 @@ def audit(
         raise typer.BadParameter("--metrics-file holds today's state, so it cannot go with --as-of.")
     if restate and as_of:
         raise typer.BadParameter("--as-of stores nothing, so it cannot go with --restate.")
-    with importing():
-        from monitor.cli.audit import run_audit
+    from monitor.cli.audit import run_audit
 
     raise typer.Exit(
         run_audit(
@@ -172,8 +170,7 @@ def report(
     table: Annotated[ResultTable, typer.Option(help="What a CSV holds.")] = ResultTable.windows,
 ) -> None:
     """Bring the audits up to date, and write the committee's report on one model or on all."""
-    with importing():
-        from monitor.cli.report import run_report
+    from monitor.cli.report import run_report
 
     raise typer.Exit(run_report(_config(config), model, out, as_of, table.value))
 

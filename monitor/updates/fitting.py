@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import FixedThresholdClassifier, ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+from threadpoolctl import threadpool_limits
 
 from detectors.core.arrays import Floats
 from monitor.config.inputs import InputSettings
@@ -32,7 +33,6 @@ from monitor.updates.ladder import (
 )
 from monitor.updates.learners import preprocessor
 from monitor.updates.space import SearchSpace
-from monitor.updates.threads import one_thread
 from monitor.updates.training import Trainer
 
 
@@ -195,7 +195,7 @@ def linear_baseline(inputs: InputSettings, ladder: Ladder, rows: Rows) -> Callab
     rows = fully_labelled(rows)
     model = Pipeline([("encode", preprocessor(inputs)), ("model", ladder.learners(bool(inputs.text), 1)[0].estimator)])
     try:
-        with one_thread():
+        with threadpool_limits(1):
             _guarded(lambda: _fit(model, feature_frame(inputs, rows), ladder.targets(rows), rows))
     except Declined:
         return None

@@ -7,19 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from detectors.core.arrays import Floats
 from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.harm import Harm
-from monitor.core.parallel import in_parallel
 from monitor.core.record import Action, Trial
-from monitor.core.rows import Rows
+from monitor.core.rows import Rows, scramble
 from monitor.updates.comparing import Challenger
 from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung, fully_labelled
-from monitor.updates.memory import HALF_LIVES, fading
 from monitor.updates.space import SearchSpace
 from monitor.updates.splits import CHOOSING_SHARE, Fold, augmented, forward_folds, forward_split
-from monitor.updates.threads import one_thread
 
 if TYPE_CHECKING:
     from monitor.updates.fitting import Learners
@@ -30,6 +28,9 @@ MIN_TO_LEARN = 50
 _MIN_TO_CONFIRM = 5
 # Every searched model is scored on the last fold, and this many go on to the others.
 _FINALISTS = 2
+# Half-lives in days, each with its words.
+HALF_LIVES = {91: "three months", 365: "a year", 1461: "four years"}
+_NEGLIGIBLE = 0.02
 
 
 @dataclass
@@ -55,6 +56,17 @@ def _joined(parts: Sequence[Floats | Declined]) -> Floats:
     return np.concatenate(scores)
 
 
+def fading(rows: Rows, half_life: int, *, weighted: bool = True) -> Rows:
+    """The rows, in order of time, with weights that halve back from the newest.
+
+    For a learner that takes no weights, each row is kept by lot in proportion to its weight instead.
+    """
+    fade = 0.5 ** ((rows.time[-1] - rows.time) / np.timedelta64(half_life, "D"))
+    if weighted:
+        return replace(rows, weights=rows.weights * fade)[fade >= _NEGLIGIBLE]
+    return rows[scramble(rows.content + np.arange(len(rows), dtype="u8")) / 2.0**64 <= fade]
+
+
 def _remembering(candidate: Candidate, days: int) -> Candidate:
     description = f"{candidate.description} (from all rows, with weights that halve in {HALF_LIVES[days]})"
     return replace(candidate, description=description, half_life=days)
@@ -76,7 +88,7 @@ class ModelSelection:
     ) -> None:
         """`support` counts the events among some rows. Without a search space, only recalibrations are tried.
 
-        `incumbent` is the advice that stands. `only` is tried in place of the ladder.
+        `incumbent` is the advice in effect. `only` is tried in place of the ladder.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
         self.ladder, self._support_of, self.harms = ladder, support, harms
@@ -103,8 +115,7 @@ class ModelSelection:
             return candidate.fit(fully_labelled(fading(rows, candidate.half_life, weighted=candidate.weighted)))
         return candidate.fit(fully_labelled(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
-    def _try(self, trial: tuple[Candidate, Fold]) -> Floats | Declined:
-        candidate, fold = trial
+    def _try(self, candidate: Candidate, fold: Fold) -> Floats | Declined:
         needed = MIN_TO_RECALIBRATE if candidate.rung < Rung.REFIT else MIN_TO_LEARN
         if self.support < needed or not len(fold.later):
             return Declined("too few events")
@@ -117,14 +128,11 @@ class ModelSelection:
         self, candidates: Sequence[Candidate], folds: Sequence[Fold], rows: Rows
     ) -> Iterator[tuple[Candidate, Prediction]]:
         """For `rows`, the later rows of these folds, by each candidate that is not declined."""
-        trials = {_key(own, fold): (own, fold) for own in candidates for fold in folds}
-        untried = [trial for key, trial in trials.items() if key not in self._scores]
-        results = in_parallel(self._try, untried, fork=bool(self.space and self.space.fork_safe))
         for candidate in candidates:
-            keys = [_key(candidate, fold) for fold in folds]
+            keys = {_key(candidate, fold): fold for fold in folds}
             if candidate.rung >= Rung.REFIT:
                 self.progress(f"trying {candidate.description[0].lower()}{candidate.description[1:]}")
-            self._scores |= {key: next(results) for key in keys if key not in self._scores}
+            self._scores |= {key: self._try(candidate, fold) for key, fold in keys.items() if key not in self._scores}
             try:
                 yield candidate, self.ladder.operate(rows, candidate, _joined([self._scores[key] for key in keys]))
             except Declined as reason:
@@ -163,7 +171,7 @@ class ModelSelection:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
         ways = [self._on(refit, old_rows=False), *([self._on(refit, old_rows=True)] if self.training else [])]
         if self.history and not refit.stand_in:  # At the rate of forgetting that has done best.
-            rates = [own.candidate.half_life for own in sorted(self.entries.values(), key=lambda own: own.loss)]
+            rates = [entry.candidate.half_life for entry in sorted(self.entries.values(), key=lambda entry: entry.loss)]
             ways.append(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
         allowed = space.settings.max_trainings // (len(self.folds) + 1) if space.settings.train else len(ways)
         for way in ways[allowed:]:
@@ -194,7 +202,7 @@ class ModelSelection:
             for model in models[: max(1, learners.space.settings.max_fits - reserved)]
         }
         screened = self._predictions(list(tried), [last], last.later)
-        ranked = [own for own, _ in sorted(screened, key=lambda pair: self.ladder.loss(last.later, pair[1]))]
+        ranked = [model for model, _ in sorted(screened, key=lambda pair: self.ladder.loss(last.later, pair[1]))]
         for candidate in ranked[_FINALISTS:]:
             self._decline(candidate, "others did better on the first trial")
         other_way = [self._on(tried[ranked[0]], old_rows=not old_helps)] if ranked and self.training else []
@@ -207,9 +215,9 @@ class ModelSelection:
             self.progress("trying a revision")
             self._enter_with_memories(candidate)
         if self.space and self.space.searches and self.space.inputs.features:
-            from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and only harm needs it.
+            from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and seldom needed.
 
-            with one_thread():
+            with threadpool_limits(1):  # On more threads, sums come out in another order, and small fits are slower.
                 self._learn(Learners(self.space, self.ladder))
 
     def confirm(self) -> dict[str, Challenger]:

@@ -28,11 +28,6 @@ class SearchSpace:
     searches: bool = True
     """False if only corrections on top of the score are tried."""
 
-    @property
-    def fork_safe(self) -> bool:
-        """Whether no fit runs the user's own code."""
-        return self.scorer.fork_safe and not (self.settings.train or self.settings.estimators)
-
 
 def rows_to_study(inputs: InputSettings, settings: UpdateSettings, rows_an_event: float) -> int:
     terms = len(inputs.numbers) + len(inputs.embedding_columns) + _TERMS_A_CATEGORY * len(inputs.categorical)

@@ -11,7 +11,7 @@ from detectors.core.outcomes import Outcomes
 from detectors.core.patients import MIN_PATIENTS
 from detectors.core.spline import Spline, coefficient_prior
 
-# The changes looked for are about twice the size that counts as harm, which is near the best for anything larger.
+# The changes tested for are about twice the size that counts as degradation: near the best for anything larger.
 RISK_STEPS = (float(np.log(1.5)), 0.35)
 FLAG_STEPS = (0.6, 0.6)
 # Blocks keep single patients out of the state, and the work for a year bounded.

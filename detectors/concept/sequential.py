@@ -30,7 +30,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from detectors.concept.cases import Cases, Change
 from detectors.concept.variation import BAND_WEIGHTS, Variation
-from detectors.core.arrays import Floats, Ints
+from detectors.core.arrays import Floats, Ints, first_largest
 
 YEARLY_ALPHA = 0.035
 _ALTERNATIVES = 4
@@ -113,8 +113,8 @@ class SequentialTest:
             self._observe(design[start:stop], cases.response[start:stop], cases.offset[start:stop])
             if self.evidence >= 1:
                 joint = self.log_weights[:, None] + self.log_factors
-                band, leader = np.unravel_index(joint.argmax(), joint.shape)
-                onset = self.onsets[band, leader, np.argmax(self.log_best[band, leader] + _MULTIPLE_PRIOR)]
+                band, leader = np.unravel_index(first_largest(joint), joint.shape)
+                onset = self.onsets[band, leader, first_largest(self.log_best[band, leader] + _MULTIPLE_PRIOR)]
                 changes.append(Change(float(onset), float(positions[stop - 1]), cases.meanings[int(leader)]))
                 # Watch on from the new state of affairs, of which only the direction is known so far.
                 uncertainty = np.diag((2 * np.abs(steps).max(axis=0)) ** 2)
@@ -127,7 +127,7 @@ class SequentialTest:
         bands, now = variation.bands, month % 12
         before = now if self.month is None else self.month % 12
         season = bands.covariances - bands.covariances.mean(axis=(2, 3), keepdims=True)
-        variances = np.maximum(np.diagonal(season, axis1=2, axis2=3), 0) + bands.own[:, :, None]
+        variances = np.maximum(np.diagonal(season, axis1=2, axis2=3), 0) + bands.month_variances[:, :, None]
         shared = season[:, :, before, now] * (self.month is not None)
         largest = np.sqrt(variances[:, :, before] * variances[:, :, now])
         carried = np.clip(shared, 0, largest) / variances[:, :, before]

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.special import expit
 
 from detectors.concept.cases import Cases, Change
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, first_largest
 
 # river's default of 0.002 alarms in 7-15% of stable streams of 20,000 cases.
 ADWIN_DELTA = 1e-4
@@ -60,7 +60,7 @@ def _best_split(sums: list[float]) -> tuple[int, bool]:
         return 0, False
     before = np.arange(1, len(sums))
     contrast = np.cumsum(np.array(sums) - np.mean(sums))[:-1] / np.sqrt(before * (len(sums) - before))
-    split = int(np.abs(contrast).argmax())
+    split = first_largest(np.abs(contrast))
     return split + 1, bool(contrast[split] > 0)
 
 

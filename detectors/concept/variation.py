@@ -25,7 +25,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from detectors.concept.cases import Cases
-from detectors.core.arrays import Array, Floats, Ints, month_numbers
+from detectors.core.arrays import Array, Floats, Ints, ascending, month_numbers
 from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.patients import MIN_PATIENTS, Patients
 
@@ -59,7 +59,7 @@ class Bands:
     """The mean, for each month of the year."""
     covariances: Floats
     """Between the twelve: what is not known of the season, and of the reference's own mean."""
-    own: Floats
+    month_variances: Floats
     """The variance of each month's own effect."""
 
 
@@ -82,12 +82,12 @@ NO_ALLOWANCE = Allowance(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2)))
 
 def _bands(months: Ints, estimates: Floats, variances: Floats, step: float) -> tuple[Floats, Floats, Floats]:
     total, seasonal = (grid.ravel() for grid in np.meshgrid((step * _SIZES) ** 2, _SEASONAL))
-    season, own = (total * seasonal)[:, None, None], (total * (1 - seasonal))[:, None, None]
+    season, monthly = (total * seasonal)[:, None, None], (total * (1 - seasonal))[:, None, None]
     log_weights = np.log(np.outer(_SEASONAL_PRIOR, _SIZE_PRIOR).ravel())
     # The truth in the reference's months, then the twelve seasons; each of those less the reference's weighted mean.
     calendar = np.concatenate([months % 12, np.arange(12)])
     seen = len(months)
-    joint = season * _SEASON[np.ix_(calendar, calendar)] + own * np.diag(np.arange(len(calendar)) < seen)
+    joint = season * _SEASON[np.ix_(calendar, calendar)] + monthly * np.diag(np.arange(len(calendar)) < seen)
     contrast = np.hstack([np.tile(-1 / variances / np.sum(1 / variances), (12, 1)), np.eye(12)])
     observed = joint[:, :seen, :seen] + np.diag(variances) + _FLAT
     precision, cross = np.linalg.inv(observed), contrast @ joint[:, :, :seen]
@@ -95,14 +95,14 @@ def _bands(months: Ints, estimates: Floats, variances: Floats, step: float) -> t
     covariances = contrast @ joint @ contrast.T - cross @ precision @ cross.transpose(0, 2, 1)
     weights = softmax(log_weights - (np.linalg.slogdet(observed)[1] + estimates @ precision @ estimates) / 2)
 
-    order = np.argsort(np.trace(covariances, axis1=1, axis2=2) / 12 + own.ravel(), kind="stable")
+    order = ascending(np.trace(covariances, axis1=1, axis2=2) / 12 + monthly.ravel())
     upper, edges = np.cumsum(weights[order]), np.cumsum([0, *BAND_WEIGHTS])[:, None]
     shares = np.zeros((len(BAND_WEIGHTS), len(weights)))
     shares[:, order] = np.clip(np.minimum(upper, edges[1:]) - np.maximum(upper - weights[order], edges[:-1]), 0, None)
     shares /= shares.sum(axis=1, keepdims=True)
     means = shares @ shifts
     second = np.tensordot(shares, covariances + shifts[:, :, None] * shifts[:, None, :], 1)
-    return means, second - means[:, :, None] * means[:, None, :], shares @ own.ravel()
+    return means, second - means[:, :, None] * means[:, None, :], shares @ monthly.ravel()
 
 
 def _residual_terms(cases: Cases, coefficients: Floats) -> tuple[Floats, Floats]:
@@ -145,7 +145,7 @@ class Variation:
         if len(self.months) < 2:
             return self
         scatter = cochrans_q(self.estimates, 1 / self.variances)
-        level, slope = (excess_deviate(own, len(self.months) - 1) for own in scatter)
+        level, slope = (excess_deviate(q, len(self.months) - 1) for q in scatter)
         # Seasons scatter the level as well, so it is never enough alone.
         combined = (sign + slope + min(level, 2)) / 3**0.5
         # Even a small chance of repeats slows the tests, so most references get none.
@@ -153,25 +153,28 @@ class Variation:
 
     @cached_property
     def bands(self) -> Bands:
-        each = [_bands(self.months, *own) for own in zip(self.estimates, self.variances, self.steps, strict=True)]
-        shifts, covariances, own = (np.stack(parts, axis=1) for parts in zip(*each, strict=True))
+        each = [
+            _bands(self.months, *coefficient)
+            for coefficient in zip(self.estimates, self.variances, self.steps, strict=True)
+        ]
+        shifts, covariances, monthly = (np.stack(parts, axis=1) for parts in zip(*each, strict=True))
         # The chance of repeats is taken up by the bands from the roughest down.
         shares = np.clip((self.repeats - (1 - np.cumsum(BAND_WEIGHTS))) / BAND_WEIGHTS, 0, 1)
         added = _REPEATS_ADD * np.outer(shares, 1 / np.mean(1 / self.variances, axis=1))
-        return Bands(shifts, covariances + added[:, :, None, None] / len(self.months), own + added)
+        return Bands(shifts, covariances + added[:, :, None, None] / len(self.months), monthly + added)
 
     def spread(self, weights: Floats) -> Floats:
         """Each coefficient's SD from month to month, seasons included, given the bands' weights."""
         bands = self.bands
         unknown = np.diagonal(bands.covariances, axis1=2, axis2=3)
-        return np.asarray(np.sqrt(weights @ ((bands.shifts**2 + unknown).mean(axis=2) + bands.own)))
+        return np.asarray(np.sqrt(weights @ ((bands.shifts**2 + unknown).mean(axis=2) + bands.month_variances)))
 
     def allowance(self, months: Ints, weights: Floats = BAND_WEIGHTS) -> Allowance:
         """The allowance for the mean over rows that lie in these months."""
         first, bands = months.min(), self.bands
         shares = np.bincount(months - first) / len(months)
         by_season = np.bincount((first + np.arange(len(shares))) % 12, shares, 12)
-        variances = by_season @ bands.covariances @ by_season + bands.own * (shares @ shares)
+        variances = by_season @ bands.covariances @ by_season + bands.month_variances * (shares @ shares)
         return Allowance(weights, bands.shifts @ by_season, variances)
 
     def overlap(self, first: tuple[Cases, Array], second: tuple[Cases, Array]) -> tuple[float, float]:
@@ -182,11 +185,11 @@ class Variation:
         """
         codes = np.unique(np.concatenate([first[1], second[1]]), return_inverse=True)[1]
         totals = []
-        for (cases, _), own in zip((first, second), np.split(codes, [len(first[1])]), strict=True):
+        for (cases, _), patients in zip((first, second), np.split(codes, [len(first[1])]), strict=True):
             scores, information = _residual_terms(cases, self.coefficients)
             known = np.maximum(information.sum(axis=1, keepdims=True), 1e-12)
             influence = (scores - information * scores.sum(axis=1, keepdims=True) / known) / known
-            totals.append(np.array([np.bincount(own, terms, codes.max() + 1) for terms in influence]))
+            totals.append(np.array([np.bincount(patients, terms, codes.max() + 1) for terms in influence]))
         apart = np.maximum((totals[0] ** 2 + totals[1] ** 2).sum(axis=1), 1e-300)
         level, slope = np.clip(((totals[1] - totals[0]) ** 2).sum(axis=1) / apart, 0.05, 1.0).tolist()
         return level, slope

@@ -1,4 +1,10 @@
-"""The array types used throughout. pydantic stores `Floats` and `Ints` exactly, as a shape and values."""
+"""Array types, and comparisons of floats that do not depend on their last bits.
+
+pydantic stores `Floats` and `Ints` exactly, as a shape and values.
+
+Figures that are equal in theory, such as the changes in a share and in its complement, round differently on different
+processors. Whatever ranks computed figures, or holds one against a limit that it can equal, uses the functions here.
+"""
 
 from typing import Annotated, Any
 
@@ -6,6 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, GetCoreSchemaHandler, SkipValidation
 from pydantic_core import CoreSchema, core_schema
+
+# A running sum of a million weights is off by about 1e-11 of itself, and a difference of shares by about 1e-15. No
+# sample is large enough to tell apart figures that are within these.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-9, 1e-12
 
 
 class _Stored:
@@ -47,13 +57,35 @@ Sample = Annotated[Any, SkipValidation, Field(exclude=True)]
 
 
 def month_numbers(times: Array) -> Ints:
-    """Months since January 1970. Working one out is slow, so each day's is worked out once."""
-    days = times.astype("datetime64[D]").view(np.int64)
-    first, last = (days.min(), days.max()) if len(days) else (0, 0)
-    months = np.arange(first, last + 1).view("datetime64[D]").astype("datetime64[M]")
-    return np.asarray(months.view(np.int64).take(days - first))
+    """Months since January 1970."""
+    return times.astype("datetime64[M]").astype(np.int64)
 
 
 def dense_ranks(values: Array) -> Ints:
     """Each value's place among the distinct ones, from 0. None may be NaN."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def at_least(values: Any, limit: Any) -> Bools:
+    """`values >= limit`, where a value that falls short only by rounding counts as equal.
+
+    >>> 0.6 - 0.5 >= 0.1, bool(at_least(0.6 - 0.5, 0.1))
+    (False, True)
+    """
+    return np.asarray((values >= limit) | np.isclose(values, limit, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE))
+
+
+def tied_ranks(values: Any) -> Ints:
+    """As `dense_ranks`, but values that differ only by rounding share a rank."""
+    distinct, position = np.unique(values, return_inverse=True)
+    return np.append(0, np.cumsum(~at_least(distinct[:-1], distinct[1:])))[position]
+
+
+def ascending(values: Any) -> Ints:
+    """The indices that sort the values. Those that differ only by rounding keep their order."""
+    return np.argsort(tied_ranks(values), kind="stable")
+
+
+def first_largest(values: Any) -> int:
+    """The flat index of the first value that is the largest, but for rounding."""
+    return int(at_least(np.asarray(values), np.max(values)).argmax())

@@ -72,11 +72,6 @@ class Patients:
         return np.ones(self.size) if self._weights is None else self._weights
 
     @cached_property
-    def whole_weights(self) -> Ints:
-        """In proportion to `weights`. A running sum of integers is five times as fast."""
-        return np.asarray(self.weights * (2.0**62 / max(self.weights.sum(), 1e-12)), np.int64)
-
-    @cached_property
     def _rows_each(self) -> Ints:
         return np.ones(self.size, np.intp) if self.codes is None else np.bincount(self.codes)
 
@@ -129,8 +124,7 @@ class Patients:
         if self.codes is None:
             return counts
         rows, codes = self._repeated
-        keys = codes * size + groups.take(rows)
-        keys = np.sort(keys.astype(np.int32 if len(self._rows_each) * size < 2**31 else np.int64))  # Sorts faster.
+        keys = np.sort(codes * size + groups.take(rows))
         return counts - np.bincount(keys[1:][keys[1:] == keys[:-1]] % size, minlength=size)
 
     def small_groups(self, groups: Ints, size: int) -> Bools:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, at_least
 from detectors.core.logistic import Gaussian
 
 # Prior SDs of the shift, the change of slope and two curvature terms: wide enough to matter only for a few events.
@@ -33,7 +33,8 @@ class Spline:
         """The spline for these logits, with its outer knots kept within `limits`."""
         ordered = np.sort(logits)
         information = (risks := expit(ordered)) * (1 - risks)
-        low, high = ordered[np.searchsorted(np.cumsum(information) / information.sum(), [0.02, 0.98])].clip(*limits)
+        shares = np.cumsum(information) / information.sum()
+        low, high = ordered[[at_least(shares, level).argmax() for level in (0.02, 0.98)]].clip(*limits)
         return cls(float(information @ ordered / information.sum()), float(low), max(float(high - low), 0.1))
 
     def design(self, logits: Floats) -> Floats:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, ascending, at_least, first_largest
 from detectors.core.encoding import level_codes
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import MIN_PATIENTS, Headcount, Patients, is_small, paired_size
@@ -53,7 +53,7 @@ class Levels:
         visible = {name for name, share in zip(names, shown, strict=True) if share}
         rest = max(1 - sum(share or 0.0 for share in shown), 0.0)
         if visible and is_small(sum(count for name, count in self.counts.items() if name not in visible)):
-            largest = int(np.argmax([share or 0.0 for share in shown]))
+            largest = first_largest([share or 0.0 for share in shown])
             shown[largest], rest = (shown[largest] or 0.0) + rest, 0.0
         return [None if share is None else round(share, 4) for share in [*shown, rest]]
 
@@ -107,7 +107,8 @@ class LevelSummary:
 
 
 def _commonest(shares: dict[str, float]) -> str:
-    return max(sorted(shares), key=shares.__getitem__)
+    names = sorted(shares)
+    return names[first_largest([shares[name] for name in names])]
 
 
 @dataclass(init=False, eq=False)
@@ -136,7 +137,7 @@ class CategoricalDrift:
         # Levels were chosen by their counts, so all of them count as tests. Two levels make one test.
         levels = len(before.shares) + max(before.rare_levels, len(after.counts.keys() - before.shares.keys()))
         tests = levels if levels > 2 else 1
-        change = {names[i]: changes[i] for i in np.argsort(-changes[:-1].round(9), kind="stable")}
+        change = {names[i]: changes[i] for i in ascending(-changes[:-1])}
         ranked = list(change)
         new = [
             name
@@ -151,7 +152,8 @@ class CategoricalDrift:
             "reference": before.published(shown),
             "window": after.published(shown),
         }
-        top = [names[int(changes.argmax())]] if changes.argmax() < len(names) else rare
+        # The effect is that of each level that ties for the largest change, so it could reveal any of them.
+        tops = [[names[i]] if i < len(names) else rare for i in np.flatnonzero(at_least(changes, h))]
         return Check(
             self.kind,
             self.subject,
@@ -168,7 +170,7 @@ class CategoricalDrift:
                 "gone_levels": gone,
                 **familiar_distances(*([share or 0.0 for share in table[side]] for side in ("reference", "window"))),
             },
-            withheld=_gives_away(after, top, shown),
+            withheld=any(_gives_away(after, top, shown) for top in tops),
         )
 
 
@@ -176,7 +178,7 @@ def _gives_away(side: Levels, top: Collection[str], shown: list[str]) -> bool:
     """Whether the exact share of `top` would reveal a small count: its own, or one that is hidden inside it."""
     visible = {name for name in shown if side.counts.get(name, 0) >= MIN_PATIENTS}
     hidden = is_small(sum(count for name, count in side.counts.items() if name not in visible))
-    exposed = len(visible) <= 2 or max(visible, key=lambda name: side.shares[name]) in top
+    exposed = len(visible) <= 2 or _commonest({name: side.shares[name] for name in visible}) in top
     return is_small(sum(side.counts.get(name, 0) for name in top)) or (hidden and exposed)
 
 

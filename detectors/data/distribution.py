@@ -22,12 +22,11 @@ class Distribution:
         self.patients = people[finite]
         self._order: Ints | None = None
         if people.codes is None:
-            self.values, self._cumulative = np.sort(numbers), np.arange(len(numbers) + 1)
+            self.values, self._cumulative = np.sort(numbers), np.arange(len(numbers) + 1.0)
         else:
             self._order = np.argsort(numbers, kind="stable")
             self.values = numbers[self._order]
-            self._cumulative = np.zeros(len(numbers) + 1, np.int64)
-            np.cumsum(self.patients.whole_weights.take(self._order), out=self._cumulative[1:])
+            self._cumulative = np.append(0.0, np.cumsum(self.patients.weights[self._order]))
         self._total = float(self._cumulative[-1]) or 1.0
 
     @cached_property
@@ -43,9 +42,7 @@ class Distribution:
 
     def quantiles(self, levels: Any) -> Floats:
         # The tolerance keeps rounding in the running sum from choosing a neighbour.
-        positions = self._cumulative[1:].searchsorted(
-            np.ceil((np.asarray(levels) - 1e-9) * self._total).astype(np.int64)
-        )
+        positions = self._cumulative[1:].searchsorted((np.asarray(levels) - 1e-9) * self._total)
         return np.asarray(self.values[np.minimum(positions, len(self.values) - 1)])
 
     def small_bins(self, edges: Floats) -> Bools:

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from detectors.core.arrays import Floats, Sample
+from detectors.core.arrays import Floats, Sample, first_largest
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
 from detectors.core.shares import p_beyond
@@ -80,11 +80,11 @@ class EmbeddingDrift:
         chooses = np.isfinite(vectors).all(axis=1) & (np.arange(len(vectors)) % 2 == 0)
         moves = [np.zeros(len(self.centre))]
         for period in (calendar.month % 12, calendar.day % 7):
-            for own in np.unique(period[chooses]):
-                rows = vectors[chooses & (period == own)]
+            for number in np.unique(period[chooses]):
+                rows = vectors[chooses & (period == number)]
                 moves.append(np.sqrt(len(rows)) * self._whitened(rows.mean(axis=0)))
         direction = self.whitening @ np.linalg.svd(moves, full_matrices=False)[2][0]
-        direction *= np.sign(direction.sum()) or 1.0
+        direction *= np.sign(direction[first_largest(np.abs(direction))]) or 1.0  # The SVD may give either sign.
         return Seasons.of_numbers(np.where(chooses, np.nan, (vectors @ direction).round(9)), calendar, patients)
 
     def _whitened(self, cases: Floats) -> Floats:

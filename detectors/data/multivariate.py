@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Floats, Ints, dense_ranks
+from detectors.core.arrays import Floats, Ints, at_least, dense_ranks, tied_ranks
 from detectors.core.encoding import Term, choose_terms
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
@@ -54,7 +54,7 @@ def _centred_ranks(values: Floats, weights: Floats) -> Floats:
     present = np.isfinite(values)
     position = dense_ranks(values[present])
     mass = np.bincount(position, weights[present])
-    if len(mass) > 1 and mass.sum() - mass.max() >= _MIN_PAIRED:
+    if len(mass) > 1 and at_least(mass.sum() - mass.max(), _MIN_PAIRED):
         ranks[present] = ((np.cumsum(mass) - mass / 2) / mass.sum() - 0.5)[position]
     return ranks
 
@@ -107,7 +107,7 @@ class CorrelationDrift:
             fourth = ((squares * people.weights) @ squares.T) / mass / scale**2
             paired = mass * people.effective / max(people.weights.sum(), 1.0)
             variances = np.maximum(fourth - values**2, 1.0) / paired
-        usable = (paired >= _MIN_PAIRED) & (scale > 1e-9)
+        usable = at_least(paired, _MIN_PAIRED) & (scale > 1e-9)
         values, variances = (np.where(usable, matrix, np.nan)[self._pairs] for matrix in (values, variances))
         return _Correlations(values, variances, Headcount.of(people))
 
@@ -119,12 +119,12 @@ class CorrelationDrift:
 
         def figures(period: Ints) -> tuple[Floats, Floats]:
             deviations, variances = np.full((2, period.max() + 1, len(self.reference.values)), np.nan)
-            for own in np.flatnonzero(np.bincount(period)):
-                if (key := np.packbits(rows := period == own).tobytes()) not in known:
+            for number in np.flatnonzero(np.bincount(period)):
+                if (key := np.packbits(rows := period == number).tobytes()) not in known:
                     known[key] = self._correlate(reference, patients, np.flatnonzero(rows))
                 part = known[key]
-                deviations[own] = part.values - self.reference.values
-                variances[own] = part.variances + self.reference.variances
+                deviations[number] = part.values - self.reference.values
+                variances[number] = part.variances + self.reference.variances
             return deviations, variances
 
         return Seasons.fit(calendar, figures, daily=False)
@@ -140,7 +140,9 @@ class CorrelationDrift:
         change = np.maximum(np.abs(after.values - before.values)[usable] - allowance, 0)
         standard_error = np.sqrt((before.variances + after.variances)[usable])
         p_values = np.minimum(1.0, 2 * len(usable) * ndtr(-(change - MARGIN) / standard_error))
-        order = np.lexsort(((MARGIN - change) / standard_error, (change < MATERIAL_CHANGE) | (p_values == 1)))
+        order = np.lexsort(
+            (tied_ranks((MARGIN - change) / standard_error), (change < MATERIAL_CHANGE) | (p_values == 1))
+        )
         top = [order[0], *(i for i in order[1:_MAX_PAIRS_SHOWN] if p_values[i] < 0.05)]
         pairs: list[dict[str, Any]] = [
             {

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from detectors.core.arrays import at_least
 from detectors.core.finding import Check, Kind
 from detectors.core.patients import MIN_PATIENTS, paired_size
 from detectors.data.base import allowed, too_few
@@ -51,7 +52,7 @@ def _histogram(reference: Quantiles, window: Distribution) -> dict[str, Any]:
     chosen = chosen[(chosen >= 0) & (reference.below[chosen] > 0)]
     # Round to a hundredth of the spread, so that pH keeps its decimals and age loses them.
     spread = np.ptp(reference.quantiles(_DECILES)) or np.ptp(reference.quantiles([1e-6, 1 - 1e-6])) or 1.0
-    digits = int(2 - np.floor(np.log10(spread)))
+    digits = int(2 - np.floor(np.log10(spread).round(9)))
     edges = np.round(reference.values + reference.above_tie * 10.0**-digits, digits)
     chosen = chosen[np.unique(edges[chosen], return_index=True)[1]]
     while len(chosen):
@@ -99,10 +100,10 @@ class NumericDrift:
             self.kind,
             self.subject,
             f"Median {after:g}, against {before:g} in the reference; KS distance {distance:.2f}."
-            + allowed(distance >= MATERIAL_KS, allowance),
+            + allowed(bool(at_least(distance, MATERIAL_KS)), allowance),
             p=ks_p(distance, MARGIN_KS + allowance, size),
             p_change=ks_p(distance, allowance, size),
-            material=distance >= MATERIAL_KS + allowance,
+            material=bool(at_least(distance, MATERIAL_KS + allowance)),
             effect=distance,
             threshold=MATERIAL_KS + allowance,
             details={

@@ -29,14 +29,14 @@ def _normal_scores(bins: Ints) -> Floats:
 
 def sign_of_repeats(columns: Sequence[Floats], months: Ints) -> float:
     """The sign as a normal deviate. Of the numbers that describe each row, the first few complete ones are used."""
-    columns = [own for own in columns if np.isfinite(own).mean() > 0.95][: max(_BINS)]
+    columns = [column for column in columns if np.isfinite(column).mean() > 0.95][: max(_BINS)]
     if not columns:
         return 0.0
     complete = np.isfinite(columns).all(axis=0)
-    columns, month = [own[complete] for own in columns], np.unique(months[complete], return_inverse=True)[1]
+    columns, month = [column[complete] for column in columns], np.unique(months[complete], return_inverse=True)[1]
     periods = int(month.max()) + 1
-    size = max(1, min(_BINS[len(columns)], int((len(month) / periods / _ROWS_A_CELL) ** (1 / len(columns)))))
-    bins = [np.quantile(own, np.arange(1, size) / size).searchsorted(own) for own in columns]
+    size = max(1, min(_BINS[len(columns)], int(round((len(month) / periods / _ROWS_A_CELL) ** (1 / len(columns)), 9))))
+    bins = [np.quantile(column, np.arange(1, size) / size).searchsorted(column) for column in columns]
     _, first, cell = np.unique(np.ravel_multi_index(bins, [size] * len(bins)), return_index=True, return_inverse=True)
     if (freedom := (len(first) - 1 - len(columns)) * (periods - 1)) <= 0:
         return 0.0
@@ -44,7 +44,7 @@ def sign_of_repeats(columns: Sequence[Floats], months: Ints) -> float:
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / len(cell)
     residuals = (table - expected) / np.sqrt(expected)
     shifts = (
-        np.array([np.ones(len(first)), *(_normal_scores(own)[first] for own in bins)]) * table.sum(axis=1) ** 0.5
+        np.array([np.ones(len(first)), *(_normal_scores(binned)[first] for binned in bins)]) * table.sum(axis=1) ** 0.5
     ).T
     rest = float(np.sum((residuals - shifts @ np.linalg.lstsq(shifts, residuals)[0]) ** 2))
     beyond_spill = rest - freedom > _SPILL * (np.sum(residuals**2) - rest)

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, month_numbers
+from detectors.core.arrays import Array, Bools, Floats, Ints, ascending, at_least, month_numbers
 from detectors.core.encoding import level_codes
 from detectors.core.patients import MIN_PATIENTS, Patients
 
@@ -100,12 +100,12 @@ class Pattern:
         real = np.flatnonzero(chdtrc(periods, np.nansum(squares, axis=0)) * len(periods) < _PATTERN_ALPHA)
         shrunk = np.zeros((size, len(periods)))
         shrunk[: len(deviations)] = np.nan_to_num(np.sign(deviations) * (np.abs(deviations) - variances**0.5).clip(0))
-        most = real[np.argsort(-np.abs(shrunk[:, real]).max(axis=0), kind="stable")[:_MAX_STORED]]
+        most = real[ascending(-np.abs(shrunk[:, real]).max(axis=0))[:_MAX_STORED]]
         return cls(np.ascontiguousarray(shrunk[:, most].round(2)), None if angles is None else angles[most].round(2))
 
     def shifted(self, by: int) -> "Pattern":
         """The pattern come early or late. The running median leaves out what lasted for one part only."""
-        lasting = np.median([np.roll(self.deviations, own, axis=0) for own in (-1, 0, 1)], axis=0)
+        lasting = np.median([np.roll(self.deviations, lag, axis=0) for lag in (-1, 0, 1)], axis=0)
         return Pattern(np.roll(lasting, by, axis=0), self.angles)
 
     def distance(self, shares: Floats) -> float:
@@ -121,7 +121,7 @@ def _angle(shares: Floats) -> Floats:
     return np.asarray(2 * np.arcsin(np.sqrt(shares.clip(0, 1))))
 
 
-def _wander(deviations: Floats, variances: Floats, lag: int) -> float:
+def _between_period_sd(deviations: Floats, variances: Floats, lag: int) -> float:
     """The largest SD between periods that sampling error cannot explain. Steps between neighbours skip the seasons."""
     steps, noise = (deviations[lag:] - deviations[:-lag]) ** 2, variances[lag:] + variances[:-lag]
     ratios = np.sort(steps / noise, axis=0)
@@ -152,7 +152,7 @@ def _binned(bins: Ints, size: int, patients: Patients, *, cumulative: bool) -> t
         people = np.where((total := patients.count_by(period, periods)) >= MIN_PATIENTS, total, np.nan)[:, None]
         shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
         # Of a cell of under 11 patients, nothing is used but that it is so small.
-        small = few | ((weights == 0) & (whole * people < MIN_PATIENTS))
+        small = few | ((weights == 0) & ~at_least(whole * people, MIN_PATIENTS))
         shares = np.where(small, np.minimum(whole, (MIN_PATIENTS - 1) / people), shares)
         shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-12)
         variance = np.maximum(scaled(whole) * (1 - scaled(whole)), 0.01) if cumulative else np.ones(size)
@@ -183,15 +183,15 @@ class Seasons:
         return cls(
             Pattern.fit(*figures(calendar.season), 12, angles),
             Pattern.fit(*figures(calendar.weekday), 7, angles),
-            _wander(*figures(calendar.month - calendar.month.min()), lag=1),
-            _wander(*figures(calendar.day - calendar.day.min()), lag=7) if daily else 0.0,
+            _between_period_sd(*figures(calendar.month - calendar.month.min()), lag=1),
+            _between_period_sd(*figures(calendar.day - calendar.day.min()), lag=7) if daily else 0.0,
         )
 
     @classmethod
     def of_numbers(cls, values: Floats, calendar: Calendar, patients: Patients) -> "Seasons":
         """On the scale of the KS distance."""
         known = np.isfinite(values)
-        cuts = np.unique(np.quantile(np.sort(values[known]), _CUTS, method="lower")) if known.any() else np.zeros(1)
+        cuts = np.unique(np.quantile(values[known], _CUTS, method="lower")) if known.any() else np.zeros(1)
         bins = np.where(known, (values > cuts[:, None]).sum(axis=0, dtype=np.int8), -1).astype(np.intp)
         return cls.fit(calendar, *_binned(bins, len(cuts) + 1, patients, cumulative=True))
 
@@ -220,7 +220,7 @@ class Seasons:
         if not 0 < calendar.days < _WHOLE_YEAR:
             return 0.0
         patterns = [self.months, *(self.months.shifted(by) for by in (-1, 1) if self.months.deviations.size)]
-        season = max(own.distance(calendar.by_season) for own in patterns)
+        season = max(pattern.distance(calendar.by_season) for pattern in patterns)
         month = _MONTH_SDS * self.month_sd * float(np.linalg.norm(calendar.by_season))
         day = _DAY_SDS * self.day_sd * np.linalg.norm(calendar.by_day)
         return round(max(0.0, float(max(season, month) + self.weekly(calendar) + day) - _IN_THE_MARGIN), 3)

@@ -15,13 +15,15 @@ See Lopez-Paz and Oquab 2017 for classifier two-sample tests.
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cache
+from importlib import resources
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, Sample, dense_ranks
+from detectors.core.arrays import Array, Bools, Floats, Ints, Sample, ascending, at_least, tied_ranks
 from detectors.core.discrimination import auroc
 from detectors.core.finding import Check
 from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
@@ -30,9 +32,8 @@ from detectors.data.base import rows_gone, too_few
 from detectors.data.distribution import Distribution
 from detectors.data.numeric import MARGIN_KS, NumericDrift, ks_p
 from detectors.data.seasons import Calendar, Seasons
-from detectors.data.vocabulary import is_common
 
-# Wording always wanders: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
+# Wording always varies: on real narratives, two healthy neighbouring years can be told apart at AUROC 0.73.
 MARGIN_AUROC = 0.8
 MATERIAL_AUROC = 0.85
 # A few new words are normal, so their mean share must rise by a twentieth of all words.
@@ -43,6 +44,33 @@ _MIN_FOR_CLASSIFIER = 40
 # Letters only: a token with digits may be a date or a record number.
 _WORD = r"(?u)\b[^\W\d_]{2,30}\b"
 _TERMS_NAMED = 8
+# Each ending, and what it may have replaced.
+_ENDINGS = (
+    ("", ""),
+    ("s", ""),
+    ("es", ""),
+    ("ies", "y"),
+    ("ied", "y"),
+    ("d", ""),
+    ("ed", ""),
+    ("ing", ""),
+    ("ing", "e"),
+    ("ly", ""),
+)
+
+
+@cache
+def _words() -> frozenset[str]:
+    return frozenset(resources.files(__package__).joinpath("common_words.txt").read_text(encoding="utf-8").split())
+
+
+def is_common(term: str) -> bool:
+    """Whether a term is an everyday English or clinical word, or a regular form of one. Such words name nobody.
+
+    >>> [is_common(term) for term in ("nodules", "advised", "okafor")]
+    [True, True, False]
+    """
+    return any(term.removesuffix(ending) + stem in _words() for ending, stem in _ENDINGS if term.endswith(ending))
 
 
 @dataclass(frozen=True)
@@ -72,8 +100,10 @@ class _Bag:
 
         terms, parts = pd.Index(self.terms).union(other.terms), []
         for bag in (self, other):
-            own, columns = bag.present, terms.get_indexer(bag.terms)
-            parts.append(sparse.csr_matrix((own.data, columns[own.indices], own.indptr), (own.shape[0], len(terms))))
+            matrix, columns = bag.present, terms.get_indexer(bag.terms)
+            parts.append(
+                sparse.csr_matrix((matrix.data, columns[matrix.indices], matrix.indptr), (matrix.shape[0], len(terms)))
+            )
         return sparse.vstack(parts, "csr")
 
 
@@ -169,7 +199,7 @@ class TextDrift:
                 separation, standard_error = _separability(present, recent)
                 novelty, p_novelty = _novelty(present, recent)
                 p_separation = float(ndtr((MARGIN_AUROC + allowance / 2 - separation) / standard_error))
-                tests += [(separation >= MATERIAL_AUROC + allowance / 2, p_separation), p_novelty]
+                tests += [(bool(at_least(separation, MATERIAL_AUROC + allowance / 2)), p_separation), p_novelty]
                 p_change = min(p_change, float(ndtr((0.5 + allowance / 2 - separation) / standard_error)))
                 details |= {"classifier_auroc": separation, "unseen_words": novelty}
                 sentences.append(f"A classifier tells the periods apart at AUROC {separation:.2f}.")
@@ -199,7 +229,9 @@ class TextDrift:
 def _best_single_term(old: Floats, new: Floats, size: float, allowance: float) -> tuple[bool, float]:
     """Whether one term alone tells the periods apart, which bounds a classifier's AUROC from below; and its p-value."""
     gap = float(np.abs(new - old).max(initial=0.0)) - allowance
-    return 0.5 + gap / 2 >= MATERIAL_AUROC, min(1.0, max(len(old), 1) * ks_p(gap, 2 * MARGIN_AUROC - 1, size))
+    return bool(at_least(0.5 + gap / 2, MATERIAL_AUROC)), min(
+        1.0, max(len(old), 1) * ks_p(gap, 2 * MARGIN_AUROC - 1, size)
+    )
 
 
 def _separability(present: Any, recent: Array) -> tuple[float, float]:
@@ -211,7 +243,7 @@ def _separability(present: Any, recent: Array) -> tuple[float, float]:
     held_out = np.arange(len(recent)) % 2 == 1
     model = LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0)
     scores = model.fit(features[~held_out], recent[~held_out]).decision_function(features[held_out])
-    ranks = dense_ranks(scores)
+    ranks = tied_ranks(scores)
     value, influence = auroc(recent[held_out].astype(float), ranks, np.ones(len(ranks)))
     smaller = min(recent[held_out].sum(), (~recent[held_out]).sum())
     # At the margin the variance is near this, however small it looks after a lucky split.
@@ -225,7 +257,7 @@ def _novelty(present: Any, recent: Array) -> tuple[list[float], tuple[bool, floa
     shares = (present @ unseen) / np.maximum(np.asarray(present.sum(axis=1)).ravel(), 1)
     old, new = shares[~recent & ~dictionary], shares[recent]
     distance = float(np.abs(Distribution(old).up_to(shares) - Distribution(new).up_to(shares)).max())
-    material = bool(new.mean() - old.mean() >= MATERIAL_NOVELTY)
+    material = bool(at_least(new.mean() - old.mean(), MATERIAL_NOVELTY))
     p = ks_p(distance, MARGIN_KS, paired_size(len(old), len(new)))
     return [round(float(side.mean()), 4) for side in (old, new)], (material, p)
 
@@ -233,7 +265,7 @@ def _novelty(present: Any, recent: Array) -> tuple[list[float], tuple[bool, floa
 def _moved_terms(terms: Array, old: Floats, n: int, new: Floats, m: int) -> dict[str, list[str]]:
     """The terms whose share of the documents clearly rose or fell, largest change first."""
     change = arcsine_change(old, n, new, m)
-    order = np.argsort(-np.abs(change), kind="stable")[:200]
+    order = ascending(-np.abs(change))[:200]
     real = [index for index in order if p_beyond(change[index], 0, paired_size(n, m)) * len(terms) < 0.05]
     return {
         "rose": [str(terms[index]) for index in real if change[index] > 0][:_TERMS_NAMED],

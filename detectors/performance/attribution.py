@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Floats, ascending, first_largest
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
 from detectors.core.logistic import Gaussian, fit_logistic, logit
 from detectors.core.outcomes import Outcomes
@@ -75,6 +75,6 @@ class Attribution:
         owners, drivers = [scaled.term.column for scaled in self.terms], []
         for name in dict.fromkeys(owners):
             terms = np.flatnonzero(np.array(owners) == name)
-            top = terms[np.abs(z[terms]).argmax()]
+            top = terms[first_largest(np.abs(z[terms]))]
             drivers.append(Driver(name, float(moved[terms].sum()), float(change[top]), float(z[top])))
-        return sorted(drivers, key=lambda driver: -abs(driver.z))
+        return [drivers[i] for i in ascending([-abs(driver.z) for driver in drivers])]

@@ -21,7 +21,7 @@ def _below(groups: Ints, ranks: Ints, weights: Floats, among: Bools) -> tuple[Fl
     """For each row, the weight in its group of the rows `among` that rank lower (ties count half), and of all those."""
     size = int(ranks.max()) + 1
     keys = groups * size + ranks
-    order = np.argsort(keys[among])
+    order = np.argsort(keys[among], kind="stable")
     ordered, sums = keys[among][order], np.append(0, np.cumsum(weights[among][order]))
     start, lower, tied, end = (
         sums[ordered.searchsorted(own)] for own in (groups * size, keys, keys + 1, (groups + 1) * size)

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chndtr
 
-from detectors.core.arrays import Floats, Ints
+from detectors.core.arrays import Floats, Ints, ascending
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
 from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.logistic import Gaussian, fit_logistic
@@ -163,7 +163,7 @@ class InputEffects:
         message = "The inputs add no more to the score than they did in the reference."
         if not small:
             moved = np.abs((after - before)[block] @ self.directions[block])
-            named = dict.fromkeys(self._names[i] for i in np.argsort(-moved)[:3] if moved[i] > moved.max() / 2)
+            named = dict.fromkeys(self._names[i] for i in ascending(-moved)[:3] if moved[i] > moved.max() / 2)
             message = (
                 f"Inputs bear on the outcome in new ways, above all {', '.join(named)}: a typical patient's odds are "
                 f"off by a factor of {np.exp(now**0.5):.1f}."

@@ -17,7 +17,7 @@ def _median(values: Floats, patients: Patients) -> Metric:
     if patients.count < MIN_PATIENTS:
         return Undefined(f"fewer than {MIN_PATIENTS} patients were flagged before their event")
     middle = float(np.median(values))
-    half = proportion(np.argsort(np.argsort(values)) < len(values) / 2, np.ones(len(values)), patients)
+    half = proportion(np.argsort(np.argsort(values, kind="stable")) < len(values) / 2, np.ones(len(values)), patients)
 
     def bounds(tail: float) -> tuple[float, float]:
         low, high = np.quantile(values, half.bounds(tail))

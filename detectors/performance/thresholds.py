@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from detectors.core.arrays import Bools
+from detectors.core.arrays import Bools, first_largest
 from detectors.core.outcomes import Outcomes
 
 _PLATEAU = 0.01
@@ -37,7 +37,7 @@ class Sweep:
 
     def flagging(self, weight: float) -> float:
         """The threshold that comes closest to flagging this much."""
-        return float(self.thresholds[np.abs(self.flagged - weight).argmin()]) if weight else np.inf
+        return float(self.thresholds[first_largest(-np.abs(self.flagged - weight))]) if weight else np.inf
 
     def best_f1(self, rival: Outcomes | None = None) -> float:
         """If some thresholds are about as good as the rival on both recall and specificity, the best of those."""
@@ -63,5 +63,5 @@ class Sweep:
                 allowed &= (values - margin >= (low or 0)) & (values + margin <= (1 if high is None else high))
             if allowed.any():
                 options = self.thresholds[allowed]
-                return float(options[np.abs(options - self.outcomes.threshold).argmin()])
+                return float(options[first_largest(-np.abs(options - self.outcomes.threshold))])
         return None

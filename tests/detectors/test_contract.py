@@ -46,7 +46,7 @@ CONCEPT = {"sequential": d.SequentialTest, **{name: partial(d.StreamDetector, na
 
 
 def take(values, rows):
-    return {name: own[rows] for name, own in values.items()} if isinstance(values, dict) else values[rows]
+    return {name: column[rows] for name, column in values.items()} if isinstance(values, dict) else values[rows]
 
 
 def status(detector, window, patients=None):
@@ -184,7 +184,7 @@ def test_cuts_are_exact_and_set_no_few_patients_apart(rng, decimals):
     sample = Distribution(rng.lognormal(1, 1, 3000).round(decimals), rng.integers(0, 700, 3000))
     summary = Quantiles.of(sample)
     bins = summary.cuts.searchsorted(sample.unsorted, "right")
-    assert min(len(set(sample.patients.codes[bins == own])) for own in set(bins)) >= 11
+    assert min(len(set(sample.patients.codes[bins == number])) for number in set(bins)) >= 11
     assert summary.below.tolist() == sample.below(summary.cuts).tolist()
     assert summary.quantiles([0.25, 0.5, 0.75]) == pytest.approx(sample.quantiles([0.25, 0.5, 0.75]), rel=0.02)
 
@@ -214,11 +214,11 @@ def test_stored_performance_references_give_equal_results(rng):
     (past, inputs, past_days), (now, columns, days), limits = sample(), sample(), d.HarmLimits()
     curve = d.Curve.fit(past)
     for fitted, use in (
-        (curve, lambda own: d.risk_harms(own, now, limits)),
-        (FlagRates.of(past), lambda own: d.flag_harms(own, now, limits)),
-        (Attribution(curve, past, inputs), lambda own: own.drivers(now, columns)),
-        (InputEffects(curve, past, inputs), lambda own: own.harm(own.sums(now, columns), 1.5)),
-        (ErrorCurve(past_days), lambda own: own.harms(days, limits)),
+        (curve, lambda fitted: d.risk_harms(fitted, now, limits)),
+        (FlagRates.of(past), lambda fitted: d.flag_harms(fitted, now, limits)),
+        (Attribution(curve, past, inputs), lambda fitted: fitted.drivers(now, columns)),
+        (InputEffects(curve, past, inputs), lambda fitted: fitted.harm(fitted.sums(now, columns), 1.5)),
+        (ErrorCurve(past_days), lambda fitted: fitted.harms(days, limits)),
     ):
         assert use(fitted)
         assert use(stored(fitted)[1]) == use(fitted)

@@ -14,7 +14,7 @@ def crosses(seed, odds):
     rng, month = np.random.default_rng(seed), np.repeat(np.arange(8), 1000)
     log_odds, live = rng.normal(-2.4, 1.25, len(month)), month >= 2
     died, spline = rng.random(len(month)) < expit(log_odds + np.log(odds) * live), Spline.spanning(log_odds[~live])
-    past, later = (risk_cases(Outcomes.of(died[own], expit(log_odds[own])), spline) for own in (~live, live))
+    past, later = (risk_cases(Outcomes.of(died[rows], expit(log_odds[rows])), spline) for rows in (~live, live))
     test = SequentialTest(past, variation=Variation.fit(past, month[~live]))
     return bool(test.update(later, np.arange(len(later), dtype=float), 0.5, month[live]))
 
@@ -31,10 +31,10 @@ def months_off(seed, change):
     died = rng.random(len(time)) < expit(log_odds + np.log(4) * after * (change == "odds"))
     flags = rng.random(len(time)) < np.where(died, np.where(after, 0.4, 0.9), 0.02)
 
-    def cases(own):
+    def cases(rows):
         if change == "recall":
-            return flag_cases(Outcomes.of(died[own], flags[own] * 1.0, threshold=0.5))
-        return risk_cases(Outcomes.of(died[own], expit(log_odds[own])), Spline.spanning(log_odds[month < 12]))
+            return flag_cases(Outcomes.of(died[rows], flags[rows] * 1.0, threshold=0.5))
+        return risk_cases(Outcomes.of(died[rows], expit(log_odds[rows])), Spline.spanning(log_odds[month < 12]))
 
     past, live = cases(month < 12), month >= 12
     test = SequentialTest(past, variation=Variation.fit(past, month[~live]))

@@ -246,4 +246,8 @@ def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
         risk_harms(curve, d.Outcomes.of(labels.repeat(times), risks.repeat(times)), d.HarmLimits()) for times in (1, 30)
     )
     allowing = [harm.allowing({"": replace(NO_ALLOWANCE, design_effect=30)}) for harm in copied]
-    assert [own.ruled_out for own in allowing] == [own.ruled_out for own in once] != [own.ruled_out for own in copied]
+    assert (
+        [test.ruled_out for test in allowing]
+        == [test.ruled_out for test in once]
+        != [test.ruled_out for test in copied]
+    )

@@ -9,7 +9,7 @@ from detectors.core.arrays import Floats, Ints
 from detectors.performance.metrics import ScoreType
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
 
 

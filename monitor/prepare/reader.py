@@ -21,23 +21,21 @@ from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
-from monitor.prepare.labels.treatment import score_bands, standing_for_all
-from monitor.prepare.labels.weighting import rebalanced
+from monitor.prepare.labels.weighting import rebalanced, score_bands, standing_for_all
 from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey
 from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
-from monitor.prepare.parsing.spellings import named_for, told_apart
 from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
-from monitor.prepare.scoring.base import LoggedScores, Scorer
+from monitor.prepare.scoring.base import LoggedScores, Scorer, named_for, told_apart
 from monitor.prepare.scoring.correction import corrected
 from monitor.prepare.scoring.opening import open_scorer
 from monitor.prepare.scoring.rollout import Rollout
 from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.prepare.tally import Tally, take_tally
 from monitor.sources.extract import Extract
-from monitor.sources.files.folders import stamp
 from monitor.sources.files.formats import matching_files
+from monitor.sources.files.locations import stamp
 from monitor.sources.joined import joined_sources
 from monitor.sources.opening import open_source
 from monitor.sources.source import Source

@@ -12,9 +12,8 @@ import pyarrow as pa
 from detectors.core.arrays import Array, Bools, Ints
 from monitor.config.source import Location, Query, SourceSettings, Table
 from monitor.core.errors import InputError
-from monitor.sources.files.folders import File, with_partitions
 from monitor.sources.files.formats import PARQUET, find_files, read_files
-from monitor.sources.files.objects import StoredObject
+from monitor.sources.files.locations import File, StoredObject, with_partitions
 from monitor.sources.files.parquet import as_raw, open_parquet, stored_names
 from monitor.sources.source import Made, Source
 from monitor.sources.sql.query import read_query

@@ -8,12 +8,11 @@ import pandas as pd
 
 from monitor.config.source import Query, SourceSettings
 from monitor.sources.files.formats import PARQUET, find_files, read_file
-from monitor.sources.files.parquet_source import open_by_period
-from monitor.sources.frames import read_frame
+from monitor.sources.files.parquet import open_by_period
 from monitor.sources.source import Source, WholeTable
 from monitor.sources.sql.query import read_query
 from monitor.sources.sql.source import open_by_day
-from monitor.sources.table import Request, join_tables
+from monitor.sources.table import Request, join_tables, read_frame
 
 
 def open_source(

@@ -12,13 +12,13 @@ import numpy as np
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
+from monitor.core.errors import InputError
 from monitor.core.parallel import in_parallel
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
 from monitor.sources.extract import Extract
-from monitor.sources.placeholders import stray_notes
 from monitor.sources.table import RawTable, Request
-from monitor.sources.times import row_times
+from monitor.sources.times import row_times, stray_notes
 
 Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
@@ -162,3 +162,30 @@ class WholeTable(LocalSource):
             self.notes |= self._table.notes
         _, rows, order, times = self._typed
         yield rows[order[slice(*times.searchsorted(np.array([span.opens, span.closes], times.dtype)))]]
+
+
+class Days:
+    def __init__(self, summaries: Iterable[tuple[date | None, int, object]], column: str) -> None:
+        """Each day, its number of rows, and something that changes when they do."""
+        self._days: dict[date, tuple[int, str]] = {}
+        for day, count, mark in summaries:
+            if day is None:
+                raise InputError(f"'{column}' is empty in {count:,} row(s), which belong to no window. Leave them out.")
+            self._days[day] = count, str(mark)
+
+    def notes(self, column: str, now: datetime) -> set[str]:
+        counts = [count for count, _ in self._days.values()]
+        return stray_notes(column, now, np.array(list(self._days), "datetime64[D]"), counts)
+
+    def last_before(self, now: datetime) -> date | None:
+        return max((day for day in self._days if datetime.combine(day, datetime.min.time()) < now), default=None)
+
+    def reach(self, now: datetime) -> bool:
+        """Whether some rows are of that day or later."""
+        return any(day >= now.date() for day in self._days)
+
+    def within(self, span: Span) -> dict[date, tuple[int, str]]:
+        return {day: self._days[day] for day in sorted(self._days) if span.start <= day <= span.end}
+
+    def rows(self, span: Span) -> int:
+        return sum(count for count, _ in self.within(span).values())

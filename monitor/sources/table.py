@@ -4,15 +4,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detectors.core.arrays import Ints
+from detectors.core.arrays import Array, Floats, Ints
 from monitor.core.errors import InputError, suggestion
-from monitor.sources.precision import as_text
 
+_POWERS = np.array([float(10**power) for power in range(60)])
 MAX_COLUMNS = 10_000
 # "NA" and "None" can be real levels, so they are missing only where a number, a time or a label belongs.
 BLANKS = frozenset({"", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n"})
@@ -26,6 +28,36 @@ _COMMON_WORDS = frozenset({
     "positive", "negative", "indeterminate", "high", "medium", "low", "normal", "abnormal", "alive", "dead", "died",
     "deceased", "expired", "survived", "discharged", "transferred", "censored", "never", "hemolyzed", "haemolysed",
 })  # fmt: skip
+
+
+def widened(narrow: Array) -> Floats:
+    """Each float32 as the shortest decimal that it stands for: 0.9, and not 0.89999998. Text would do it slower."""
+    wide = narrow.astype(float)
+    left = np.flatnonzero(np.isfinite(narrow) & (narrow != 0))
+    exponents = np.floor(np.log10(np.abs(wide[left]))).astype(np.intp)
+    for digits in range(6, 10):
+        places = digits - 1 - exponents
+        up, down = _POWERS.take(places, mode="clip"), _POWERS.take(-places, mode="clip")
+        rounded = np.rint(wide[left] * up / down) / up * down
+        with np.errstate(over="ignore"):
+            fits = rounded.astype(np.float32) == narrow[left]
+        wide[left[fits]] = rounded[fits]
+        left, exponents = left[~fits], exponents[~fits]
+    return wide
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Values as text. A whole number is plain digits in any type, unless its float is too short to hold them all."""
+    texts = values.cast(pa.large_string())
+    if pa.types.is_decimal(values.type):
+        return pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$|^(0)E-\d+$", r"\1\2")
+    if not pa.types.is_floating(values.type):
+        return texts
+    numbers = values.cast(pa.float64())
+    held = pc.less(pc.abs(numbers), 2.0 ** (24 if pa.types.is_float32(values.type) else 53))
+    whole = pc.and_(held, pc.equal(pc.floor(numbers), numbers))
+    digits = pc.if_else(whole, numbers, 0.0).cast(pa.int64()).cast(pa.large_string())
+    return pc.if_else(whole, digits, pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1e+0"))
 
 
 @dataclass(frozen=True)
@@ -195,3 +227,29 @@ def without_empty_rows(table: RawTable) -> RawTable:
         if pc.all(filled).as_py():
             return table
     return table.where(filled) if table.data.num_columns else table
+
+
+def held(table: RawTable, columns: Sequence[str]) -> list[str]:
+    """Those of the columns that the table really has. An optional one that it lacks is read as empty."""
+    return list(match_columns(table.header, Request(columns), table.origins[0])) if columns else []
+
+
+def to_arrow(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Mixed types, as SQLite and object columns allow.
+        return pa.array([None if pd.isna(value) else str(value) for value in values], pa.large_string())
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """Periods become their first moment, and the bands of pandas.cut their names."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    return column.astype("str") if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex) else column
+
+
+def read_frame(frame: pd.DataFrame, request: Request) -> RawTable:
+    header = [str(name) for name in frame.columns]
+    found = match_columns(header, request, "The data frame")
+    data = pa.table({name: to_arrow(_plain(frame.iloc[:, index])) for name, index in found.items()})
+    return join_tables([RawTable.of(data, "The data frame", header)], request)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from monitor.core.errors import InputError
-from monitor.prepare.scoring.artifact import is_function
+from monitor.prepare.scoring.opening import is_function
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

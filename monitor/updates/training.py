@@ -15,9 +15,8 @@ from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.core.usercode import load_object, parameters_of
-from monitor.prepare.scoring.artifact import is_function
 from monitor.prepare.scoring.base import feature_frame
-from monitor.prepare.scoring.opening import open_scorer
+from monitor.prepare.scoring.opening import is_function, open_scorer
 from monitor.updates.ladder import Declined, Fitted, Learning
 from monitor.updates.space import SearchSpace
 

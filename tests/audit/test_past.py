@@ -13,7 +13,7 @@ from monitor.audit.plan import Plan
 from monitor.audit.run import audit_model
 from monitor.core.periods import Span
 from monitor.jobs.loading import load_model
-from monitor.prepare.parsing.identifiers import read_identifiers
+from monitor.prepare.parsing.words import read_identifiers
 from monitor.prepare.reader import Preparation, Reader
 from monitor.sources.table import RawTable
 from monitor.tasks import task_of

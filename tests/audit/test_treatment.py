@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from monitor.core.errors import InputError
-from monitor.prepare.labels.treatment import treated_by_time
+from monitor.prepare.labels.weighting import treated_by_time
 from tests.logs import actions, after, audits, log, project, sicker
 from tests.programs import serving
 

@@ -17,12 +17,11 @@ from monitor.core import decoding
 from monitor.core.errors import InputError
 from monitor.prepare.parsing.codebook import only_numbers
 from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
-from monitor.sources.files import delimited, excel, gathering, sheets
+from monitor.sources.files import delimited, excel, gathering
 from monitor.sources.files.formats import read_file, read_files
 from monitor.sources.opening import open_source
-from monitor.sources.placeholders import never
 from monitor.sources.table import RawTable, Request, join_tables
-from monitor.sources.times import read_times
+from monitor.sources.times import never, read_times
 from tests.logs import log, settings
 
 ABC = Request(["a", "b", "c"])
@@ -34,7 +33,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "_FOOTER_CHARACTERS", 40)
     monkeypatch.setattr(decoding, "_BLOCK_BYTES", 64)
     monkeypatch.setattr(excel, "_BATCH_CELLS", 30)
-    monkeypatch.setattr(sheets, "_PIECE_BYTES", 256)
+    monkeypatch.setattr(excel, "_PIECE_BYTES", 256)
 
 
 @pytest.fixture

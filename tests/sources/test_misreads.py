@@ -17,7 +17,7 @@ from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.prepare.reader import Reader
-from monitor.sources.precision import widened
+from monitor.sources.table import widened
 from monitor.tasks import task_of
 from tests.logs import log, settings
 

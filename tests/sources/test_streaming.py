@@ -16,7 +16,7 @@ from monitor.core.rows import hash_texts
 from monitor.jobs.loading import load_config
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.reader import Reader
-from monitor.sources.files.parquet_source import ParquetSource
+from monitor.sources.files.parquet import ParquetSource
 from monitor.tasks import task_of
 from tests.logs import audits, log, project, settings
 

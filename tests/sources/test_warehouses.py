@@ -13,9 +13,8 @@ from monitor.config.source import Query, SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.sources.opening import open_source
-from monitor.sources.sql import warehouse
 from monitor.sources.sql.query import chosen_columns, no_rows
-from monitor.sources.sql.source import Survey
+from monitor.sources.sql.source import _HASHES, Survey, any_time, loose_bound, summary_by_day
 from monitor.sources.table import Request
 
 TIMES = pd.Series(pd.date_range("2021-03-01", "2021-04-30", freq="20min"))
@@ -72,7 +71,7 @@ def test_other_columns_and_earlier_days_are_never_computed(opened):
 
 
 def test_a_database_that_cannot_hash_gives_no_mark(opened, monkeypatch):
-    monkeypatch.delitem(warehouse._HASHES, "duckdb")
+    monkeypatch.delitem(_HASHES, "duckdb")
     source = opened(FRAME)
     assert (source.fingerprint(WEEK), len(values(source, WEEK))) == (None, 7 * 72)
 
@@ -100,8 +99,8 @@ def test_the_statements_compile(name, column, one_row, by_year, sample):
     dialect = sa.engine.default.DefaultDialect() if name == "snowflake" else sa.make_url(f"{name}://").get_dialect()()
     query = Query(url_env="W", query="select * from log;")
     rows = chosen_columns(query, ["TIME", "Risk %"])
-    survey = Survey([], partial(warehouse.loose_bound, sample))
-    statements = [no_rows(query), warehouse.any_time(rows), warehouse.summary(rows, name, sample, WEEK.start)]
+    survey = Survey([], partial(loose_bound, sample))
+    statements = [no_rows(query), any_time(rows), summary_by_day(rows, name, sample, WEEK.start)]
     probe, first, summary, span = (
         str(own.compile(dialect=dialect)) for own in [*statements, survey.of_span(rows, WEEK)]
     )

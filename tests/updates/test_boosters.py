@@ -15,7 +15,7 @@ from xgboost import XGBClassifier
 
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.prepare.scoring.artifact import load_estimator
+from monitor.prepare.scoring.opening import load_estimator
 from monitor.updates.fitting import _fit, _seeded, _template
 from tests.logs import audits, log, project
 

@@ -11,8 +11,7 @@ from detectors.core.arrays import Bools, Floats
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.jobs.starter import roles
-from monitor.jobs.starter.columns import Column
-from monitor.jobs.starter.identifiers import words_in
+from monitor.jobs.starter.columns import Column, words_in
 from monitor.jobs.starter.tables import Export, Joined
 from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
 from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no

@@ -18,9 +18,9 @@ from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
 from monitor.core.rows import mix, scramble
-from monitor.prepare.joins.joining import common, count_texts, held, identifier_key
+from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request, header_key
+from monitor.sources.table import RawTable, Request, header_key, held
 from monitor.sources.times import event_times
 
 Table = TypeVar("Table", bound=RawTable)

@@ -15,12 +15,11 @@ from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.levels import level_key
 from monitor.core.rows import mix, scramble
-from monitor.prepare.joins.joining import common, count_texts, identifier_key
 from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
+from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.placeholders import never, too_early
 from monitor.sources.table import RawTable, Request
-from monitor.sources.times import read_times
+from monitor.sources.times import never, read_times, too_early
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
 _Typed = list[tuple[Array, Array, Floats]]

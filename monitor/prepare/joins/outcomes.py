@@ -12,10 +12,9 @@ from detectors.core.arrays import Array, Bools, Ints
 from monitor.config.source import OutcomesTable, SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
-from monitor.prepare.joins.joining import held
-from monitor.prepare.parsing.identifiers import read_identifiers
+from monitor.prepare.parsing.words import read_identifiers
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request
+from monitor.sources.table import RawTable, Request, held
 from monitor.sources.times import read_times
 
 

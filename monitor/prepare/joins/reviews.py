@@ -9,10 +9,9 @@ from detectors.core.arrays import Array
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows, hash_texts, mix
-from monitor.prepare.parsing.cells import Cells
-from monitor.prepare.parsing.codebook import Codebook, learn_codebook, survey
-from monitor.prepare.parsing.identifiers import read_identifiers
+from monitor.prepare.parsing.codebook import Cells, Codebook, learn_codebook, survey
 from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
+from monitor.prepare.parsing.words import read_identifiers
 from monitor.prepare.protocols import Coding
 from monitor.sources.files.formats import matching_files, read_file
 from monitor.sources.table import RawTable, Request, join_tables

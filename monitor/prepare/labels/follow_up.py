@@ -10,7 +10,7 @@ from detectors.core.logistic import logit
 from monitor.config.outcome import OutcomeSettings
 from monitor.core.levels import level_key
 from monitor.core.rows import CENSORED, FOLLOW_UP_WEIGHT, FOLLOWED, LIMIT, OFFSET, Rows
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.words import with_synonyms
 from monitor.sources.table import NOT_A_VALUE
 

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from detectors.core.arrays import Array, Floats
 from detectors.core.censoring import Incidence
 from detectors.core.patients import MIN_PATIENTS
 from monitor.config import Version
 from monitor.config.scoring import Recalibration
+from monitor.config.source import SourceSettings
 from monitor.core.levels import level_key
 from monitor.core.record import Record
 from monitor.core.rows import Rows
-from monitor.prepare.labels.treatment import names_the_untreated
-from monitor.prepare.parsing.numbers import is_text, marks_used
+from monitor.prepare.labels.weighting import names_the_untreated
+from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
 from monitor.prepare.parsing.precision import Precision
-from monitor.prepare.parsing.words import count_values, negative_among, with_synonyms
+from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no, with_synonyms
 from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.sources.table import RawTable
-from monitor.sources.times import orders_shown
+from monitor.sources.times import event_times, orders_shown
 
 
 def common_levels(rows: Rows, name: str) -> list[str]:
@@ -124,3 +126,28 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
         untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
     )
+
+
+@dataclass(frozen=True)
+class Cells:
+    table: RawTable
+    settings: SourceSettings
+    codebook: Codebook
+    number_columns: Sequence[str] = ()
+
+    def numbers(self, column: str, percent: str | None = "fraction") -> Floats:
+        """`percent` says how 5% is read; None refuses it."""
+        settings, columns = self.settings, self.number_columns
+        style = NumberStyle(columns, settings.decimal, percent, settings.missing, self.codebook.decimal)
+        return read_numbers(self.table, column, style)
+
+    def yes_no(
+        self, column: str, positive: Sequence[str] = (), negative: Sequence[str] = (), blank: float = np.nan
+    ) -> Floats:
+        negative = negative or (self.codebook.negatives.get(column, []) if positive else [])
+        return read_yes_no(self.table, column, positive, negative, self.settings.missing, blank)
+
+    def times(self, column: str | None) -> Array:
+        if column is None:
+            return np.full(len(self.table), np.datetime64("NaT", "us"))
+        return event_times(self.table, column, self.settings, self.codebook.date_orders.get(column))

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
 from monitor.sources.files.gathering import plain_numbers, proves
-from monitor.sources.precision import widened
-from monitor.sources.table import NOT_A_VALUE, RawTable
+from monitor.sources.table import NOT_A_VALUE, RawTable, widened
 
 _NUMBER = re.compile(
     r"(?P<limit>[<>]=?|[≤≥])?(?P<sign>[-+]?)(?P<digits>[\d.,]*\d[.,]?)(?P<power>e[-+]?\d+)?(?P<percent>%)?"

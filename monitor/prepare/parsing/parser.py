@@ -24,11 +24,9 @@ from monitor.core.rows import (
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.joins.reviews import Reviews
 from monitor.prepare.labels.follow_up import read_follow_up
-from monitor.prepare.labels.treatment import treated_by_level, treated_by_time
-from monitor.prepare.parsing.cells import Cells
-from monitor.prepare.parsing.codebook import Codebook, number_columns
-from monitor.prepare.parsing.identifiers import read_identifiers
-from monitor.prepare.parsing.words import read_levels, read_notes
+from monitor.prepare.labels.weighting import treated_by_level, treated_by_time
+from monitor.prepare.parsing.codebook import Cells, Codebook, number_columns
+from monitor.prepare.parsing.words import read_identifiers, read_levels, read_notes
 from monitor.prepare.protocols import Coding
 from monitor.sources.table import RawTable
 

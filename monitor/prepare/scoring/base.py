@@ -1,20 +1,30 @@
-"""What a scorer does."""
+"""The scorer's interface, the scorers that need no library, and the spellings in which a scorer gets its levels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Floats
+from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.metrics import ScoreType
 from monitor.config.inputs import InputSettings
+from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
+from monitor.core.levels import as_spelt, level_key, shared_keys
 from monitor.core.rows import LOGGED, STAY, Rows
+from monitor.core.usercode import parameters_of
 from monitor.prepare.joins.measurements import Measurements, Sequences
+from monitor.prepare.parsing.codebook import Codebook, common_levels
+from monitor.prepare.protocols import Outputs
 
 Scored = tuple[Floats, ScoreType | None]
 """Scores, and their kind if the model itself says."""
+# Keeps a batch of sequences, and a network's activations, to tens of megabytes.
+_BATCH_ROWS = 1024
+_TRIAL_ROWS = 10 * MIN_PATIENTS
 
 
 def flat_features(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
@@ -93,3 +103,82 @@ class LoggedScores(Scorer):
 
     def score(self, rows: Rows) -> Scored:
         return rows.extras.get(LOGGED, rows.scores), None
+
+
+def missing_library(model: str | None, error: ModuleNotFoundError) -> InputError:
+    return InputError(f"{model} needs the Python module '{error.name}', which is not installed beside driftrounds.")
+
+
+class BatchScorer(Scorer):
+    """A model that is run in batches and returns arrays."""
+
+    opaque = True
+    classes: list[Any] | None = None
+    """Of the output's columns, if the model names them."""
+
+    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs) -> None:
+        self.scoring, self.inputs, self.outputs = scoring, inputs, outputs
+        self.name = str(scoring.function or scoring.artifact)
+        self.categorical = inputs.categorical
+
+    def run(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+    def _batch(self, rows: Rows) -> Floats:
+        try:
+            output = np.asarray(self.run(rows), float)
+        except InputError:
+            raise
+        except ModuleNotFoundError as error:
+            raise missing_library(self.name, error) from None
+        except Exception as error:  # The model's own message may quote a patient's data.
+            raise InputError(f"{self.name} could not score the rows ({type(error).__name__}).") from None
+        if output.shape[:1] != (len(rows),) or output.ndim > 2:
+            raise InputError(
+                f"{self.name} returned the shape {output.shape} for {len(rows)} rows: one row a case is needed."
+            )
+        return self.outputs.from_array(output.reshape(len(rows), -1), self.classes)
+
+    def score(self, rows: Rows) -> Scored:
+        batches = [self._batch(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS)]
+        return np.concatenate(batches) if batches else rows.scores, None
+
+
+class FunctionScorer(BatchScorer):
+    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, function: Any) -> None:
+        super().__init__(scoring, inputs, outputs)
+        self.function, self._takes_sequences = function, "sequences" in parameters_of(function, self.name)
+
+    def run(self, rows: Rows) -> Any:
+        extra = {"sequences": self.sequences(rows, self.name)} if self._takes_sequences else {}
+        return self.function(feature_frame(self.inputs, rows).copy(), **extra)
+
+
+def _scores_differ(scorer: Scorer, rows: Rows, name: str, spellings: list[str]) -> bool:
+    rows = rows[rows.features[name].isin(spellings)].sample(_TRIAL_ROWS)
+    first, *others = (
+        scorer.score(replace(rows, features=rows.features | {name: pd.Categorical([spelling] * len(rows))}))[0]
+        for spelling in spellings
+    )
+    return not all(np.allclose(first, other, equal_nan=True) for other in others)
+
+
+def told_apart(scorer: Scorer, rows: Rows) -> dict[str, list[str]]:
+    """For columns whose levels the model does not list: the keys whose common spellings get different scores."""
+    apart = {}
+    for name in scorer.categorical:
+        if name not in scorer.levels:
+            shared = shared_keys(common_levels(rows, name))
+            apart[name] = [key for key, spellings in shared.items() if _scores_differ(scorer, rows, name, spellings)]
+    return apart
+
+
+def named_for(scorer: Scorer, codebook: Codebook, rows: Rows) -> Rows:
+    """The rows with each level spelt as the model has it or, failing that, as the reference does."""
+    names, apart = dict(codebook.levels), {}
+    for name in scorer.categorical:
+        known = scorer.levels.get(name, [])
+        listed = {} if name in scorer.levels else as_spelt(rows.features[name])
+        names[name] = listed | names.get(name, {}) | {level_key(level): level for level in known}
+        apart[name] = frozenset([*shared_keys(known), *codebook.apart.get(name, [])])
+    return replace(rows, apart=apart).named(names)

@@ -1,15 +1,218 @@
-"""Where scores come from: the log, or a model that the service runs."""
+"""Open a model from a file or from MLflow, without running code that the user has not vouched for.
 
+MLflow only fetches the file; it never loads the model.
+"""
+
+import hashlib
+import io
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
+from monitor.core.errors import InputError
 from monitor.core.usercode import load_with_digest
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.scoring.artifact import is_function, is_onnx, load_estimator, read_pinned
-from monitor.prepare.scoring.base import LoggedScores, Scorer
-from monitor.prepare.scoring.function import FunctionScorer
+from monitor.prepare.scoring.base import FunctionScorer, LoggedScores, Scorer, missing_library
+
+_SCHEMES = ("models:/", "runs:/", "file:")
+# The key under which each flavour names its file.
+_FLAVOURS = {"sklearn": "pickled_model", "lightgbm": "data", "xgboost": "data", "onnx": "data"}
+_SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+# skops asks for trust even in scikit-learn's own trees and in plain containers of numbers.
+_TRUSTED_PACKAGES = ("sklearn.", "scipy.sparse.", "numpy.dtype", "numpy.random.")
+# These parts of scikit-learn read files, fetch data or hold other packages' code.
+_NOT_MODELS = ("sklearn.datasets", "sklearn.externals", "sklearn.utils._testing", "sklearn.conftest", "sklearn._build")
+_TRUSTED_TYPES = {"numpy.float32", "numpy.float64", "numpy.int32", "numpy.int64", "numpy.number", "numpy.uint8"}
+# These hand the file's bytes to native code, so they are trusted only in a pinned file, as an exported one is.
+_BOOSTER_TYPES = {
+    "collections.OrderedDict",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRegressor",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+    "xgboost.sklearn.XGBRegressor",
+}
+# How the formats start.
+_SKOPS, _XGBOOST, _LIGHTGBM = b"PK", b"{", b"tree"
+
+
+def is_mlflow(scoring: ScoringSettings) -> bool:
+    return str(scoring.artifact).startswith(_SCHEMES) or (scoring.folder / str(scoring.artifact)).is_dir()
+
+
+@contextmanager
+def _folder(scoring: ScoringSettings) -> Iterator[Path]:
+    """Nothing is kept between runs, since an alias may have moved."""
+    if not (uri := str(scoring.artifact)).startswith(_SCHEMES):
+        yield scoring.folder / uri
+        return
+    os.environ.update(_SETTINGS)  # Telemetry starts on import.
+    from mlflow.artifacts import download_artifacts
+
+    # Without one, MLflow would make an empty store in the working folder.
+    if not uri.startswith("file:") and not os.environ.get("MLFLOW_TRACKING_URI"):
+        raise InputError(f"{uri} needs MLFLOW_TRACKING_URI, the address of your MLflow server or store.")
+    with TemporaryDirectory() as temporary:
+        try:
+            folder = download_artifacts(uri, dst_path=temporary)
+        except Exception as error:  # Its message may hold the store's password.
+            cause = getattr(error, "error_code", type(error).__name__)
+            raise InputError(f"MLflow cannot fetch {uri} ({cause}).") from None
+        yield Path(folder)
+
+
+def _described(folder: Path, name: str | None) -> tuple[str, Path]:
+    """The flavour and the model's file."""
+    import yaml
+
+    try:
+        flavours = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]
+        files = [(own, folder / flavours[own][key]) for own, key in _FLAVOURS.items() if own in flavours]
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        raise InputError(f"{name} is not an MLflow model: it has no readable MLmodel file.") from None
+    if not files:
+        raise InputError(f"{name} has none of the flavours {', '.join(_FLAVOURS)}. Score it through a function.")
+    if ".." in files[0][1].parts[len(folder.parts) :] or not files[0][1].is_relative_to(folder):
+        raise InputError(f"The MLmodel file of {name} names a file outside its folder.")
+    return files[0]
+
+
+@contextmanager
+def _opened(scoring: ScoringSettings) -> Iterator[tuple[str, Path]]:
+    try:
+        with _folder(scoring) as folder:
+            yield _described(folder, scoring.artifact)
+    except ModuleNotFoundError as error:
+        extra = "onnx" if error.name == "onnx" else "mlflow"
+        raise InputError(
+            f"{scoring.artifact} needs {error.name}: install driftrounds with its {extra} extra."
+        ) from None
+
+
+def flavour_of(scoring: ScoringSettings) -> str:
+    with _opened(scoring) as (flavour, _):
+        return flavour
+
+
+def read_model(scoring: ScoringSettings) -> bytes:
+    """The model's file. MLflow keeps an ONNX model's weights beside it; they are put back, so a pin covers them."""
+    with _opened(scoring) as (flavour, file):
+        if flavour != "onnx":
+            return file.read_bytes()
+        import onnx
+
+        try:
+            return bytes(onnx.load(file).SerializeToString())
+        except Exception as error:
+            raise InputError(f"{scoring.artifact} cannot be loaded as ONNX ({type(error).__name__}).") from None
+
+
+def is_onnx(scoring: ScoringSettings) -> bool:
+    return flavour_of(scoring) == "onnx" if is_mlflow(scoring) else str(scoring.artifact).lower().endswith(".onnx")
+
+
+def is_function(model: Any) -> bool:
+    return callable(model) and not hasattr(model, "predict")
+
+
+def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str]:
+    """The bytes that are hashed are the bytes that are loaded."""
+    try:
+        content = read_model(scoring) if is_mlflow(scoring) else (scoring.folder / str(scoring.artifact)).read_bytes()
+    except OSError as error:
+        raise InputError(f"The artifact {scoring.artifact} cannot be read: {error.strerror}.") from None
+    digest = hashlib.sha256(content).hexdigest()
+    if scoring.artifact_sha256 and scoring.artifact_sha256.lower() != digest:
+        raise InputError(f"{scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.")
+    return content, digest
+
+
+def _is_trusted(name: str, scoring: ScoringSettings) -> bool:
+    if name in _TRUSTED_TYPES or name in scoring.trusted_types or (scoring.artifact_sha256 and name in _BOOSTER_TYPES):
+        return True
+    # Classes only: a function, even one of scikit-learn's, could be called with arguments of the file's choosing.
+    is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper() or name.endswith(("_matrix", "_array", ".dtype"))
+    return is_class and name.startswith(_TRUSTED_PACKAGES) and not name.startswith(_NOT_MODELS)
+
+
+def _load_skops(content: bytes, scoring: ScoringSettings) -> Any:
+    import skops.io
+
+    unknown = skops.io.get_untrusted_types(data=content)
+    if refused := [name for name in unknown if not _is_trusted(name, scoring)]:
+        raise InputError(
+            f"{scoring.artifact} holds code from outside scikit-learn's models. If you trust it, set "
+            f"trusted_types = {refused!r}."
+        )
+    return skops.io.loads(content, trusted=unknown)
+
+
+def _load_pickle(content: bytes) -> Any:
+    import joblib
+
+    return joblib.load(io.BytesIO(content))
+
+
+def _load_xgboost(content: bytes) -> Any:
+    """XGBoost's own format holds the trees and the objective, but not the settings that they were grown with."""
+    import xgboost
+
+    booster = xgboost.Booster(model_file=bytearray(content))
+    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
+    kind = xgboost.XGBClassifier if objective.startswith(("binary:", "multi:")) else xgboost.XGBRegressor
+    model = kind(n_estimators=booster.num_boosted_rounds(), enable_categorical="c" in (booster.feature_types or []))
+    model.load_model(bytearray(content))
+    model.base_score = None  # A refit finds its own intercept.
+    return model
+
+
+def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tuple[Any, str]:
+    """The model, and a sentence on versions to add to any error that it causes."""
+    import sklearn
+
+    if content.startswith(_LIGHTGBM):
+        raise InputError(
+            f"{scoring.artifact} is a bare LightGBM Booster. Save the LGBMClassifier or LGBMRegressor, or score it "
+            "through a function."
+        )
+    load: Callable[[bytes], Any]
+    if content.startswith(_SKOPS) or str(scoring.artifact).lower().endswith(".skops"):
+        load = partial(_load_skops, scoring=scoring)
+    elif content.startswith(_XGBOOST):
+        load = _load_xgboost
+    elif scoring.artifact_sha256:
+        load = _load_pickle
+    else:
+        raise InputError(
+            f"{scoring.artifact} is taken to be a pickle, and loading a pickle runs code. Save the model with "
+            f'skops or, if you trust this very file, set artifact_sha256 = "{digest}".'
+        )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", sklearn.exceptions.InconsistentVersionWarning)
+        try:
+            estimator, failure = load(content), None
+        except InputError:
+            raise
+        except ModuleNotFoundError as error:
+            raise missing_library(scoring.artifact, error) from None
+        except Exception as error:  # A damaged or outdated file can fail in any way.
+            estimator, failure = None, type(error).__name__
+    saved = {getattr(warning.message, "original_sklearn_version", None) for warning in caught} - {None}
+    versions = f" It was saved with scikit-learn {saved.pop()}, and this is {sklearn.__version__}." if saved else ""
+    if failure or not (hasattr(estimator, "predict") or is_function(estimator)):
+        cause = f"cannot be loaded ({failure})" if failure else "holds no function, and no model with a predict method"
+        raise InputError(f"{scoring.artifact} {cause}.{versions or f' This is scikit-learn {sklearn.__version__}.'}")
+    return estimator, versions
 
 
 def _load(scoring: ScoringSettings) -> tuple[Any, str | None, str]:

@@ -16,8 +16,7 @@ import pyarrow.csv
 
 from monitor.core.decoding import open_text
 from monitor.core.errors import InputError
-from monitor.sources.files.gathering import gather
-from monitor.sources.files.header import ROWS_SEARCHED, rate_header
+from monitor.sources.files.gathering import ROWS_SEARCHED, gather, rate_header
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 _DELIMITERS = ",;\t|"

@@ -6,8 +6,7 @@ from pathlib import Path, PurePath
 from monitor.core.errors import InputError
 from monitor.sources.files.delimited import read_delimited
 from monitor.sources.files.excel import read_workbook
-from monitor.sources.files.folders import File, live, with_partitions
-from monitor.sources.files.objects import Prefix, is_address
+from monitor.sources.files.locations import File, Prefix, is_address, live, with_partitions
 from monitor.sources.files.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
 

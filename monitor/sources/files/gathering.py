@@ -1,5 +1,6 @@
-"""Batches of text cells, gathered into a table that takes little memory."""
+"""What text files and workbooks share: finding the header, and gathering batches of cells into a compact table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,9 @@ import pyarrow.compute as pc
 
 from detectors.core.arrays import Floats
 from monitor.core.errors import InputError
-from monitor.sources.table import NOT_A_VALUE, RawTable, Request
+from monitor.sources.table import NOT_A_VALUE, RawTable, Request, header_key
 
+ROWS_SEARCHED = 50
 MAX_MEMORY_BYTES = 4 * 1024**3
 # What typing a table takes: for each row; for each cell of text; and in copies of the column that is being typed.
 _ROW_BYTES, _CELL_BYTES, _COPIES = 150, 8, 3
@@ -27,6 +29,23 @@ _WORTH_RELEASING = 2**25
 
 Batches = Callable[[], Iterator[tuple[RawTable, float]]]
 """Reads a file from its start: at least one batch, each with the share of the file that has been read."""
+
+
+def rate_header(rows: Sequence[Sequence[str]], request: Request) -> tuple[float, int]:
+    """How good the best header among these rows is, and its position."""
+    wanted = {header_key(name) for name in request.columns}
+    widths = [sum(1 for cell in row if cell.strip()) for row in rows]
+
+    def rating(index: int) -> float:
+        row = rows[index]
+        names = sum(1 for cell in row if re.search(r"[^\W\d_]", cell))
+        # With no name to go by, the header is the first row that is as full as the data and holds mostly words.
+        full = widths[index] > 1 and widths[index] >= 0.8 * max(widths) and names >= widths[index] / 2
+        regular = sum(len(later) == len(row) for later in rows[index:]) >= sum(map(bool, rows[index:])) / 2
+        return len(wanted & {header_key(cell) for cell in row}) + (1 - 1 / len(row) if full and regular else 0)
+
+    best = max(range(len(rows)), key=rating, default=0)
+    return (rating(best) if rows else 0), best
 
 
 def plain_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:

@@ -9,8 +9,7 @@ from pyspark.sql import functions
 
 from monitor.sources.joined import Facts, Index, Join, JoinedSource, Key, Lookup, MatchedTable, Part
 from monitor.sources.source import Made
-from monitor.sources.spark.columns import BATCH_CELLS, Columns
-from monitor.sources.spark.jobs import BLOBS, blobs, collected, for_groups, guarded, spark_errors
+from monitor.sources.spark.jobs import BATCH_CELLS, BLOBS, Columns, blobs, collected, for_groups, guarded, spark_errors
 from monitor.sources.table import RawTable, Request
 
 

@@ -1,16 +1,86 @@
-"""Choose how to read each table that is joined to a source on Spark."""
+"""The Spark session, and the DataFrames of a source and of the tables that are joined to it."""
 
-from pathlib import PurePosixPath
+import os
+import re
+import sys
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pyspark import SparkConf
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession, functions
+
 from monitor.config.source import Location, Query, SourceSettings, Table
+from monitor.core.errors import InputError
 from monitor.sources.files.formats import PARQUET, find_files
+from monitor.sources.files.locations import DELTA_LOG, partition_folders
 from monitor.sources.joined import JoinedSource, JoinedSources
 from monitor.sources.source import Source
+from monitor.sources.spark.jobs import spark_errors
 from monitor.sources.spark.joins import SparkTable
-from monitor.sources.spark.reading import is_url, read_at
 from monitor.sources.spark.source import SparkSource
 from monitor.sources.table import Request
+
+
+def _session() -> Any:
+    if active := SparkSession.getActiveSession():
+        return active
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if not {"SPARK_HOME", "SPARK_CONF_DIR", "SPARK_REMOTE", "PYSPARK_SUBMIT_ARGS", "PYSPARK_GATEWAY_PORT"} & set(
+        os.environ
+    ):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")  # No cluster is set up, so nothing need listen outside.
+    quiet = SparkConf(loadDefaults=False).setAll(
+        [("spark.ui.enabled", "false"), ("spark.ui.showConsoleProgress", "false")]
+    )
+    return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
+
+
+def _is_delta(session: Any, url: str) -> bool:
+    try:
+        session.read.text(f"{url.rstrip('/')}/{DELTA_LOG}/*.json").columns  # noqa: B018  # Spark Connect is lazy.
+    except AnalysisException:
+        return False
+    return True
+
+
+def _with_accents(frame: Any, keys: list[str]) -> Any:
+    """The frame with its partitions' text decoded as UTF-8. Spark takes each escaped byte for a character."""
+
+    def decoded(text: Any) -> Any:
+        return functions.try_url_decode(functions.replace(text, functions.lit("+"), functions.lit("%2B")))
+
+    path, columns = decoded(frame.metadataColumn("_metadata")["file_path"]), {}
+    for key in [key for key in keys if (key, "string") in frame.dtypes]:
+        own, text = frame[f"`{key}`"], decoded(functions.regexp_extract(path, f".*/{re.escape(key)}=([^/]*)/", 1))
+        columns[key] = functions.when(own.isNotNull(), functions.coalesce(text, own))
+    return frame.withColumns(columns) if columns else frame
+
+
+def is_url(location: str) -> bool:
+    return "://" in location or location.startswith("dbfs:")
+
+
+def read_at(location: str | Table, folder: Path, session: Any = None) -> Any:
+    """A catalog table, or Parquet or Delta at a path or a URL."""
+    with spark_errors():
+        session = session or _session()
+        if isinstance(location, Table):
+            return session.read.table(location.table)
+        reader = session.read.option("mergeSchema", "true")
+        if is_url(location):
+            return reader.load(location, "delta" if _is_delta(session, location) else "parquet")
+        files = find_files(location, folder)
+        if partitions := partition_folders(files[0]):
+            reader = reader.option("basePath", f"file://{partitions[-1].parent}")
+        frame = reader.parquet(*(f"file://{path}" for path in files))
+        return _with_accents(frame, [folder.name.partition("=")[0] for folder in partitions])
+
+
+def read_on_spark(settings: SourceSettings) -> Any:
+    if isinstance(settings.source, Query):
+        raise InputError('engine = "spark" reads Parquet paths or a catalog table: source = { table = "db.scores" }.')
+    return read_at(settings.source, settings.folder)
 
 
 class SparkJoins(JoinedSources):

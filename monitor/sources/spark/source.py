@@ -21,12 +21,20 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
-from monitor.sources.days import Days
 from monitor.sources.extract import Extract, halvings
 from monitor.sources.joined import MatchedTable
-from monitor.sources.source import Made, Parse, Source, Use
-from monitor.sources.spark.columns import BATCH_CELLS, Columns
-from monitor.sources.spark.jobs import BLOBS, FAILED, Entries, collected, for_groups, guarded, spark_errors
+from monitor.sources.source import Days, Made, Parse, Source, Use
+from monitor.sources.spark.jobs import (
+    BATCH_CELLS,
+    BLOBS,
+    FAILED,
+    Columns,
+    Entries,
+    collected,
+    for_groups,
+    guarded,
+    spark_errors,
+)
 from monitor.sources.spark.joins import SparkTable, with_matches
 from monitor.sources.table import RawTable, Request
 from monitor.sources.times import row_times

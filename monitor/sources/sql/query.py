@@ -13,8 +13,7 @@ from monitor.config.source import Query
 from monitor.core.database import open_engine, safe_message
 from monitor.core.errors import InputError
 from monitor.core.secrets import secret
-from monitor.sources.frames import to_arrow
-from monitor.sources.table import RawTable, Request, join_tables, match_columns
+from monitor.sources.table import RawTable, Request, join_tables, match_columns, to_arrow
 
 ORIGIN = "The query"
 _TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|\S""", re.DOTALL)

@@ -9,7 +9,7 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.numbers import is_text
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.parsing.words import is_yes_or_no

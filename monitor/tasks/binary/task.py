@@ -15,7 +15,7 @@ from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import level_key
 from monitor.core.rows import Rows
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.scoring.thresholds import own_threshold, positive_class
 from monitor.tasks.binary.baseline import BinaryBaseline, fit_binary

@@ -14,7 +14,7 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.scoring.thresholds import final_step, own_threshold
 from monitor.tasks.binary.coding import (

@@ -13,7 +13,7 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
-from monitor.prepare.parsing.cells import Cells
+from monitor.prepare.parsing.codebook import Cells
 from monitor.tasks.protocols import Baseline, Task, Unsuited
 from monitor.tasks.regression.baseline import QuantityBaseline
 from monitor.tasks.regression.ladder import QuantityLadder

@@ -1,27 +1,59 @@
-"""Objects in S3, Google Cloud Storage, Azure or HDFS, through pyarrow's file systems."""
+"""Where a table's files are: on disk or in an object store, in partition folders, or listed by a Delta log."""
 
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryDirectory
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from monitor.core.errors import InputError
-from monitor.sources.files.delta import DELTA_LOG, live_names, needed_of_log
+from monitor.sources.table import RawTable, Request, match_columns
 
+DELTA_LOG = "_delta_log"
+_POINTER = "_last_checkpoint"
 _ADDRESS = re.compile(r"(?P<store>[a-z][a-z\d]+://[^/?]*)(?P<key>[^?]*)\??(?P<options>.*)", re.DOTALL)
 _SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")
 # Any other option may be a token.
 _OPTIONS = ("endpoint_override", "region", "scheme")
 _REQUESTS_AT_ONCE = 8
+_END_BYTES = 2**14
+
+
+def needed_of_log(names: Sequence[str], read: Callable[[str], bytes]) -> list[str]:
+    """The log's files, less those that its last checkpoint stands for."""
+    pointer = re.search(rb'"version"\s*:\s*(\d+)', read(_POINTER)) if _POINTER in names else None
+    first = int(pointer[1]) if pointer else 0
+    return [name for name in names if not (version := re.match(r"\d{20}", name)) or int(version[0]) >= first]
+
+
+def live_names(root: Path, name: str) -> list[str]:
+    """The live files, relative to the folder that holds the log. `name` is the table's, for messages."""
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise InputError(f"{name} is a Delta table: install driftrounds with its delta extra.") from None
+    try:
+        table = DeltaTable(root)
+        files = [unquote(own) for own in pa.table(table.get_add_actions())["path"].to_pylist()]
+    except (DeltaError, OSError):
+        raise InputError(f"The log of the Delta table {name} cannot be read. Is it whole?") from None
+    mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+    if mapped or "deletionVectors" in (table.protocol().reader_features or []):
+        raise InputError(
+            f"The Delta table {name} uses deletion vectors or column mapping, so its files are not its rows. "
+            'Read it from a catalog, with engine = "spark" and source = { table = "..." }.'
+        )
+    return files
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,9 @@ class StoredObject:
     @property
     def parents(self) -> Sequence[PurePosixPath]:
         return PurePosixPath(self.key).parents
+
+
+File = Path | StoredObject
 
 
 def is_address(source: str) -> bool:
@@ -142,3 +177,49 @@ class Prefix:
 
         with self._asking(), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(described, keys))
+
+
+def stamp(path: File) -> str:
+    """A text that changes with the file.
+
+    A copy can keep its modification time, and on Windows the change time is that of creation. So both ends are read
+    too: SQLite counts its changes in the first bytes, and Parquet describes its columns in the last.
+    """
+    if isinstance(path, StoredObject):
+        return path.stamp
+    status = path.stat()
+    with path.open("rb") as file:
+        head = file.read(_END_BYTES)
+        file.seek(max(status.st_size - _END_BYTES, 0))
+        ends = zlib.crc32(head + file.read(_END_BYTES))
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{ends}"
+
+
+def partition_folders(path: File) -> list[PurePath]:
+    """The folders named key=value that hold a file, the innermost first."""
+    return list(takewhile(lambda folder: "=" in folder.name, path.parents))
+
+
+def with_partitions(table: RawTable, path: File, request: Request) -> RawTable:
+    """The table with the wanted columns that Hive's folder names hold."""
+    pairs = [[unquote(part) for part in folder.name.split("=", 1)] for folder in partition_folders(path)]
+    data, keys = table.data, [key for key, _ in pairs]
+    for name, index in match_columns(keys, request, path.name).items():
+        if name not in data.column_names:
+            value = None if pairs[index][1] == "__HIVE_DEFAULT_PARTITION__" else pairs[index][1]
+            data = data.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
+    return replace(table, data=data, header=[*table.header, *keys])
+
+
+def _delta_files(root: Path) -> set[Path]:
+    files = {root / name for name in live_names(root, root.name)}
+    if not all(path.is_file() for path in files):
+        raise InputError(f"The Delta table {root.name} lacks files that its log lists. Is it whole?")
+    return files
+
+
+def live(files: Sequence[Path]) -> list[Path]:
+    """The files, less those that a Delta table has removed or has yet to commit."""
+    folders = {folder for parent in {path.parent for path in files} for folder in (parent, *parent.parents)}
+    tables = {folder: _delta_files(folder) for folder in folders if (folder / DELTA_LOG).is_dir()}
+    return [path for path in files if all(path in own for root, own in tables.items() if path.is_relative_to(root))]

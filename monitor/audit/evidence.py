@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -49,10 +49,6 @@ def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
 
 def _patients(rows: Rows) -> Array:
     return np.asarray(rows.patient)[rows.patients.first_rows]
-
-
-def _labelled_patients(window: Window) -> Array:
-    return _patients(window.rows.labelled())
 
 
 def _screened(screen: Screen, use: Callable[[Window], Made], window: Window) -> Made:
@@ -116,11 +112,6 @@ class Past:
         for screen, run in groupby(spans, self._screen_for):
             yield from self._reader.apply(list(run), partial(_screened, screen, use) if screen else use)
 
-    @cached_property
-    def _without_inputs(self) -> Reader | None:
-        # A daily cap samples by hash, and a row without an identifier is hashed by its inputs.
-        return self._reader.without_inputs() if self._daily_cap is None else None
-
     def holds(self, window: Pooled) -> bool:
         """Whether the source still has the rows that were audited."""
         return window.span not in self._lost
@@ -154,10 +145,7 @@ class Past:
         return [self._rows[span] for span in spans]
 
     def patients(self, spans: Sequence[Span]) -> list[Array]:
-        forgotten = [span for span in spans if span not in self._patients]
-        if (plain := [span for span in forgotten if not self._screen_for(span)]) and self._without_inputs:
-            self._patients |= zip(plain, self._without_inputs.apply(plain, _labelled_patients), strict=True)
-        self._read([span for span in forgotten if span not in self._patients])
+        self._read([span for span in spans if span not in self._patients])
         return [self._patients[span] for span in spans]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:

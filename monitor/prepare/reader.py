@@ -7,15 +7,11 @@ from datetime import date, datetime
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from detectors.core.arrays import Bools, Floats
 from detectors.core.patients import is_small
 from detectors.performance.metrics import ScoreType
 from monitor.config import Version
-from monitor.config.inputs import InputSettings
-from monitor.config.scoring import ScoringSettings
-from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.joins.joins import Joins
@@ -27,13 +23,13 @@ from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Reading
 from monitor.prepare.repeats import Repeats, find_repeats
-from monitor.prepare.scoring.base import LoggedScores, Scorer, named_for, told_apart
+from monitor.prepare.scoring.base import Scorer, named_for, told_apart
 from monitor.prepare.scoring.correction import corrected
 from monitor.prepare.scoring.opening import open_scorer
 from monitor.prepare.scoring.rollout import Rollout
 from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.prepare.tally import Tally, take_tally
-from monitor.sources.extract import Extract
+from monitor.sources.extract import COPIES, COPY, Extract
 from monitor.sources.files.formats import matching_files
 from monitor.sources.files.locations import stamp
 from monitor.sources.joined import joined_sources
@@ -162,16 +158,12 @@ class Preparation:
         if self.version.outcome.has_follow_up:
             rows = as_known(rows, self.version.outcome, matured_by)
         order, hashes = canonical_order(rows)
-        if extract.share < 1 and rows.patient is None and pd.Index(hashes).duplicated().mean() > 0.9:
-            raise InputError(
-                f"{span} has more rows than max_window_rows, and too little to tell them apart for a fair sample. "
-                "Name a patient or id column, or raise max_window_rows."
-            )
         if WITHOUT_ID in rows.extras:  # How rows are numbered must not decide the order of ties, or a sample.
             rows = replace(rows[order], content=rows.extras[WITHOUT_ID][order])
             order, _ = canonical_order(rows)
         rows = rows[order]
-        repeats = find_repeats(rows, self.version.source.id)
+        repeats = find_repeats(rows, self.version.source.id, extract.share)
+        rows = replace(rows, extras={key: rows.extras[key] for key in rows.extras if key not in (COPIES, COPY)})
         rows, score_type, codebook = self._scored_learning(rows)
         mature = rows.time < known_before
         if self.version.outcome.has_follow_up:
@@ -270,27 +262,6 @@ class Reader:
         """The same rows, prepared in another way."""
         return replace(self, preparation=replace(self.preparation, **changes))
 
-    def without_inputs(self) -> "Reader | None":
-        """A reader of just what says which patients have a label and a score. None if that takes the inputs too.
-
-        Its rows have other hashes, and so another order among ties, and other samples.
-        """
-        version = self.preparation.version
-        scoring = version.scoring
-        if not scoring.score or any(era.new_model for era in scoring.eras):
-            return None
-        logged = ScoringSettings(score=scoring.score).model_copy(
-            update={"score_type": scoring.score_type, "threshold": scoring.threshold}
-        )
-        inputs = InputSettings(**version.inputs.model_dump(include={"treatment", "untreated", "treatment_time"}))
-        bare = version.model_copy(update={"scoring": logged, "inputs": inputs})
-        request = self.source.request
-        source = self.source.narrowed(replace(request, columns=[own for own in request.columns if own in bare.columns]))
-        if source is None:
-            return None
-        parser = RowParser(bare, self.parser.coding, self.parser.codebook, self.parser.joins)
-        return Reader(source, parser, replace(self.preparation, version=bare, scorer=LoggedScores()))
-
     def closed_windows(self, until: date | None = None, audited: Container[Span] = ()) -> list[Span]:
         """The closed windows up to the last row. `until` is the day on which the next version took over."""
         settings, today, last = self.preparation.version.periods, self.preparation.now.date(), self.source.last_day
@@ -305,13 +276,14 @@ class Reader:
 
     def fingerprint(self, span: Span) -> str | None:
         """A hash that differs whenever the span's typed rows do, if the source can give one without reading them."""
-        if (mark := self.source.fingerprint(span)) is None:
+        if (of_rows := self.source.fingerprint(span)) is None:
             return None
-        return hashlib.sha256(repr([self.preparation.version.digest, self.parser.digest, mark]).encode()).hexdigest()
+        parts = [self.preparation.version.digest, self.parser.digest, of_rows]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def tallies(self, like: Mapping[Span, Tally]) -> Iterator[Tally]:
-        """Each span's tally as it is now, in the blocks of an earlier one. Nothing is scored."""
-        starts = {span: [block.span.start for block in tally.blocks] for span, tally in like.items()}
+        """Each span's row counts as they are now, in the blocks of earlier ones. Nothing is scored."""
+        starts = {span: [block.span.start for block in counts.blocks] for span, counts in like.items()}
         return self.source.map(list(like), self.parser, lambda span, extract: take_tally(span, extract, starts[span]))
 
     def apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
@@ -323,7 +295,7 @@ class Reader:
             del extract  # The window has its own copy of the rows.
             return use(window)
 
-        return self.source.map(spans, self.parser, prepared, fork=preparation.scorer.fork_safe)
+        return self.source.map(spans, self.parser, prepared)
 
     def recall(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> list[Made]:
         """As `apply`, but no span is read twice for an equal `use` while the cache holds it."""

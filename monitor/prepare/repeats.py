@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlog1py
 
-from detectors.core.arrays import Array, Bools
-from monitor.core.rows import ACTED_ON, BLANK, TREATED, Rows, hash_texts, hashable, mix, scramble
+from detectors.core.arrays import Array, Bools, Ints
+from monitor.core.rows import ACTED_ON, BLANK, TREATED, Rows, hash_texts, hashable, mix
+from monitor.sources.extract import COPIES, COPY
 
-_SHUFFLES = 5
 # A chance count is even at most half of the time, so a run this long has odds of one in a billion.
 _RUN = 30
 
@@ -30,31 +31,42 @@ def _keys(rows: Rows, id_column: str | None) -> Array:
     return np.where(pd.isna(identifiers), rows.content, hash_texts(identifiers))
 
 
-def _in_copied_stretch(keys: Array, time: Array) -> Bools:
+def _in_copied_stretch(keys: Array, time: Array, copies: Ints | None) -> Bools:
+    """`copies` says how often each row's key comes, where these rows hold only some of them."""
     _, first, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    counts = counts if copies is None else copies[first].astype(np.intp)
     order, copied = np.argsort(time[first], kind="stable"), np.zeros(len(counts), bool)
-    for copies in (2, 3):
-        whole = counts[order] % copies == 0
+    for loads in (2, 3):
+        whole = counts[order] % loads == 0
         run = np.cumsum(~whole)
         copied[order] |= whole & (np.bincount(run, whole)[run] >= _RUN)
     return copied[group]
 
 
-def _by_chance(rows: Rows) -> float:
+def _by_chance(rows: Rows, scale: float) -> float:
+    """The expected share of repeats if the values were shuffled among the times, with `scale` rows for each one."""
     values = np.zeros(len(rows), np.uint64)
-    extras = {key: own for key, own in rows.extras.items() if key not in (TREATED, ACTED_ON, BLANK)}
-    for column in (rows.scores, *(rows.groups | rows.features | extras).values()):
+    extras = [column for key, column in rows.extras.items() if key not in (TREATED, ACTED_ON, BLANK, COPIES, COPY)]
+    for column in (rows.scores, *(rows.groups | rows.features).values(), *extras):
         values = mix(values, hashable(column))
-    values, times, rng = np.sort(values), scramble(rows.time.view(np.uint64)), np.random.default_rng(0)
-    distinct = [len(pd.unique(mix(times, rng.permutation(values)))) for _ in range(_SHUFFLES)]
-    return 1 - float(np.mean(distinct)) / len(rows)
+    (of_value, n_values), (of_time, n_times) = (
+        np.unique(scale * pd.Series(keys).value_counts(), return_counts=True) for keys in (values, rows.time)
+    )
+    # The hypergeometric chance that a time gets none of a value: a product, with each factor taken as the middle one.
+    total, fewer, more = scale * len(rows), np.minimum.outer(of_value, of_time), np.maximum.outer(of_value, of_time)
+    log_absent = xlog1py(fewer, -np.minimum(more / (total - (fewer - 1) / 2), 1))
+    return max(0.0, float(1 + n_values @ np.expm1(log_absent) @ n_times / total))
 
 
-def find_repeats(rows: Rows, id_column: str | None) -> Repeats:
-    """The key is the row's id or, without one, all that was known when it was scored. Labels are no part of it."""
-    keys = _keys(rows, id_column)
-    repeated = pd.Index(keys).duplicated()
+def find_repeats(rows: Rows, id_column: str | None, share: float) -> Repeats:
+    """The key is the row's id or, without one, all that was known when it was scored. Labels are no part of it.
+
+    The rows are a `share` of their span. Where that sample parts identical rows, the repeats are still the span's.
+    """
+    keys, copies = _keys(rows, id_column), rows.extras.get(COPIES)
+    repeated = pd.Index(keys).duplicated() if copies is None else rows.extras[COPY] > 0
     if not repeated.any():
         return Repeats(repeated, repeated, 0.0)
     anonymous = id_column is None and rows.patient is None
-    return Repeats(repeated, repeated & _in_copied_stretch(keys, rows.time), _by_chance(rows) if anonymous else 0.0)
+    by_chance = _by_chance(rows, 1 if copies is None else 1 / share) if anonymous else 0.0
+    return Repeats(repeated, repeated & _in_copied_stretch(keys, rows.time, copies), by_chance)

@@ -1,11 +1,11 @@
-"""A source gives the rows of any span of days, and says cheaply whether they may have changed. It knows no task."""
+"""A source gives the rows of any span of days in batches, and a fingerprint of them. It knows no task."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from functools import lru_cache
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -13,10 +13,9 @@ import numpy as np
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
-from monitor.core.parallel import in_parallel
 from monitor.core.periods import DAY, Span
 from monitor.core.rows import Rows
-from monitor.sources.extract import Extract
+from monitor.sources.extract import Copies, Extract
 from monitor.sources.table import RawTable, Request
 from monitor.sources.times import row_times, stray_notes
 
@@ -24,25 +23,35 @@ Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
-_CELLS_AT_ONCE = 20_000_000
-# Typing a few hundred rows takes nearly as long as typing this many.
-_ROWS_OF_A_RUN = 10_000
+# The most that is read for several spans at once: about 160 MB of numbers.
+_CELLS_OF_A_RUN = 20_000_000
+# A typed row also has a time, two hashes, a weight and the like, however few columns it came from.
+_CELLS_OF_ANY_ROW = 6
 
 
-def _runs(sizes: Mapping[Span, int | None]) -> Iterator[list[Span]]:
-    """The spans, with small ones that follow each other together."""
-    run, rows = list[Span](), 0.0
-    for span, known in sizes.items():
-        size = math.inf if known is None else known
-        if run and (rows + size > _ROWS_OF_A_RUN or span.start != run[-1].end + DAY):
-            yield run
-            run, rows = [], 0
-        run.append(span)
-        rows += size
-    yield from filter(None, [run])
+class _ByTime:
+    """Typed rows, from which any span's are cut. Only their positions are sorted, to spare a copy."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._order = rows, np.argsort(rows.time, kind="stable")
+        self._times = rows.time[self._order]
+
+    def cut(self, span: Span) -> Rows:
+        first, last = self._times.searchsorted(np.array([span.opens, span.closes], self._times.dtype))
+        return self._rows[self._order[first:last]]
+
+
+def _cut(batches: Sequence[_ByTime], span: Span) -> Iterator[Rows]:
+    yield batches[0].cut(span)
+    yield from filter(None, (batch.cut(span) for batch in batches[1:]))
 
 
 class Source(ABC):
+    """A new kind of source implements `batches` and, if it can do so cheaply, `fingerprint` and `size`.
+
+    `survey` and `map` run work on the batches in this process. Spark overrides them to run it where the rows are.
+    """
+
     last_day: date | None
     """Of the newest row before the moment at which the source was opened."""
     has_later: bool
@@ -52,87 +61,56 @@ class Source(ABC):
         self.settings, self.request, self.notes = settings, request, set[str]()
 
     @abstractmethod
-    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
-        """What `look` makes of each batch of the span's rows, as they are stored."""
-
-    @abstractmethod
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
-        """What `use` makes of each span's rows, in order. It may run on another machine, or in a fork if allowed."""
+    def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
+        """The span's rows in any order, in at least one batch. `columns` are of the request, and include the time."""
 
     def fingerprint(self, span: Span) -> str | None:
         """A text that differs whenever the span's rows do, had without reading them. None if there is no such thing."""
         return None
 
-    def narrowed(self, request: Request) -> "Source | None":
-        """The same rows with only some of the columns. None if that would save no reading."""
-        return None
-
-
-class LocalSource(Source):
-    """A source whose rows are read into this process."""
-
-    fork_safe = True
-    """It needs no connection, which a forked process could not share."""
-    _surveyed: tuple[Span, list[RawTable]] | None = None
-
-    @abstractmethod
-    def tables(self, span: Span) -> Iterator[RawTable]:
-        """The span's rows in any order, in at least one batch."""
-
-    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
-        seen, kept, cells = [], list[RawTable](), 0
-        for table in self._tables(span):
-            seen.append(look(table))
-            cells += len(table) * len(self.request.columns)
-            kept = [*kept, table] if cells <= _CELLS_AT_ONCE else []
-        self._surveyed = (span, kept) if kept else None
-        return seen
-
-    def _tables(self, span: Span) -> Iterable[RawTable]:
-        """A span that has just been surveyed is usually typed next, so it is not fetched again."""
-        surveyed, self._surveyed = self._surveyed, None
-        return surveyed[1] if surveyed and surveyed[0] == span else self.tables(span)
-
-    def _parsed(self, table: RawTable, parse: Parse) -> Rows:
-        rows = parse(table, row_times(table, self.settings))
-        self.notes |= table.notes
-        return rows
-
-    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
-        return (self._parsed(table, parse) for table in self._tables(span))
-
     def size(self, span: Span) -> int | None:
-        """The number of the span's rows, by which small spans are read together. None to read it alone."""
+        """The number of the span's rows, by which adjacent spans are read together. None to read it alone."""
         return None
 
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
-        sizes = {span: self.size(span) if len(spans) > 1 else None for span in spans}
-        runs = {span: Span(start=run[0].start, end=run[-1].end) for run in _runs(sizes) for span in run}
-        # Each process holds a window, so very large ones are taken one at a time.
-        fork &= (
-            self.fork_safe
-            and max(filter(None, sizes.values()), default=0) * len(self.request.columns) <= _CELLS_AT_ONCE
-        )
+    def survey(self, span: Span, inspect: Callable[[RawTable], Made]) -> list[Made]:
+        """What `inspect` makes of each batch of the span's rows, as they are stored."""
+        return list(map(inspect, self.batches(span, self.request.columns)))
 
-        @lru_cache(maxsize=1)
-        def typed(run: Span) -> list[Rows]:
-            pieces = list(self.pieces(run, parse))
-            return list(filter(None, pieces)) or pieces
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
+        """What `use` makes of each span's typed rows, in order."""
+        for run in self._runs(spans):
+            typed: Callable[[Span], Iterator[Rows]] = partial(self._typed, parse=parse)
+            if len(run) > 1:
+                typed = partial(_cut, list(map(_ByTime, typed(Span(start=run[0].start, end=run[-1].end)))))
+            for span in run:
+                yield use(span, self._extract(span, typed))
 
-        def extract(span: Span) -> Extract:
-            run = runs[span]
-            pieces = self.pieces(span, parse) if run == span else (own[span.holds(own.time)] for own in typed(run))
-            return Extract.gather(map(Extract.of, pieces), self.settings.max_window_rows)
+    def _runs(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
+        """The spans, with as many adjacent ones together as memory allows."""
+        run, rows = list[Span](), 0.0
+        limit = _CELLS_OF_A_RUN // (len(self.request.columns) + _CELLS_OF_ANY_ROW)
+        for span in spans:
+            size = math.inf if len(spans) == 1 or (known := self.size(span)) is None else known
+            if run and (rows + size > limit or span.start != run[-1].end + DAY):
+                yield run
+                run, rows = [], 0
+            run.append(span)
+            rows += size
+        yield from filter(None, [run])
 
-        def used(span: Span) -> tuple[Made, set[str]]:
-            return use(span, extract(span)), self.notes
+    def _typed(self, span: Span, parse: Parse) -> Iterator[Rows]:
+        for table in self.batches(span, self.request.columns):
+            rows = parse(table, row_times(table, self.settings))
+            self.notes |= table.notes
+            yield rows
 
-        for made, notes in in_parallel(used, spans, fork=fork):
-            self.notes |= notes
-            yield made
+    def _extract(self, span: Span, typed: Callable[[Span], Iterator[Rows]]) -> Extract:
+        limit = self.settings.max_window_rows
+        extract = Extract.gather(map(Extract.of, typed(span)), limit)
+        return Copies.gather(map(Copies.of, typed(span)), limit) if extract.mostly_copies else extract
 
 
-class WholeTable(LocalSource):
+class WholeTable(Source):
     """A table held in memory, for formats that cannot be read by period."""
 
     def __init__(
@@ -140,38 +118,33 @@ class WholeTable(LocalSource):
     ) -> None:
         super().__init__(settings, request)
         self._table, self._times = replace(table, whole=True), row_times(table, settings, date_order)
-        self._typed: tuple[Parse, Rows, Array, Array] | None = None
+        self._rows: tuple[Parse, _ByTime] | None = None
         past = self._times[self._times < np.datetime64(now)]
         self.last_day = past.max().item().date() if len(past) else None
         self.has_later = len(past) < len(self._times)
         self.notes |= stray_notes(settings.time, now, self._times)
 
-    def tables(self, span: Span) -> Iterator[RawTable]:
-        yield self._table.take(np.flatnonzero(span.holds(self._times)))
+    def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
+        yield self._table.select(columns).take(np.flatnonzero(span.holds(self._times)))
 
-    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
-        return list(map(look, self.tables(span)))  # There is no fetching to spare, so no copy is kept.
-
-    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
+    def _typed(self, span: Span, parse: Parse) -> Iterator[Rows]:
         # Typed in one go, since any value of a file may show how its others are written.
-        if self._typed is None or self._typed[0] is not parse:
-            rows = parse(self._table, self._times)
-            # The rows share their numbers with the table, so only their positions are sorted.
-            order = np.argsort(rows.time, kind="stable")
-            self._typed = parse, rows, order, rows.time[order]
+        if self._rows is None or self._rows[0] is not parse:
+            self._rows = parse, _ByTime(parse(self._table, self._times))
             self.notes |= self._table.notes
-        _, rows, order, times = self._typed
-        yield rows[order[slice(*times.searchsorted(np.array([span.opens, span.closes], times.dtype)))]]
+        yield self._rows[1].cut(span)
 
 
 class Days:
+    """What a database or a cluster says of each day's rows without sending them."""
+
     def __init__(self, summaries: Iterable[tuple[date | None, int, object]], column: str) -> None:
         """Each day, its number of rows, and something that changes when they do."""
         self._days: dict[date, tuple[int, str]] = {}
-        for day, count, mark in summaries:
+        for day, count, fingerprint in summaries:
             if day is None:
                 raise InputError(f"'{column}' is empty in {count:,} row(s), which belong to no window. Leave them out.")
-            self._days[day] = count, str(mark)
+            self._days[day] = count, str(fingerprint)
 
     def notes(self, column: str, now: datetime) -> set[str]:
         counts = [count for count, _ in self._days.values()]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,9 @@ class RawTable:
         data = self.data.slice(rows[0], len(rows)) if adjacent else self.data.take(rows)
         return RawTable(data, self.origins, self.origin[rows], self.row[rows], self.header, self.notes)
 
+    def select(self, columns: Sequence[str]) -> "RawTable":
+        return replace(self, data=self.data.select(list(columns)))
+
     def error(self, column: str, index: int, problem: str) -> InputError:
         return InputError(f"{self.origins[self.origin[index]]}, row {self.row[index]}, column '{column}': {problem}")
 
@@ -161,7 +164,7 @@ class RawTable:
         """A value may identify someone, so its shape is given, unless it is a common word or a spreadsheet's error."""
         rows = np.flatnonzero(codes == code)
         if SPREADSHEET_ERROR.fullmatch(text):
-            shown, problem = f"'{text[:20]}'", "is a spreadsheet's error, and the value is lost. Mend the cell."
+            shown, problem = f"'{text[:20]}'", "is a spreadsheet's error, and the value is lost. Fix the cell."
         elif text.casefold() in _COMMON_WORDS:
             shown = f"'{text}'"
         else:

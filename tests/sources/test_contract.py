@@ -1,6 +1,7 @@
 """What every source must do. Add a new one to KINDS."""
 
 from datetime import date, datetime
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -59,6 +60,20 @@ def test_a_span_gives_its_own_rows_with_their_values(reader):
     assert pd.Series(rows.groups["sex"]).value_counts().to_dict() == expected["sex"].value_counts().to_dict()
 
 
+def test_batches_hold_the_spans_rows_and_the_columns_asked_for(reader):
+    batches = list(reader(FRAME).source.batches(SECOND, ["time", "lab"]))
+    assert {tuple(batch.data.column_names) for batch in batches} == {("time", "lab")}
+    assert sum(map(len, batches)) == after(FRAME, "2021-04-01").sum()
+
+
+def test_identical_rows_are_sampled_as_in_a_data_frame(reader):
+    frame = FRAME.iloc[np.arange(len(FRAME)).repeat(np.where(after(FRAME, "2021-04-01"), 12, 1))]
+    (version,) = parse_model("m", settings(source="log.csv", positive="died", max_window_rows=1000), Path()).versions
+    expected = Reader.open(version, task_of(version), datetime(2022, 1, 1), supplied=Supplied(frame)).read(SECOND)
+    found = reader(frame.reset_index(drop=True), max_window_rows=1000).read(SECOND)
+    assert (found.share, found.digest, found.tally) == (0.5, expected.digest, expected.tally)
+
+
 def test_an_empty_span_gives_no_rows_and_every_column(reader):
     rows = reader(FRAME).read(Span(start="1999-01-01", end="1999-12-31")).rows
     assert (len(rows), set(rows.features)) == (0, {"age", "lab", "ward"})
@@ -69,7 +84,7 @@ def test_the_last_day_is_not_in_the_future(reader):
     assert reader(FRAME, datetime(2021, 5, 1)).source.last_day == last > date(2021, 4, 20)
 
 
-def test_a_change_shows_in_the_mark_and_only_in_its_own_spans_tally(reader):
+def test_a_change_shows_in_the_fingerprint_and_only_in_its_spans_row_counts(reader):
     def seen(own):
         return own.fingerprint(SECOND), own.read(SECOND).tally, own.read(FIRST).tally
 

@@ -19,6 +19,7 @@ from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
 from tests.logs import after, audits, log, project, reweighted, settings
 from tests.programs import ROOT, program
+from tests.sources.test_sampling import YES_NO, yes_no_log
 
 pytestmark = pytest.mark.slow
 FRAME = log(3, change=reweighted, since="2021-04-01").assign(mrn=lambda own: (own.index // 2).astype(str))
@@ -78,14 +79,20 @@ def test_a_window_too_large_for_one_executor_is_sampled_as_it_is_locally(spark, 
     assert on_spark[0].sampled == 0.25
 
 
-def test_patients_are_read_without_the_inputs_as_they_are_locally(spark, parquet, tmp_path):
-    def patients(engine):
-        (version,) = parse_model("m", settings(source=str(parquet), patient="mrn", engine=engine), tmp_path).versions
-        reader = Reader.open(version, task_of(version), datetime(2022, 1, 1), Codebook()).without_inputs()
-        assert "age" not in reader.source.request.columns
-        return reader.read(version.periods.reference).rows.patient.tolist()
+def test_identical_rows_are_sampled_as_they_are_locally(spark, tmp_path):
+    (frame := yes_no_log()).to_parquet(tmp_path / "log.parquet")
+    keys = {"max_window_rows": 5000, **YES_NO}
+    on_spark = audit_frame(spark.read.parquet(str(tmp_path / "log.parquet")).repartition(3), **settings(**keys)).audits
+    assert on_spark == audits(frame, **keys)
+    assert on_spark[0].sampled == 0.25
 
-    assert patients("spark") == patients("local")
+
+def test_batches_hold_the_spans_rows_and_the_columns_asked_for(spark, parquet, tmp_path):
+    (version,) = parse_model("m", settings(source=str(parquet), engine="spark"), tmp_path).versions
+    source = Reader.open(version, task_of(version), datetime(2022, 1, 1), Codebook()).source
+    batches = list(source.batches(version.periods.reference, ["time", "lab"]))
+    assert {tuple(batch.data.column_names) for batch in batches} == {("time", "lab")}
+    assert sum(map(len, batches)) == (~after(FRAME)).sum()
 
 
 def test_scoring_runs_in_the_executors(spark, parquet, tmp_path):

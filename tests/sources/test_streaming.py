@@ -63,12 +63,29 @@ def test_small_windows_are_typed_together_and_keep_their_own_rows(tmp_path, monk
     reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
     days = [day for day in periods(date(2021, 3, 1), date(2021, 4, 5), "day") if day.start != date(2021, 3, 10)]
     alone = [(own.digest, own.tally) for own in map(reader.read, days)]
-    read, pieces = [], ParquetSource.pieces
+    read, batches = [], ParquetSource.batches
     monkeypatch.setattr(
-        ParquetSource, "pieces", lambda self, span, parse: read.append(span) or pieces(self, span, parse)
+        ParquetSource, "batches", lambda self, span, columns: read.append(span) or batches(self, span, columns)
     )
     assert list(reader.apply(days, lambda own: (own.digest, own.tally))) == alone
     assert [span.days for span in read] == [9, 26]
+
+
+def test_windows_are_read_in_runs_that_fit_in_memory(tmp_path, monkeypatch):
+    log(1, rows=900).to_parquet(tmp_path / "log.parquet")
+    (version,) = parse_model("m", settings(source="log.parquet"), tmp_path).versions
+    reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
+    days = list(periods(date(2021, 1, 1), date(2021, 3, 31), "day"))
+    together = list(reader.apply(days, lambda window: window.digest))
+    read, batches = [], ParquetSource.batches
+    monkeypatch.setattr("monitor.sources.source._CELLS_OF_A_RUN", 3000)
+    monkeypatch.setattr(
+        ParquetSource,
+        "batches",
+        lambda self, span, names: read.append(self.size(span)) or batches(self, span, names),
+    )
+    assert list(reader.apply(days, lambda window: window.digest)) == together
+    assert len(read) < 10 and max(read) * len(version.columns) < 3000
 
 
 def test_a_new_file_costs_only_the_latest_windows(tmp_path, monkeypatch):
@@ -78,9 +95,9 @@ def test_a_new_file_costs_only_the_latest_windows(tmp_path, monkeypatch):
         part.to_parquet(tmp_path / f"{start:%Y%m}.parquet")
     audit_model(model, datetime.now(UTC), ledger)
     parts[-1][1].to_parquet(tmp_path / "new.parquet")
-    read, pieces = set(), ParquetSource.pieces
+    read, batches = set(), ParquetSource.batches
     monkeypatch.setattr(
-        ParquetSource, "pieces", lambda self, span, parse: read.add(span.start.year) or pieces(self, span, parse)
+        ParquetSource, "batches", lambda self, span, columns: read.add(span.start.year) or batches(self, span, columns)
     )
     assert len(audit_model(model, datetime.now(UTC), ledger).audits) == 8
     assert read == {2022}

@@ -49,8 +49,6 @@ class Scorer:
     """A scikit-learn model that can be fitted again, if there is one."""
     opaque = False
     """It is run here, but cannot be looked into, and only the user's own function can fit it again."""
-    fork_safe = False
-    """It is known to hold no threads or connections, which a forked process would lack."""
     threshold: float | None = None
     """The model's own, where none is configured."""
     categorical: Sequence[str] = ()
@@ -85,7 +83,7 @@ class LoggedScores(Scorer):
     """Production's scores. Refits are of the model's file, if there is one."""
 
     def __init__(self, file: Scorer | None = None) -> None:
-        self.file, self.fork_safe = file, file is None or file.fork_safe
+        self.file = file
         if file:
             self.digest, self.estimator, self.opaque = file.digest, file.estimator, file.opaque
             self.threshold = file.threshold

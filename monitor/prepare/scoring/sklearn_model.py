@@ -133,24 +133,13 @@ def _takes_bare_text(estimator: Any) -> bool:
     return isinstance(estimator, CountVectorizer | HashingVectorizer)
 
 
-def is_plain_sklearn(estimator: Any) -> bool:
-    """Whether a model starts no workers, and no part of it comes from another library or the user's own code."""
-    if not type(estimator).__module__.startswith("sklearn."):
-        return False
-    parameters = estimator.get_params()
-    if any(value not in (None, 1) for name, value in parameters.items() if name.endswith("n_jobs")):
-        return False
-    parts = [part for part in parameters.values() if hasattr(part, "fit") or callable(part)]
-    return all(str(getattr(part, "__module__", "")).partition(".")[0] in ("sklearn", "numpy") for part in parts)
-
-
 class SklearnScorer(Scorer):
     def __init__(
         self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, estimator: Any, versions: str = ""
     ) -> None:
         """`versions` is a sentence to add to its errors."""
         self.scoring, self.inputs, self.outputs, self._versions = scoring, inputs, outputs, versions
-        self.estimator, self.fork_safe = estimator, is_plain_sklearn(estimator)
+        self.estimator = estimator
         offered = [*inputs.numbers, *inputs.categorical, *inputs.text, *inputs.embedding_columns]
         names = list(getattr(estimator, "feature_names_in_", []))
         # LightGBM makes up names for the columns of an array.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -17,16 +16,13 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
-from monitor.core.rows import Rows
 from monitor.sources.files.locations import File, StoredObject, stamp, with_partitions
-from monitor.sources.source import LocalSource, Parse
+from monitor.sources.source import Source
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 from monitor.sources.times import LAST_ZERO, future_from, row_times, stray_notes
 
 # About 25 MB of numbers: large enough that the work for each column is small beside the work for each cell.
 _BATCH_CELLS = 3_000_000
-# Rows that are not in order of time are read ahead, up to this much, so that a pass serves several windows.
-_AHEAD_BYTES = 300 * 1024**2
 _DATED = pa.types.is_timestamp, pa.types.is_date
 
 
@@ -105,11 +101,21 @@ class _Group:
     earliest: datetime = datetime.min
     latest: datetime = datetime.max
     """No row lies outside these two."""
-    in_order: bool = False
-    days: tuple[Array, Array] | None = None
-    """Each day that has rows, and how many, once they have been counted."""
+    _days: tuple[Array, Array] | None = None
 
-    def batches(self, names: list[str], size: int) -> Iterator[RawTable]:
+    def times(self, settings: SourceSettings) -> Array:
+        return np.concatenate([row_times(table, settings) for table in self.batches([settings.time])])
+
+    def days(self, settings: SourceSettings) -> tuple[Array, Array]:
+        """Each day that has rows, and how many. They are counted when first needed, so old groups are not read."""
+        self._days = self._days or np.unique(self.times(settings).astype("datetime64[D]"), return_counts=True)
+        return self._days
+
+    def size(self, settings: SourceSettings, span: Span) -> int:
+        days, counts = self.days(settings)
+        return int(counts[span.holds(days)].sum())
+
+    def batches(self, names: Sequence[str]) -> Iterator[RawTable]:
         request, columns = Request(names), {name: self.columns[name] for name in names if name in self.columns}
         stored, row = list(columns.values()), self.first_row
         with open_parquet(self.path) as file:
@@ -123,27 +129,22 @@ class _Group:
         with open_parquet(
             self.path, metadata=metadata, buffer_size=2**16, pre_buffer=remote, read_dictionary=words
         ) as file:
-            for batch in file.iter_batches(size, [self.index], stored):
+            for batch in file.iter_batches(max(_BATCH_CELLS // len(stored), 1000), [self.index], stored):
                 table = as_raw(pa.Table.from_batches([batch]), file, self.path.name, columns, row)
                 yield with_partitions(table, self.path, request)
                 row += len(batch)
 
 
-class ParquetSource(LocalSource):
+class ParquetSource(Source):
     def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: Sequence[File]) -> None:
         super().__init__(settings, request)
-        self.fork_safe = not any(isinstance(path, StoredObject) for path in files)
         self._groups: list[_Group] = []
-        self._times: dict[int, Array] = {}
         # Stacking the empty tables finds a column that no file has, and notes one that some lack.
         self._no_rows = join_tables(list(self._headers(files)), request)
-        self._any_columns = Request(request.columns, request.columns)
-        self._cursor: tuple[_Group, Iterator[RawTable], RawTable] | None = None
-        self._ahead: tuple[Span, Parse, list[Rows]] | None = None
         last = None
         for group in sorted(self._groups, key=lambda group: group.latest, reverse=True):
             if group.earliest < now and (last is None or group.latest > last):
-                times = self._times_of(group)
+                times = group.times(self.settings)
                 last = max(
                     filter(None, [last, *np.sort(times[times < np.datetime64(now)])[-1:].tolist()]), default=None
                 )
@@ -151,7 +152,7 @@ class ParquetSource(LocalSource):
         self.has_later = any(group.latest >= now for group in self._groups)
         future = future_from(now)
         if odd := [group for group in self._groups if group.earliest < LAST_ZERO or group.latest >= future]:
-            days = map(self._days_of, odd)
+            days = (group.days(settings) for group in odd)
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
     def _headers(self, files: Sequence[File]) -> Iterator[RawTable]:
@@ -179,7 +180,7 @@ class ParquetSource(LocalSource):
                 with suppress(OverflowError):  # A placeholder in the year 1 or 9999 bounds nothing.
                     group.earliest, group.latest = self._bound(known.min, -1), self._bound(known.max, 1)
             else:
-                times = self._times_of(group)
+                times = group.times(self.settings)
                 group.earliest, group.latest = times.min().item(), times.max().item()
             self._groups.append(group)
 
@@ -193,85 +194,25 @@ class ParquetSource(LocalSource):
             else value
         )
 
-    def _times_of(self, group: _Group) -> Array:
-        if id(group) not in self._times:
-            if sum(map(len, self._times.values())) > _BATCH_CELLS:
-                self._times.clear()
-            batches = group.batches([self.settings.time], _BATCH_CELLS)
-            self._times[id(group)] = times = np.concatenate([row_times(table, self.settings) for table in batches])
-            group.in_order = bool((times[1:] >= times[:-1]).all())
-        return self._times[id(group)]
-
-    def _days_of(self, group: _Group) -> tuple[Array, Array]:
-        group.days = group.days or np.unique(self._times_of(group).astype("datetime64[D]"), return_counts=True)
-        return group.days
-
-    def _positions(self, group: _Group, span: Span) -> Array:
-        times = self._times_of(group)
-        if group.in_order:
-            return np.arange(*times.searchsorted(np.array([span.opens, span.closes], times.dtype)))
-        return np.flatnonzero(span.holds(times))
-
     def _touching(self, span: Span) -> list[_Group]:
         opens, closes = span.opens, span.closes
         return [group for group in self._groups if group.earliest < closes and group.latest >= opens]
 
     def size(self, span: Span) -> int:
-        return sum(int(counts[span.holds(days)].sum()) for days, counts in map(self._days_of, self._touching(span)))
+        return sum(group.size(self.settings, span) for group in self._touching(span))
 
     def fingerprint(self, span: Span) -> str:
         return repr(sorted({group.version for group in self._touching(span)}))
 
-    def narrowed(self, request: Request) -> "ParquetSource":
-        narrow = copy(self)
-        narrow.request, narrow._any_columns = request, Request(request.columns, request.columns)
-        narrow._no_rows = join_tables([self._no_rows], narrow._any_columns)
-        narrow._cursor = narrow._ahead = narrow._surveyed = None
-        return narrow
-
-    def _batch_at(self, group: _Group, row: int) -> RawTable:
-        """A row group can only be read forward, so the reader is kept for the next span."""
-        if self._cursor is None or self._cursor[0] is not group or self._cursor[2].row[0] > row:
-            batches = group.batches(list(self.request.columns), max(_BATCH_CELLS // len(group.columns), 1000))
-            self._cursor = group, batches, next(batches)
-        _, batches, table = self._cursor
-        while table.row[-1] < row:
-            table = next(batches)
-        self._cursor = group, batches, table
-        return table
-
-    def tables(self, span: Span) -> Iterator[RawTable]:
-        yield self._no_rows
+    def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
+        yield self._no_rows.select(columns)
         for group in self._touching(span):
-            wanted = self._positions(group, span) + group.first_row
-            while len(wanted):
-                table = self._batch_at(group, int(wanted[0]))
-                here, wanted = np.split(wanted, [wanted.searchsorted(table.row[-1], "right")])
-                yield join_tables([table.take(here - table.row[0])], self._any_columns)
-
-    def _reach(self, span: Span) -> Span:
-        """The span, or if its rows are scattered among others, as many days after it as memory allows."""
-        days, scanned, kept = np.zeros(3660, np.int64), 0, 0
-        for group in self._touching(span):
-            if len(wanted := self._positions(group, span)):
-                scanned, kept = scanned + wanted[-1] - wanted[0], kept + len(wanted)
-        if scanned <= 2 * kept:
-            return span
-        for group in self._touching(span.lasting(len(days))):
-            later = (self._times_of(group) - np.datetime64(span.opens)) // np.timedelta64(1, "D")
-            days += np.bincount(later[(later >= 0) & (later < len(days))], minlength=len(days))
-        fitting = int(np.cumsum(days).searchsorted(_AHEAD_BYTES // (8 * len(self.request.columns) + 48), "right"))
-        return span.lasting(max(fitting, span.days))
-
-    def pieces(self, span: Span, parse: Parse) -> Iterator[Rows]:
-        ahead = self._ahead
-        if not (ahead and ahead[0].start <= span.start and span.end <= ahead[0].end and ahead[1] is parse):
-            if (reach := self._reach(span)) == span:
-                yield from super().pieces(span, parse)
-                return
-            self._ahead = ahead = None
-            self._ahead = ahead = reach, parse, list(super().pieces(reach, parse))
-        yield from (rows[span.holds(rows.time)] for rows in ahead[2])
+            # A row group can only be read from its start, but need not be read past the span's last row.
+            left, tables = group.size(self.settings, span), group.batches(columns)
+            while left > 0 and (table := next(tables, None)) is not None:
+                if len(rows := np.flatnonzero(span.holds(row_times(table, self.settings)))):
+                    yield join_tables([table.take(rows)], Request(columns, columns))
+                left -= len(rows)
 
 
 def open_by_period(

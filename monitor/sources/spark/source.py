@@ -7,7 +7,6 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from datetime import date, datetime
 from functools import cached_property, partial, reduce
 from operator import or_
@@ -21,7 +20,8 @@ from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
-from monitor.sources.extract import Extract, halvings
+from monitor.core.rows import Rows
+from monitor.sources.extract import Copies, Extract, halvings
 from monitor.sources.joined import MatchedTable
 from monitor.sources.source import Days, Made, Parse, Source, Use
 from monitor.sources.spark.jobs import (
@@ -41,21 +41,27 @@ from monitor.sources.times import row_times
 
 # Windows for one job. Their summaries, with labels and scores but no features, wait on the driver.
 _ROWS_A_JOB = 5_000_000
+_Piece = Callable[[Rows], Extract | Copies]
 
 
-def _extracts(parse: Parse, plan: list[tuple[Span, int]], table: RawTable, times: Array) -> Entries:
-    """Each span's part of a table, halved as often as is already known to be needed."""
+def _pieces(parse: Parse, plan: dict[int, tuple[Span, _Piece]], table: RawTable, times: Array) -> Entries:
+    """Each span's piece of a table, under the span's number."""
     rows = parse(table, times)
-    parts = [(index, rows[span.holds(rows.time)], halved) for index, (span, halved) in enumerate(plan)]
-    return [(index, (Extract.of(part, halved), table.notes)) for index, part, halved in parts if len(part)]
+    parts = [(index, rows[span.holds(rows.time)], piece_of) for index, (span, piece_of) in plan.items()]
+    return [(index, (piece_of(part), table.notes)) for index, part, piece_of in parts if len(part)]
 
 
 def _finish(spans: Sequence[Span], limit: int, use: Use[Any], group: pa.Table) -> Entries:
+    """What `use` makes of a span, and its notes; or None if its sample must be drawn again, from `Copies`."""
     index, parts = group["number"][0].as_py(), [pickle.loads(blob.as_py()) for blob in group["blob"]]
     if index == FAILED:
         raise parts[0]
-    made = use(spans[index], Extract.gather((extract for extract, _ in parts), limit))
-    return [(index, (made, set().union(*(notes for _, notes in parts))))]
+    pieces, notes = zip(*parts, strict=True)
+    if isinstance(pieces[0], Copies):
+        extract = Copies.gather(pieces, limit)
+    elif (extract := Extract.gather(pieces, limit)).mostly_copies:
+        return [(index, None)]
+    return [(index, (use(spans[index], extract), set().union(*notes)))]
 
 
 def _unpickled(batches: Iterator[pa.RecordBatch]) -> Iterator[RawTable]:
@@ -88,12 +94,10 @@ class SparkSource(Source):
     def fingerprint(self, span: Span) -> str:
         return repr(self._days.within(span))
 
-    def narrowed(self, request: Request) -> "SparkSource | None":
-        if self.joined:  # Its batches are kept already.
-            return None
-        narrow = copy(self)
-        narrow.request, (narrow._columns, narrow._frame) = request, self._columns.narrowed(self._frame, request)
-        return narrow
+    def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
+        """They are brought to the driver, which no audit needs."""
+        yield self._columns.no_rows.select(columns)
+        yield from self.survey(span, lambda table: table.select(columns))
 
     @cached_property
     def _matched(self) -> tuple[Any, Callable[[date], range]]:
@@ -139,15 +143,28 @@ class SparkSource(Source):
 
         return [made for _, made in collected(self._on_executors([span], work))] if self._days.rows(span) else []
 
+    def _finished(
+        self, spans: Sequence[Span], pieces: dict[int, _Piece], parse: Parse, use: Use[Any]
+    ) -> dict[int, Any]:
+        """What `_finish` gives for the spans whose numbers are in `pieces`."""
+        if not (plan := {index: (spans[index], piece_of) for index, piece_of in pieces.items()}):
+            return {}
+        parts = self._on_executors([span for span, _ in plan.values()], partial(_pieces, parse, plan))
+        # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
+        groups = parts.repartitionById(len(spans) + 1, (functions.col("number") + 1).cast("int")).groupBy("number")
+        finish = for_groups(partial(_finish, spans, self.settings.max_window_rows, use))
+        return dict(collected(groups.applyInArrow(finish, BLOBS)))
+
     def _job(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
-        limit, finished = self.settings.max_window_rows, {}
-        if filled := [span for span in spans if self._days.rows(span)]:
-            # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
-            plan = [(span, halvings(0.9 * self._days.rows(span), limit)) for span in spans]
-            parts = self._on_executors(filled, partial(_extracts, parse, plan))
-            # A fixed count keeps Spark from merging the windows into one task, which looks small to it.
-            groups = parts.repartitionById(len(spans) + 1, (functions.col("number") + 1).cast("int")).groupBy("number")
-            finished = dict(collected(groups.applyInArrow(for_groups(partial(_finish, spans, limit, use)), BLOBS)))
+        # A tenth's slack keeps a miscount at a change of clocks from thinning more than a local run would.
+        thinned: dict[int, _Piece] = {
+            index: partial(Extract.of, halved=halvings(0.9 * size, self.settings.max_window_rows))
+            for index, size in enumerate(map(self._days.rows, spans))
+            if size
+        }
+        finished = self._finished(spans, thinned, parse, use)
+        again: dict[int, _Piece] = {index: Copies.of for index, made in finished.items() if made is None}
+        finished |= self._finished(spans, again, parse, use)
         matches = {table.join.name: table.no_rows for table in self.joined}
         no_rows = MatchedTable(**vars(self._columns.no_rows), matches=matches)
         nothing = Extract.of(parse(no_rows, row_times(no_rows, self.settings)))
@@ -156,7 +173,7 @@ class SparkSource(Source):
             self.notes.update(notes)
             yield made
 
-    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made], *, fork: bool = True) -> Iterator[Made]:
+    def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
         waiting: list[Span] = []
         for span in spans:
             waiting.append(span)

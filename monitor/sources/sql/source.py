@@ -1,10 +1,9 @@
 """A query read a span at a time. The database summarises each day's rows, and runs the time filter."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ import sqlalchemy as sa
 from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.sources.files.locations import stamp
-from monitor.sources.source import Days, LocalSource
+from monitor.sources.source import Days, Source
 from monitor.sources.sql.query import ORIGIN, narrowed, read_only, to_table
 from monitor.sources.table import RawTable, Request, match_columns
 from monitor.sources.times import row_times
@@ -75,15 +74,15 @@ def _day(time: date | None, zone: ZoneInfo) -> date | None:
 
 
 def by_day(groups: Iterable[Any], zone: str, since: date | None) -> Iterator[tuple[date | None, int, object]]:
-    """The summary by the model's own days. An hour that holds its midnight marks both of them."""
-    counts, marks = defaultdict[date | None, int](int), defaultdict[date | None, list[str]](list)
+    """The summary by the model's own days. An hour that holds its midnight is in the fingerprints of both of them."""
+    counts, hashes = defaultdict[date | None, int](int), defaultdict[date | None, list[str]](list)
     for earliest, latest, count, *hashed in groups:
         first, last = _day(earliest, ZoneInfo(zone)), _day(latest, ZoneInfo(zone))
         counts[first] += count - 1
         counts[last] += 1
         for day in {first, last}:
-            marks[day].append(f"{count}:{hashed}")
-    return ((day, counts[day], sorted(marks[day])) for day in counts if not (day and since and day < since))
+            hashes[day].append(f"{count}:{hashed}")
+    return ((day, counts[day], sorted(hashes[day])) for day in counts if not (day and since and day < since))
 
 
 @dataclass(frozen=True)
@@ -103,9 +102,7 @@ class Survey:
         return rows.where(time >= self.bound(span.opens, -1), time < self.bound(span.closes, 1))
 
 
-class SqlSource(LocalSource):
-    fork_safe = False
-
+class SqlSource(Source):
     def __init__(
         self,
         settings: SourceSettings,
@@ -129,19 +126,14 @@ class SqlSource(LocalSource):
     def size(self, span: Span) -> int | None:
         return self._days.rows(span) if span.start >= self._since else None
 
-    def narrowed(self, request: Request) -> "SqlSource":
-        narrow, columns = copy(self), self._rows.selected_columns
-        positions = dict.fromkeys(match_columns(columns.keys(), request, ORIGIN).values())
-        narrow.request, narrow._rows = request, self._rows.with_only_columns(*(columns[at] for at in positions))
-        narrow._surveyed = None
-        return narrow
-
-    def tables(self, span: Span) -> Iterator[RawTable]:
-        request = self.request
+    def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
+        request, stored = replace(self.request, columns=columns), self._rows.selected_columns
+        positions = sorted(set(match_columns(stored.keys(), request, ORIGIN).values()))
+        rows = self._rows.with_only_columns(*(stored[at] for at in positions))
         if span.start >= self._since and not self._days.rows(span):
-            yield to_table(list(self._rows.selected_columns.keys()), [], request)
+            yield to_table(list(rows.selected_columns.keys()), [], request)
             return
-        select = self._survey.of_span(self._rows, span)
+        select = self._survey.of_span(rows, span)
         with read_only(self._query, self.settings.folder) as connection:
             result = connection.execution_options(stream_results=True).execute(select)
             header, first = list(result.keys()), 1
@@ -168,7 +160,7 @@ def _postgresql(
     hashes = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*rows.selected_columns), sa.Text), 0))
     recent = [time >= datetime.combine(since, datetime.min.time(), zone)] if since else []
     summaries = connection.execute(sa.select(day, sa.func.count(), hashes).where(*recent).group_by(sa.text("1"))).all()
-    return Survey([(day, count, mark) for day, count, mark in summaries], lambda moment, _: moment.replace(tzinfo=zone))
+    return Survey([tuple(summary) for summary in summaries], lambda moment, _: moment.replace(tzinfo=zone))
 
 
 def _sqlite(connection: sa.Connection, rows: Any) -> Survey | None:
@@ -183,8 +175,8 @@ def _sqlite(connection: sa.Connection, rows: Any) -> Survey | None:
         return None
     files = [Path(f"{connection.engine.url.database}{suffix}") for suffix in ("", "-wal")]
     version = [rows, *(stamp(path) for path in files if path.exists() and path.stat().st_size)]
-    mark = repr([str(part) for part in version])
-    return Survey([(day, count, mark) for day, count in days], lambda moment, _: moment.date().isoformat())
+    fingerprint = repr([str(part) for part in version])
+    return Survey([(day, count, fingerprint) for day, count in days], lambda moment, _: moment.date().isoformat())
 
 
 def _any_database(connection: sa.Connection, settings: SourceSettings, rows: Any, since: date | None) -> Survey | None:

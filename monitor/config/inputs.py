@@ -55,7 +55,7 @@ class InputSettings(Section):
     def _site_is_a_subgroup(cls, values: Any) -> Any:
         site, groups = (values.get("site"), values.get("subgroups", [])) if isinstance(values, dict) else (None, None)
         if isinstance(site, str) and isinstance(groups, list):
-            return values | {"subgroups": [site, *(own for own in groups if own != site)]}
+            return values | {"subgroups": [site, *(group for group in groups if group != site)]}
         return values
 
     @model_validator(mode="after")

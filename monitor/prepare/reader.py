@@ -17,7 +17,7 @@ from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
-from monitor.prepare.labels.weighting import rebalanced, score_bands, standing_for_all
+from monitor.prepare.labels.weighting import rebalanced, score_bands, weighted_for_treatment
 from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey
 from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
@@ -120,22 +120,22 @@ class Preparation:
 
         shadows = {name: as_recorded(name, rows.extras[name], None) for name in self.version.scoring.shadow_scores}
         rows, scores = replace(rows, extras=rows.extras | shadows), as_recorded("", scores, score_type)
-        scoring, own, stands = self.version.scoring, scores, np.zeros(len(rows), bool)
+        scoring, uncorrected, as_logged = self.version.scoring, scores, np.zeros(len(rows), bool)
         if scoring.eras or self.scorer.file:
             rollout = Rollout(scoring, self.task, codebook.surrogate)
-            own, stands, extras = rollout.read(replace(rows, scores=scores), self._of_file(rows))
-            rows, own = replace(rows, extras=rows.extras | extras), as_recorded("", own, score_type)
+            uncorrected, as_logged, extras = rollout.read(replace(rows, scores=scores), self._of_file(rows))
+            rows, uncorrected = replace(rows, extras=rows.extras | extras), as_recorded("", uncorrected, score_type)
         if codebook.jump:
             before = rows.time < np.datetime64(self.version.periods.since)
-            own = np.where(before, self.task.recalibrated(own, codebook.jump), own)
+            uncorrected = np.where(before, self.task.recalibrated(uncorrected, codebook.jump), uncorrected)
         if scoring.recalibration is None:
-            return replace(rows, scores=own), score_type
-        updated = corrected(self.task, scoring.recalibration, own, rows)
-        updated[stands] = scores[stands]
-        return replace(rows, scores=updated, extras=rows.extras | {LOGGED: own}), score_type
+            return replace(rows, scores=uncorrected), score_type
+        updated = corrected(self.task, scoring.recalibration, uncorrected, rows)
+        updated[as_logged] = scores[as_logged]
+        return replace(rows, scores=updated, extras=rows.extras | {LOGGED: uncorrected}), score_type
 
     def _of_file(self, rows: Rows) -> Floats | None:
-        """The scores of the file that stands beside the logged ones, in the log's kind; NaN if they have none."""
+        """The scores of the model's file, to compare with the logged ones: in the log's kind, or else NaN."""
         if self.scorer.file is None:
             return None
         scoring, (scores, kind) = self.version.scoring, self.scorer.file.score(rows)
@@ -175,7 +175,7 @@ class Preparation:
         if TREATED in rows.extras:
             binary = self.version.outcome.yes_or_no
             strata = self.task.strata(rows, score_type) if binary else score_bands(rows.scores)
-            rows = standing_for_all(rows, mature, strata)
+            rows = weighted_for_treatment(rows, mature, strata)
         return Window(
             span=span,
             rows=rows,
@@ -195,10 +195,10 @@ class Preparation:
 def files_fingerprint(version: Version) -> str | None:
     """A text that changes with any file that a version reads, had without opening its source. None for a query."""
     joined = version.inputs.measurements, version.source.outcomes, version.source.events
-    patterns = [version.source.source, *(own and own.source for own in joined), version.outcome.reviews]
-    if version.source.engine == "spark" or not all(isinstance(own, str | None) for own in patterns):
+    patterns = [version.source.source, *(table and table.source for table in joined), version.outcome.reviews]
+    if version.source.engine == "spark" or not all(isinstance(pattern, str | None) for pattern in patterns):
         return None
-    files = [path for own in patterns if own for path in matching_files(str(own), version.source.folder)]
+    files = [path for pattern in patterns if pattern for path in matching_files(str(pattern), version.source.folder)]
     return repr([stamp(path) for path in files])
 
 

@@ -1,4 +1,4 @@
-"""What a span's rows add up to, kept so that a later run can tell a correction from a loss. It holds no row."""
+"""A span's row counts and checksum, kept so that a later run can tell a correction from a loss. It holds no row."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -34,8 +34,10 @@ class Tally(Record):
     """It is of fewer than 11 patients."""
 
     def coarsened(self) -> "Tally":
-        """The tally as it may be stored: of a few patients, it says only that there were some."""
-        blocks = [Block(span=own.span, rows=min(own.rows, 1), labelled=min(own.labelled, 1)) for own in self.blocks]
+        """The counts as they may be stored: of a few patients, they say only that there were some."""
+        blocks = [
+            Block(span=block.span, rows=min(block.rows, 1), labelled=min(block.labelled, 1)) for block in self.blocks
+        ]
         varied = 0 if self.few or is_small(self.varied) else self.varied
         return self.model_copy(update={"blocks": blocks if self.few else self.blocks, "varied": varied})
 
@@ -53,11 +55,13 @@ def _block_starts(span: Span, rows: Rows) -> list[date]:
 
 
 def take_tally(span: Span, extract: Extract, starts: Sequence[date] = ()) -> Tally:
-    """The tally in blocks that begin on the given days, or else in blocks of about equal size."""
+    """A span's row counts, in blocks that begin on the given days, or else in blocks of about equal size."""
     rows = extract.rows
     starts = starts or _block_starts(span, rows)
     block = np.array(starts, rows.time.dtype).searchsorted(rows.time, "right") - 1
-    sizes, labelled = (np.bincount(own, minlength=len(starts)).tolist() for own in (block, block[rows.has_label]))
+    sizes, labelled = (
+        np.bincount(of_rows, minlength=len(starts)).tolist() for of_rows in (block, block[rows.has_label])
+    )
     ends = [*(start - DAY for start in starts[1:]), span.end]
     labels = pd.Series(rows.labels.ravel()).value_counts()
     return Tally(

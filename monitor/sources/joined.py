@@ -77,8 +77,8 @@ class JoinedSource(ABC):
     """Its header, the columns' types, and the notes on them."""
 
     @abstractmethod
-    def survey(self, look: Callable[[RawTable], Made]) -> list[Made]:
-        """What `look` makes of each batch."""
+    def survey(self, inspect: Callable[[RawTable], Made]) -> list[Made]:
+        """What `inspect` makes of each batch."""
 
     @abstractmethod
     def joined(self, join: Join[Facts, Part, Index]) -> tuple[list[Facts], Lookup[Index]]:
@@ -89,15 +89,15 @@ class _Local(JoinedSource):
     @abstractmethod
     def _tables(self) -> Iterator[RawTable]: ...
 
-    def survey(self, look: Callable[[RawTable], Made]) -> list[Made]:
-        return list(map(look, self._tables()))
+    def survey(self, inspect: Callable[[RawTable], Made]) -> list[Made]:
+        return list(map(inspect, self._tables()))
 
     def joined(self, join: Join[Facts, Part, Index]) -> tuple[list[Facts], Lookup[Index]]:
         facts: list[Facts] = []
 
         def parts() -> Iterator[Part]:
-            for own, part in map(join.read, self._tables()):
-                facts.append(own)
+            for of_batch, part in map(join.read, self._tables()):
+                facts.append(of_batch)
                 yield part
 
         return facts, Lookup(join, join.index(parts()))
@@ -125,7 +125,7 @@ class _Streamed(_Local):
         with open_parquet(path, buffer_size=2**16, pre_buffer=isinstance(path, StoredObject)) as file:
             columns, row = stored_names(file, self._request, path.name), 1
             stored = list(columns.values())
-            batches = (pa.Table.from_batches([own]) for own in file.iter_batches(_BATCH_ROWS, columns=stored))
+            batches = (pa.Table.from_batches([batch]) for batch in file.iter_batches(_BATCH_ROWS, columns=stored))
             for data in chain([file.schema_arrow.empty_table().select(stored)], batches):
                 yield with_partitions(as_raw(data, file, path.name, columns, row), path, self._request)
                 row += len(data)

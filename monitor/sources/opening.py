@@ -24,7 +24,7 @@ def open_source(
     since: date | None = None,
     numbers: Sequence[str] = (),
 ) -> Source:
-    """The configured source, or a frame from pandas or Spark. A look cares only for changes `since` a day.
+    """The configured source, or a frame from pandas or Spark. An interim check cares only for changes `since` a day.
 
     `numbers` are the columns that will be read as numbers and as nothing else.
     """

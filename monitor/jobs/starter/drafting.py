@@ -38,7 +38,7 @@ def choose_periods(times: Array, events: Floats) -> tuple[Length, Span]:
     first, last = times.min().item().date(), times.max().item().date()
     rarer = events == (np.nanmean(events) <= 0.5)
     spans = {length: list(periods(first, last, length)) for length in (*_USUAL, *_SHORT)}
-    index = {length: period_index(times, own) for length, own in spans.items()}
+    index = {length: period_index(times, of_length) for length, of_length in spans.items()}
     possible = [length for length in _USUAL if len(spans[length]) >= 4]
     filled = [length for length in possible if len(np.unique(index[length])) >= 0.9 * len(spans[length])]
     ample = [length for length in filled if rarer.sum() / len(spans[length]) >= ENOUGH_EVENTS]
@@ -74,7 +74,7 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
     settings = SourceSettings(source=source, time=time, time_format=given.get("time_format"))
     times = row_times(joined.export.table, settings)
     try:
-        given = {key: roles.resolve(own, columns) if key in _COLUMN_KEYS else own for key, own in given.items()}
+        given = {key: roles.resolve(value, columns) if key in _COLUMN_KEYS else value for key, value in given.items()}
         export = joined.export = replace(joined.export, given=given)
         target = choose_target(joined)
     except InputError as error:
@@ -111,7 +111,7 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
         ("stay", stay, "it joins a stay's rows"),
         ("site", site, "each is checked against its own reference"),
         *target.entries,
-        *((key, [c.name for c in kept if c.kind == own] or None, "from the values") for own, key in _LISTS.items()),
+        *((key, [c.name for c in kept if c.kind == kind] or None, "from the values") for kind, key in _LISTS.items()),
         ("subgroups", subgroups or None, "each group is judged apart"),
         ("reference", reference.model_dump(), "the model worked then, and was not fitted to those rows"),
         ("window", window, "from the number of events"),

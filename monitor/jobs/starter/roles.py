@@ -45,7 +45,7 @@ class Outcome:
 
 def resolve(name: str, columns: Mapping[str, Column]) -> str:
     """The export's own spelling of a name that the user gave."""
-    names = {header_key(own): own for own in columns}
+    names = {header_key(column): column for column in columns}
     if header_key(name) not in names:
         raise InputError(f"There is no column '{name}'.{suggestion(name, names.values())}")
     return names[header_key(name)]
@@ -191,7 +191,7 @@ def leak(column: Column, events: Floats) -> str | None:
         # Such as "alive at last contact". Sex can rule an outcome out too, but is known beforehand.
         if ((rates == 0) & (sizes * np.nanmean(events) >= _ENOUGH)).any() and not column.words & SUBGROUPS:
             areas.append(1.0)
-    return "it gives the outcome away" if max(abs(own - 0.5) for own in areas) > _LEAKING_AUROC - 0.5 else None
+    return "it gives the outcome away" if max(abs(area - 0.5) for area in areas) > _LEAKING_AUROC - 0.5 else None
 
 
 def other_score(column: Column) -> bool:

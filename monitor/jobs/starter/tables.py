@@ -49,7 +49,7 @@ class Export:
 
     def named(self, name: str) -> str | None:
         """Its own spelling of a column's name."""
-        return next((own for own in self.columns if header_key(own) == header_key(name)), None)
+        return next((column for column in self.columns if header_key(column) == header_key(name)), None)
 
     def keys(self, name: str) -> pd.Series:
         """A column's values, written alike whatever their type."""
@@ -100,14 +100,17 @@ def read_exports(paths: Sequence[Path], given: Mapping[str, str]) -> list[Export
     for path, table in tables.items():
         alike.setdefault(frozenset(map(header_key, table.data.column_names)), []).append(path)
     patterns = [parts[0] if len(parts) == 1 else _glob_of(parts) for parts in alike.values()]
-    return [Export.of(own, tables[own] if own in tables else _read(own, given), given) for own in patterns]
+    return [
+        Export.of(pattern, tables[pattern] if pattern in tables else _read(pattern, given), given)
+        for pattern in patterns
+    ]
 
 
 def _holds_predictions(export: Export) -> tuple[object, ...]:
-    scores = [(roles.score_type(own), bool(own.words & roles.SCORE)) for own in export.columns.values()]
+    scores = [(roles.score_type(column), bool(column.words & roles.SCORE)) for column in export.columns.values()]
     return (
         bool("score" in export.given and export.named(export.given["score"])),
-        any(own.kind == "time" for own in export.columns.values()),
+        any(column.kind == "time" for column in export.columns.values()),
         max((2 * named + (kind == "probability") for kind, named in scores if kind), default=0),
         len(export.table),
     )
@@ -129,11 +132,11 @@ class Joined:
     """Why each file that is left out is."""
 
     def _add(self, columns: Mapping[str, Any]) -> None:
-        own, data = self.export, self.export.table.data
+        export, data = self.export, self.export.table.data
         for name, values in columns.items():
             data = data.append_column(name, values)
-        added = Export.of(own.pattern, replace(own.table, data=data.select(list(columns))), own.given)
-        self.export = replace(own, table=replace(own.table, data=data), columns=own.columns | added.columns)
+        added = Export.of(export.pattern, replace(export.table, data=data.select(list(columns))), export.given)
+        self.export = replace(export, table=replace(export.table, data=data), columns=export.columns | added.columns)
 
     def _shared_keys(self, other: Export) -> dict[str, str]:
         """The identifiers that both have, with values in common, and the other's name for each. The finest is first."""
@@ -179,7 +182,9 @@ class Joined:
     def _join_outcomes(self, other: Export, source: str, on: Mapping[str, str]) -> str | None:
         if "outcomes" in self.sections:
             return "only one table with a row for each key can be joined"
-        theirs = pd.DataFrame({name: other.keys(own) for name, own in on.items()}).dropna().reset_index(names=" row")
+        theirs = (
+            pd.DataFrame({name: other.keys(column) for name, column in on.items()}).dropna().reset_index(names=" row")
+        )
         rows = pd.DataFrame({name: self.export.keys(name) for name in on}).merge(theirs, "left", list(on))[" row"]
         positions = pa.array(rows, pa.int64(), from_pandas=True)
         self.of_outcomes = [name for name in other.columns if not self.export.named(name)]
@@ -206,20 +211,20 @@ class Joined:
     def _join_events(self, other: Export, source: str, key: str, names: Mapping[str, str]) -> str | None:
         if "events" in self.sections:
             return "only one table of events can be joined"
-        types = {own: name for own, name in self._common_types(other, names).items() if not self.export.named(name)}
+        types = {kind: name for kind, name in self._common_types(other, names).items() if not self.export.named(name)}
         if not types:
             return "too few patients have any one type of event"
         events = pd.DataFrame({role: other.keys(name) for role, name in names.items()}).dropna().sort_values("time")
         rows = pd.DataFrame({"key": self.export.keys(key), "at": self.export.times(self.time)})
 
-        def times_of(own: pd.DataFrame) -> pd.Series:
+        def times_of(of_type: pd.DataFrame) -> pd.Series:
             if not self.export.columns[key].names_patient:
-                return own.groupby("key")["time"].first().reindex(rows["key"])
+                return of_type.groupby("key")["time"].first().reindex(rows["key"])
             known = rows.dropna().sort_values("at")
-            found = pd.merge_asof(known, own, left_on="at", right_on="time", by="key", direction="forward")
+            found = pd.merge_asof(known, of_type, left_on="at", right_on="time", by="key", direction="forward")
             return found["time"].set_axis(known.index).reindex(rows.index)
 
-        self._add({name: pa.array(times_of(events[events["type"] == own])) for own, name in types.items()})
+        self._add({name: pa.array(times_of(events[events["type"] == kind])) for kind, name in types.items()})
         self.sections["events"] = {"source": source, "type": names["type"], "time": names["time"]}
         self.key = key
         return None

@@ -118,13 +118,15 @@ def _incidence(hours: Floats, event: Bools, ended: Bools) -> Callable[[float], f
 def _horizon(export: Export, score: Column, rate_within: Callable[[float], float]) -> str:
     """The one given or named, or else the usual one within which there are as many events as the score predicts."""
     outcomes = [
-        name for name, own in export.columns.items() if own.words & roles.OUTCOME and not own.words & roles.EARLIER
+        name
+        for name, column in export.columns.items()
+        if column.words & roles.OUTCOME and not column.words & roles.EARLIER
     ]
     if named := export.given.get("horizon") or roles.delay_in(score.name, *outcomes):
         return named
     if not (risk := _mean_risk(score)):
         return "24h" if rate_within(24) > rate_within(720) / 10 else "30d"
-    return min(_HORIZONS, key=lambda own: abs(np.log(max(rate_within(_hours(own)), 1e-9) / risk)))
+    return min(_HORIZONS, key=lambda horizon: abs(np.log(max(rate_within(_hours(horizon)), 1e-9) / risk)))
 
 
 def _timed(joined: Joined) -> Target | None:
@@ -152,7 +154,7 @@ def _timed(joined: Joined) -> Target | None:
     _, name, hours = best
     ends = (c.name for c in export.columns.values() if c.kind == "time" and c.words & _FOLLOWED)
     # A last contact that came before the prediction is an input.
-    end = next((own for own in ends if own != name and np.mean(export.times(own) > made) > 0.5), None)
+    end = next((other for other in ends if other != name and np.mean(export.times(other) > made) > 0.5), None)
     last = (export.times(end) - made) / np.timedelta64(1, "h") if end else np.full(len(made), np.inf)
     happened = np.isfinite(hours)
     followed = np.where(happened, hours, np.where(np.isnan(last), np.inf, last))
@@ -251,7 +253,7 @@ def _classes(export: Export) -> Target | None:
             level: column
             for level in levels
             for column in probabilities
-            if (own := words_in(level, digits=True)) and words_in(column.name, digits=True)[-len(own) :] == own
+            if (words := words_in(level, digits=True)) and words_in(column.name, digits=True)[-len(words) :] == words
         }
         total = np.sum([column.values for column in scores.values()], axis=0)
         guesses = [
@@ -378,7 +380,7 @@ def choose_target(joined: Joined) -> Target:
     if not task and (target := _classes(export) or (None if named else _labels(export))):
         return target
     # A label that names its horizon, such as died_5y, is what the score was made for.
-    dated = any(len(own.levels) == 2 and roles.delay_in(own.name) for own in _candidates(export, "label"))
+    dated = any(len(column.levels) == 2 and roles.delay_in(column.name) for column in _candidates(export, "label"))
     if not (task or dated) and (target := _followed(export)):
         return target
     try:

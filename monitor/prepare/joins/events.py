@@ -126,15 +126,15 @@ class EventsJoin:
         by_day = Key([settings.time], partial(_days, settings.time, main))
         read = partial(_read, version, key, wanted)
         facts, self._lookup = source.joined(Join("events", key, key, read, next, together=by_day))
-        types = sum((own.types for own in facts), Counter[str]())
+        types = sum((batch.types for batch in facts), Counter[str]())
         self.columns = [name for name in wanted if header_key(name) in map(header_key, types)]
         if not self.columns:
             name = version.outcome.event_time or version.inputs.treatment_time
             problem = f"has no event of the type '{name}'.{suggestion(name, common(types))}" if name else "is not used."
             raise InputError(f"{table.origins[0]}, the events table, {problem} Name a type as event_time.")
-        self._feeds = list(map(Feed.concat, zip(*(own.feeds for own in facts), strict=True)))
-        self.notes = table.notes.union(*(own.notes for own in facts))
-        self.digest = [sum(own.digests[name] for own in facts) % 2**64 for name in self.columns]
+        self._feeds = list(map(Feed.concat, zip(*(batch.feeds for batch in facts), strict=True)))
+        self.notes = table.notes.union(*(batch.notes for batch in facts))
+        self.digest = [sum(batch.digests[name] for batch in facts) % 2**64 for name in self.columns]
 
     def silences(self, reference: Span, until: datetime) -> Array:
         return np.concatenate([feed.silences(reference, until) for feed in self._feeds])

@@ -58,7 +58,7 @@ class Joins:
     def digest(self) -> list[object]:
         """It differs whenever the joined tables would give any row other values."""
         of_events = [self.events.digest, self._silences.tolist()] if self.events else []
-        return [*(own.digest for own in (self.measurements, self.outcomes) if own), *of_events]
+        return [*(table.digest for table in (self.measurements, self.outcomes) if table), *of_events]
 
     def _in_cohort(self, table: RawTable) -> Bools:
         kept = np.ones(len(table), bool)
@@ -79,7 +79,7 @@ class Joins:
         """The cohort's rows with every column, their times, and the extras that show a feed's faults."""
         table, kept = self.cohort(batch)
         time, extras = time[kept], {}
-        table.notes.update(*(own.notes for own in (self.outcomes, self.events, self.measurements) if own))
+        table.notes.update(*(join.notes for join in (self.outcomes, self.events, self.measurements) if join))
         if isinstance(table, JoinedTable) and self._absent_is_negative:
             extras[UNMATCHED] = (table.positions < 0).astype(float)
         if self.events:

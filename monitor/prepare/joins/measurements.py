@@ -136,7 +136,7 @@ class _Chart:
         buffers = defaultdict[int, list[bytearray]](lambda: [bytearray() for _ in _TYPES])
         stays = []
         for typed in batches:
-            stays.append(pd.unique(np.concatenate([own[0] for own in typed])))
+            stays.append(pd.unique(np.concatenate([series[0] for series in typed])))
             for variable, columns in enumerate(typed):
                 for buffer, column in zip(buffers[variable], columns, strict=True):
                     buffer.extend(column.tobytes())
@@ -166,12 +166,12 @@ class Measurements:
             reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
         key = Key([stay, settings.variable], reading.keys)
         facts, self._lookup = source.joined(Join("measurements", key, identifier_key(str(main.stay)), reading, _Chart))
-        counts = sum((own.variables for own in facts), Counter[str]())
+        counts = sum((batch.variables for batch in facts), Counter[str]())
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
-        self.notes = source.no_rows.notes.union(*(own.notes for own in facts))
-        self._dates_only = all(own.dates_only for own in facts)
-        self.digest = sum(own.digest for own in facts) % 2**64
+        self.notes = source.no_rows.notes.union(*(batch.notes for batch in facts))
+        self._dates_only = all(batch.dates_only for batch in facts)
+        self.digest = sum(batch.digest for batch in facts) % 2**64
 
     def _edges(self, times: Array, ago: list[timedelta]) -> Array:
         times = times.astype("datetime64[us]")

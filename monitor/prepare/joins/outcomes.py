@@ -75,14 +75,16 @@ def _read(key: Key, columns: Sequence[str], table: RawTable) -> tuple[tuple[int,
 
 
 class OutcomesJoin:
-    def __init__(self, settings: OutcomesTable, sources: JoinedSources, wanted: Sequence[str], own: Sequence[str]):
-        """Of the `wanted` columns, those in `own` come from this table even if the source has them too."""
-        self.on, self._own = settings.on, own
+    def __init__(
+        self, settings: OutcomesTable, sources: JoinedSources, wanted: Sequence[str], preferred: Sequence[str]
+    ):
+        """Of the `wanted` columns, those in `preferred` come from this table even if the source has them too."""
+        self.on, self._preferred = settings.on, preferred
         wanted = [name for name in wanted if name not in (*self.on, sources.main.time)]
         source = sources.open(settings.source, Request([*self.on, *wanted], wanted))
         self.columns = held(table := source.no_rows, wanted)
         if not self.columns:
-            hint = suggestion(own[0], table.header) if own else ""
+            hint = suggestion(preferred[0], table.header) if preferred else ""
             raise InputError(f"{table.origins[0]}, the outcomes table, has no column that the model uses.{hint}")
         self._key = key = Key(self.on, partial(_keys, self.on, sources.main))
         read = partial(_read, key, self.columns)
@@ -94,9 +96,9 @@ class OutcomesJoin:
         """The same rows. Those that match none have empty cells."""
         (keys, named), other = self._key.read(table), self._lookup.of(table)
         positions = other.rows[np.where(named, other.keys.get_indexer(keys), -1)]
-        in_source = held(table, [name for name in self.columns if name not in self._own])
+        in_source = held(table, [name for name in self.columns if name not in self._preferred])
         joined, at = [name for name in self.columns if name not in in_source], pa.array(positions, mask=positions < 0)
         columns = dict(zip(table.data.column_names, table.data.columns, strict=True))
         data = pa.table(columns | {name: other.table.data[name].take(at) for name in joined})
-        own = {field.name: getattr(table, field.name) for field in fields(RawTable)} | {"data": data}
-        return JoinedTable(**own, other=other.table, joined=joined, positions=positions)
+        raw = {field.name: getattr(table, field.name) for field in fields(RawTable)} | {"data": data}
+        return JoinedTable(**raw, other=other.table, joined=joined, positions=positions)

@@ -40,7 +40,7 @@ class Reviews:
         request = Request([KEY, WEIGHT, version.source.id, *version.outcome.columns], [KEY, WEIGHT, version.source.id])
         table = join_tables([read_file(path, request) for path in files], request)
         learnt = learn_codebook(version, [survey(version, table)]).negatives
-        negatives = {name: own or codebook.negatives.get(name, []) for name, own in learnt.items()}
+        negatives = {name: values or codebook.negatives.get(name, []) for name, values in learnt.items()}
         labels, keys = (
             coding.read_labels(Cells(table, version.source, Codebook(negatives=negatives))),
             _keys(table, version.source.id),

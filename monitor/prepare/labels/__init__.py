@@ -1,1 +1,1 @@
-"""Which labels are known, and how the labelled rows stand for the rest."""
+"""Which labels are known, and how the labelled rows represent the rest."""

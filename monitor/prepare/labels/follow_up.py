@@ -1,4 +1,4 @@
-"""Follow-up: how long each row was followed, and the weights with which those with a known outcome stand for all."""
+"""Follow-up: how long each row was followed, and the weights with which those with a known outcome represent all."""
 
 from dataclasses import replace
 
@@ -31,8 +31,8 @@ def _from_status(cells: Cells, outcome: OutcomeSettings) -> tuple[Floats, Bools,
     keys, competing = [level_key(text) for text in texts], set(map(level_key, outcome.competing))
     unknown = set(map(level_key, cells.settings.missing)) | (NOT_A_VALUE if outcome.blank_label == "unknown" else set())
     events, others, blank = (
-        np.array([key in own for key in keys], bool)[codes]
-        for own in (with_synonyms(outcome.positive or ["1"]) - competing, competing, unknown)
+        np.array([key in values for key in keys], bool)[codes]
+        for values in (with_synonyms(outcome.positive or ["1"]) - competing, competing, unknown)
     )
     return np.where(blank & ~events & ~others, np.nan, days), events, others
 
@@ -74,7 +74,7 @@ def _bands(rows: Rows) -> list[Array]:
     known = np.flatnonzero(rows.has_label & rows.has_score)
     scores, count = rows.scores[known], min(_BANDS, max(len(known) // _ROWS_A_BAND, 1))
     band = np.digitize(scores, np.quantile(scores, np.arange(1, count) / count) if len(known) else [])
-    return [known[band == own] for own in np.unique(band)]
+    return [known[band == number] for number in np.unique(band)]
 
 
 def _for_losses(rows: Rows, bands: list[Array]) -> tuple[Floats, Floats]:
@@ -84,7 +84,7 @@ def _for_losses(rows: Rows, bands: list[Array]) -> tuple[Floats, Floats]:
     for band in bands:
         if len(kept := band[~lost[band]]) < len(band):
             weights[kept] = 1 / still_followed(days[band], lost[band], days[kept])
-            events, others = (kept[rows.labels[kept] == own] for own in (1, 0))
+            events, others = (kept[rows.labels[kept] == label] for label in (1, 0))
             if len(others):  # A band without events takes them to come half way.
                 # Events come mostly from the rows followed longest, so those count for more among the others too.
                 without = np.average(weights[others], weights=rows.extras[LIMIT][others])
@@ -93,21 +93,21 @@ def _for_losses(rows: Rows, bands: list[Array]) -> tuple[Floats, Floats]:
 
 
 def weighted(rows: Rows, outcome: OutcomeSettings, incidence: Incidence | None) -> tuple[Rows, Incidence | None]:
-    """The rows without the labels of the lost, and weighted to stand for all at the horizon.
+    """The rows without the labels of the lost, and weighted to represent all at the horizon.
 
     For a survival task, `incidence` is the reference's; without one it is fitted to these rows.
     """
     horizon, bands, lost = outcome.horizon_days, _bands(rows), rows.extras[CENSORED] == 1
     days = rows.extras[FOLLOWED]
-    reach = min((longest_follow_up(days[own], lost[own], _FEWEST_FOLLOWED) for own in bands), default=np.inf)
+    reach = min((longest_follow_up(days[band], lost[band], _FEWEST_FOLLOWED) for band in bands), default=np.inf)
     if outcome.task == "survival" and bands:
         rows = cut(rows, np.minimum(rows.extras[LIMIT], reach))
-        if incidence is None and len(own := rows.with_outcomes()):
-            days, lost, limits = (own.extras[key] for key in (FOLLOWED, CENSORED, LIMIT))
-            incidence = Incidence.fit(days, own.labels == 1, lost == 1, limits, own.scores, _bands(own), horizon)
+        if incidence is None and len(known := rows.with_outcomes()):
+            days, lost, limits = (known.extras[key] for key in (FOLLOWED, CENSORED, LIMIT))
+            incidence = Incidence.fit(days, known.labels == 1, lost == 1, limits, known.scores, _bands(known), horizon)
         rows = cut(rows, np.minimum(rows.extras[LIMIT], incidence.days[-1] if incidence else horizon))
         bands = _bands(rows)
-    elif reach < horizon:  # Too few of some band reach the horizon to stand for the rest of it.
+    elif reach < horizon:  # Too few of some band reach the horizon to represent the rest of it.
         bands = [np.concatenate(bands)]
     weights, offsets = _for_losses(rows, bands)
     limits = rows.extras[LIMIT]

@@ -51,7 +51,7 @@ def score_bands(scores: Floats) -> Ints:
     return np.digitize(scores, np.quantile(known, [0.2, 0.4, 0.6, 0.8]) if len(known) else [])
 
 
-def standing_for_all(rows: Rows, mature: Bools, strata: Ints) -> Rows:
+def weighted_for_treatment(rows: Rows, mature: Bools, strata: Ints) -> Rows:
     """Weight each untreated row by 1 over its stratum's share of untreated rows.
 
     Treatment takes away mostly high scores. Unweighted, the rest would show a lower recall and AUROC for that alone.
@@ -65,7 +65,7 @@ def standing_for_all(rows: Rows, mature: Bools, strata: Ints) -> Rows:
 
 
 def rebalanced(rows: Rows, mature: Bools, strata: Ints) -> Rows:
-    """Each worksheet stands for all the rows unlabelled when it was drawn, so two, or half of one, do not add up."""
+    """Each worksheet represents all the rows unlabelled when it was drawn, so two, or half of one, do not add up."""
     eligible = mature & rows.has_score
     sampled = eligible & rows.has_label & (rows.weights != 1)
     if not sampled.any():

@@ -84,7 +84,7 @@ def only_numbers(version: Version) -> list[str]:
     inputs, scoring = version.inputs, version.scoring
     rest: dict[str, Any] = {"inputs": inputs.model_copy(update={"numeric": [], "embeddings": {}})}
     if version.outcome.task not in ("multiclass", "ordinal") or all(
-        isinstance(own, dict) for own in (scoring.score, *scoring.shadow_scores.values())
+        isinstance(columns, dict) for columns in (scoring.score, *scoring.shadow_scores.values())
     ):  # Otherwise a score is the name of a class.
         rest["scoring"] = scoring.model_copy(update={"score": None, "shadows": []})
     others = version.model_copy(update=rest).columns

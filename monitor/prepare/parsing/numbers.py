@@ -48,11 +48,11 @@ def _texts(table: RawTable, columns: Sequence[str]) -> Iterator[pa.ChunkedArray]
 
 def marks_used(table: RawTable, columns: Sequence[str], origin: int | None = None) -> set[str]:
     """The decimal marks that these columns prove, in one file or in all."""
-    own = None if origin is None or len(table.origins) == 1 else pa.array(table.origin == origin)
+    in_file = None if origin is None or len(table.origins) == 1 else pa.array(table.origin == origin)
     return {
         mark
         for mark in _FORMS
-        if any(proves(mark, texts if own is None else texts.filter(own)) for texts in _texts(table, columns))
+        if any(proves(mark, texts if in_file is None else texts.filter(in_file)) for texts in _texts(table, columns))
     }
 
 
@@ -74,7 +74,9 @@ def _plain_text(table: RawTable, column: str, style: NumberStyle) -> pa.ChunkedA
     if not pc.any(pc.match_substring_regex(texts, rf"^[-+]?{_AMBIGUOUS.pattern}$")).as_py():
         return numbers
     # 1.234 is taken as it seems only where there is no sign of a comma. 1,234 never is.
-    if "," in (mark, style.decimal, style.usual_decimal) or any(_has(own, ",") for own in _texts(table, style.columns)):
+    if "," in (mark, style.decimal, style.usual_decimal) or any(
+        _has(other, ",") for other in _texts(table, style.columns)
+    ):
         return None
     return numbers
 
@@ -135,8 +137,8 @@ def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:
     doubtful = np.abs(with_point - with_comma) > 0 if not np.isinf(with_comma).any() else np.zeros(len(codes), bool)
     for origin in np.unique(table.origin[doubtful]):
         rows = doubtful & (table.origin == origin)
-        own = marks_used(table, [column], origin)
-        used = {style.decimal} if style.decimal else own or marks_used(table, style.columns, origin)
+        of_column = marks_used(table, [column], origin)
+        used = {style.decimal} if style.decimal else of_column or marks_used(table, style.columns, origin)
         used = used or set(filter(None, [style.usual_decimal]))
         if used == {","}:
             numbers[rows] = with_comma[rows]

@@ -90,7 +90,7 @@ class RowParser:
         cells = Cells(table, source, self.codebook, number_columns(self.version))
         features, groups = self._inputs(cells)
         scores = self.coding.read_scores(cells, scoring.score)
-        extras = {name: self.coding.read_scores(cells, own) for name, own in scoring.shadow_scores.items()}
+        extras = {name: self.coding.read_scores(cells, columns) for name, columns in scoring.shadow_scores.items()}
         content = without_id = _content(time, scores, groups | features | extras)
         if source.id:
             extras[source.id] = read_identifiers(table, source.id).texts

@@ -23,8 +23,8 @@ _TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32":
 
 
 def _listed(node: Any, attributes: tuple[str, ...]) -> list[Any]:
-    held = [own for own in node.attribute if own.name in attributes]
-    return [value for own in held for value in (*(text.decode() for text in own.strings), *own.ints)]
+    held = [attribute for attribute in node.attribute if attribute.name in attributes]
+    return [value for attribute in held for value in (*(text.decode() for text in attribute.strings), *attribute.ints)]
 
 
 def classes_of(graph: Any) -> list[Any] | None:
@@ -48,7 +48,7 @@ def levels_of(graph: Any, name: str) -> list[str]:
         if reached.intersection(node.input):
             if known := _listed(node, _LEVELS):
                 levels += known
-            elif not any(own.name.startswith(("cats_", "keys_", "classlabels_")) for own in node.attribute):
+            elif not any(attribute.name.startswith(("cats_", "keys_", "classlabels_")) for attribute in node.attribute):
                 reached.update(node.output)
     return levels
 

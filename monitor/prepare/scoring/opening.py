@@ -77,7 +77,9 @@ def _described(folder: Path, name: str | None) -> tuple[str, Path]:
 
     try:
         flavours = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]
-        files = [(own, folder / flavours[own][key]) for own, key in _FLAVOURS.items() if own in flavours]
+        files = [
+            (flavour, folder / flavours[flavour][key]) for flavour, key in _FLAVOURS.items() if flavour in flavours
+        ]
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         raise InputError(f"{name} is not an MLflow model: it has no readable MLmodel file.") from None
     if not files:

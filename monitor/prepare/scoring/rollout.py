@@ -44,21 +44,21 @@ class Rollout:
     def _held(self, eras: Sequence[Era], rows: Rows, of_file: Floats | None) -> Recalibration | None:
         """The correction that rows of the last of these eras hold: as declared, unless they clearly show another."""
         assumed = eras[-1].recalibration if eras[-1].declared else None
-        options = [assumed, *(own for own in (None, *(era.recalibration for era in eras)) if own != assumed)]
+        options = [assumed, *(option for option in (None, *(era.recalibration for era in eras)) if option != assumed)]
         if len(options) == 1:
             return assumed
         if of_file is not None:
-            matches = [np.mean(_differs(rows.scores, self._applied(own, of_file, rows)) == 0) for own in options]
+            matches = [np.mean(_differs(rows.scores, self._applied(option, of_file, rows)) == 0) for option in options]
             if max(matches) > 0.5:
                 return options[int(np.argmax(matches))]
         if self.surrogate is None or rows.patients.count < MIN_ROWS:
             return assumed
-        readings = [(self._undone(own, rows), own.of()[1] if own else 1.0) for own in options]
-        return options[int(np.argmax([self.surrogate.evidence(rows, readings[0], own) for own in readings]))]
+        readings = [(self._undone(option, rows), option.of()[1] if option else 1.0) for option in options]
+        return options[int(np.argmax([self.surrogate.evidence(rows, readings[0], reading) for reading in readings]))]
 
     def read(self, rows: Rows, of_file: Floats | None) -> tuple[Floats, Bools, dict[str, Floats]]:
-        """The model's own scores; the rows whose logged score stands as it is; and the extras that findings need."""
-        own, stands, not_live = rows.scores.copy(), np.zeros(len(rows), bool), np.zeros(len(rows))
+        """The model's own scores; the rows whose logged score is kept as it is; and the extras that findings need."""
+        original, as_logged, not_live = rows.scores.copy(), np.zeros(len(rows), bool), np.zeros(len(rows))
         expected = None if of_file is None else of_file.copy()
         eras, has_score = self.scoring.eras, rows.has_score
         place = np.searchsorted(np.array([era.since for era in eras], "datetime64[us]"), rows.time, "right") - 1
@@ -67,17 +67,17 @@ class Rollout:
                 continue
             part, file = rows[within], None if of_file is None else of_file[within]
             held = self._held(eras[: index + 1], part, file)
-            own[within] = self._undone(held, part)
+            original[within] = self._undone(held, part)
             if expected is not None and file is not None:
                 expected[within] = self._applied(held, file, part)
             if index == len(eras) - 1:
                 live = held == era.recalibration
-                stands[within], not_live[within] = live or era.declared, not live
+                as_logged[within], not_live[within] = live or era.declared, not live
         extras: dict[str, Floats] = {}
         if eras and eras[-1].recalibration:
             extras[NOT_LIVE] = not_live
         if of_file is not None and expected is not None:
             extras[DIFFERS] = _differs(rows.scores, expected) if len(rows) else np.zeros(0)
             if eras and eras[0].new_model:
-                own[place < 0], extras[DIFFERS][place < 0] = of_file[place < 0], np.nan
-        return own, stands, extras
+                original[place < 0], extras[DIFFERS][place < 0] = of_file[place < 0], np.nan
+        return original, as_logged, extras

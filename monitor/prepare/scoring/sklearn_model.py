@@ -30,7 +30,7 @@ def column_named(name: str, columns: Sequence[str]) -> str:
 
 def _ungarbled(column: str, levels: pa.Array) -> list[Any]:
     """XGBoost (3.2) counts a level's characters as bytes, so from the first that is not ASCII its record is wrong."""
-    if pa.types.is_string(levels.type) and not all(own.isascii() for own in levels.cast(pa.binary()).to_pylist()):
+    if pa.types.is_string(levels.type) and not all(level.isascii() for level in levels.cast(pa.binary()).to_pylist()):
         raise InputError(
             f"The XGBoost model has categories of '{column}' that are not ASCII, and XGBoost does not keep their "
             "names whole. Fit it with an encoder before it, or with ASCII names, or score it through a function."
@@ -57,9 +57,11 @@ def booster_categories(estimator: Any, columns: Sequence[str], categorical: Sequ
                 "The XGBoost model does not hold its categories, so their codes cannot be known. Fit and run it with "
                 "XGBoost 3.1 or later, or score it through a function."
             )
-        own_levels = {column_named(name, columns): own for name, own in stored.to_arrow() if own is not None}
-        found = {name: _ungarbled(name, own) for name, own in own_levels.items()}
-    return {name: pd.CategoricalDtype(own) for name, own in found.items()}
+        stored_levels = {
+            column_named(name, columns): categories for name, categories in stored.to_arrow() if categories is not None
+        }
+        found = {name: _ungarbled(name, categories) for name, categories in stored_levels.items()}
+    return {name: pd.CategoricalDtype(categories) for name, categories in found.items()}
 
 
 def _unwrap(estimator: Any) -> Any:

@@ -52,7 +52,7 @@ class Surrogate(Record):
 
     def evidence(self, rows: Rows, assumed: Reading, other: Reading) -> float:
         """The mean log likelihood ratio for another reading of the log, if it is clear; otherwise 0."""
-        first, second = ((logit(own) - self.predict(rows)) / self.sd for own, _ in (assumed, other))
+        first, second = ((logit(scores) - self.predict(rows)) / self.sd for scores, _ in (assumed, other))
         ratios = (first**2 - second**2) / 2 + np.log(assumed[1] / other[1])
         divergence = np.mean((first - second) ** 2) / 2
         error = ratios.std() * np.sqrt(1 / rows.patients.count + 1 / self.rows)
@@ -71,7 +71,7 @@ class Surrogate(Record):
             return None
         intercept, before = float(logits.mean() - slope * expected.mean()), logit(reference.scores)
         was, now = (
-            -np.log(expit(own * (2 * reference.labels - 1))) @ reference.weights
-            for own in (before, intercept + slope * before)
+            -np.log(expit(scores * (2 * reference.labels - 1))) @ reference.weights
+            for scores in (before, intercept + slope * before)
         )
         return Recalibration(intercept=intercept, slope=slope) if now < was else None

@@ -79,7 +79,7 @@ def _swallowing_rows(data: pa.Table, delimiter: str) -> list[int]:
         wide = pc.greater_equal(pc.count_substring(column, delimiter), data.num_columns - 1)
         rows = pc.indices_nonzero(wide)
         for row in rows.filter(pc.match_substring_regex(column.take(rows), r"[\r\n]")).to_pylist():
-            if _holds_rows([own[row].as_py() for own in data.columns], position, delimiter):
+            if _holds_rows([column[row].as_py() for column in data.columns], position, delimiter):
                 found.append(row)
                 break
     return found

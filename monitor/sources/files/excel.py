@@ -167,9 +167,9 @@ def _refuse_too_large(path: Path, sheet: str | None) -> None:
     if path.stat().st_size > MAX_WORKBOOK_BYTES:
         raise InputError(f"{path.name} is over {MAX_WORKBOOK_BYTES // 1024**2} MiB. Save it as CSV or Parquet.")
     found = extents(path, sheet)
-    area, cells = sum(own.rows * own.columns for own in found), sum(own.cells for own in found)
+    area, cells = sum(extent.rows * extent.columns for extent in found), sum(extent.cells for extent in found)
     if area > max(_ANY_RECTANGLE, _CELLS_FOR_A_VALUE * cells):
-        far = max(found, key=lambda own: own.rows * own.columns - own.cells)
+        far = max(found, key=lambda extent: extent.rows * extent.columns - extent.cells)
         raise InputError(
             f"{path.name}, sheet '{far.sheet}': values reach row {far.rows:,} and column {column_letters(far.columns)}"
             ", but nearly all cells up to there are empty or repeated. Delete what lies far from the table, or save "

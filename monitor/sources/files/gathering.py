@@ -138,9 +138,9 @@ def gather(batches: Batches, request: Request, numbers: Sequence[str] = ()) -> R
     def add_texts(batch: RawTable, names: Iterable[str], share: float) -> None:
         for name in names:
             texts[name].add(batch.data[name])
-        cost = sum(own.cost for own in typed.values()) + sum(own.cost for own in texts.values())
+        cost = sum(column.cost for column in typed.values()) + sum(column.cost for column in texts.values())
         # A table that is read with all of its columns is only looked over, and its batches are joined.
-        copies = (_COPIES if request.columns else 1) * max((own.cost for own in texts.values()), default=0)
+        copies = (_COPIES if request.columns else 1) * max((column.cost for column in texts.values()), default=0)
         _refuse_too_large(batch.origins[0], cost + copies + _ROW_BYTES * size, share)
         if cost > _WORTH_RELEASING:  # What is kept lies among what is freed, and would pin it.
             pa.default_memory_pool().release_unused()

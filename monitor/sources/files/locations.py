@@ -44,7 +44,7 @@ def live_names(root: Path, name: str) -> list[str]:
         raise InputError(f"{name} is a Delta table: install driftrounds with its delta extra.") from None
     try:
         table = DeltaTable(root)
-        files = [unquote(own) for own in pa.table(table.get_add_actions())["path"].to_pylist()]
+        files = [unquote(path) for path in pa.table(table.get_add_actions())["path"].to_pylist()]
     except (DeltaError, OSError):
         raise InputError(f"The log of the Delta table {name} cannot be read. Is it whole?") from None
     mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
@@ -153,7 +153,7 @@ class Prefix:
         """What matches, less the files that a Delta table does not hold now; and whether a glob chose them."""
         listed = self._under(self._base)
         # The address may name one partition of a table.
-        table = next((own for own in (self._base, *self._base.parents) if "=" not in own.name), self._base)
+        table = next((folder for folder in (self._base, *self._base.parents) if "=" not in folder.name), self._base)
         logs: dict[PurePosixPath, list[PurePosixPath]] = {}
         for key in listed + (self._under(table / DELTA_LOG) if table != self._base else []):
             if DELTA_LOG in key.parent.parts and ".." not in key.parts:
@@ -222,4 +222,6 @@ def live(files: Sequence[Path]) -> list[Path]:
     """The files, less those that a Delta table has removed or has yet to commit."""
     folders = {folder for parent in {path.parent for path in files} for folder in (parent, *parent.parents)}
     tables = {folder: _delta_files(folder) for folder in folders if (folder / DELTA_LOG).is_dir()}
-    return [path for path in files if all(path in own for root, own in tables.items() if path.is_relative_to(root))]
+    return [
+        path for path in files if all(path in listed for root, listed in tables.items() if path.is_relative_to(root))
+    ]

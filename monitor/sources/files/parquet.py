@@ -122,7 +122,7 @@ class _Group:
             schema, metadata = file.schema_arrow, file.metadata
         # Levels read as a dictionary are typed once each. One of identifiers or notes would grow with every batch.
         chunks = map(metadata.row_group(self.index).column, range(metadata.num_columns))
-        short = {own.path_in_schema for own in chunks if own.total_uncompressed_size < 4 * own.num_values}
+        short = {chunk.path_in_schema for chunk in chunks if chunk.total_uncompressed_size < 4 * chunk.num_values}
         words = [name for name in short & {*stored} if schema.field(name).type in (pa.string(), pa.large_string())]
         # A store is slow to answer, so it is asked for whole columns at once.
         remote = isinstance(self.path, StoredObject)

@@ -13,8 +13,8 @@ from monitor.sources.spark.jobs import BATCH_CELLS, BLOBS, Columns, blobs, colle
 from monitor.sources.table import RawTable, Request
 
 
-def _survey(frame: Any, columns: Columns, look: Callable[[RawTable], Made]) -> list[Made]:
-    run = guarded(lambda batches: ([(0, look(table))] for table in columns.tables(batches)))
+def _survey(frame: Any, columns: Columns, inspect: Callable[[RawTable], Made]) -> list[Made]:
+    run = guarded(lambda batches: ([(0, inspect(table))] for table in columns.tables(batches)))
     return [made for _, made in collected(frame.mapInArrow(run, BLOBS))]
 
 
@@ -40,8 +40,8 @@ class SparkTable(JoinedSource):
             self.columns, self.frame = Columns.select(frame, request, name, f"A Spark partition of {name}")
         self.no_rows = self.columns.no_rows
 
-    def survey(self, look: Callable[[RawTable], Made]) -> list[Made]:
-        return _survey(self.frame, self.columns, look)
+    def survey(self, inspect: Callable[[RawTable], Made]) -> list[Made]:
+        return _survey(self.frame, self.columns, inspect)
 
     def joined(self, join: Join[Facts, Part, Index]) -> tuple[list[Facts], Lookup[Index]]:
         columns, width = self.columns, len(self.columns.stored)
@@ -73,12 +73,12 @@ def _packed(table: SparkTable, matches: Any) -> Any:
 
 def with_matches(rows: Any, columns: Columns, tables: Sequence[SparkTable]) -> Any:
     """One MatchedTable for each `number` that the rows have. The executors keep them for all later jobs."""
-    own = [table for table in tables if columns.has(table.join.key_in_source.columns)]
-    if own:
-        _check_keys(rows, columns, [table.join.key_in_source for table in own])
+    direct = [table for table in tables if columns.has(table.join.key_in_source.columns)]
+    if direct:
+        _check_keys(rows, columns, [table.join.key_in_source for table in direct])
     # The stay or the patient may itself come from the outcomes table, which is then joined first.
     holders, packed = [(columns, rows)], []
-    for table in sorted(tables, key=lambda table: table not in own):
+    for table in sorted(tables, key=lambda table: table not in direct):
         key = table.join.key_in_source
         for held, frame in [holder for holder in holders if holder[0].has(key.columns)][:1]:
             if held is not columns:

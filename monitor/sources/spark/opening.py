@@ -52,8 +52,8 @@ def _with_accents(frame: Any, keys: list[str]) -> Any:
 
     path, columns = decoded(frame.metadataColumn("_metadata")["file_path"]), {}
     for key in [key for key in keys if (key, "string") in frame.dtypes]:
-        own, text = frame[f"`{key}`"], decoded(functions.regexp_extract(path, f".*/{re.escape(key)}=([^/]*)/", 1))
-        columns[key] = functions.when(own.isNotNull(), functions.coalesce(text, own))
+        column, text = frame[f"`{key}`"], decoded(functions.regexp_extract(path, f".*/{re.escape(key)}=([^/]*)/", 1))
+        columns[key] = functions.when(column.isNotNull(), functions.coalesce(text, column))
     return frame.withColumns(columns) if columns else frame
 
 
@@ -91,7 +91,9 @@ class SparkJoins(JoinedSources):
         self._session, self._tables = None if frame is None else frame.sparkSession, list[SparkTable]()
 
     def _is_parquet(self, location: str) -> bool:
-        return is_url(location) or all(own.suffix.lower() in PARQUET for own in find_files(location, self.main.folder))
+        return is_url(location) or all(
+            path.suffix.lower() in PARQUET for path in find_files(location, self.main.folder)
+        )
 
     def open(self, location: Location, request: Request, time: str | None = None) -> JoinedSource:
         if isinstance(location, Query) or (isinstance(location, str) and not self._is_parquet(location)):

@@ -117,7 +117,7 @@ class SparkSource(Source):
         # Busy days are divided further, by the keys.
         shares = math.ceil(max(runs.values()) / batch_rows)
         keys = {name for table in self.joined for name in table.join.key_in_source.columns}
-        stored = [own for name, own in self._columns.stored.items() if name in keys] or self._frame.columns
+        stored = [alias for name, alias in self._columns.stored.items() if name in keys] or self._frame.columns
         run = functions.floor((functions.unix_date(self._day) + date(1970, 1, 1).toordinal()) / length)
         number = run * shares + functions.pmod(functions.xxhash64(*stored), functions.lit(shares))
         with spark_errors():
@@ -137,9 +137,9 @@ class SparkSource(Source):
             frame, near = self._frame, [self._time.between(start, end) for start, end in ranges]
         return frame.where(reduce(or_, near)).mapInArrow(run, BLOBS)
 
-    def survey(self, span: Span, look: Callable[[RawTable], Made]) -> list[Made]:
+    def survey(self, span: Span, inspect: Callable[[RawTable], Made]) -> list[Made]:
         def work(table: RawTable, times: Array) -> Entries:
-            return [(0, look(table.take(np.flatnonzero(span.holds(times)))))]
+            return [(0, inspect(table.take(np.flatnonzero(span.holds(times)))))]
 
         return [made for _, made in collected(self._on_executors([span], work))] if self._days.rows(span) else []
 

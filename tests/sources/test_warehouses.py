@@ -36,12 +36,13 @@ def opened(tmp_path, monkeypatch):
 
 
 def values(source, span):
-    return sorted(value for table in source.tables(span) for value in table.data["value"].to_pylist())
+    batches = source.batches(span, source.request.columns)
+    return sorted(value for table in batches for value in table.data["value"].to_pylist())
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata", "Pacific/Kiritimati"])
 @pytest.mark.parametrize("kind", ["date", "naive", "zoned"])
-def test_a_span_and_its_mark_follow_the_models_days(opened, kind, zone):
+def test_a_span_and_its_fingerprint_follow_the_models_days(opened, kind, zone):
     zoned = TIMES.dt.tz_localize("UTC")
     frame = FRAME.assign(Time={"date": TIMES.dt.date, "naive": TIMES, "zoned": zoned}[kind])
     days = (zoned.dt.tz_convert(zone) if kind == "zoned" else TIMES).dt.date
@@ -70,7 +71,7 @@ def test_other_columns_and_earlier_days_are_never_computed(opened):
     assert len(values(as_text, LATER)) == 7 * 72
 
 
-def test_a_database_that_cannot_hash_gives_no_mark(opened, monkeypatch):
+def test_a_database_that_cannot_hash_gives_no_fingerprint(opened, monkeypatch):
     monkeypatch.delitem(_HASHES, "duckdb")
     source = opened(FRAME)
     assert (source.fingerprint(WEEK), len(values(source, WEEK))) == (None, 7 * 72)

@@ -13,8 +13,8 @@ from benchmarks.hospitals import log
 from benchmarks.rivals import RIVER, error_alarms
 from benchmarks.running import each, main, median, rate
 from benchmarks.synthetic import FIRST_WINDOW, THRESHOLD, Change
-from monitor.audit.ledger import Ledger
-from monitor.audit.run import audit_model, look_at_model
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import audit_model, check_between_audits
 from monitor.jobs.loading import load_model
 
 DAY = pd.Timedelta(days=1)
@@ -89,9 +89,9 @@ def days_to_page(seed, event):
     frame = pd.concat([frame[frame["time"] < start], EVENTS[event][1](frame[frame["time"] >= start], rng)])
     with nightly(frame, settings) as site:
         site.run(audit_model, start - DAYS_BEFORE * DAY)
-        before = [site.run(look_at_model, start + days * DAY) for days in range(1 - DAYS_BEFORE, 1)]
+        before = [site.run(check_between_audits, start + days * DAY) for days in range(1 - DAYS_BEFORE, 1)]
         later = () if is_heard(before[-1]) else range(1, DAYS_AFTER + 1)
-        ours = next((days for days in later if is_heard(site.run(look_at_model, start + days * DAY))), np.inf)
+        ours = next((days for days in later if is_heard(site.run(check_between_audits, start + days * DAY))), np.inf)
     theirs = [(mornings - start).dt.days for mornings in river_mornings(frame)]
     return [ours, *(min(days[days.between(1, DAYS_AFTER)], default=np.inf) for days in theirs)]
 
@@ -116,7 +116,9 @@ def quiet_year(seed, every):
     frame, settings = yearly_log(seed)
     with nightly(frame, settings) as site:
         site.run(audit_model, FIRST_WINDOW)
-        looks = any(is_heard(site.run(look_at_model, FIRST_WINDOW + days * DAY)) for days in range(every, 365, every))
+        looks = any(
+            is_heard(site.run(check_between_audits, FIRST_WINDOW + days * DAY)) for days in range(every, 365, every)
+        )
         either = looks or is_heard(site.run(audit_model, FIRST_WINDOW + 365 * DAY))
     return [looks, either, *((mornings > FIRST_WINDOW).any() for mornings in river_mornings(frame))]
 
@@ -131,7 +133,7 @@ def look_costs(seed, day):
     with nightly(*yearly_log(seed)) as site:
         day = pd.Timestamp(day)
         site.run(audit_model, day)
-        unchanged, new_day = site.seconds(look_at_model, day), site.seconds(look_at_model, day + DAY)
+        unchanged, new_day = site.seconds(check_between_audits, day), site.seconds(check_between_audits, day + DAY)
         audit = site.seconds(audit_model, FIRST_WINDOW + 365 * DAY)
     return unchanged / audit, new_day / audit
 

@@ -14,7 +14,7 @@ from benchmarks.running import main, rate
 from benchmarks.synthetic import FIRST_WINDOW, WITHIN_PATIENT, patients_and_times
 from examples.icu import COMMON
 from monitor import audit_frame
-from monitor.audit.run import audit_model
+from monitor.audit.history.run import audit_model
 from monitor.config import parse_model
 
 FEATURES = [f"x{index}" for index in range(6)]

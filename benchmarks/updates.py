@@ -14,10 +14,10 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.running import main, rate
 from benchmarks.synthetic import EFFECTS, Change, true_log_odds
-from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.plan import plan_afresh
-from monitor.audit.step import step
-from monitor.audit.summary import summarise
+from monitor.audit.decide.step import step
+from monitor.audit.decide.summary import summarise
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.audit.reference.plan import plan_afresh
 from monitor.config import parse_model
 from monitor.prepare.reader import Reader, Supplied
 from monitor.tasks import task_of

@@ -16,11 +16,11 @@ from detectors.paired.agreement import kappa
 from detectors.paired.difference import delong
 from detectors.paired.mcnemar import mcnemar
 from detectors.performance.calibration import Curve
+from detectors.performance.degradation import HarmLimits
 from detectors.performance.expected import expected_metrics
-from detectors.performance.flag_harm import flag_harms
-from detectors.performance.harm import HarmLimits
+from detectors.performance.flag_degradation import flag_harms
 from detectors.performance.metrics import binary_metrics
-from detectors.performance.risk_harm import risk_harms
+from detectors.performance.risk_degradation import risk_harms
 
 __all__ = [
     "Cases",

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from detectors.core.arrays import Floats, Ints
+from detectors.core.disclosure import enough
 from detectors.core.logistic import Fit, fit_logistic
 from detectors.core.outcomes import Outcomes
-from detectors.core.patients import MIN_PATIENTS
 from detectors.core.spline import Spline, coefficient_prior
 
 # The changes tested for are about twice the size that counts as degradation: near the best for anything larger.
@@ -39,7 +39,7 @@ class Cases:
 
     def block_edges(self, years: float) -> Ints:
         blocks = min(len(self) // _MIN_BLOCK, int(np.ceil(_BLOCKS_A_YEAR * years)))
-        return np.linspace(0, len(self), max(blocks, int(len(self) >= MIN_PATIENTS)) + 1).astype(np.intp)
+        return np.linspace(0, len(self), max(blocks, int(enough(len(self)))) + 1).astype(np.intp)
 
 
 def risk_cases(outcomes: Outcomes, spline: Spline) -> Cases:

@@ -26,8 +26,9 @@ from scipy.special import expit, softmax
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Array, Floats, Ints, ascending, month_numbers
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.estimate import cochrans_q, excess_deviate
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 
 # The prior of the SD between months, as a share of the step that is looked for. For the odds, its median is 5%, and
 # it is above 15% at one site in five.

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from detectors.core.arrays import Array, Bools, Floats
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.logistic import Gaussian, fit_logistic, logit
-from detectors.core.patients import MIN_PATIENTS
 
 _PIECES, _EVENTS_A_PIECE = 20, 2 * MIN_PATIENTS
 # The prior SD of the slope at an earlier time, around the one at the end.
@@ -66,7 +66,7 @@ class Incidence:
         knots = list[float]()
         for time in np.ceil(times[step - 1 :: step]).tolist():
             before, by = (times.searchsorted(own, "right") for own in (knots[-1] if knots else -1, time))
-            if time > 0 and min(by - before, len(times) - by) >= MIN_PATIENTS:
+            if time > 0 and enough(min(by - before, len(times) - by)):
                 knots.append(time)
         knots.append(reach)
         design, lines = np.stack([np.ones(len(days)), logits - centre]).T, list[tuple[float, float]]()

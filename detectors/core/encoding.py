@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Floats, Ints
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.disclosure import enough
+from detectors.core.patients import Patients
 
 
 def level_codes(column: Any) -> tuple[Ints, list[str]]:
@@ -62,7 +63,7 @@ def choose_terms(
         rows = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
         people = patients.count_by(codes + 1, len(levels) + 1)[1:]
         ranked = sorted(np.flatnonzero(rows), key=lambda code: (-rows[code], levels[code]))[: -1 if drop_last else None]
-        common = [code for code in ranked if people[code] >= MIN_PATIENTS and rows[code] >= min_share * len(codes)]
+        common = [code for code in ranked if enough(people[code]) and rows[code] >= min_share * len(codes)]
         terms += [Term(name, levels[code]) for code in common[:max_levels]]
     return terms
 
@@ -73,7 +74,7 @@ def scale_terms(terms: Sequence[Term], columns: Mapping[str, Any], patients: Pat
     for term in terms:
         values = term.values(columns, missing_level=0.0)
         present = np.isfinite(values)
-        if present.any() and patients[present & (values != np.median(values[present]))].count >= MIN_PATIENTS:
+        if present.any() and enough(patients[present & (values != np.median(values[present]))].count):
             scaled.append(ScaledTerm(term, float(values[present].mean()), float(values[present].std())))
     return scaled
 

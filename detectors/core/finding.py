@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
 import numpy as np
+
+from detectors.core.segment import EVERYBODY, Segment
 
 Status = Literal["ok", "watch", "alert", "not_evaluable"]
 Kind = Literal[
@@ -13,16 +16,86 @@ Kind = Literal[
 SEVERITY: dict[Status, int] = {"ok": 0, "not_evaluable": 1, "watch": 2, "alert": 3}
 
 
+class Cause(StrEnum):
+    """What a check of the data feed looks for."""
+
+    EMPTY = "empty"
+    CONSTANT = "constant"
+    RECODED = "recoded"
+    PLACEHOLDER = "placeholder"
+    UNIT = "unit"
+    RANGE = "range"
+    DUPLICATES = "duplicates"
+    VOLUME = "volume"
+    LOW_VOLUME = "low_volume"
+    """Far fewer rows than usual, but enough to judge by."""
+    LABELS = "labels"
+    NOT_LIVE = "not_live"
+    """The configured update is not in production's scores."""
+    APPLIED_HERE = "applied_here"
+    """The audit applies a correction that the log is not seen to hold. It never alerts."""
+    OTHER_MODEL = "other_model"
+    """The model's file does not give production's scores, which are the ones audited."""
+    NEW_SITE = "new_site"
+    """The reference lacks the site. It never alerts."""
+
+
+# These alert, but leave the inputs and scores fit to judge by.
+_INPUTS_SOUND = (Cause.LOW_VOLUME, Cause.LABELS, Cause.OTHER_MODEL)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a finding is about. An alert keeps its subject from one window to the next."""
+
+    kind: Kind
+    measure: str = ""
+    """A column, a metric or a detector. A subgroup's tests make one finding, and so have none."""
+    outcome: str | None = None
+    """The class or label, if the model has several."""
+    segment: Segment = EVERYBODY
+
+    def __str__(self) -> str:
+        measure = f"{self.measure}:{self.outcome}" if self.outcome else self.measure
+        return ": ".join(filter(None, [str(self.segment), measure]))
+
+
 @dataclass(frozen=True)
 class Finding:
     kind: Kind
     subject: str
+    """For readers. `about` is what programs compare."""
     status: Status
     message: str
     p: float | None = None
     effect: float | None = None
     threshold: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    segment: Segment = EVERYBODY
+    measure: str = ""
+    """For a subgroup, the metric that its message tells of."""
+    outcome: str | None = None
+    cause: Cause | None = None
+
+    def __post_init__(self) -> None:
+        if not self.measure and self.segment == EVERYBODY:
+            object.__setattr__(self, "measure", self.subject)
+
+    @classmethod
+    def of(cls, about: Subject, status: Status, message: str, **fields: Any) -> "Finding":
+        parts: dict[str, Any] = {"segment": about.segment, "measure": about.measure, "outcome": about.outcome}
+        return cls(about.kind, str(about), status, message, **parts | fields)
+
+    @property
+    def about(self) -> Subject:
+        if self.kind == "subgroup" and self.segment != EVERYBODY:
+            return Subject(self.kind, segment=self.segment)
+        return Subject(self.kind, self.measure, self.outcome, self.segment)
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether it says that a segment's inputs or scores are unfit to judge by."""
+        return self.kind == "quality" and self.status == "alert" and self.cause not in _INPUTS_SOUND
 
 
 @dataclass(frozen=True)
@@ -44,10 +117,24 @@ class Check:
     details: dict[str, Any] = field(default_factory=dict)
     withheld: bool = False
     """Its p-value and effect would give away a count of fewer than 11 patients."""
+    segment: Segment = EVERYBODY
+    cause: Cause | None = None
+
+    @property
+    def about(self) -> Subject:
+        return Subject(self.kind, self.subject, segment=self.segment)
 
     def finding(self, status: Status, p: float | None = None) -> Finding:
-        p, effect = (None, None) if self.withheld else (p, self.effect)
-        return Finding(self.kind, self.subject, status, self.message, p, effect, self.threshold, self.details)
+        figures = {} if self.withheld else {"p": p, "effect": self.effect}
+        return Finding.of(
+            self.about,
+            status,
+            self.message,
+            threshold=self.threshold,
+            details=self.details,
+            cause=self.cause,
+            **figures,
+        )
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
-
-# The usual small-cell rule for health data: a figure about fewer people could identify one of them.
-MIN_PATIENTS = 11
+from detectors.core.disclosure import MIN_PATIENTS, is_small
 
 
 class Patients:
@@ -171,11 +169,6 @@ def inner_range(values: Floats, patients: Patients) -> tuple[float, float]:
         low, high = (values[rows[patients[rows].first_rows[MIN_PATIENTS]]] for rows in ends)
         return float(low), float(high)
     return float(values.mean() - values.std()), float(values.mean() + values.std())
-
-
-def is_small(count: int) -> bool:
-    """Whether a count of patients must be withheld."""
-    return 0 < count < MIN_PATIENTS
 
 
 def paired_size(first: float, second: float) -> float:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from detectors.core.arrays import Bools, Floats
-from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
+from detectors.core.disclosure import FEW, MIN_PATIENTS
+from detectors.core.patients import Patients, paired_size
 
 # Cohen's h of 0.2 is a small effect, such as 1% becoming 4% or 50% becoming 60%.
 MATERIAL_H = 0.2
@@ -71,7 +72,7 @@ class Share:
 
     def __str__(self) -> str:
         if self.withheld:
-            return f"{'all but ' if self.value > 0.5 else ''}fewer than {MIN_PATIENTS} patients"
+            return f"{'all but ' if self.value > 0.5 else ''}{FEW} patients"
         return percent(self.value)
 
     def change_from(self, reference: "Share") -> tuple[float, float]:

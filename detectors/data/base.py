@@ -2,8 +2,9 @@
 
 from typing import Any, Protocol
 
+from detectors.core.disclosure import FEW, enough
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
+from detectors.core.patients import Headcount, Patients
 
 
 class DataDetector(Protocol):
@@ -19,8 +20,8 @@ class DataDetector(Protocol):
 def too_few(kind: Kind, subject: str, reference: Headcount, window: Patients | Headcount) -> Check | None:
     """The check to return when either side has too few patients to test or to describe."""
     for side, patients in (("reference", reference), ("window", window)):
-        if patients.count < MIN_PATIENTS:
-            amount = f"values from fewer than {MIN_PATIENTS} patients" if patients.count else "no values"
+        if not enough(patients.count):
+            amount = f"values from {FEW} patients" if patients.count else "no values"
             return Check(kind, subject, f"The {side} has {amount}.")
     return None
 

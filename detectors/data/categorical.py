@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from detectors.core.arrays import Floats, ascending, at_least, first_largest
+from detectors.core.disclosure import FEW, MIN_PATIENTS, enough, is_small
 from detectors.core.encoding import level_codes
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import MIN_PATIENTS, Headcount, Patients, is_small, paired_size
+from detectors.core.patients import Headcount, Patients, paired_size
 from detectors.core.shares import MARGIN_H, MATERIAL_H, arcsine_change, p_beyond, percent, small_share_bound
 from detectors.data.base import allowed, too_few
 from detectors.data.distribution import familiar_distances
@@ -77,13 +78,13 @@ class LevelSummary:
     def of(cls, values: Any, patients: Any = None) -> "LevelSummary":
         levels = Levels.of(values, patients)
         people = Headcount.of(levels.patients)
-        shares = {name: share for name, share in levels.shares.items() if levels.counts[name] >= MIN_PATIENTS}
+        shares = {name: share for name, share in levels.shares.items() if enough(levels.counts[name])}
         rare = [share for name, share in levels.shares.items() if name not in shares]
-        if not rare or people.count < MIN_PATIENTS:
+        if not rare or not enough(people.count):
             return cls(shares, people)
         codes, names = level_codes(values)
         in_rare = np.array([name not in shares for name in names])[codes[codes >= 0]]
-        if levels.patients[in_rare].count >= MIN_PATIENTS:
+        if enough(levels.patients[in_rare].count):
             bound = min(small_share_bound(max(rare), people.effective), sum(rare))
             return cls(shares, people, rest=sum(rare), rare_levels=len(rare), rare_bound=bound)
         shares[_commonest(shares)] += sum(rare)
@@ -127,7 +128,7 @@ class CategoricalDrift:
         before, after = self.reference, window if isinstance(window, Levels) else Levels.of(window, patients)
         if refusal := too_few(self.kind, self.subject, before.patients, after.patients):
             return refusal
-        names = sorted({*before.shares, *(name for name, count in after.counts.items() if count >= MIN_PATIENTS)})
+        names = sorted({*before.shares, *(name for name, count in after.counts.items() if enough(count))})
         rare = sorted(set(after.counts) - set(names))
         others = sum(after.shares[name] for name in rare)
         shares = np.minimum([*(after.shares.get(name, 0.0) for name in names), others], 1.0)
@@ -176,7 +177,7 @@ class CategoricalDrift:
 
 def _gives_away(side: Levels, top: Collection[str], shown: list[str]) -> bool:
     """Whether the exact share of `top` would reveal a small count: its own, or one that is hidden inside it."""
-    visible = {name for name in shown if side.counts.get(name, 0) >= MIN_PATIENTS}
+    visible = {name for name in shown if enough(side.counts.get(name, 0))}
     hidden = is_small(sum(count for name, count in side.counts.items() if name not in visible))
     exposed = len(visible) <= 2 or _commonest({name: side.shares[name] for name in visible}) in top
     return is_small(sum(side.counts.get(name, 0) for name in top)) or (hidden and exposed)
@@ -185,7 +186,7 @@ def _gives_away(side: Levels, top: Collection[str], shown: list[str]) -> bool:
 def _describe(table: dict[str, Any], moved: list[str], new: list[str], gone: list[str]) -> str:
     def share(side: str, name: str) -> str:
         value = table[side][table["levels"].index(name)]
-        return f"fewer than {MIN_PATIENTS} patients" if value is None else percent(value)
+        return f"{FEW} patients" if value is None else percent(value)
 
     if not moved:
         return f"No level has {MIN_PATIENTS} patients, so the levels were pooled."

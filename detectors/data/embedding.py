@@ -18,8 +18,9 @@ from typing import Any, Self
 import numpy as np
 
 from detectors.core.arrays import Floats, Sample, first_largest
+from detectors.core.disclosure import enough
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
+from detectors.core.patients import Patients, paired_size
 from detectors.core.shares import p_beyond
 from detectors.data.base import rows_gone, too_few
 from detectors.data.numeric import MATERIAL_KS, NumericDrift
@@ -54,15 +55,15 @@ class EmbeddingDrift:
     def __init__(self, reference: Any, patients: Any = None, *, subject: str = "embedding") -> None:
         self.subject = subject
         cases = _cases(reference, patients)
-        enough = len(cases) // 2 >= MIN_PATIENTS
+        has_enough = enough(len(cases) // 2)
         self.centre, self.whitening = np.zeros(cases.shape[1]), np.eye(cases.shape[1])
-        if enough:
+        if has_enough:
             self.centre = cases[::2].mean(axis=0)
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(cases[::2].T)))
             scales = np.sqrt(np.abs(variances) + (_RIDGE * variances.mean() or 1.0))
             self.whitening = np.ascontiguousarray(axes / scales)
         self.sample = self._whitened(cases[1::2])
-        self.held_out_mean = self.sample.mean(axis=0) if enough else np.zeros(cases.shape[1])
+        self.held_out_mean = self.sample.mean(axis=0) if has_enough else np.zeros(cases.shape[1])
         self.spread = NumericDrift(_distances(self.sample), subject=subject)
 
     def with_rows(self, reference: Any, patients: Any = None) -> Self:

@@ -6,8 +6,9 @@ Every rule asks for a gross change, and returns None when the window does not lo
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, paired_size
+from detectors.core.disclosure import enough
+from detectors.core.finding import Cause, Check
+from detectors.core.patients import paired_size
 from detectors.core.shares import MARGIN_H, Share, p_beyond, percent
 from detectors.data.categorical import Levels, LevelSummary
 from detectors.data.distribution import Distribution
@@ -32,8 +33,8 @@ _CONVERSION_KS = 0.4
 _ANY_FACTOR = 5.0
 
 
-def _fault(subject: str, cause: str, message: str, p: float) -> Check:
-    return Check("quality", subject, message, p=p, material=True, details={"cause": cause})
+def _fault(subject: str, cause: Cause, message: str, p: float) -> Check:
+    return Check("quality", subject, message, p=p, material=True, cause=cause)
 
 
 def p_of_rise(before: Share, after: Share, allowance: float = 0.0) -> float:
@@ -51,19 +52,19 @@ def emptied(
         f"{subject} is empty for {after}, against {before} in the reference. "
         "Likely cause: a renamed field, a failed join or a stopped interface."
     )
-    return _fault(subject, "empty", message, p_of_rise(before, after, allowance))
+    return _fault(subject, Cause.EMPTY, message, p_of_rise(before, after, allowance))
 
 
 def _stuck(subject: str, share_before: float, n: float, m: float) -> Check | None:
     if share_before > _STUCK_BELOW:
         return None
     message = f"{subject} has one value for every patient. Likely cause: a default written in place of real values."
-    return _fault(subject, "constant", message, p_of_rise(Share(share_before, n, False), Share(1.0, m, False)))
+    return _fault(subject, Cause.CONSTANT, message, p_of_rise(Share(share_before, n, False), Share(1.0, m, False)))
 
 
 def level_fault(subject: str, before: LevelSummary, after: Levels, *, may_be_constant: bool = False) -> Check | None:
     n, m = before.patients.effective, after.patients.effective
-    if min(before.patients.count, after.patients.count) < MIN_PATIENTS:
+    if not enough(min(before.patients.count, after.patients.count)):
         return None
     if len(after.shares) == 1 and len(before.shares) + before.rare_levels > 1:
         share = before.shares.get(next(iter(after.shares)), before.rare_bound)
@@ -76,14 +77,14 @@ def level_fault(subject: str, before: LevelSummary, after: Levels, *, may_be_con
     if expected > 0.5:
         return None
     message = f"Nearly all values of {subject} were never seen in the reference. Likely cause: a new coding."
-    return _fault(subject, "recoded", message, p_of_rise(Share(expected, n, False), Share(unseen, m, False)))
+    return _fault(subject, Cause.RECODED, message, p_of_rise(Share(expected, n, False), Share(unseen, m, False)))
 
 
 def numeric_fault(
     detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False, allowance: float = 0.0
 ) -> Check | None:
     subject, before = detector.subject, detector.reference
-    if not len(before.cuts) or after.patients.count < MIN_PATIENTS:
+    if not len(before.cuts) or not enough(after.patients.count):
         return None
     if after.values[0] == after.values[-1]:
         if may_be_constant or before.is_constant:
@@ -103,7 +104,7 @@ def _placeholder(subject: str, before: Quantiles, after: Distribution) -> Check 
     for value, share in zip(values[now >= _PLACEHOLDER_SHARE], now[now >= _PLACEHOLDER_SHARE], strict=True):
         low, high = before.usual_range(OUTER_TAIL)
         earlier = before.share_at_most(value)
-        if low < value < high or earlier > share / 10 or after.patients[after.unsorted == value].count < MIN_PATIENTS:
+        if low < value < high or earlier > share / 10 or not enough(after.patients[after.unsorted == value].count):
             continue
         # Among patients with this value, the part that falls in the window is binomial if nothing changed.
         n, m = before.patients.effective, after.patients.effective
@@ -117,7 +118,7 @@ def _placeholder(subject: str, before: Quantiles, after: Distribution) -> Check 
             f"{subject} is exactly {value:g} for {percent(share)} of patients, which the reference hardly had. "
             "Likely cause: a placeholder for missing values."
         )
-        return _fault(subject, "placeholder", message, min(1.0, p * len(values)))
+        return _fault(subject, Cause.PLACEHOLDER, message, min(1.0, p * len(values)))
     return None
 
 
@@ -139,7 +140,7 @@ def _changed_unit(detector: NumericDrift, after: Distribution, allowance: float)
         f"Likely cause: a change of unit{f' ({known[0]})' if known else ''}."
     )
     effective = paired_size(before.patients.effective, after.patients.effective)
-    return _fault(detector.subject, "unit", message, ks_p(distance, MARGIN_KS + allowance, effective))
+    return _fault(detector.subject, Cause.UNIT, message, ks_p(distance, MARGIN_KS + allowance, effective))
 
 
 def _out_of_range(subject: str, before: Quantiles, after: Distribution) -> Check | None:
@@ -157,7 +158,7 @@ def _out_of_range(subject: str, before: Quantiles, after: Distribution) -> Check
         "Likely cause: a change of unit or of instrument, or a column swapped for another."
     )
     earlier = Share(min(before.far_out_at_most(), 1.0), before.patients.effective, False)
-    return _fault(subject, "range", message, p_of_rise(earlier, share))
+    return _fault(subject, Cause.RANGE, message, p_of_rise(earlier, share))
 
 
 def p_of_fewer(seen: int, exposure: float, seen_before: float, exposure_before: float) -> float:

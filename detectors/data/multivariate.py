@@ -22,9 +22,10 @@ import pandas as pd
 from scipy.special import ndtr
 
 from detectors.core.arrays import Floats, Ints, at_least, dense_ranks, tied_ranks
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.encoding import Term, choose_terms
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, Headcount, Patients
+from detectors.core.patients import Headcount, Patients
 from detectors.data.base import too_few
 from detectors.data.seasons import Calendar, Seasons
 

@@ -17,8 +17,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from detectors.core.arrays import at_least
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Check, Kind
-from detectors.core.patients import MIN_PATIENTS, paired_size
+from detectors.core.patients import paired_size
 from detectors.data.base import allowed, too_few
 from detectors.data.distribution import Distribution, familiar_distances, rounded
 from detectors.data.quantiles import Quantiles

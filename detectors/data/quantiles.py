@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from detectors.core.arrays import Bools, Floats
-from detectors.core.patients import MIN_PATIENTS, Headcount
+from detectors.core.disclosure import MIN_PATIENTS, enough
+from detectors.core.patients import Headcount
 from detectors.data.distribution import Distribution
 
 # A tie takes two cuts, so there are about 500 at most.
@@ -40,7 +41,7 @@ class Quantiles:
     @classmethod
     def of(cls, sample: Distribution) -> "Quantiles":
         values, patients = sample.values, Headcount.of(sample.patients)
-        if patients.count < MIN_PATIENTS:
+        if not enough(patients.count):
             return cls(np.empty(0), np.empty(0), np.empty(0), patients)
         ties = _heaviest_ties(sample)
         around_ties = np.stack([ties, np.nextafter(ties, np.inf)]).T.ravel()
@@ -127,7 +128,7 @@ def _heaviest_ties(sample: Distribution) -> Floats:
     """The values that 11 patients or more share, commonest first."""
     starts = np.flatnonzero(np.diff(sample.values, prepend=-np.inf))
     rows = np.diff(starts, append=len(sample.values))
-    if rows.max() < MIN_PATIENTS:
+    if not enough(rows.max()):
         return np.empty(0)
     counts = sample.in_order.count_by(np.repeat(np.arange(len(rows)), rows), len(rows))
     shared = np.flatnonzero(counts >= MIN_PATIENTS)
@@ -138,11 +139,11 @@ def _safe_cuts(sample: Distribution, candidates: Floats, ties: int) -> Floats:
     """Take each candidate in turn, unless it would set fewer than 11 patients apart. The first `ties` bound ties."""
     ample = sample.patients.ample_rows
 
-    def enough(start: int, stop: int) -> bool:
+    def holds_enough(start: int, stop: int) -> bool:
         if not MIN_PATIENTS <= stop - start < ample or (codes := sample.in_order.codes) is None:
-            return stop - start >= MIN_PATIENTS
+            return enough(stop - start)
         first_rows = codes[start : min(stop, start + 4 * MIN_PATIENTS)]
-        return len(set(first_rows.tolist())) >= MIN_PATIENTS or len(np.unique(codes[start:stop])) >= MIN_PATIENTS
+        return enough(len(set(first_rows.tolist()))) or enough(len(np.unique(codes[start:stop])))
 
     taken, cuts = [0, len(sample.values)], []
     for index, position in enumerate(sample.values.searchsorted(candidates).tolist()):
@@ -151,7 +152,7 @@ def _safe_cuts(sample: Distribution, candidates: Floats, ties: int) -> Floats:
             # No patient lies between this and a cut already taken, so only a shared value may be named here.
             if index < ties:
                 cuts.append(candidates[index])
-        elif enough(taken[after - 1], position) and enough(position, taken[after]):
+        elif holds_enough(taken[after - 1], position) and holds_enough(position, taken[after]):
             insort(taken, position)
             cuts.append(candidates[index])
     return np.unique(np.array(cuts, float))

@@ -20,8 +20,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from detectors.core.arrays import Array, Bools, Floats, Ints, ascending, at_least, month_numbers
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.encoding import level_codes
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 
 # A pattern counts only if it is this significant, so that a steady reference loses no power.
 _PATTERN_ALPHA = 0.01

@@ -24,9 +24,10 @@ import pandas as pd
 from scipy.special import ndtr
 
 from detectors.core.arrays import Array, Bools, Floats, Ints, Sample, ascending, at_least, tied_ranks
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.discrimination import auroc
 from detectors.core.finding import Check
-from detectors.core.patients import MIN_PATIENTS, Patients, paired_size
+from detectors.core.patients import Patients, paired_size
 from detectors.core.shares import arcsine_change, p_beyond
 from detectors.data.base import rows_gone, too_few
 from detectors.data.distribution import Distribution
@@ -168,7 +169,7 @@ class TextDrift:
         """The common terms of either period, the nearest shares that the reference may have had, and the window's."""
         now = dict(zip(bag.terms.tolist(), bag.counts.tolist(), strict=True))
         then = dict(zip(self.terms, self.counts.tolist(), strict=True))
-        frequent = np.array([term for term, count in now.items() if count >= MIN_PATIENTS], object)
+        frequent = np.array([term for term, count in now.items() if enough(count)], object)
         names = sorted({*then, *frequent[corpus.may_name(frequent)]})
         old, new = (np.array([side.get(name, 0) for name in names], float) for side in (then, now))
         low = np.where(old == self.documents, old - (MIN_PATIENTS - 1), old)

@@ -13,8 +13,8 @@ from detectors.core.outcomes import Outcomes
 from detectors.core.patients import inner_range
 from detectors.core.spline import Spline, coefficient_prior
 from detectors.performance.calibration import Curve
-from detectors.performance.harm import Z_TAIL, Harm, HarmLimits
-from detectors.performance.risk_harm import risk_harms
+from detectors.performance.degradation import Z_TAIL, Degradation, HarmLimits
+from detectors.performance.risk_degradation import risk_harms
 
 
 def _below(groups: Ints, ranks: Ints, weights: Floats, among: Bools) -> tuple[Floats, Floats]:
@@ -87,28 +87,28 @@ class Censored:
         fit = fit_logistic(cases.design, cases.response, cases.offset, 1 / inflation, coefficient_prior())
         return Curve(spline, Gaussian(fit.mean, fit.covariance))
 
-    def harms(self, curve: Curve, limits: HarmLimits, inflation: float = 1.0) -> list[Harm]:
+    def degradations(self, curve: Curve, limits: HarmLimits, inflation: float = 1.0) -> list[Degradation]:
         """Of the level, the slope and the ranking. `inflation` multiplies the variance of the reference's curve."""
         logits, posterior = self.outcomes.logits, curve.posterior
         spline = _OfRows(**vars(curve.spline), rows=curve.spline.design(logits))
         curve = Curve(spline, Gaussian(posterior.mean, posterior.covariance * inflation))
-        harms = risk_harms(curve, replace(self.outcomes, scores=expit(logits + self.offsets)), limits)
+        degradations = risk_harms(curve, replace(self.outcomes, scores=expit(logits + self.offsets)), limits)
         if inflation <= 1:
-            return harms
+            return degradations
         # The offsets are estimates, so the model's own level and slope are known less well too.
         variances = np.diag(posterior.covariance)[:2] * (inflation - 1)
-        return [_less_certain(harm, variances, limits) for harm in harms]
+        return [_less_certain(test, variances, limits) for test in degradations]
 
 
-def _less_certain(harm: Harm, variances: Floats, limits: HarmLimits) -> Harm:
-    if (outside := harm.outside) is None:
-        return harm
-    error = float(np.sqrt(outside.standard_error**2 + variances @ np.square(outside.loadings)))
-    harm, width = replace(harm, outside=replace(outside, standard_error=error)).allowing(), Z_TAIL * error
-    low, high = harm.value - width, harm.value + width
-    if harm.aspect == "slope":
+def _less_certain(test: Degradation, variances: Floats, limits: HarmLimits) -> Degradation:
+    if (outside := test.outside) is None:
+        return test
+    error = float(np.sqrt(outside[1] ** 2 + variances @ np.square(test.loadings)))
+    test, width = replace(test, outside=(outside[0], error)).allowing(), Z_TAIL * error
+    low, high = test.value - width, test.value + width
+    if test.aspect == "slope":
         ruled_out = limits.stated.slope[0] < low and high < limits.stated.slope[1]
-        return replace(harm, ruled_out=ruled_out, could_hide=f"a slope of {low:.2f} or {high:.2f}")
+        return replace(test, ruled_out=ruled_out, could_hide=f"a slope of {low:.2f} or {high:.2f}")
     worst = float(np.exp(min(max(-low, high), 10)))
     could_hide = f"odds that are off by a factor of {worst:.2f}"
-    return replace(harm, ruled_out=worst < limits.stated.odds_factor, could_hide=could_hide)
+    return replace(test, ruled_out=worst < limits.stated.odds_factor, could_hide=could_hide)

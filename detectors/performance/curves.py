@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from detectors.core.arrays import Array, Floats, Ints
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.estimate import Estimate, mean, proportion
 from detectors.core.outcomes import Outcomes
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 from detectors.performance.quantity import Quantities
 
 # Deciles, with the top one split: that is where a threshold usually lies.

@@ -1,4 +1,4 @@
-"""Harm that the score's own metrics hide: inputs have come to bear on the outcome in ways that the score misses.
+"""Degradation that the score's own metrics hide: inputs have come to bear on the outcome in ways that the score misses.
 
 When some effects grow as others shrink, calibration and AUROC barely move while each patient's risk is wrong. So
 the residuals are regressed, in one step, on the inputs and on their pairs. The size of that regression is the
@@ -14,7 +14,7 @@ typical error in a patient's log-odds. Only its growth since the reference count
 ...     return Outcomes.of(died, expit(a + b - 2)), {"a": a, "b": b}
 >>> outcomes, columns = sample(0.0)
 >>> effects = InputEffects(Curve.fit(outcomes), outcomes, columns)
->>> [effects.harm(effects.sums(*sample(tilt)), 1.5).material for tilt in (0.0, 0.5)]
+>>> [effects.test(effects.sums(*sample(tilt)), 1.5).material for tilt in (0.0, 0.5)]
 [False, True]
 """
 
@@ -33,7 +33,7 @@ from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
-from detectors.performance.harm import Harm, has_eased
+from detectors.performance.degradation import Degradation, has_eased
 
 INPUT_EFFECTS = "input_effects"
 # Each term is a degree of freedom, so those most tied to the score are kept.
@@ -142,7 +142,7 @@ class InputEffects:
         # As if a patient's rows were copies. They are not, which leaves room for those who span windows.
         return np.stack([values @ residuals, known, known * max(_repeats(outcomes), self.repeats)])
 
-    def harm(self, sums: Floats, odds_factor: float) -> Harm | None:
+    def test(self, sums: Floats, odds_factor: float) -> Degradation | None:
         if not self._blocks or sums[1].min() <= 0:
             return None
         (before, variance_before), (after, variance_after) = (
@@ -171,14 +171,14 @@ class InputEffects:
         value, expected, ceiling = (float(np.exp(size**0.5)) for size in (min(now, 100), then, then + limit**2))
         p_moved = 1.0 if small else min(1.0, len(tests) * max(p, 0.0))
         eased = has_eased(max(now - then, 0) ** 0.5, np.inf, limit)
-        return Harm(
+        return Degradation(
             INPUT_EFFECTS,
             message,
             value,
             expected,
             ceiling,
             not small,
-            p_moved,
+            p_moved=p_moved,
             newly=not small,
             inputs=tuple(named),
             eased=eased,

@@ -9,7 +9,7 @@ mix is not harm.
 >>> def sample(noise):
 ...     days = rng.gamma(4, 1, 3000)
 ...     return Quantities.of(days * rng.lognormal(-(noise**2) / 2, noise, 3000), days)
->>> [harm.metric for harm in ErrorCurve(sample(0.4)).harms(sample(0.6), HarmLimits()) if harm.material]
+>>> [harm.metric for harm in ErrorCurve(sample(0.4)).degradations(sample(0.6), HarmLimits()) if harm.material]
 ['mae']
 """
 
@@ -21,10 +21,11 @@ from scipy.special import ndtri, stdtr
 
 from detectors.concept.cases import RISK_STEPS, Cases
 from detectors.core.arrays import Floats
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.estimate import Estimate, Metric, mean
-from detectors.core.patients import MIN_PATIENTS, Patients, inner_range
+from detectors.core.patients import Patients, inner_range
 from detectors.core.spline import Spline
-from detectors.performance.harm import Z_TAIL, Excess, Harm, HarmLimits, bounded, matching, worsening
+from detectors.performance.degradation import Z_TAIL, Degradation, HarmLimits, matching, worsening
 
 QUANTITY_METRICS = ("mae", "rmse", "bias")
 # Below this many patients a curve would be mostly noise.
@@ -134,15 +135,15 @@ class ErrorCurve:
         standard_error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
         return value, expected, float(standard_error)
 
-    def harms(self, cases: Quantities, limits: HarmLimits) -> list[Harm]:
-        """Bias and MAE. A model of medians is biased by design, so bias is harm only when it has grown."""
-        if cases.patients.count < MIN_PATIENTS:
+    def degradations(self, cases: Quantities, limits: HarmLimits) -> list[Degradation]:
+        """Bias and MAE. A model of medians is biased by design, so bias counts only when it has grown."""
+        if not enough(cases.patients.count):
             return []
         degrees_of_freedom = min(cases.patients.count, self.patients) - 1
 
-        def excess(size: float, standard_error: float, loading: float) -> Excess:
+        def excess(size: float, standard_error: float) -> tuple[float, float]:
             z = float(-np.sign(size) * ndtri(max(stdtr(degrees_of_freedom, -abs(size) / standard_error), 1e-300)))
-            return Excess(size, matching(size, z, standard_error), (loading, 0.0))
+            return size, matching(size, z, standard_error)
 
         mae, usual, of_mae = self._moved("mae", np.abs(cases.errors), cases)
         bias, expected, of_bias = self._moved("bias", cases.errors, cases)
@@ -152,16 +153,16 @@ class ErrorCurve:
             f"Predictions are {abs(bias):.3g} too {'high' if bias > 0 else 'low'} on average "
             f"(a bias of {round(expected, digits) + 0.0:g} going by the reference)."
         )
-        grown = excess(abs(bias) - abs(expected), of_bias, -sign * _BIAS_A_STEP * usual)
-        level = worsening("bias", message, bias, expected, grown, sign * limits.bias * usual)
+        grown = excess(abs(bias) - abs(expected), of_bias), (-sign * _BIAS_A_STEP * usual, 0.0)
+        level = worsening("bias", message, bias, expected, *grown, sign * limits.bias * usual)
         level = replace(level, limit=sign * (abs(expected) + limits.bias * usual), sides=2, stream="direction")
         message = f"MAE is {mae:.3g}, where the reference and this case mix lead one to expect {usual:.3g}."
-        wider = excess(mae - usual, of_mae, _MAE_A_STEP * usual)
-        size = replace(worsening("mae", message, mae, usual, wider, limits.mae_rise * usual), stream="size")
+        wider = excess(mae - usual, of_mae), (_MAE_A_STEP * usual, 0.0)
+        size = replace(worsening("mae", message, mae, usual, *wider, limits.mae_rise * usual), stream="size")
         worst_bias, worst_mae = abs(bias) + Z_TAIL * of_bias, mae + Z_TAIL * of_mae
         return [
-            bounded(level.allowing(), worst_bias, abs(expected) + stated.bias * usual, f"a bias of {worst_bias:.3g}"),
-            bounded(size, worst_mae, (1 + stated.mae_rise) * usual, f"an MAE of {worst_mae:.3g}"),
+            level.allowing().bounded(worst_bias, abs(expected) + stated.bias * usual, f"a bias of {worst_bias:.3g}"),
+            size.bounded(worst_mae, (1 + stated.mae_rise) * usual, f"an MAE of {worst_mae:.3g}"),
         ]
 
     def streams(self, cases: Quantities) -> dict[str, Cases]:

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Floats
+from detectors.core.disclosure import FEW, enough
 from detectors.core.estimate import Estimate, Metric, Undefined, from_influence, proportion
 from detectors.core.outcomes import Outcomes
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 from detectors.performance.metrics import binary_metrics
 
 STAY_METRICS = ("stay_auroc", "stay_recall", "stay_specificity", "lead_time_hours", "alerts_per_100_days")
@@ -14,8 +15,8 @@ STAY_METRICS = ("stay_auroc", "stay_recall", "stay_specificity", "lead_time_hour
 
 def _median(values: Floats, patients: Patients) -> Metric:
     """Woodruff's interval: that of the share below the median, turned back into values."""
-    if patients.count < MIN_PATIENTS:
-        return Undefined(f"fewer than {MIN_PATIENTS} patients were flagged before their event")
+    if not enough(patients.count):
+        return Undefined(f"{FEW} patients were flagged before their event")
     middle = float(np.median(values))
     half = proportion(np.argsort(np.argsort(values, kind="stable")) < len(values) / 2, np.ones(len(values)), patients)
 

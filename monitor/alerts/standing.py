@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 
 from detectors.core.finding import Finding
-from monitor.audit.coping import is_within, moves
+from monitor.audit.evidence.benign_drift import is_within, moves
 from monitor.core.decision import Decision
 from monitor.core.record import DRIFT_KINDS, PAGING_ACTIONS
 from monitor.core.state import ModelState
@@ -17,15 +17,11 @@ _STEPS_FOR_A_GROUP = 2
 _OF_OUTCOMES = ("performance", "subgroup")
 
 
-def _metric(finding: Finding) -> str:
-    return str(finding.details.get("metric", finding.subject))
-
-
 def _no_worse(now: Finding, then: Finding) -> bool:
     """Whether a harm has grown by less than the step that made it material."""
     if now.effect is None or then.effect is None or then.threshold is None:
         return True
-    origin = _IDEALS.get(_metric(then).partition(":")[0], then.details.get("expected"))
+    origin = _IDEALS.get(then.measure, then.details.get("expected"))
     if origin is None:
         side, step = then.effect - then.threshold, _STEP_OF_A_LIMIT
     else:
@@ -37,16 +33,20 @@ def _no_worse(now: Finding, then: Finding) -> bool:
 
 
 def _is_covered(now: Finding, seen: Sequence[Finding]) -> bool:
-    same = [own for own in seen if (own.kind, own.subject) == (now.kind, now.subject)]
+    same = [own for own in seen if own.about == now.about]
     harms = [own for own in seen if own.kind in _OF_OUTCOMES]
     if now.kind in ("concept", "label") and (harms or same):  # The tests of harm say how large these are.
         return True
     if now.kind in DRIFT_KINDS:
         return any(not moves(own) or is_within(moves(now), moves(own)) for own in same)
     if now.kind not in _OF_OUTCOMES:
-        return any(own.details.get("cause") == now.details.get("cause") for own in same)
+        return any(own.cause == now.cause for own in same)
     # A group may come to show a harm of the whole model as its own evidence grows.
-    alike = [own for own in harms if _metric(own) == _metric(now) and (own in same or own.kind == "performance")]
+    alike = [
+        own
+        for own in harms
+        if (own.measure, own.outcome) == (now.measure, now.outcome) and (own in same or own.kind == "performance")
+    ]
     return any(_no_worse(now, own) for own in alike)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from monitor.alerts.delivery import Courier
 from monitor.alerts.receivers import all_destinations, problems_by_model
 from monitor.alerts.retirement import follow_configuration
-from monitor.audit.run import Result, audit_model, moment_of
+from monitor.audit.history.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, BAD_INPUT, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model

@@ -3,7 +3,7 @@
 import math
 
 from monitor.alerts.delivery import check_destinations
-from monitor.audit.evidence import ENOUGH_EVENTS
+from monitor.audit.evidence.pools import ENOUGH_EVENTS
 from monitor.cli import exit_status
 from monitor.cli.terminal import print_table, progress, say, warn
 from monitor.config import Config

@@ -41,7 +41,7 @@ def run_compare(path: Path, settings: dict[str, Any], *, as_json: bool) -> None:
         for c in comparisons
         for where, changes in [
             ("all", {name: d for name, d in c.differences.items() if name not in c.tests}),
-            *((group.subject, group.differences) for group in c.subgroups),
+            *((str(group.segment), group.differences) for group in c.subgroups),
         ]
         for name, change in changes.items()
     ]

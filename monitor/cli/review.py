@@ -10,11 +10,11 @@ import pandas as pd
 
 from detectors.paired.agreement import kappa
 from detectors.performance.power import cases_to_see_drop
-from monitor.audit import budget
-from monitor.audit.evidence import ENOUGH_EVENTS
-from monitor.audit.history import VersionHistory
-from monitor.audit.plan import Plan
-from monitor.audit.power import labels_to_keep
+from monitor.audit.evidence import budget
+from monitor.audit.evidence.pools import ENOUGH_EVENTS
+from monitor.audit.history.versions import VersionHistory
+from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.power import labels_to_keep
 from monitor.cli.terminal import say
 from monitor.config import Config, Model
 from monitor.core.errors import InputError
@@ -95,7 +95,7 @@ def run_plan(
     if plan:
         size = plan.reference.flow.labelled_patients * share
         # The audit's test is one-sided, and shares its budget with the other metrics.
-        strict = 2 * budget.alpha("performance", plan.version.periods.window) / len(plan.reference.harm_metrics)
+        strict = 2 * budget.alpha("performance", plan.version.periods.window) / len(plan.reference.tested)
         for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
             cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
             _say_size(f"  Against your reference, {lead}", cases, share, metric)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from detectors.concept.stream import RIVER_DETECTORS
-from detectors.performance.harm import HarmLimits
+from detectors.performance.degradation import HarmLimits
 from monitor.config.values import (
     Drop,
     Function,

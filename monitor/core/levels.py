@@ -1,31 +1,16 @@
 """Levels of a categorical column: which spellings are one level, and what each is called."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Floats
+from detectors.core.segment import level_key, without_decimals
 
-# Single letters and digits are often levels of their own: F for female, N for none, stage 1.
-_SYNONYMS = {"true": "yes", "false": "no"}
 LevelNames = Mapping[str, str]
 """The name of each level, by its key."""
-
-
-def _without_decimals(text: str) -> str:
-    """The text of a whole number, which a column with gaps often has as 1.0, or from NumPy as 1.0e+00."""
-    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+00)?$", r"\1", text)
-
-
-@lru_cache(maxsize=2**16)
-def level_key(text: str) -> str:
-    """The form that all spellings of one level share."""
-    key = " ".join(_without_decimals(unicodedata.normalize("NFKC", text)).casefold().split())
-    return _SYNONYMS.get(key, key)
 
 
 def names_of(column: pd.Categorical) -> dict[str, str]:
@@ -71,7 +56,7 @@ def merged(column: pd.Categorical, known: LevelNames, apart: Collection[str] = (
     names = {}
     for code, spelling in _commonest_first(column).items():
         if (key := level_key(spelling)) not in by_key:
-            by_key[key] = known.get(key) or _without_decimals(spelling)
+            by_key[key] = known.get(key) or without_decimals(spelling)
         names[code] = spelling if key in apart else by_key[key]
     levels = {name: position for position, name in enumerate(sorted(set(names.values())))}
     positions = np.full(len(column.categories) + 1, -1, np.int32)

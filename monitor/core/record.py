@@ -1,17 +1,17 @@
 """The audit record: the JSON, the stored row, and the source of every gauge, alert and page."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, SerializerFunctionWrapHandler, model_serializer
+from pydantic_core import CoreSchema, core_schema
 
 from detectors.core import estimate
-from detectors.core.finding import Finding, Kind
+from detectors.core.finding import Finding, Kind, Subject
+from detectors.core.segment import EVERYBODY, Level, LevelKind, Segment
 from detectors.paired.difference import Difference
 from detectors.performance.attribution import Driver
-from monitor.core.levels import level_key
 from monitor.core.periods import Span
 
 Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insufficient_evidence"]
@@ -19,32 +19,31 @@ Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insu
 ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
 PAGING_ACTIONS = ACTIONS[2:]
 DRIFT_KINDS = frozenset({"feature", "missingness", "text", "multivariate", "score", "label"})
-# The cause of an alert on a model file whose scores are not production's.
-OTHER_MODEL = "other_model"
 LINEAR_BASELINE = "linear_baseline"
 LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
 
+class _AsPairs:
+    """The pydantic schema of a dict whose keys are not text. JSON holds it as a list of pairs."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        pairs = core_schema.list_schema(core_schema.tuple_schema([*map(handler.generate_schema, get_args(source))]))
+        return core_schema.no_info_wrap_validator_function(
+            lambda value, validate: value if isinstance(value, dict) else dict(validate(value)),
+            pairs,
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda table: list(table.items()), return_schema=pairs
+            ),
+        )
+
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+Table = Annotated[dict[Key, Value], _AsPairs()]
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-def group_subject(column: str, level: str) -> str:
-    """How findings name a group of patients."""
-    return f"{column}={level}"
-
-
-def respelt(subject: str, among: Collection[str]) -> str:
-    """A finding's subject as others now spell it: "sex=Male" among "sex=MALE". One that is there itself stays."""
-
-    def key(text: str) -> list[str]:
-        return [level_key(part) for part in re.split("=| & ", text)]
-
-    return (
-        subject
-        if subject in among or "=" not in subject
-        else next((own for own in among if key(own) == key(subject)), subject)
-    )
 
 
 class Metric(Record):
@@ -75,18 +74,19 @@ def recorded(metrics: Mapping[str, estimate.Metric]) -> Metrics:
     return {name: Metric.of(metric) for name, metric in metrics.items()}
 
 
-class Level(Record):
+class Grouped(Record):
     """One level of one column: a group of patients."""
 
     column: str
     level: str
+    kind: LevelKind = "named"
 
     @property
-    def subject(self) -> str:
-        return group_subject(self.column, self.level)
+    def segment(self) -> Segment:
+        return Segment.of(Level(self.column, self.level, self.kind))
 
 
-class Subgroup(Level):
+class Subgroup(Grouped):
     labelled: int
     metrics: Metrics
     note: str | None = None
@@ -101,7 +101,7 @@ class Discordance(Record):
     p_adjusted: float
 
 
-class SubgroupEffect(Level):
+class SubgroupEffect(Grouped):
     differences: dict[str, Difference]
 
 
@@ -276,6 +276,12 @@ class Coped(Record):
 
     kind: Kind
     subject: str
+    segment: Segment = EVERYBODY
+    measure: str
+
+    @property
+    def about(self) -> Subject:
+        return Subject(self.kind, self.measure, segment=self.segment)
 
 
 class Audit(Record):
@@ -321,7 +327,7 @@ class Audit(Record):
     provenance: Provenance
 
     def copes_with(self, finding: Finding) -> bool:
-        return any((own.kind, own.subject) == (finding.kind, finding.subject) for own in self.coped)
+        return any(drift.about == finding.about for drift in self.coped)
 
     @property
     def alerts(self) -> list[Finding]:

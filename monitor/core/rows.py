@@ -11,7 +11,8 @@ import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.patients import Patients
-from monitor.core.levels import LevelNames, level_key, merged
+from detectors.core.segment import level_key
+from monitor.core.levels import LevelNames, merged
 
 _ARRAYS = ("time", "content", "patient", "labels", "scores", "weights", "after_event")
 _TABLES = ("features", "groups", "extras")

@@ -3,11 +3,10 @@
 import hashlib
 from datetime import date, datetime
 
-from detectors.core.finding import Finding
+from detectors.core.finding import Cause, Finding
 from monitor.core.decision import Decision
 from monitor.core.periods import Span, window_name
 from monitor.core.record import (
-    OTHER_MODEL,
     PAGING_ACTIONS,
     Action,
     Comparison,
@@ -123,8 +122,8 @@ class ModelState(Record):
     @property
     def about_a_feed(self) -> bool:
         """Whether the advice is to mend a feed. A model file that is not production's is no such fault."""
-        causes = [alert.finding.details.get("cause") for alert in self.alerts if alert.finding.kind == "quality"]
-        return self.action == "investigate" and any(cause != OTHER_MODEL for cause in causes)
+        causes = [alert.finding.cause for alert in self.alerts if alert.finding.kind == "quality"]
+        return self.action == "investigate" and any(cause != Cause.OTHER_MODEL for cause in causes)
 
     @property
     def verdict(self) -> str:

@@ -1,7 +1,7 @@
 """The one name and the one explanation of each term that readers meet."""
 
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding, Kind, Status
-from detectors.core.patients import MIN_PATIENTS
 from detectors.core.shares import percent
 from detectors.paired.difference import Difference
 from monitor.core.record import Action, Metric, Treatment
@@ -71,7 +71,11 @@ KINDS: dict[Kind, str] = {
     "quality": "The data feed",
 }
 
-LEFT_OUT = {"scored_after_event": "they were scored after the event", "no_score": "they have no score"}
+LEFT_OUT = {
+    "scored_after_event": "they were scored after the event",
+    "no_score": "they have no score",
+    "broken_feed": "their site's feed was broken",
+}
 
 _TESTS = {"sequential": "case-by-case test", "adwin": "sliding-window test", "pooled": "latest rows together"}
 
@@ -79,12 +83,14 @@ _TESTS = {"sequential": "case-by-case test", "adwin": "sliding-window test", "po
 def subject_name(finding: Finding) -> str:
     if finding.kind == "concept":
         return sentence_case(_TESTS.get(finding.subject, finding.subject))
-    return sentence_case(metric_name(finding.subject)) if finding.kind == "performance" else finding.subject
+    return (
+        sentence_case(metric_name(finding.measure, finding.outcome))
+        if finding.kind == "performance"
+        else finding.subject
+    )
 
 
-def metric_name(key: str) -> str:
-    """A metric of one class or label is written metric:name."""
-    metric, _, outcome = key.partition(":")
+def metric_name(metric: str, outcome: str | None = None) -> str:
     return (METRICS[metric][0] if metric in METRICS else metric) + (f" for {outcome}" if outcome else "")
 
 

@@ -6,13 +6,13 @@ from datetime import datetime
 
 import numpy as np
 
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.paired.difference import Difference
-from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.plan import Plan, plan_afresh
-from monitor.audit.step import step
-from monitor.audit.studies import Progress
-from monitor.audit.summary import summarise
+from monitor.audit.decide.evaluation import Progress
+from monitor.audit.decide.step import step
+from monitor.audit.decide.summary import summarise
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.audit.reference.plan import Plan, plan_afresh
 from monitor.config import Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
@@ -128,7 +128,7 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
     for span in reader.closed_windows():
         progress(f"refitting on {span}")
         rows = reader.read(span).rows.labelled()
-        if rows.patients.count < MIN_PATIENTS:
+        if not enough(rows.patients.count):
             continue
         for policy, deployments in policies.items():
             made = _predict(deployments, rows, as_flags=ladder.own_thresholds)

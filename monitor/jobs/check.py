@@ -10,10 +10,10 @@ from statistics import median
 from detectors.core.patients import paired_size
 from detectors.data.numeric import visible_shift
 from detectors.performance.power import standard_errors_needed
-from monitor.audit import budget
-from monitor.audit.history import Run, VersionHistory
-from monitor.audit.plan import Plan
-from monitor.audit.run import refuse_far_references
+from monitor.audit.evidence import budget
+from monitor.audit.history.run import refuse_far_references
+from monitor.audit.history.versions import Run, VersionHistory
+from monitor.audit.reference.plan import Plan
 from monitor.config import Config, Model, Version
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
@@ -47,7 +47,7 @@ class Readiness:
         metric, length = reference.record.metrics[name], self.plan.version.periods.window
         if metric.low is None or metric.high is None or not self.labelled:
             return None
-        needed = standard_errors_needed(budget.alpha("performance", length) / len(reference.harm_metrics))
+        needed = standard_errors_needed(budget.alpha("performance", length) / len(reference.tested))
         standard_error = (metric.high - metric.low) / (2 * 1.96)
         change = needed * standard_error * math.sqrt(1 + reference.record.labelled / (self.labelled * windows))
         return change if change < _LARGEST_FALL.get(name, math.inf) else None

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.performance.metrics import binary_metrics
+from monitor.core.disclosure import measurable_groups
 from monitor.core.errors import InputError
-from monitor.core.groups import measurable_groups
 from monitor.core.record import Comparison, Metrics, recorded
+from monitor.core.segments import Membership
 from monitor.jobs.loading import load_model
 from monitor.prepare.parsing.codebook import learn_codebook, survey
 from monitor.prepare.parsing.parser import RowParser
@@ -52,7 +53,7 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
     challengers = {}
     for name in dict.fromkeys(version.scoring.shadows):
         scored = labelled[np.isfinite(labelled.extras[name])]
-        if baseline.support(scored) < MIN_PATIENTS:
+        if not enough(baseline.support(scored)):
             raise InputError(
                 f"A comparison needs {MIN_PATIENTS} patients with the event and {MIN_PATIENTS} without, each with a "
                 f"score in '{version.scoring.score}' and in '{name}'. Figures about fewer could identify them."
@@ -71,8 +72,9 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
             {str(version.scoring.score): Challenger(labelled, ladder.deployed(labelled))} | challengers
         ).items()
     }
+    memberships = [Membership.fit(labelled, column) for column in version.inputs.subgroups]
     return (
         metrics,
-        compare(ladder, challengers, partial(measurable_groups, version.inputs.subgroups, baseline.support)),
+        compare(ladder, challengers, partial(measurable_groups, memberships, baseline.support)),
         table.notes,
     )

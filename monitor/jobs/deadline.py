@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from monitor.alerts.background import in_background
 from monitor.alerts.failures import timed_out
-from monitor.audit.run import Progress, Result
+from monitor.audit.history.run import Progress, Result
 from monitor.core.errors import EngineError
 
 

@@ -10,8 +10,8 @@ from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
 
-from monitor.audit.history import Run, VersionHistory
-from monitor.audit.run import Progress, Result
+from monitor.audit.history.run import Progress, Result
+from monitor.audit.history.versions import Run, VersionHistory
 from monitor.config import Config, Model, Version
 from monitor.config.writing import toml_key, toml_value
 from monitor.core.errors import InputError, suggestion

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from monitor.audit.run import Result, audit_model, moment_of
+from monitor.audit.history.run import Result, audit_model, moment_of
 from monitor.core.errors import InputError
 from monitor.jobs.loading import load_model
 from monitor.prepare.reader import Supplied

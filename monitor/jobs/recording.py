@@ -9,9 +9,9 @@ from typing import Literal
 
 from monitor.alerts.failures import CUT_SHORT, report_failure
 from monitor.alerts.incidents import ModelIncidents
-from monitor.audit.history import Run
-from monitor.audit.ledger import Ledger
-from monitor.audit.run import Progress, Result, audit_model, look_at_model, quiet
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import Progress, Result, audit_model, check_between_audits, quiet
+from monitor.audit.history.versions import Run
 from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
@@ -62,7 +62,7 @@ def run_and_store(
         started = clock()
         try:
             ledger = StoredLedger(store, model.name)
-            looked = look_at_model(model, started, ledger, progress) if due == "look" else None
+            looked = check_between_audits(model, started, ledger, progress) if due == "look" else None
             result = looked or within(
                 timeout, lambda step: audit_model(model, started, ledger, step, restate=restate), progress
             )

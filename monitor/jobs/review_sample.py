@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Ints
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
 from monitor.config.schedule import PeriodSettings
 from monitor.core.errors import InputError
 from monitor.core.output import as_csv

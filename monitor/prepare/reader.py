@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from detectors.core.arrays import Bools, Floats
-from detectors.core.patients import is_small
+from detectors.core.disclosure import is_small
 from detectors.performance.metrics import ScoreType
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from detectors.core.patients import MIN_PATIENTS, is_small
+from detectors.core.disclosure import MIN_PATIENTS, enough, is_small
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Record
 from monitor.core.rows import Rows
@@ -48,7 +48,7 @@ def _block_starts(span: Span, rows: Rows) -> list[date]:
     cuts = np.unique(np.sort(days)[np.arange(1, count) * len(days) // max(count, 1)])
     while len(cuts):
         patients = rows.patients.count_by(cuts.searchsorted(days, "right"), len(cuts) + 1)
-        if patients.min() >= MIN_PATIENTS:
+        if enough(patients.min()):
             break
         cuts = np.delete(cuts, min(int(patients.argmin()), len(cuts) - 1))
     return [span.start, *cuts.tolist()]

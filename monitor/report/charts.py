@@ -6,6 +6,7 @@ from datetime import date
 from itertools import groupby, pairwise
 
 from detectors.core.finding import Finding
+from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
 from monitor.core.record import Audit, Metric
 from monitor.core.words import METRICS, interval, metric_name, sentence_case
@@ -90,7 +91,7 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
         sentence_case(metric_name(name)),
         METRICS[name][1],
         [audit.metrics.get(name) for audit in audits],
-        lambda f: f.kind == "performance" and f.subject == _JUDGED_AS.get(name, name),
+        lambda f: f.kind == "performance" and (f.measure, f.outcome) == (_JUDGED_AS.get(name, name), None),
         [*references, *expected],
     )
     if plot:
@@ -107,10 +108,10 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
 
 def harmed_outcomes(audits: Sequence[Audit]) -> dict[str, str]:
     """The classes or labels that have been in alert, the latest first, each with the measure to show it by."""
-    subjects = [f.subject.partition(":") for audit in reversed(audits) for f in audit.alerts if f.kind == "performance"]
+    subjects = [(f.measure, f.outcome) for audit in reversed(audits) for f in audit.alerts if f.kind == "performance"]
     found: dict[str, str] = {}
-    for metric, _, outcome in subjects:
-        if outcome in audits[-1].by_outcome:
+    for metric, outcome in subjects:
+        if outcome and outcome in audits[-1].by_outcome:
             found.setdefault(outcome, _shown_as(metric, audits[-1].by_outcome[outcome], "auroc"))
     return found
 
@@ -126,8 +127,10 @@ def timelines(audits: Sequence[Audit]) -> list[Plot]:
 
     def of_outcome(outcome: str, name: str) -> Plot | None:
         metrics = [audit.by_outcome.get(outcome, {}).get(name) for audit in audits]
-        title = sentence_case(metric_name(f"{name}:{outcome}"))
-        return _over_time(audits, title, METRICS[name][1], metrics, lambda f: f.subject.endswith(f":{outcome}"))
+        title = sentence_case(metric_name(name, outcome))
+        return _over_time(
+            audits, title, METRICS[name][1], metrics, lambda f: f.kind == "performance" and f.outcome == outcome
+        )
 
     harmed = [of_outcome(*own) for own in list(harmed_outcomes(audits).items())[:_MAX_TIMELINES]]
     whole = list(filter(None, (_timeline(audits, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
@@ -137,17 +140,15 @@ def timelines(audits: Sequence[Audit]) -> list[Plot]:
 def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
     """Every group, the worst first, each by the measure that alerted. Charts of one measure share their axes."""
     by_window, main = (
-        [{group.subject: group for group in audit.subgroups} for audit in audits],
+        [{group.segment: group for group in audit.subgroups} for audit in audits],
         audits[-1].key_metrics[0],
     )
     groups = {subject: group for own in by_window for subject, group in own.items()}
-    latest = {f.subject: f for f in audits[-1].findings if f.kind == "subgroup"}
+    latest = {f.segment: f for f in audits[-1].findings if f.kind == "subgroup"}
     audits = _with_alerts_alone(audits)
-    alerts = {f.subject: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
+    alerts = {f.segment: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
     names = {
-        subject: _shown_as(str(alerts[subject].details.get("metric")), group.metrics, main)
-        if subject in alerts
-        else main
+        subject: _shown_as(alerts[subject].measure, group.metrics, main) if subject in alerts else main
         for subject, group in groups.items()
     }
     series = {
@@ -158,16 +159,16 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
     for subject, name in names.items():
         ranges.setdefault(name, []).extend(_ends(series[subject]))
 
-    def timeline(subject: str) -> Plot | None:
+    def timeline(subject: Segment) -> Plot | None:
         def alerted(finding: Finding) -> bool:
-            return (finding.kind, finding.subject) == ("subgroup", subject)
+            return (finding.kind, finding.segment) == ("subgroup", subject)
 
-        title = f"{sentence_case(metric_name(names[subject]))} for {subject.replace('=', ': ', 1)}"
+        title = f"{sentence_case(metric_name(names[subject]))} for {subject.column}: {groups[subject].level}"
         first = next((f.details.get("since") for audit in audits for f in audit.alerts if alerted(f)), None)
         onsets = [date.fromisoformat(first)] if first else []
         return _over_time(audits, title, "", series[subject], alerted, ranges[names[subject]], onsets)
 
-    def worst_first(subject: str) -> tuple[object, ...]:
+    def worst_first(subject: Segment) -> tuple[object, ...]:
         now = latest.get(subject)
         status, p = (now.status, now.p) if now else ("not_evaluable", None)
         return (

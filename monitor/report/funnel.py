@@ -35,10 +35,10 @@ def funnel(audit: Audit, column: str | None) -> Plot | None:
     for z, style, words in _LIMITS:
         for side in (-z, z):
             plot.line([(size, centre + side * spread / size**0.5) for size in grid], style, words)
-    alerted = {finding.subject for finding in audit.alerts}
+    alerted = {finding.segment for finding in audit.alerts if finding.kind == "subgroup"}
     for group, value, _ in sites:
         plot.dot(
-            group.labelled, value, f"{group.level}: {interval(group.metrics[name])}", alert=group.subject in alerted
+            group.labelled, value, f"{group.level}: {interval(group.metrics[name])}", alert=group.segment in alerted
         )
         plot.name(group.labelled, value, group.level[:_LONGEST_NAME])
     return plot

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import jinja2
 
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.shares import percent
 from monitor.core import impact, words
 from monitor.core.decision import CHOICES, Decision

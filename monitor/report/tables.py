@@ -36,9 +36,9 @@ def _findings(audit: Audit) -> Iterator[Row]:
 
 
 def _subgroups(audit: Audit) -> Iterator[Row]:
-    findings = {finding.subject: finding for finding in audit.findings if finding.kind == "subgroup"}
+    findings = {finding.segment: finding for finding in audit.findings if finding.kind == "subgroup"}
     for group in audit.subgroups:
-        result = {key: getattr(findings.get(group.subject), key, None) for key in ("status", "message")}
+        result = {key: getattr(findings.get(group.segment), key, None) for key in ("status", "message")}
         yield {
             "column": group.column,
             "level": group.level,
@@ -49,7 +49,7 @@ def _subgroups(audit: Audit) -> Iterator[Row]:
 
 
 def _outcomes(audit: Audit) -> Iterator[Row]:
-    alerted = {finding.subject.partition(":")[2] for finding in audit.alerts if finding.kind == "performance"}
+    alerted = {finding.outcome for finding in audit.alerts if finding.kind == "performance"}
     for outcome, metrics in audit.by_outcome.items():
         yield {"outcome": outcome, "alert": outcome in alerted, **_flat(metrics)}
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Ints
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
 from monitor.core.rows import Rows, hash_texts, hashable, mix, scramble
 
 _SALT = np.uint64(0x5EED)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.core.arrays import Array, Bools, Ints
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import FEW, enough
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY
@@ -71,8 +71,7 @@ def stray_notes(column: str, now: datetime, times: Array, counts: Sequence[int] 
         "in the future": times >= np.datetime64(future_from(now)),
     }
     return {
-        f"{f'{size:,}' if size >= MIN_PATIENTS else f'Fewer than {MIN_PATIENTS}'} rows are in no window, since "
-        f"'{column}' is {cause}."
+        f"{f'{size:,}' if enough(size) else f'{FEW.capitalize()}'} rows are in no window, since '{column}' is {cause}."
         for cause, rows in causes.items()
         if (size := int(sizes[rows].sum()))
     }

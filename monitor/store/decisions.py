@@ -5,6 +5,7 @@ from datetime import date
 import sqlalchemy as sa
 
 from monitor.core.decision import Decision
+from monitor.store.legacy import parsed
 from monitor.store.store import Store
 from monitor.store.tables import decisions, models, windows
 
@@ -24,4 +25,4 @@ def list_decisions(store: Store, model: str) -> list[Decision]:
     """Newest first."""
     query = sa.select(decisions.c.record).filter_by(model=model).order_by(decisions.c.id.desc())
     with store.connect() as connection:
-        return [Decision.model_validate_json(record) for record in connection.scalars(query)]
+        return [parsed(Decision, record) for record in connection.scalars(query)]

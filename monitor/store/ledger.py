@@ -6,10 +6,11 @@ from datetime import date, datetime
 
 import sqlalchemy as sa
 
-from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.ledger import Basis, Entry, Ledger, StoredReference, Watch
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.audit.history.ledger import Basis, Between, Entry, Ledger, StoredReference
 from monitor.core.record import Audit, Record
 from monitor.store import Store, reading
+from monitor.store.legacy import basis_of
 from monitor.store.tables import audits, models, references, windows
 
 
@@ -27,14 +28,14 @@ class StoredLedger(Ledger):
         super().__init__()
         self.store, self.model = store, model
         watch = self._unpacked(sa.select(models.c.watch).filter_by(name=model))
-        self.watch = Watch.model_validate_json(watch) if watch else Watch(audited=reading.state(store, model))
+        self.between = Between.model_validate_json(watch) if watch else Between(audited=reading.state(store, model))
         self._new: list[Audit] = []
         self._references: dict[int, StoredReference | None] = {}
         current = {audit.window.start: audit for audit in reading.current_audits(store, model)}
         query = sa.select(windows.c.start, windows.c.fingerprint, windows.c.basis).where(windows.c.model == model)
         with store.connect() as connection:
             for row in connection.execute(query):
-                basis = Basis.model_validate_json(row.basis) if row.basis else None
+                basis = Basis.model_validate_json(row.basis) if row.basis else basis_of(current[row.start])
                 self.entries[row.start] = Entry(current[row.start], row.fingerprint, basis)
         self._stored = dict(self.entries)
 
@@ -65,7 +66,7 @@ class StoredLedger(Ledger):
 
     def commit(self, connection: sa.Connection, moment: datetime) -> None:
         """Write what the run changed. A window that is no longer current keeps its revisions."""
-        connection.execute(models.update().filter_by(name=self.model).values(watch=_packed(self.watch)))
+        connection.execute(models.update().filter_by(name=self.model).values(watch=_packed(self.between)))
         if self._new:
             records = [
                 {"start": a.window.start, "revision": a.revision, "record": a.model_dump_json()} for a in self._new
@@ -78,7 +79,7 @@ class StoredLedger(Ledger):
                 {"checkpoint": _packed(self.checkpoints[start])} if start in self.checkpoints else {}
             )
             if values or entry != self._stored[start]:
-                basis = entry.basis and entry.basis.model_dump_json()
+                basis = entry.basis.model_dump_json()
                 values |= {"revision": entry.audit.revision, "fingerprint": entry.fingerprint, "basis": basis}
                 key = {"model": self.model, "start": start}
                 write = windows.update().filter_by(**key) if start in self._stored else windows.insert().values(key)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from monitor.core.record import Audit, Record
 from monitor.core.state import ModelState
+from monitor.store.legacy import parsed
 from monitor.store.store import Store
 from monitor.store.tables import audits, models, windows
 from monitor.store.tables import listings as listings_table
@@ -58,7 +59,7 @@ def listings(store: Store) -> dict[str, dict[str, bool]]:
 def state(store: Store, model: str) -> ModelState | None:
     with store.connect() as connection:
         stored = connection.scalar(sa.select(models.c.state).where(models.c.name == model))
-    return ModelState.model_validate_json(stored) if stored else None
+    return parsed(ModelState, stored) if stored else None
 
 
 def current_audits(store: Store, model: str, latest: int | None = None) -> list[Audit]:
@@ -67,7 +68,7 @@ def current_audits(store: Store, model: str, latest: int | None = None) -> list[
     query = sa.select(audits.c.record).join(windows, current).where(audits.c.model == model)
     with store.connect() as connection:
         records = connection.scalars(query.order_by(audits.c.start.desc()).limit(latest)).all()
-    return [Audit.model_validate_json(record) for record in reversed(records)]
+    return [parsed(Audit, record) for record in reversed(records)]
 
 
 def audit(store: Store, model: str, start: date, revision: int | None = None) -> Audit | None:
@@ -77,7 +78,7 @@ def audit(store: Store, model: str, start: date, revision: int | None = None) ->
         query = query.where(audits.c.revision == revision)
     with store.connect() as connection:
         record = connection.scalar(query.order_by(audits.c.revision.desc()).limit(1))
-    return Audit.model_validate_json(record) if record else None
+    return parsed(Audit, record) if record else None
 
 
 def revisions(store: Store, model: str, start: date) -> list[Revision]:

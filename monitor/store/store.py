@@ -14,7 +14,7 @@ from monitor.core.database import open_engine, safe_message
 from monitor.core.errors import InputError, StoreError
 
 # The newest migration. Knowing it here spares every start the import of Alembic.
-FORMAT = "0002"
+FORMAT = "0003"
 _LOCK_POLL_SECONDS = 0.2
 
 

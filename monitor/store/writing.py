@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.core.state import ModelState
+from monitor.store.legacy import parsed
 from monitor.store.tables import listings, models, probe
 
 
@@ -40,7 +41,7 @@ def lock_model(connection: sa.Connection, name: str) -> ModelState | None:
     """Lock a model's row to the end of the transaction, and return its state."""
     _update_model(connection, name, name=name)
     stored = connection.scalar(sa.select(models.c.state).where(models.c.name == name))
-    return ModelState.model_validate_json(stored) if stored else None
+    return parsed(ModelState, stored) if stored else None
 
 
 def record_success(

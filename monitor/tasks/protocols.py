@@ -10,7 +10,7 @@ from detectors.core.censoring import Incidence
 from detectors.core.estimate import Metric
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
-from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.degradation import Degradation, HarmLimits, Measure
 from detectors.performance.metrics import ScoreType
 from monitor.config.checks import Limit
 from monitor.core.record import Curves
@@ -28,7 +28,8 @@ class Traits:
     """The facts about a fitted task that other parts look up."""
 
     metric_names: Sequence[str]
-    harm_metrics: Sequence[str]
+    tested: Sequence[Measure]
+    """The metrics that are tested for degradation."""
     key_metrics: Sequence[str]
     """Those to show first. The very first is tested for a trend."""
     support_noun: str
@@ -88,7 +89,7 @@ class Expectation(Protocol):
     def streams(self, rows: Rows) -> dict[str, Cases]:
         """What the concept detectors watch, by name. The rows are one a patient."""
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]: ...
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]: ...
 
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
         """The reference's calibration curve and these rows' outcomes, if each row has one risk of one event."""

@@ -30,19 +30,19 @@ class Chooser:
 
     def _helps(self, entry: Entry) -> bool:
         """Whether it beats the deployed model. Miscalibration is established, so its correction need only be ahead."""
-        harms, lead = self.selection.harms, self._leads(entry)
-        if not harms:
+        degradations, lead = self.selection.degradations, self._leads(entry)
+        if not degradations:
             return lead is not None and lead[0] > max(_CLEAR_LEAD, _CLEAR_Z * lead[1])
         if entry.penalised < self.deployed_loss:
             return True
-        miscalibrated = any(harm.aspect in ("level", "slope") for harm in harms)
+        miscalibrated = any(test.aspect in ("level", "slope") for test in degradations)
         return entry.candidate.rung < Rung.REFIT and miscalibrated and lead is not None and lead[0] > 0
 
     def _will_do(self, simpler: Entry, larger: Entry) -> bool:
         """Whether a simpler update gains enough of what a larger one does."""
-        incumbent, harms = self.selection.incumbent, self.selection.harms
+        incumbent, degradations = self.selection.incumbent, self.selection.degradations
         actions = simpler.candidate.rung.action, larger.candidate.rung.action
-        share = _ENOUGH_FOR_LEVEL if harms and all(harm.aspect == "level" for harm in harms) else _ENOUGH
+        share = _ENOUGH_FOR_LEVEL if degradations and all(test.aspect == "level" for test in degradations) else _ENOUGH
         if len(set(actions)) > 1 and incumbent in actions:
             share = _ENOUGH_TO_STAY if incumbent == actions[0] else _ENOUGH_TO_UNSEAT
         if self.deployed_loss - simpler.loss >= share * (self.deployed_loss - larger.loss):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from detectors.core.arrays import Array
+from detectors.core.disclosure import enough
 from detectors.core.finding import holm
-from detectors.core.patients import MIN_PATIENTS
 from detectors.paired.mcnemar import McNemar
-from monitor.core.groups import Group
+from monitor.core.disclosure import Group
 from monitor.core.record import LINEAR_BASELINE, Comparison, Discordance, EqualFlags, SubgroupEffect, recorded
 from monitor.core.rows import Rows
 from monitor.updates.ladder import Comparing, Prediction
@@ -60,8 +60,9 @@ def compare(
         discordance = {kind: _recorded(test, adjusted[kind][index]) for kind, test in tests[index].items()}
         effects = [
             SubgroupEffect(
-                column=group.column,
-                level=group.level,
+                column=group.level.column,
+                level=group.level.name,
+                kind=group.level.kind,
                 differences=ladder.differences(
                     rows[group.rows], _part(baseline, group.rows), _part(candidate, group.rows)
                 ),
@@ -96,9 +97,9 @@ def compare_shadows(
     challengers = {}
     for name in shadows:
         rows = labelled[replace(labelled, scores=labelled.extras[name]).has_score]
-        if rows.patients.count >= MIN_PATIENTS:
+        if enough(rows.patients.count):
             challengers[name] = Challenger(rows, ladder.deployed(rows, rows.extras[name]), "A logged shadow model")
-    if linear_baseline and labelled.patients.count >= MIN_PATIENTS:
+    if linear_baseline and enough(labelled.patients.count):
         description = "A plain linear model, as a standing baseline"
         challengers[LINEAR_BASELINE] = Challenger(labelled, linear_baseline(labelled), description)
     return compare(ladder, challengers, groups, shadow=True)

@@ -2,30 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 
-from detectors.performance.harm import Harm
+from detectors.performance.degradation import Degradation
 from monitor.core.record import LOWER_IS_BETTER, Comparison, Impact, Study, Trial
 from monitor.core.words import metric_name
 from monitor.updates.ladder import Gate
 
 
-def _what_stays_lost(harms: Sequence[Harm], winner: Trial, comparison: Comparison) -> list[str]:
+def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, comparison: Comparison) -> list[str]:
     """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
     sentences = []
     ranking = [
-        metric_name(harm.subject)
-        for harm in harms
-        if harm.aspect == "ranking" and harm.subject not in comparison.metrics
+        metric_name(*test.measure)
+        for test in degradations
+        if test.aspect == "ranking" and (test.outcome or test.metric not in comparison.metrics)
     ]
     if ranking and winner.action == "recalibrate":
         sentences.append(f"It mends only part: it cannot change the {', '.join(ranking[:3])}.")
-    for harm in harms:
-        before, after = (side.get(harm.subject) for side in (comparison.baseline_metrics, comparison.metrics))
+    for test in [test for test in degradations if not test.outcome]:
+        before, after = (side.get(test.metric) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
             continue
-        mended = harm.value + after.value - before.value
-        if (mended - harm.limit) * (harm.value - harm.limit) > 0:
-            goal = f"the limit of {harm.limit:g}" if harm.expected is None else f"the {harm.expected:.2f} expected"
-            sentences.append(f"It mends only part: {metric_name(harm.metric)} stays near {mended:.2f}, against {goal}.")
+        mended = test.value + after.value - before.value
+        if (mended - test.limit) * (test.value - test.limit) > 0:
+            goal = f"the limit of {test.limit:g}" if test.expected is None else f"the {test.expected:.2f} expected"
+            sentences.append(f"It mends only part: {metric_name(test.metric)} stays near {mended:.2f}, against {goal}.")
     return sentences
 
 
@@ -90,12 +90,12 @@ def conclude(
     study: Study,
     comparisons: Sequence[Comparison],
     gates: Mapping[str, Gate],
-    harms: Sequence[Harm],
+    degradations: Sequence[Degradation],
     *,
     has_features: bool,
     stand_in: bool,
 ) -> str:
-    if not harms and not study.winner:
+    if not degradations and not study.winner:
         return "No harm was found, so these comparisons are for information."
     described = {trial.candidate: trial.description for trial in study.trials if trial.loss is not None}
     failures = [
@@ -107,7 +107,7 @@ def conclude(
             *_for_winner(study, winner, comparison, gates),
             *([f"The model itself was not available, so its owner must {winner.action} it."] if stand_in else []),
             *_in_patients(study.impact),
-            *_what_stays_lost(harms, winner, comparison),
+            *_what_stays_lost(degradations, winner, comparison),
             *failures,
         ]
     else:

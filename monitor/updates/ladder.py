@@ -12,7 +12,7 @@ from detectors.core.arrays import Floats
 from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar
-from detectors.performance.harm import Harm
+from detectors.performance.degradation import Degradation
 from detectors.performance.metrics import ScoreType
 from monitor.config.scoring import Recalibration
 from monitor.core.record import Action
@@ -137,7 +137,7 @@ class Selecting(Protocol):
     own_thresholds: bool
     """Whether each candidate has a scale and a threshold of its own."""
 
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]: ...
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]: ...
 
     def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
         """Corrections that use these inputs as well as the score."""
@@ -147,10 +147,16 @@ class Selecting(Protocol):
         """A correction of one group's scores, beside any that is in use. It is fitted on that group's rows."""
         return None
 
-    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+    def mends(
+        self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
+    ) -> Gate:
         """Whether it answers the harm that was found, and not just some other fault."""
-        only_ranking = all(harm.aspect == "ranking" for harm in harms)
-        if harms and candidate.rung < Rung.REFIT and (only_ranking or any(harm.too_weak for harm in harms)):
+        only_ranking = all(test.aspect == "ranking" for test in degradations)
+        if (
+            degradations
+            and candidate.rung < Rung.REFIT
+            and (only_ranking or any(test.too_weak for test in degradations))
+        ):
             return Gate(False, "it cannot change how patients are ranked, which is the harm")
         return Gate(True)
 

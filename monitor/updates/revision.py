@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Floats
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.encoding import choose_terms
 from detectors.core.logistic import Gaussian, fit_coefficients, logit
-from detectors.core.patients import MIN_PATIENTS, Patients
+from detectors.core.patients import Patients
 from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.correction import own_scores

@@ -10,8 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from detectors.core.arrays import Floats
-from detectors.core.patients import MIN_PATIENTS
-from detectors.performance.harm import Harm
+from detectors.core.disclosure import enough
+from detectors.performance.degradation import Degradation
 from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows, scramble
 from monitor.updates.comparing import Challenger
@@ -80,7 +80,7 @@ class ModelSelection:
         ladder: Ladder,
         support: Callable[[Rows], int],
         rows: Rows,
-        harms: Sequence[Harm] = (),
+        degradations: Sequence[Degradation] = (),
         space: SearchSpace | None = None,
         progress: Callable[[str], None] = lambda _: None,
         incumbent: Action | None = None,
@@ -91,7 +91,7 @@ class ModelSelection:
         `incumbent` is the advice in effect. `only` is tried in place of the ladder.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
-        self.ladder, self._support_of, self.harms = ladder, support, harms
+        self.ladder, self._support_of, self.degradations = ladder, support, degradations
         self.space, self.training, self.progress = space, space.training if space else None, progress
         self.size, self._only = len(rows), only
         self.final = forward_split(rows, CHOOSING_SHARE)
@@ -209,7 +209,7 @@ class ModelSelection:
         self._enter(*ranked[:_FINALISTS], *other_way)
 
     def rank(self) -> None:
-        for candidate in [self._only] if self._only else self.ladder.recalibrations(self.harms):
+        for candidate in [self._only] if self._only else self.ladder.recalibrations(self.degradations):
             self._enter_with_memories(candidate)
         for candidate in self.ladder.revisions(self.space.inputs.tabular) if self.space else ():
             self.progress("trying a revision")
@@ -223,10 +223,10 @@ class ModelSelection:
     def confirm(self) -> dict[str, Challenger]:
         """Fit each entry on all of the choosing rows, and score the latest rows with it."""
         latest, challengers = self.final.later, {}
-        enough = latest.patients.count >= MIN_PATIENTS and self._support_of(latest) >= _MIN_TO_CONFIRM
+        can_confirm = enough(latest.patients.count) and self._support_of(latest) >= _MIN_TO_CONFIRM
         for name, entry in list(self.entries.items()):
             try:
-                if not enough:
+                if not can_confirm:
                     raise Declined("too few events")
                 self.fitted[name] = self.fit(entry.candidate, self.final)
                 prediction = replace(entry.held_out, scores=self.fitted[name].score(latest))

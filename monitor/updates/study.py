@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Impact, Study, Trial
 from monitor.updates.choosing import Chooser
@@ -26,7 +26,7 @@ def confirm(
     def gate_of(candidate: Candidate) -> Gate:
         gate = ladder.gate(latest, candidate, challengers[candidate.name].prediction)
         record = selection.forward(candidate.name, challengers)
-        return ladder.mends(selection.harms, selection.judged, candidate, record) if gate.passed else gate
+        return ladder.mends(selection.degradations, selection.judged, candidate, record) if gate.passed else gate
 
     for candidate, simpler in zip_longest(contenders, contenders[1:]):
         gate = gate_of(candidate)
@@ -43,8 +43,8 @@ def confirm(
 
 def _always_miscalibrated(selection: ModelSelection) -> bool:
     """Whether the model is only as miscalibrated as it was in its reference, as class-weighted scores are."""
-    harms = selection.harms
-    return bool(harms) and all(harm.aspect in ("level", "slope") and not harm.newly for harm in harms)
+    degradations = selection.degradations
+    return bool(degradations) and all(test.aspect in ("level", "slope") and not test.newly for test in degradations)
 
 
 def _as_advised(
@@ -66,7 +66,7 @@ def _as_advised(
 
 def _labels_needed(selection: ModelSelection, gates: Mapping[str, Gate], *, has_features: bool) -> int | None:
     floor = MIN_TO_LEARN if has_features else MIN_TO_RECALIBRATE
-    if selection.harms and selection.support < floor:
+    if selection.degradations and selection.support < floor:
         return math.ceil(max(selection.size, MIN_PATIENTS) * (floor / max(selection.support, 1) - 1))
     return next((math.ceil(g.labels_needed / (1 - CHOOSING_SHARE)) for g in gates.values() if g.labels_needed), None)
 
@@ -75,7 +75,7 @@ def run_study(
     selection: ModelSelection, period: Span, available: int, groups: Grouping | None = None, *, advising: bool = True
 ) -> tuple[Study, list[Comparison]]:
     """Unless it is `advising`, the comparisons are for information and none wins."""
-    ladder, latest, harms = selection.ladder, selection.final.later, selection.harms
+    ladder, latest, degradations = selection.ladder, selection.final.later, selection.degradations
     has_features = bool(selection.space and selection.space.inputs.features)
     selection.rank()
     challengers = selection.confirm()
@@ -106,7 +106,7 @@ def run_study(
         labels_needed=None if winner else _labels_needed(selection, gates, has_features=has_features),
     )
     stand_in = winner is not None and selection.entries[winner].candidate.stand_in
-    conclusion = conclude(study, comparisons, gates, harms, has_features=has_features, stand_in=stand_in)
+    conclusion = conclude(study, comparisons, gates, degradations, has_features=has_features, stand_in=stand_in)
     if winner and _always_miscalibrated(selection):
         conclusion = f"The calibration has not drifted: the model was as miscalibrated in its reference. {conclusion}"
     return study.model_copy(update={"conclusion": conclusion}), comparisons

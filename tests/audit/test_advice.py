@@ -25,7 +25,7 @@ def test_a_broken_input_is_investigated_and_not_learnt_from(cause):
     frame = log(1, change=sicker)
     frame["lab"] = frame["lab"].mask(after(frame), FAULTS[cause](frame["lab"]))
     (audit,) = audits(frame)
-    assert finding(audit, "quality", "lab").details["cause"] == cause
+    assert finding(audit, "quality", "lab").cause == cause
     assert (audit.recommendation.action, audit.study) == ("investigate", None)
     assert "Likely cause" in audit.recommendation.reason
 

@@ -8,7 +8,7 @@ from detectors import judge
 from detectors.data.categorical import CategoricalDrift
 from detectors.data.rate import RateDrift
 from monitor import audit_frame
-from monitor.audit.coping import moves
+from monitor.audit.evidence.benign_drift import moves
 from tests.logs import actions, after, finding, log, project, settings
 
 

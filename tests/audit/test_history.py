@@ -10,8 +10,10 @@ import skops.io
 import sqlalchemy as sa
 from sklearn.linear_model import LogisticRegression
 
+from detectors import Finding
 from monitor.alerts.delivery import Courier
-from monitor.audit import history, step
+from monitor.audit.decide import step
+from monitor.audit.history import versions as history
 from monitor.core.database import open_engine
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
@@ -206,9 +208,7 @@ def test_an_upgrade_revises_at_most_the_latest_window(tmp_path, monkeypatch):
     for module in (history, step):
         monkeypatch.setattr(module, "__version__", "99.0")
     assert [audit.revision for audit in audited(config).audits] == [1] * 4
-    monkeypatch.setattr(
-        step, "follow_trend", lambda *_, **__: (None, step.Finding("performance", "trend", "ok", "New."))
-    )
+    monkeypatch.setattr(step, "follow_trend", lambda *_, **__: (None, Finding("performance", "trend", "ok", "New.")))
     monkeypatch.setattr(history, "__version__", "100.0")
     assert [audit.revision for audit in audited(config).audits] == [1, 1, 1, 2]
 

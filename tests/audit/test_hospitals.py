@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 from detectors.concept.variation import Allowance
-from detectors.performance.harm import Excess
+from detectors.performance.degradation import p_of_excess
 from monitor import audit_frame
 from tests.logs import actions, after, audits, finding, log, project, settings, sicker
 
@@ -43,7 +43,7 @@ def test_a_lasting_change_is_found_all_the_same(sd, months):
 def test_the_allowance_is_a_mixture_of_normals():
     allowance = Allowance(np.array([0.7, 0.3]), np.array([[0.1, 0], [0.1, 0]]), np.array([[0.01, 0], [0.04, 0]]))
     expected = 0.7 * norm.sf(0.5, 0.15, 0.02**0.5) + 0.3 * norm.sf(0.5, 0.15, 0.05**0.5)
-    assert Excess(0.5, 0.1, (1.0, 0.0)).p(allowance, margin=0.05) == pytest.approx(expected)
+    assert p_of_excess(0.5 - 0.05, 0.1, (1.0, 0.0), allowance)[0] == pytest.approx(expected)
 
 
 def test_rows_dated_by_the_year_alone_are_not_taken_for_one_month():

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 import sqlalchemy as sa
 
-from monitor.audit.ledger import Ledger
-from monitor.audit.run import audit_model, look_at_model
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import audit_model, check_between_audits
 from monitor.core.database import open_engine
 from monitor.jobs.loading import load_model
 from tests.logs import after, log, settings
@@ -43,11 +43,11 @@ def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, ask
 
     def look(day):
         asked.clear()
-        return look_at_model(model, datetime(2021, 6, day, 6, tzinfo=UTC), ledger).state.interim
+        return check_between_audits(model, datetime(2021, 6, day, 6, tzinfo=UTC), ledger).state.interim
 
     load(FRAME[~after(FRAME, "2021-06-20")])
     audit_model(model, datetime(2021, 6, 20, 6, tzinfo=UTC), ledger)
-    summary, before = ("summary", date(2021, 4, 1)), ledger.watch.looked.interim
+    summary, before = ("summary", date(2021, 4, 1)), ledger.between.interim.interim
     assert (look(21), asked) == (before, [summary])
     assert (look(22), asked) == (before, [summary])
 

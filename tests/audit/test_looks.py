@@ -8,8 +8,8 @@ import pytest
 from scipy.special import expit, logit
 
 from monitor import audit_frame
-from monitor.audit import interim as looks
-from monitor.audit.rhythm import Rhythm
+from monitor.audit.decide import updates
+from monitor.audit.history.rhythm import Rhythm
 from monitor.config.schedule import ScheduleSettings
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import Scheduled, run_and_store
@@ -105,8 +105,10 @@ def test_scores_at_chance_page_within_two_weeks_of_their_labels():
 
 
 def test_updates_are_tried_once_harm_has_lasted_and_then_monthly(tmp_path, monkeypatch):
-    tried, study_harm = [], looks.study_harm
-    monkeypatch.setattr(looks, "study_harm", lambda *own, **keys: tried.append(1) or study_harm(*own, **keys))
+    tried, for_degradation = [], updates.for_degradation
+    monkeypatch.setattr(
+        updates, "for_degradation", lambda *own, **keys: tried.append(1) or for_degradation(*own, **keys)
+    )
     hospital = Hospital(tmp_path, log(3, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
     hospital.run("2021-02-01", "audit")
     seen = [(hospital.run(day).action, len(tried)) for day in ("2021-03-15", "2021-05-01", "2021-05-20", "2021-06-05")]
@@ -192,7 +194,7 @@ def test_an_update_that_never_went_live_pages_before_its_window_closes(tmp_path,
     hospital = Hospital(tmp_path, going_live("2021-07-01" if live else "2021-07-20"), extra=version)
     hospital.run("2021-07-02", "audit")
     state = hospital.run("2021-07-20")
-    faults = [own.finding.details["cause"] for own in state.alerts if own.finding.kind == "quality"]
+    faults = [own.finding.cause for own in state.alerts if own.finding.kind == "quality"]
     assert faults == ([] if live else ["not_live"])
     assert live or "has not gone live" in state.recommendation.reason
     assert hospital.run("2021-08-10").alerts == []

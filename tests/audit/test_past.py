@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime
 import numpy as np
 import pytest
 
-from monitor.audit.ledger import Ledger
-from monitor.audit.plan import Plan
-from monitor.audit.run import audit_model
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import audit_model
+from monitor.audit.reference.plan import Plan
 from monitor.jobs.loading import load_model
 from monitor.prepare.reader import Preparation
 from tests.logs import after, log, settings
@@ -59,8 +59,8 @@ def test_sites_are_checked_again_only_in_a_window_where_one_was_broken(tmp_path,
     frame.loc[after(frame) & ~after(frame, "2021-04-01") & (frame["hospital"] == "B"), "lab"] = np.nan
     model, ledger = model_of(tmp_path, frame, site="hospital", interim=False), Ledger()
     audit_model(model, datetime(2021, 7, 1, tzinfo=UTC), ledger)
-    checked, check = set(), Plan.check_sites
-    monkeypatch.setattr(Plan, "check_sites", lambda self, window: checked.add(window.span.start) or check(self, window))
+    checked, check = set(), Plan.checks
+    monkeypatch.setattr(Plan, "checks", lambda self, window: checked.add(window.span.start) or check(self, window))
     stepwise = audit_model(model, datetime(2021, 10, 1, tzinfo=UTC), ledger).audits
     assert checked == {date(2021, 1, 1), date(2021, 7, 1)}
     assert stepwise == audit_model(model, datetime(2021, 10, 1, tzinfo=UTC)).audits

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from monitor import audit_frame
-from monitor.core.groups import groups_of
+from monitor.core.disclosure import published_groups
 from monitor.core.rows import Rows
+from monitor.core.segments import Membership
 from tests.audit.test_history import SCORES_ONLY, audited
 from tests.logs import after, audits, finding, log, project, settings
 
@@ -17,7 +18,8 @@ def grouped(**columns):
     size = len(next(iter(columns.values())))
     blank = np.zeros(size)
     groups = {name: pd.Categorical(values) for name, values in columns.items()}
-    return list(groups_of(Rows(blank, blank, None, blank, blank, blank, blank, groups=groups), list(columns)))
+    rows = Rows(blank, blank, None, blank, blank, blank, blank, groups=groups)
+    return list(published_groups(rows, [Membership.fit(rows, column) for column in columns]))
 
 
 def sums(groups):
@@ -34,7 +36,7 @@ def test_no_sum_of_one_columns_groups_is_within_a_few_patients_of_anothers(seed)
     unit = rng.choice(7, 300, p=rng.dirichlet(np.ones(7)))
     site = np.where(rng.random(300) < 0.02, rng.integers(0, 3, 300), unit % 3)
     groups = grouped(site=site.astype(str), unit=unit.astype(str))
-    sites, units = (sums([group for group in groups if group.column == name]) for name in ("site", "unit"))
+    sites, units = (sums([group for group in groups if group.level.column == name]) for name in ("site", "unit"))
     assert sites and min(len(group.rows) for group in groups) >= 11
     assert not [size for a in sites for b in units if 0 < (size := len(a ^ b)) < 11]
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from monitor.audit.run import audit_model
+from monitor.audit.history.run import audit_model
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import run_and_store
 from monitor.store import Store

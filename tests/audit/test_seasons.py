@@ -17,7 +17,7 @@ from detectors.data.numeric import NumericDrift
 from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar, Seasons
 from monitor import audit_frame
-from monitor.audit.volume import Volume
+from monitor.audit.checks.volume import Volume
 from monitor.core.periods import Span
 from monitor.core.rows import Rows
 from tests.logs import after, audits, finding, log

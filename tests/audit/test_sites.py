@@ -1,11 +1,16 @@
 """Several synthetic sites under one model. Site C has an eighth of the rows."""
 
+import re
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
 
 from monitor import audit_frame
 from monitor.report.funnel import funnel
+from tests.hospitals import Hospital
 from tests.logs import actions, after, audits, finding, log, project, settings
 
 KEYS = {"site": "hospital", "subgroups": None, "categorical": None}
@@ -104,3 +109,51 @@ def test_one_sites_events_stopping_is_a_broken_feed(tmp_path, stops, broken):
     keys = {"label": None, "event_time": "died", "horizon": "1d", "label_delay": "1d", "stay": "mrn", "events": table}
     (audit,) = audits(frame.drop(columns="label"), **KEYS | keys)
     assert alerts(audit) == ({"hospital=C: labels"} if broken else set())
+
+
+def advice(cli, folder, hospital, frame=None, **keys):
+    """The action and the alerts of each window, from the command line."""
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    keys = dict.fromkeys(settings()) | hospital.settings(**keys)
+    config = project(folder, hospital.frame if frame is None else frame, **keys)
+    return [
+        (audit["recommendation"]["action"], {f["subject"] for f in audit["findings"] if f["status"] == "alert"})
+        for audit in cli("audit", config, "--json").json["audits"]
+    ]
+
+
+def test_more_sites_than_can_be_named_are_healthy(cli, tmp_path):
+    hospital = Hospital(site_shares=(1 / 36,) * 36, rows=3000, windows=2)
+    assert advice(cli, tmp_path, hospital) == [("keep", set())] * 2
+
+
+def test_a_fault_at_the_small_sites_is_found_in_their_remainder(cli, tmp_path):
+    shares, small = (0.02,) * 30 + (0.005,) * 80, tuple(range(30, 110))
+    hospital = Hospital(site_shares=shares, rows=3000, windows=1, fault="unit", fault_sites=small)
+    assert advice(cli, tmp_path, hospital) == [("investigate", {"site=(other): lab"})]
+
+
+def test_a_small_site_with_ten_rows_is_not_taken_for_none_and_cannot_be_had_by_subtraction():
+    hospital = Hospital(site_shares=(0.6, 0.39, 0.01), rows=2500, windows=1)
+    small = (hospital.frame["site"] == hospital.site_names[2]) & after(hospital.frame)
+    (audit,) = hospital.audit(hospital.frame[~small | (small.cumsum() <= 10)]).audits
+    assert (audit.recommendation.action, audit.alerts) == ("keep", [])
+    volumes = [f.message for f in audit.findings if f.measure == "volume" and f.segment.levels]
+    counts = [int(found[1].replace(",", "")) for text in volumes if (found := re.search(r"([\d,]+) rows,", text))]
+    assert (len(volumes), len(counts), sum(counts)) == (3, 2, audit.rows)
+
+
+@pytest.mark.parametrize("name", ["A & B", "(other)", "x=y"])
+def test_a_sites_name_does_not_change_its_advice(name):
+    frame, at = sited()
+    audit = audits(with_odds(frame, at, 2.5).replace({"hospital": {"C": name}}), **KEYS)[-1]
+    assert audit.recommendation.candidate == "recalibrate_site"
+
+
+def test_a_new_site_too_small_to_name_in_any_window_gets_its_own_reference():
+    frame, at = sited(2, rows=500)
+    frame = frame[(frame["hospital"] != "C") | at]
+    frame["lab"] = frame["lab"].mask(at, frame["lab"] * 18)
+    records = audits(frame, window="week", **KEYS)
+    assert not any(audit.pages for audit in records)
+    assert finding(records[-1], "quality", "hospital=C: volume").status == "ok"

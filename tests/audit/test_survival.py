@@ -10,8 +10,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight
 
 from benchmarks.follow_up import HORIZON, registry
 from monitor import audit_frame
-from monitor.audit.ledger import Ledger
-from monitor.audit.run import audit_model, moment_of
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import audit_model, moment_of
 from monitor.core.errors import InputError
 from monitor.jobs.loading import load_model
 from monitor.prepare.reader import Supplied

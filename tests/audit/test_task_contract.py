@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from benchmarks import tasks
-from detectors.performance.harm import HarmLimits
-from monitor.audit.checkpoint import Checkpoint
-from monitor.audit.evidence import Past
-from monitor.audit.plan import plan_afresh
-from monitor.audit.reference import FittedReference
-from monitor.audit.step import step
-from monitor.audit.summary import summarise
+from detectors.performance.degradation import HarmLimits
+from monitor.audit.decide.step import step
+from monitor.audit.decide.summary import summarise
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.audit.evidence.pools import Past
+from monitor.audit.reference.fit import FittedReference
+from monitor.audit.reference.plan import plan_afresh
 from monitor.core.periods import Span
 from monitor.core.words import METRICS
 from monitor.jobs.loading import load_model
@@ -60,8 +60,8 @@ def test_its_metrics_are_named_and_lie_within_their_intervals(name):
 def test_harm_is_found_in_shuffled_scores_and_not_in_right_ones(name):
     plan, _, rows = fitted(name)
     shuffled = replace(rows, scores=np.random.default_rng(0).permutation(rows.scores))
-    healthy, useless = (plan.baseline.harms(own, HarmLimits()) for own in (rows, shuffled))
-    assert {harm.subject for harm in healthy + useless} <= set(plan.baseline.traits.harm_metrics)
+    healthy, useless = (plan.baseline.degradations(own, HarmLimits()) for own in (rows, shuffled))
+    assert {harm.measure for harm in healthy + useless} <= set(plan.baseline.traits.tested)
     assert [any(harm.material and harm.p < 1e-5 for harm in harms) for harms in (healthy, useless)] == [False, True]
 
 
@@ -69,7 +69,7 @@ def test_it_copes_with_no_rows_and_with_one_outcome(name):
     plan, _, rows = fitted(name)
     alike = replace(rows, labels=np.zeros_like(rows.labels))
     assert (plan.baseline.support(rows[:0]), plan.baseline.support(alike)) == (0, 0)
-    assert plan.baseline.within(rows[:0]).harms(rows[:0], HarmLimits()) == []
+    assert plan.baseline.within(rows[:0]).degradations(rows[:0], HarmLimits()) == []
 
 
 def test_a_step_changes_nothing_and_is_the_same_from_the_stored_reference(name):

@@ -17,7 +17,7 @@ from detectors.data import feed
 from detectors.data.distribution import Distribution
 from detectors.data.quantiles import Quantiles
 from detectors.performance.attribution import Attribution
-from detectors.performance.flag_harm import FlagRates
+from detectors.performance.flag_degradation import FlagRates
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.quantity import ErrorCurve, Quantities
 
@@ -201,7 +201,7 @@ def test_a_placeholder_is_no_fault_if_the_reference_may_have_had_it_as_often(rng
 
     window = Distribution(column(1000, 0.03))
     assert feed.numeric_fault(d.NumericDrift(column(300, 0.03)), window) is None
-    assert feed.numeric_fault(d.NumericDrift(column(300, 0)), window).details == {"cause": "placeholder"}
+    assert feed.numeric_fault(d.NumericDrift(column(300, 0)), window).cause == "placeholder"
 
 
 def test_stored_performance_references_give_equal_results(rng):
@@ -217,8 +217,8 @@ def test_stored_performance_references_give_equal_results(rng):
         (curve, lambda fitted: d.risk_harms(fitted, now, limits)),
         (FlagRates.of(past), lambda fitted: d.flag_harms(fitted, now, limits)),
         (Attribution(curve, past, inputs), lambda fitted: fitted.drivers(now, columns)),
-        (InputEffects(curve, past, inputs), lambda fitted: fitted.harm(fitted.sums(now, columns), 1.5)),
-        (ErrorCurve(past_days), lambda fitted: fitted.harms(days, limits)),
+        (InputEffects(curve, past, inputs), lambda fitted: fitted.test(fitted.sums(now, columns), 1.5)),
+        (ErrorCurve(past_days), lambda fitted: fitted.degradations(days, limits)),
     ):
         assert use(fitted)
         assert use(stored(fitted)[1]) == use(fitted)

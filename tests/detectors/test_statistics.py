@@ -20,7 +20,7 @@ from detectors.paired.difference import net_benefits, paired_mean
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.power import cases_to_see_drop
 from detectors.performance.quantity import Quantities, quantity_metrics
-from detectors.performance.risk_harm import risk_harms
+from detectors.performance.risk_degradation import risk_harms
 from detectors.performance.several import class_metrics, label_metrics
 from detectors.performance.stays import alert_rate, stay_metrics
 from detectors.performance.trend import trend
@@ -222,7 +222,7 @@ def test_input_effects_count_only_when_they_have_grown(rng, before, after, harmf
 
     reference = sample(before)
     effects = InputEffects(d.Curve.fit(reference[0]), *reference)
-    harm = effects.harm(effects.sums(*sample(after)), 1.5)
+    harm = effects.test(effects.sums(*sample(after)), 1.5)
     assert (harm.material and harm.p < 1e-4) == harmful
     assert np.log(harm.value) == pytest.approx(after * 2**0.5, abs=0.2)
 
@@ -245,7 +245,7 @@ def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
     once, copied = (
         risk_harms(curve, d.Outcomes.of(labels.repeat(times), risks.repeat(times)), d.HarmLimits()) for times in (1, 30)
     )
-    allowing = [harm.allowing({"": replace(NO_ALLOWANCE, design_effect=30)}) for harm in copied]
+    allowing = [harm.allowing(replace(NO_ALLOWANCE, design_effect=30)) for harm in copied]
     assert (
         [test.ruled_out for test in allowing]
         == [test.ruled_out for test in once]

@@ -6,7 +6,7 @@ import re
 from datetime import date
 
 from monitor import audit_frame
-from monitor.audit.run import Result
+from monitor.audit.history.run import Result
 from monitor.cli.audit import show
 from monitor.report.pages import committee_report, render
 from monitor.report.tables import table_csv

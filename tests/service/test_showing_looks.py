@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from monitor.alerts import messages
-from monitor.audit.run import Result
+from monitor.audit.history.run import Result
 from monitor.cli.audit import show
 from monitor.core.errors import InputError
 from monitor.jobs.export import _advising_audit

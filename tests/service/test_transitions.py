@@ -8,8 +8,8 @@ from detectors.core.finding import Finding
 from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED, transition
-from monitor.audit.run import Result
-from monitor.audit.state import with_interim
+from monitor.audit.history.run import Result
+from monitor.audit.history.state import with_interim
 from monitor.cli.audit import show
 from monitor.core.state import Awaiting, Interim
 from monitor.store import Store, incidents, outbox, reading

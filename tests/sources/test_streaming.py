@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from monitor.audit.ledger import Ledger
-from monitor.audit.run import audit_model
+from monitor.audit.history.ledger import Ledger
+from monitor.audit.history.run import audit_model
 from monitor.config import parse_model
 from monitor.core.database import open_engine
 from monitor.core.periods import periods

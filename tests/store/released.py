@@ -1,4 +1,4 @@
-"""The store of format 0001 in format_0001/, laid out for a test."""
+"""The store of each released format, laid out for a test."""
 
 import gzip
 import shutil
@@ -10,20 +10,20 @@ from alembic import command, config
 
 from monitor.core.database import open_engine
 
-FOLDER = Path(__file__).with_name("format_0001")
 LAST_AUDITED = datetime(2022, 1, 1, 6, tzinfo=UTC)
 
 
-def released_project(folder, store_url=None):
+def released_project(folder, store_url=None, format="0001"):
     """Write the configuration, its log and driftrounds.db, and return the configuration's path.
 
-    With `store_url`, that empty database gets format 0001 and the same rows.
+    With `store_url`, that empty database gets that format and the same rows.
     """
+    source = Path(__file__).with_name(f"format_{format}")
     for name in ("driftrounds.db", "log.csv"):
-        (folder / name).write_bytes(gzip.decompress((FOLDER / f"{name}.gz").read_bytes()))
+        (folder / name).write_bytes(gzip.decompress((source / f"{name}.gz").read_bytes()))
     if store_url:
-        _copy(rows_of(folder), open_engine(store_url, folder, "The store's URL"))
-    return Path(shutil.copy(FOLDER / "driftrounds.toml", folder))
+        _copy(rows_of(folder), open_engine(store_url, folder, "The store's URL"), format)
+    return Path(shutil.copy(source / "driftrounds.toml", folder))
 
 
 def rows_of(folder, url="sqlite:///driftrounds.db"):
@@ -40,11 +40,11 @@ def rows_of(folder, url="sqlite:///driftrounds.db"):
     return rows
 
 
-def _copy(rows, engine):
+def _copy(rows, engine, format):
     with engine.begin() as connection:
         settings, schema = config.Config(attributes={"connection": connection}), sa.MetaData()
         settings.set_main_option("script_location", "monitor.store:migrations")
-        command.upgrade(settings, "0001")
+        command.upgrade(settings, format)
         schema.reflect(connection)
         for name, own in rows.items():
             if own:

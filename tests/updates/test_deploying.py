@@ -39,7 +39,7 @@ def audited(cli, config):
 
 
 def alerts(audit):
-    return {own["subject"]: own["details"].get("cause") for own in audit["findings"] if own["status"] == "alert"}
+    return {own["subject"]: own["cause"] for own in audit["findings"] if own["status"] == "alert"}
 
 
 def deployed(frame, scores, since=SINCE):

@@ -106,7 +106,7 @@ def test_a_new_fit_that_is_further_off_for_most_patients_fails():
 def test_a_new_fit_must_beat_the_next_simpler_update(simpler, winner):
     rows = rows_of(expit(TRUTH - 1))
     challengers = {"REFIT": Challenger(rows, risks(TRUTH - 0.3)), "INTERCEPT": Challenger(rows, risks(simpler))}
-    selection = SimpleNamespace(ladder=ladder_for(rows), final=Fold(rows, rows), judged=rows, harms=(), incumbent=None)
+    selection = SimpleNamespace(ladder=ladder_for(rows), final=Fold(rows, rows), judged=rows, degradations=(), incumbent=None)
     selection.forward = lambda name, _: challengers[name].prediction
     gates = confirm(selection, [candidate(Rung.REFIT), candidate(Rung.INTERCEPT)], challengers)
     assert [name for name, gate in gates.items() if gate.passed] == [winner]

@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
-from monitor.audit.plan import plan_afresh
+from monitor.audit.reference.plan import plan_afresh
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import Rows

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.core.arrays import Floats
+from detectors.core.segment import level_key
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
 from monitor.sources.files.gathering import plain_numbers
 from monitor.sources.table import NOT_A_VALUE, RawTable

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detectors.core.arrays import Array, Floats
-from monitor.audit.evidence import AMPLE_EVENTS, ENOUGH_EVENTS
+from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS
 from monitor.config.source import SourceSettings
 from monitor.config.writing import toml_key, toml_value
 from monitor.core.errors import InputError

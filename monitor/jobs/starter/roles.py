@@ -10,8 +10,8 @@ import pandas as pd
 
 from detectors.core.arrays import Floats
 from detectors.core.discrimination import auroc
+from detectors.core.segment import level_key
 from monitor.core.errors import InputError, suggestion
-from monitor.core.levels import level_key
 from monitor.jobs.starter.columns import Column
 from monitor.prepare.parsing.words import is_yes_or_no
 from monitor.sources.table import header_key

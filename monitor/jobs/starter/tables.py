@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.core.arrays import Array
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
+from detectors.core.segment import level_key
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column, profile
 from monitor.prepare.parsing.numbers import NumberStyle

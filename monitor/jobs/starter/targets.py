@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Bools, Floats
+from detectors.core.segment import level_key
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column, words_in
 from monitor.jobs.starter.tables import Export, Joined

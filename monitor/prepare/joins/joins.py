@@ -7,9 +7,9 @@ from datetime import date, datetime, timedelta
 import numpy as np
 
 from detectors.core.arrays import Array, Bools
+from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.core.rows import SILENT, UNMATCHED
 from monitor.prepare.joins.events import EventsJoin
 from monitor.prepare.joins.measurements import Measurements

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats, Ints
+from detectors.core.segment import level_key
 from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
-from monitor.core.levels import level_key
 from monitor.core.rows import mix, scramble
 from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
 from monitor.prepare.parsing.words import common, count_texts, identifier_key

@@ -7,8 +7,8 @@ import numpy as np
 from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.censoring import Incidence, longest_follow_up, still_followed
 from detectors.core.logistic import logit
+from detectors.core.segment import level_key
 from monitor.config.outcome import OutcomeSettings
-from monitor.core.levels import level_key
 from monitor.core.rows import CENSORED, FOLLOW_UP_WEIGHT, FOLLOWED, LIMIT, OFFSET, Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.words import with_synonyms

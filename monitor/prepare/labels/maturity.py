@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from monitor.core.rows import Rows
 
 # The last step takes all that is left. Some of those rows will never have a label, hence the room.
@@ -18,7 +18,7 @@ def steps(time: Array, patient: Array) -> Array:
     ends, seen = [], set[int]()
     for day, patients in zip(days, np.split(patient, starts[1:]), strict=False):
         seen.update(pd.unique(patients)[:MIN_PATIENTS].tolist())
-        if len(seen) >= MIN_PATIENTS:
+        if enough(len(seen)):
             ends.append(day + np.timedelta64(1, "D"))
             seen.clear()
     return np.array(ends, time.dtype)

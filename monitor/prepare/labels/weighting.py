@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats, Ints
-from detectors.core.patients import is_small
-from monitor.core.levels import level_key
+from detectors.core.disclosure import is_small
+from detectors.core.segment import level_key
 from monitor.core.rows import TREATED, UNTREATED_WEIGHT, Rows
 from monitor.prepare.parsing.words import is_yes_or_no, with_synonyms
 from monitor.sources.table import NOT_A_VALUE

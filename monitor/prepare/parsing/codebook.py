@@ -9,11 +9,11 @@ import numpy as np
 
 from detectors.core.arrays import Array, Floats
 from detectors.core.censoring import Incidence
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
+from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.scoring import Recalibration
 from monitor.config.source import SourceSettings
-from monitor.core.levels import level_key
 from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.labels.weighting import names_the_untreated

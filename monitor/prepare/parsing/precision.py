@@ -3,7 +3,7 @@
 import numpy as np
 
 from detectors.core.arrays import Floats
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
 from monitor.core.record import Record
 
 # Zeros that were rarer than the first share, and are now commoner than the second, stand in for missing scores.

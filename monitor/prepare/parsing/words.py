@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Floats, Ints
-from monitor.core.levels import level_key
+from detectors.core.segment import level_key
 from monitor.core.rows import hash_texts
 from monitor.prepare.parsing.numbers import is_text
 from monitor.sources.joined import Key

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Floats
-from detectors.core.patients import MIN_PATIENTS
+from detectors.core.disclosure import MIN_PATIENTS
+from detectors.core.segment import level_key
 from detectors.performance.metrics import ScoreType
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import as_spelt, level_key, shared_keys
+from monitor.core.levels import as_spelt, shared_keys
 from monitor.core.rows import LOGGED, STAY, Rows
 from monitor.core.usercode import parameters_of
 from monitor.prepare.joins.measurements import Measurements, Sequences

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from detectors.core.arrays import Floats
+from detectors.core.segment import level_key
 from monitor.config.scoring import Recalibration, Term
-from monitor.core.levels import level_key
 from monitor.core.rows import LOGGED, Rows
 from monitor.prepare.protocols import Outputs
 

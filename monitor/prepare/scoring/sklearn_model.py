@@ -11,10 +11,11 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import Pipeline
 
 from detectors.core.arrays import Floats
+from detectors.core.segment import level_key
 from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import as_numbers, level_key, shared_keys
+from monitor.core.levels import as_numbers, shared_keys
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Outputs

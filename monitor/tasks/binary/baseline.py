@@ -9,17 +9,17 @@ import numpy as np
 
 from detectors.concept.cases import Cases, flag_cases, risk_cases
 from detectors.core.arrays import Floats
+from detectors.core.disclosure import enough
 from detectors.core.estimate import Estimate, Metric
 from detectors.core.outcomes import Outcomes
-from detectors.core.patients import MIN_PATIENTS
 from detectors.core.spline import Spline
 from detectors.performance.calibration import Curve
 from detectors.performance.censored import Censored
 from detectors.performance.curves import calibration_points, threshold_points
-from detectors.performance.flag_harm import FlagRates, flag_harms
-from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.degradation import Degradation, HarmLimits
+from detectors.performance.flag_degradation import FlagRates, flag_harms
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
-from detectors.performance.risk_harm import DISCRIMINATION, Discrimination, risk_harms
+from detectors.performance.risk_degradation import DISCRIMINATION, Discrimination, risk_harms
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
@@ -68,12 +68,14 @@ class BinaryBaseline(Baseline):
 
     @property
     @abstractmethod
-    def harm_metrics(self) -> tuple[str, ...]: ...
+    def tested(self) -> tuple[str, ...]: ...
 
     @property
     def traits(self) -> Traits:
         names = (*BINARY_METRICS, *(STAY_METRICS if self.horizon else ()))
-        return Traits(names, self.harm_metrics, self.key_metrics, "events or non-events", self.threshold)
+        return Traits(
+            names, [(name, None) for name in self.tested], self.key_metrics, "events or non-events", self.threshold
+        )
 
     def outcomes(self, rows: Rows) -> Outcomes:
         return outcomes_of(rows, self.threshold)
@@ -126,7 +128,7 @@ class RiskBaseline(BinaryBaseline):
     key_metrics: ClassVar[tuple[str, ...]] = ("auroc", "oe_ratio", "calibration_slope", "auprc", "recall", "precision")
 
     @property
-    def harm_metrics(self) -> tuple[str, ...]:
+    def tested(self) -> tuple[str, ...]:
         whole = (DISCRIMINATION, "recall", "precision") if self.discrimination else ()
         return "calibration_intercept", "calibration_slope", "auroc", *whole
 
@@ -137,13 +139,13 @@ class RiskBaseline(BinaryBaseline):
         censored, spline = censored_of(rows, self.threshold), self.curve.spline
         return {"": censored.cases(spline) if censored else risk_cases(self.outcomes(rows), spline)}
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
-        harms = risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
+        degradations = risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
         if (censored := censored_of(rows, self.threshold)) is None:
-            return harms
+            return degradations
         # Raw AUROC, recall and precision take the number of events as given, so the weights suffice for them.
-        whole = [own for own in harms if own.metric == DISCRIMINATION or own.aspect == "flags"]
-        return [*censored.harms(self.curve, limits), *whole]
+        whole = [own for own in degradations if own.metric == DISCRIMINATION or own.aspect == "flags"]
+        return [*censored.degradations(self.curve, limits), *whole]
 
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
         return self.curve, self.outcomes(rows)
@@ -156,7 +158,7 @@ class FlagBaseline(BinaryBaseline):
     key_metrics = ("recall", "specificity", "precision", "f1")
 
     @property
-    def harm_metrics(self) -> tuple[str, ...]:
+    def tested(self) -> tuple[str, ...]:
         return "recall", "specificity"
 
     def within(self, reference: Rows) -> "FlagBaseline":
@@ -165,20 +167,20 @@ class FlagBaseline(BinaryBaseline):
     def streams(self, rows: Rows) -> dict[str, Cases]:
         return {"": flag_cases(self.outcomes(rows))}
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
         return flag_harms(self.rates, self.outcomes(rows), limits)
 
     def caveats(self, reference: Rows) -> Caveats:
         if (caveats := super().caveats(reference)).invalid:
             return caveats
         outcomes = self.outcomes(reference)
-        if len(set(outcomes.flags)) == 1 and outcomes.rarer_class >= MIN_PATIENTS:
+        if len(set(outcomes.flags)) == 1 and enough(outcomes.rarer_class):
             whom = "everybody" if outcomes.flags[0] else "nobody"
             return Caveats(
                 f"In the reference the model flagged {whom}, so no change could be seen. Check its threshold."
             )
         # Harm is a worsening, so a model that never worked can go unharmed.
-        recall, specificity = binary_metrics(outcomes, "flag", self.harm_metrics).values()
+        recall, specificity = binary_metrics(outcomes, "flag", self.tested).values()
         if (
             isinstance(recall, Estimate)
             and isinstance(specificity, Estimate)

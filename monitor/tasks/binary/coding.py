@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import expit
 
 from detectors.core.arrays import Floats
+from detectors.core.segment import level_key
 from detectors.performance.metrics import ScoreType
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.numbers import is_text
 from monitor.prepare.parsing.precision import Precision

@@ -15,7 +15,7 @@ from detectors.core.outcomes import Outcomes
 from detectors.paired.difference import Difference, delong, net_benefits, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.calibration import fit_intercept, fit_slope
-from detectors.performance.harm import Harm
+from detectors.performance.degradation import Degradation
 from detectors.performance.input_effects import INPUT_EFFECTS
 from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_losses
 from detectors.performance.power import standard_errors_needed
@@ -145,8 +145,10 @@ class BinaryLadder(LossLadder):
         return Gate(True)
 
 
-def _new_threshold(harms: Sequence[Harm]) -> Candidate:
-    only_limits = bool(harms) and all(harm.expected is None and harm.metric in _SET_BY_THRESHOLD for harm in harms)
+def _new_threshold(degradations: Sequence[Degradation]) -> Candidate:
+    only_limits = bool(degradations) and all(
+        test.expected is None and test.metric in _SET_BY_THRESHOLD for test in degradations
+    )
     same_scores = Fitted(lambda rows: rows.scores)
     return Candidate(THRESHOLD, Rung.INTERCEPT, "A new threshold", lambda _: same_scores, for_limits=only_limits)
 
@@ -162,8 +164,8 @@ def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
 class RiskLadder(BinaryLadder):
     criterion = "log loss"
 
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        threshold = _new_threshold(harms)
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
+        threshold = _new_threshold(degradations)
         return [
             *corrections(lambda rung: partial(_corrected, self.outputs, rung)),
             *([threshold] if threshold.for_limits else []),
@@ -187,16 +189,22 @@ class RiskLadder(BinaryLadder):
 
         return [Candidate("refit_revision", Rung.REFIT, "A revision on top of the score", fit)] if inputs else []
 
-    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
-        if not (gate := super().mends(harms, rows, candidate, prediction)).passed or candidate.for_limits or not harms:
+    def mends(
+        self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
+    ) -> Gate:
+        if (
+            not (gate := super().mends(degradations, rows, candidate, prediction)).passed
+            or candidate.for_limits
+            or not degradations
+        ):
             return gate
-        if any(harm.aspect in ("level", "slope") or harm.metric == INPUT_EFFECTS for harm in harms):
+        if any(test.aspect in ("level", "slope") or test.metric == INPUT_EFFECTS for test in degradations):
             return gate
         # What is left is harm to the ranking or at the threshold, which a lower loss alone does not mend.
         deployed = self.deployed(rows)
         before, after = self.metrics(rows, deployed), self.metrics(rows, prediction)
         matched = self.metrics(rows, self.flagging_as_many(rows, deployed, prediction) or prediction)
-        for name in ("auroc" if harm.aspect == "ranking" else harm.metric for harm in harms):
+        for name in ("auroc" if test.aspect == "ranking" else test.metric for test in degradations):
             old, new = before.get(name), (after if name in self.limits else matched).get(name)
             if not (isinstance(old, Estimate) and isinstance(new, Estimate)) or new.value > old.value:
                 return gate
@@ -227,8 +235,8 @@ class FlagLadder(BinaryLadder):
     criterion = "1 - F1"
     own_thresholds = True
 
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
-        return [_new_threshold(harms)] if self.baseline.score_type == "points" else []
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
+        return [_new_threshold(degradations)] if self.baseline.score_type == "points" else []
 
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
         if candidate.for_limits:
@@ -244,10 +252,12 @@ class FlagLadder(BinaryLadder):
     def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
         return None
 
-    def mends(self, harms: Sequence[Harm], rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
+    def mends(
+        self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
+    ) -> Gate:
         """It must win back a good part of what was lost, and not by giving up the other kind of error."""
         before, after = (self.metrics(rows, own) for own in (self.deployed(rows), prediction))
-        lost = {harm.metric: harm.expected - harm.value for harm in harms if harm.expected is not None}
+        lost = {test.metric: test.expected - test.value for test in degradations if test.expected is not None}
         for name in ("recall", "specificity") if lost else ():
             if isinstance(old := before[name], Estimate) and isinstance(new := after[name], Estimate):
                 if name in lost and new.value - old.value < _WINS_BACK * lost[name]:

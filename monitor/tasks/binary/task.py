@@ -8,12 +8,12 @@ from scipy.special import expit
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.logistic import logit
+from detectors.core.segment import level_key
 from detectors.performance.metrics import ScoreType
 from monitor.config.checks import Limit
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision

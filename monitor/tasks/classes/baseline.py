@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from detectors.core.arrays import Floats, Ints
+from detectors.core.disclosure import MIN_PATIENTS, is_small
 from detectors.core.estimate import Metric
-from detectors.core.patients import MIN_PATIENTS, is_small
 from detectors.performance.several import (
     CLASS_METRICS,
     class_metrics,
@@ -28,8 +28,8 @@ class ClassBaseline(ViewsBaseline):
     def traits(self) -> Traits:
         noun = "cases in the second commonest class"
         if self.ordered:
-            return Traits((*CLASS_METRICS, "mae"), self.harm_metrics, ("kappa", "mae", "accuracy", "macro_auroc"), noun)
-        return Traits(CLASS_METRICS, self.harm_metrics, ("accuracy", "kappa", "macro_auroc", "log_loss"), noun)
+            return Traits((*CLASS_METRICS, "mae"), self.tested, ("kappa", "mae", "accuracy", "macro_auroc"), noun)
+        return Traits(CLASS_METRICS, self.tested, ("accuracy", "kappa", "macro_auroc", "log_loss"), noun)
 
     def _counts(self, rows: Rows) -> Ints:
         return rows.patients.count_by(rows.labels.astype(np.intp), len(self.names))

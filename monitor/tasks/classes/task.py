@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from detectors.core.arrays import Floats, Ints
 from detectors.core.logistic import RISK_FLOOR
+from detectors.core.segment import level_key
 from detectors.performance.metrics import ScoreType
 from detectors.performance.several import (
     one_hot,
@@ -16,7 +17,6 @@ from monitor.config.checks import Limit
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
-from monitor.core.levels import level_key
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision

@@ -30,7 +30,7 @@ class LabelBaseline(ViewsBaseline):
     @property
     def traits(self) -> Traits:
         first = LABEL_METRICS if self.probabilities else ("micro_f1", "macro_auroc")
-        return Traits(LABEL_METRICS, self.harm_metrics, first, "events of a typical label", self.threshold)
+        return Traits(LABEL_METRICS, self.tested, first, "events of a typical label", self.threshold)
 
     def seen(self, view: View, rows: Rows) -> Rows:
         if view.stacked:

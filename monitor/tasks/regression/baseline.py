@@ -7,10 +7,10 @@ import numpy as np
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Floats
+from detectors.core.disclosure import enough
 from detectors.core.estimate import Metric
-from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.curves import quantity_points
-from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.degradation import Degradation, HarmLimits
 from detectors.performance.quantity import QUANTITY_METRICS, ErrorCurve, Quantities, quantity_metrics
 from monitor.core.record import Curves
 from monitor.core.rows import Rows
@@ -28,7 +28,9 @@ class QuantityBaseline(Baseline):
 
     @property
     def traits(self) -> Traits:
-        return Traits(QUANTITY_METRICS, ("bias", "mae"), ("mae", "bias", "rmse"), "pairs of labelled patients")
+        return Traits(
+            QUANTITY_METRICS, [("bias", None), ("mae", None)], ("mae", "bias", "rmse"), "pairs of labelled patients"
+        )
 
     def metrics(self, rows: Rows, scored: Rows | None = None) -> dict[str, Metric]:
         return quantity_metrics(quantities_of(rows))
@@ -44,12 +46,10 @@ class QuantityBaseline(Baseline):
         return [Series("score", rows.scores), Series("label", rows.labels)]
 
     def within(self, reference: Rows) -> "QuantityBaseline":
-        return QuantityBaseline(
-            ErrorCurve(quantities_of(reference)) if reference.patients.count >= MIN_PATIENTS else None
-        )
+        return QuantityBaseline(ErrorCurve(quantities_of(reference)) if enough(reference.patients.count) else None)
 
     def streams(self, rows: Rows) -> dict[str, Cases]:
         return self.curve.streams(quantities_of(rows)) if self.curve else {}
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
-        return self.curve.harms(quantities_of(rows), limits) if self.curve else []
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
+        return self.curve.degradations(quantities_of(rows), limits) if self.curve else []

@@ -10,7 +10,7 @@ from detectors.core.arrays import Floats
 from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
 from detectors.paired.mcnemar import McNemar, mcnemar
-from detectors.performance.harm import Harm
+from detectors.performance.degradation import Degradation
 from detectors.performance.quantity import quantity_metrics
 from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
@@ -50,7 +50,7 @@ class QuantityLadder(LossLadder):
     def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
         return Prediction(rows.scores if scores is None else scores, None, "points")
 
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
         return corrections(lambda rung: partial(_corrected, self.outputs, rung))
 
     def losses(self, rows: Rows, prediction: Prediction) -> Floats:

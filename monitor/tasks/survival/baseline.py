@@ -7,13 +7,13 @@ import numpy as np
 
 from detectors.core.arrays import Bools
 from detectors.core.censoring import Incidence
+from detectors.core.disclosure import enough
 from detectors.core.estimate import Metric, Undefined
 from detectors.core.outcomes import Outcomes
-from detectors.core.patients import MIN_PATIENTS
 from detectors.performance.calibration import Curve
 from detectors.performance.censored import c_index
-from detectors.performance.harm import Harm, HarmLimits
-from detectors.performance.risk_harm import DISCRIMINATION, risk_harms
+from detectors.performance.degradation import Degradation, HarmLimits
+from detectors.performance.risk_degradation import DISCRIMINATION, risk_harms
 from monitor.core.rows import FOLLOWED, LIMIT, Rows
 from monitor.tasks.binary.baseline import RiskBaseline, censored_of
 from monitor.tasks.protocols import Breakdown, Series, Traits
@@ -48,7 +48,7 @@ class SurvivalBaseline(RiskBaseline):
         metrics = super().metrics(rows, scored)
         if not self._mostly_early(rows):
             return metrics | {"c_index": c_index(self.outcomes(rows), rows.extras[FOLLOWED])}
-        known = _BEFORE_THE_HORIZON if self._anchored and self.support(rows) >= MIN_PATIENTS else ()
+        known = _BEFORE_THE_HORIZON if self._anchored and enough(self.support(rows)) else ()
         return {name: metrics[name] if name in known else _TOO_EARLY for name in self.traits.metric_names}
 
     def breakdown(self, rows: Rows) -> Breakdown:
@@ -57,17 +57,17 @@ class SurvivalBaseline(RiskBaseline):
     def series(self, rows: Rows) -> list[Series]:
         return super().series(replace(rows, labels=np.where(self._early(rows), np.nan, rows.labels)))
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
         if self.incidence is None or not self._early(rows).any() or not (censored := censored_of(rows, self.threshold)):
-            return super().harms(rows, limits)
-        harms = censored.harms(self.curve, limits, self.incidence.inflation(rows.extras[LIMIT]))
+            return super().degradations(rows, limits)
+        degradations = censored.degradations(self.curve, limits, self.incidence.inflation(rows.extras[LIMIT]))
         if self._anchored and self.discrimination:  # The weights carry raw AUROC forward to the horizon.
             weighted = risk_harms(self.curve, self.outcomes(rows), limits, self.discrimination)
-            harms += [own for own in weighted if own.metric == DISCRIMINATION]
-        harms = [replace(own, message=f"Over the follow-up so far: {own.message}") for own in harms]
+            degradations += [own for own in weighted if own.metric == DISCRIMINATION]
+        degradations = [replace(own, message=f"Over the follow-up so far: {own.message}") for own in degradations]
         if self._anchored:
-            return harms
-        return [replace(own, ruled_out=False, could_hide=_UNANCHORED) for own in harms]
+            return degradations
+        return [replace(own, ruled_out=False, could_hide=_UNANCHORED) for own in degradations]
 
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
         return None if self._early(rows).any() else super().calibration(rows)

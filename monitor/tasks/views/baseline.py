@@ -9,9 +9,9 @@ import numpy as np
 
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Floats
+from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.estimate import Metric
-from detectors.core.patients import MIN_PATIENTS
-from detectors.performance.harm import Harm, HarmLimits
+from detectors.performance.degradation import Degradation, HarmLimits, Measure
 from detectors.performance.metrics import ScoreType, binary_metrics
 from monitor.core.errors import InputError
 from monitor.core.record import Curves
@@ -68,7 +68,7 @@ class ViewsBaseline(Baseline):
         parts = []
         for view in views:
             rows = self.seen(view, reference).labelled()
-            if outcomes_of(rows, self.threshold).rarer_class >= MIN_PATIENTS:
+            if enough(outcomes_of(rows, self.threshold).rarer_class):
                 kind: ScoreType = "probability" if self.probabilities else "flag"
                 parts.append(Part(view, fit_binary(rows, kind, self.threshold, whole=view.overall)))
         if all(part.view.stacked for part in parts):
@@ -76,8 +76,8 @@ class ViewsBaseline(Baseline):
         return replace(self, parts=parts)
 
     @property
-    def harm_metrics(self) -> list[str]:
-        return [f"{metric}:{part.view.name}" for part in self.parts for metric in part.baseline.harm_metrics]
+    def tested(self) -> list[Measure]:
+        return [(metric, part.view.name) for part in self.parts for metric in part.baseline.tested]
 
     @property
     def _overall(self) -> list[Part]:
@@ -111,21 +111,21 @@ class ViewsBaseline(Baseline):
             rows = rows.without_features().sample(len(rows) * _STACKED_EVENTS // max(rarer, 1))
         return self.seen(view, rows).labelled()
 
-    def harms(self, rows: Rows, limits: HarmLimits) -> list[Harm]:
+    def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
         # A view's AUROC is not the model's: that of the most likely class, say, is about its confidence.
         limits, speaking = replace(limits, auroc_floor=0.0), self._overall
-        harms = [
+        degradations = [
             replace(
-                harm,
+                test,
                 outcome=part.view.name,
                 stream=part.view.name,
-                message=f"For {part.view.name}: {harm.message}",
-                could_hide=f"for {part.view.name}, {harm.could_hide}" if harm.could_hide and part in speaking else None,
+                message=f"For {part.view.name}: {test.message}",
+                could_hide=f"for {part.view.name}, {test.could_hide}" if test.could_hide and part in speaking else None,
             )
             for part in self.parts
-            for harm in part.baseline.harms(self._tested(part.view, rows), limits)
+            for test in part.baseline.degradations(self._tested(part.view, rows), limits)
         ]
-        return sorted(harms, key=lambda harm: harm.p)
+        return sorted(degradations, key=lambda test: test.p)
 
     def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
         return {}
@@ -133,7 +133,7 @@ class ViewsBaseline(Baseline):
     def breakdown(self, rows: Rows) -> Breakdown:
         table, curves, off = {}, Curves(), []
         for view, part, own in self._each(rows):
-            if (outcomes := part.outcomes(own.labelled())).rarer_class >= MIN_PATIENTS:
+            if enough((outcomes := part.outcomes(own.labelled())).rarer_class):
                 table[view.name] = binary_metrics(outcomes, part.score_type, only=_SHOWN)
                 if self.probabilities and not view.overall:
                     residuals, logits = outcomes.labels - outcomes.scores, outcomes.logits - outcomes.logits.mean()

@@ -11,7 +11,7 @@ import numpy as np
 from detectors.core.arrays import Floats
 from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
-from detectors.performance.harm import Harm
+from detectors.performance.degradation import Degradation
 from detectors.performance.several import (
     macro_auroc,
 )
@@ -54,7 +54,7 @@ class ViewsLadder(LossLadder):
             scores, self.baseline.traits.threshold, "probability" if has_probabilities(scores) else "flag"
         )
 
-    def recalibrations(self, harms: Sequence[Harm]) -> list[Candidate]:
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
         return corrections(lambda rung: partial(self._fit_correction, rung)) if self.baseline.probabilities else []
 
     def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]:

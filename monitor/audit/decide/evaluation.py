@@ -1,0 +1,71 @@
+"""An evaluation: the policy that it follows, and what it finds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from detectors.core.finding import Finding
+from detectors.performance.degradation import Degradation
+from monitor.audit.evidence import budget
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.core.periods import Length
+from monitor.core.record import Comparison, Study
+from monitor.updates.deploying import Update
+
+Progress = Callable[[str], None]
+
+
+def quiet(message: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Policy:
+    """All in which an interim check differs from the audit of a closed window."""
+
+    window: Length
+    interim: bool = False
+    """It pools by the month, tests sites but no other subgroup, tries updates only for degradation, and never keeps."""
+    may_try_updates: bool = True
+    progress: Progress = quiet
+
+    def levels(self, family: budget.Family) -> tuple[float, float]:
+        """A family's significance levels, for an alert and for a watch."""
+        if self.interim:
+            return budget.interim_alpha(), 0.0 if family == "subgroup" else budget.watch_alpha("day")
+        return budget.alpha(family, self.window), budget.watch_alpha(self.window)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What the outcomes of a run of rows show, with the evidence before them."""
+
+    checkpoint: Checkpoint
+    findings: Sequence[Finding] = ()
+    unusable: str | None = None
+    """Why no outcome could be judged, if none could."""
+    whole: Sequence[Degradation] = ()
+    groups: Sequence[Degradation] = ()
+    """These two are the rulings on the model as a whole, and on its sites, subgroups and pairs."""
+    support: int = 0
+    labelled: int = 0
+    """These two are of the longest pool."""
+    since: date = date.min
+    """The first day of the rows that `keep` would rest on."""
+    study: Study | None = None
+    comparisons: Sequence[Comparison] = ()
+    site: Degradation | None = None
+    """The one site that is off, if the study is of that site."""
+    update: Update | None = None
+    """The fit of the study, if it is a new one: the winner's, if any won. It can hold patients' data."""
+
+    @property
+    def shown(self) -> bool:
+        return any(test.shown for test in self.whole)
+
+    @property
+    def degraded(self) -> list[Degradation]:
+        """The whole model's alerts. Recall and precision follow the calibration, so beside it they are left out."""
+        alerts = [test for test in self.whole if test.status == "alert"]
+        miscalibrated = any(test.aspect in ("level", "slope") for test in alerts)
+        return [test for test in alerts if not (miscalibrated and test.aspect == "flags" and test.expected is not None)]

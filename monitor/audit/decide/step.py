@@ -1,0 +1,127 @@
+"""The one way from rows to advice, and the audit that it makes of a closed window. Neither changes its arguments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from detectors.core.disclosure import enough
+from detectors.performance.attribution import Driver
+from monitor.audit.decide.advice import advise
+from monitor.audit.decide.evaluation import Evaluation, Policy, Progress, quiet
+from monitor.audit.decide.outcomes import advance, judge_outcomes, unjudged
+from monitor.audit.decide.summary import WindowSummary
+from monitor.audit.decide.updates import try_updates
+from monitor.audit.evidence.benign_drift import follow_drift
+from monitor.audit.evidence.checkpoint import Checkpoint
+from monitor.audit.evidence.concept import NEW_CASE_AFTER, onset
+from monitor.audit.evidence.pools import AMPLE_EVENTS, Past, latest
+from monitor.audit.evidence.trend import follow_trend, with_metric
+from monitor.audit.reference.fit import FEATURE_SAMPLE, tabular_columns
+from monitor.audit.reference.plan import Plan
+from monitor.audit.verdict.reasons import too_few_labels
+from monitor.core.record import Audit, Provenance, Recommendation
+from monitor.core.version import __version__
+from monitor.updates.deploying import Update
+
+_MAX_DRIVERS = 10
+
+
+@dataclass(frozen=True)
+class Step:
+    audit: Audit
+    checkpoint: Checkpoint
+    update: Update | None
+    """The fit of this window's study, if it made a new one: the winner's, if any won. It can hold patients' data."""
+
+
+def _why_unusable(plan: Plan, window: WindowSummary) -> str | None:
+    if window.faults:
+        return "A feed broke, so this window is left out of the evidence."
+    unusable = window.label_fault or window.gap or not enough(window.evidence.patients.count)
+    return too_few_labels(plan, window) if unusable else None
+
+
+def evaluate(
+    plan: Plan, checkpoint: Checkpoint, windows: Sequence[WindowSummary], past: Past, policy: Policy
+) -> tuple[Evaluation, Recommendation]:
+    """Carry one or more windows into the evidence, judge the latest that has usable outcomes, and advise."""
+    judged, reason = None, ""
+    for window in windows:
+        past.forget(checkpoint.pooled, window.span.start - NEW_CASE_AFTER)
+        if unusable := _why_unusable(plan, window):
+            past.remember(window.span, window.evidence)
+            broken = [window.span] if window.faults or window.label_fault or window.gap else []
+            checkpoint, reason = checkpoint.model_copy(update={"broken": [*checkpoint.broken, *broken]}), unusable
+        else:
+            checkpoint, cases = advance(plan, checkpoint, window, past, policy)
+            judged = window, cases
+    if judged is None:
+        found = unjudged(plan, checkpoint, reason, policy)
+        return found, advise(plan, windows[-1], found)
+    window, cases = judged
+    found = try_updates(plan, judge_outcomes(plan, checkpoint, window, past, cases, policy), window, past, policy)
+    return found, advise(plan, window, found)
+
+
+def _drivers(plan: Plan, found: Evaluation, past: Past) -> list[Driver]:
+    changed = any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in found.findings)
+    if not changed or (attribution := plan.reference.attribution) is None:
+        return []
+    pooled = latest(past.held(found.checkpoint.pooled), support=AMPLE_EVENTS)
+    rows = past.with_features(pooled, onset(found.checkpoint) or date.min, FEATURE_SAMPLE)[0].rows
+    if not enough(plan.baseline.support(rows)) or not (calibration := plan.baseline.calibration(rows)):
+        return []
+    drivers = attribution.drivers(calibration[1], tabular_columns(plan.version.inputs, rows))
+    # The inputs that the advice names come first, in its order.
+    named = [name for test in found.degraded for name in test.inputs]
+    drivers.sort(key=lambda driver: named.index(driver.feature) if driver.feature in named else len(named))
+    return drivers[:_MAX_DRIVERS]
+
+
+def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress = quiet) -> Step:
+    """Audit one closed window. `past` gives the earlier windows' rows, for the tests that pool them."""
+    traits = plan.baseline.traits
+    found, advice = evaluate(plan, checkpoint, [window], past, Policy(plan.version.periods.window, progress=progress))
+    main = window.metrics[name := traits.key_metrics[0]]
+    checkpoint = found.checkpoint if found.unusable else with_metric(found.checkpoint, window.span, main)
+    trend, on_trend = follow_trend(checkpoint, name, has_value=not found.unusable and main.value is not None)
+    checkpoint, coped = follow_drift(checkpoint, window, advice.action, found.since)
+    audit = Audit(
+        model=plan.model,
+        version=plan.version.number,
+        since=plan.version.periods.since,
+        task=plan.version.outcome.task,
+        window=window.span,
+        rows=window.counts.rows,
+        mature=window.counts.mature,
+        labelled=window.counts.labelled,
+        left_out=window.counts.left_out,
+        sampled=window.sampled,
+        treatment=window.treatment,
+        threshold=traits.threshold,
+        key_metrics=list(traits.key_metrics),
+        metrics=window.metrics,
+        by_outcome=window.by_outcome,
+        trend=trend,
+        expected=window.expected,
+        split=window.split,
+        drivers=_drivers(plan, found, past),
+        site=plan.version.inputs.site,
+        subgroups=window.subgroups,
+        findings=[*window.findings, *found.findings, on_trend],
+        coped=coped,
+        onset=onset(checkpoint),
+        comparisons=[*found.comparisons, *window.shadows],
+        study=found.study,
+        recommendation=advice,
+        curves=window.curves,
+        reference=plan.reference.record,
+        provenance=Provenance(
+            data=window.digest,
+            reference=plan.reference.digest,
+            settings=plan.version.digest,
+            model=plan.scorer.digest,
+            product=__version__,
+        ),
+    )
+    return Step(audit, checkpoint, found.update)

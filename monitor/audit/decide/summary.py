@@ -1,0 +1,240 @@
+"""A window's summary: all that its own rows show against the reference. It runs where the rows are."""
+
+from dataclasses import dataclass, replace
+
+from detectors.core.arrays import Bools, Floats
+from detectors.core.disclosure import FEW, enough, is_small, published
+from detectors.core.finding import Cause, Check, Finding, judge
+from detectors.core.segment import EVERYBODY
+from detectors.performance.expected import expected_metrics
+from monitor.audit.checks.deployment import deployment_checks
+from monitor.audit.checks.labels import Gap, one_sided, still_arriving
+from monitor.audit.checks.segment import leaves_site_out
+from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment_of
+from monitor.audit.evidence import budget
+from monitor.audit.reference.fit import EFFECTS_SAMPLE, tabular_columns
+from monitor.audit.reference.plan import Plan
+from monitor.core.disclosure import Group, measurable, published_groups
+from monitor.core.periods import Span
+from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
+from monitor.core.rows import TREATED, Rows
+from monitor.prepare.reader import Window
+from monitor.prepare.tally import Tally
+from monitor.tasks.protocols import Breakdown, Expectation
+from monitor.updates.comparing import compare_shadows
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A window's counts of rows as they may be published: None where they are of fewer than 11 patients."""
+
+    rows: int | None
+    mature: int | None
+    labelled: int | None
+    left_out: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class WindowSummary:
+    span: Span
+    counts: Counts
+    audited: int
+    sampled: float | None
+    mature: int
+    digest: str
+    findings: list[Finding]
+    metrics: Metrics
+    by_outcome: dict[str, Metrics]
+    expected: dict[str, float]
+    split: dict[str, Split]
+    subgroups: list[Subgroup]
+    shadows: list[Comparison]
+    curves: Curves
+    labelled: int
+    evidence: Rows
+    """The labelled rows without features, and with batches thinned, for the checks that cross windows."""
+    input_sums: Floats | None
+    tally: Tally
+    treatment: Treatment | None
+    unknowable: frozenset[str]
+    """The metrics that treatment leaves too few flagged patients to test."""
+    gap: Gap | None
+    """Why the outcomes cannot judge the model, be it the window's or the reference's."""
+    all_sites_broken: bool = False
+
+    @property
+    def mature_share(self) -> float:
+        return self.mature / self.audited
+
+    def _of_all(self, finding: Finding) -> bool:
+        return self.all_sites_broken or finding.segment == EVERYBODY
+
+    @property
+    def faults(self) -> list[Finding]:
+        """Broken inputs that leave nothing to judge by."""
+        return [finding for finding in self.findings if finding.is_fault and self._of_all(finding)]
+
+    @property
+    def site_faults(self) -> list[Finding]:
+        """Those of single sites, their labels' too. Such a site's rows are left out."""
+        return list(filter(leaves_site_out, self.findings))
+
+    @property
+    def label_fault(self) -> Finding | None:
+        return next(
+            (f for f in self.findings if (f.status, f.cause) == ("alert", Cause.LABELS) and self._of_all(f)), None
+        )
+
+
+def _gap_in_reference(plan: Plan) -> Gap | None:
+    if (gap := plan.reference.gap) is None:
+        return None
+    lead = f"The reference ({plan.reference.record.period}) cannot be compared with, until it is reviewed or moved."
+    return Gap(gap.kind, f"{lead} {gap.message}")
+
+
+def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
+    """A check as a gap in the labels leaves it. One that the reference had too is no news, and alerts nobody."""
+    if check.kind == "label":
+        return Check(check.kind, check.subject, "The labelled rows do not stand for all: see the check of labels.")
+    if check.cause != Cause.LABELS or check.p is None:
+        return check
+    is_news = gap.p is not None and not (plan.reference.gap and gap.kind == "verification")
+    p = min(own for own in (check.p, gap.p if is_news else None, 1.0) if own is not None)
+    message = f"{check.message} {gap.message}" if check.material and plan.reference.gap else gap.message
+    details = check.details | {"gap": gap.kind}
+    return replace(check, message=message, p=p, material=check.material or is_news, notable=True, details=details)
+
+
+def _findings(plan: Plan, of_everybody: list[Check], gap: Gap | None) -> list[Finding]:
+    checks, length = (
+        [_with_gap(plan, check, gap) if gap else check for check in of_everybody],
+        plan.version.periods.window,
+    )
+    feeds, drift = ([check for check in checks if (check.kind == "quality") == side] for side in (True, False))
+    return [
+        *judge(feeds, budget.alpha("feed", length)),
+        *judge(drift, budget.alpha("data", length), budget.watch_alpha(length)),
+    ]
+
+
+def _expected(baseline: Expectation, rows: Rows) -> dict[str, float]:
+    calibration = baseline.calibration(rows) if enough(rows.patients.count) else None
+    return expected_metrics(*calibration) if calibration else {}
+
+
+def _split(reference: Metrics, expected: dict[str, float], metrics: Metrics) -> dict[str, Split]:
+    return {
+        name: Split(case_mix=value - before, relationship=after - value)
+        for name, value in expected.items()
+        if (before := reference[name].value) is not None and (after := metrics[name].value) is not None
+    }
+
+
+def _input_sums(plan: Plan, rows: Rows) -> Floats | None:
+    if (effects := plan.reference.effects) is None:
+        return None
+    sample = plan.established(rows).labelled().capped(plan.reference.daily_cap).sample(EFFECTS_SAMPLE)
+    calibration = plan.baseline.calibration(sample)
+    return effects.sums(calibration[1], tabular_columns(plan.version.inputs, sample)) if calibration else None
+
+
+def _withheld(plan: Plan, reason: str) -> Metrics:
+    return dict.fromkeys(plan.baseline.traits.metric_names, Metric(value=None, reason=reason))
+
+
+def _subgroups(plan: Plan, rows: Rows, treatment: Treatment | None) -> list[Subgroup]:
+    """Their sizes count the treated too, so that a few of those cannot be had by subtraction."""
+    inputs, baseline = plan.version.inputs, plan.baseline
+    groups = list(
+        published_groups(rows, plan.memberships(inputs.subgroups if TREATED in rows.extras else inputs.groupings))
+    )
+    shown = {group.level for group in measurable(rows, groups, lambda own: baseline.support(own.labelled()))}
+    withheld = _withheld(plan, f"it would show an outcome of {FEW} patients")
+
+    def metrics(group: Group) -> Metrics:
+        return knowable(recorded(baseline.metrics(rows[group.rows].labelled())), treatment)
+
+    return [
+        Subgroup(
+            column=group.level.column,
+            level=group.level.name,
+            kind=group.level.kind,
+            labelled=len(group.rows),
+            metrics=metrics(group) if group.level in shown else withheld,
+            note=group.note,
+        )
+        for group in groups
+    ]
+
+
+def _counts(window: Window, usable: Bools) -> Counts:
+    rows = window.rows.without_features()
+    if is_small(rows.patients.count) or (not len(rows) and window.after_event is None):
+        return Counts(None, None, None, {})
+    mature, labelled, unscored, broken = (
+        published(int(part.sum()), rows.patients[part].count)
+        for part in (window.mature, rows.has_label & rows.has_score, ~rows.has_score, ~usable & rows.has_score)
+    )
+    left_out = {"scored_after_event": window.after_event, "no_score": unscored, "broken_feed": broken}
+    return Counts(window.size, mature, labelled, {cause: count for cause, count in left_out.items() if count != 0})
+
+
+def summarise(plan: Plan, whole: Window) -> WindowSummary:
+    checks = plan.checks(whole)
+    broken = checks.broken(of_sites := checks.of_sites())
+    all_broken = bool(broken) and not checks.usable(broken).any()
+    window = whole.part(usable := checks.usable(set() if all_broken else broken))
+    version, baseline, rows = plan.version, plan.baseline, window.rows
+    light = rows.without_features()
+    scored, labelled = light[light.has_score], light.labelled()
+    with_outcomes = light.with_outcomes() if TREATED in light.extras else labelled
+    shown = enough(labelled.patients.count)
+    reason = f"{FEW} patients have a mature label" if len(rows) else "the window has no data"
+    treatment = treatment_of(scored, version.inputs.treatment, baseline.traits)
+    few_untreated = any(own and own.few_flagged_untreated for own in (treatment, plan.reference.treatment))
+    gap = still_arriving(window, version.outcome, baseline, plan.reference.written)
+    gap = one_sided(window, version.outcome, baseline) or gap
+    metrics = recorded(baseline.metrics(labelled, scored)) if shown else _withheld(plan, reason)
+    if shown:
+        metrics = gap.withhold(metrics, baseline, scored) if gap else metrics
+        metrics = knowable(metrics, treatment)
+    breakdown = baseline.breakdown(labelled) if shown and not gap else Breakdown()
+    expected = _expected(baseline, scored.unweighted())
+    # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
+    of_labelled = expected if labelled is scored else _expected(baseline, labelled)
+    of_everybody = [*checks.of_everybody(broken), *deployment_checks(version.scoring, rows)]
+    findings = [*_findings(plan, of_everybody, gap or _gap_in_reference(plan)), *checks.judged(of_sites)]
+    compared = rows.labelled() if plan.linear_baseline else labelled
+    return WindowSummary(
+        span=window.span,
+        counts=_counts(whole, usable),
+        audited=len(rows),
+        sampled=window.share if window.share < 1 else None,
+        mature=int(window.mature.sum()),
+        digest=window.digest,
+        findings=sorted(findings, key=lambda finding: finding.kind != "quality"),
+        metrics=metrics,
+        by_outcome={name: recorded(own) for name, own in breakdown.by_outcome.items()},
+        expected=expected,
+        split=_split(plan.reference.record.metrics, of_labelled, metrics),
+        subgroups=[] if gap else _subgroups(plan, with_outcomes, treatment),
+        shadows=[]
+        if gap
+        else compare_shadows(
+            plan.ladder,
+            compared,
+            version.scoring.shadow_scores,
+            plan.linear_baseline,
+            plan.measurable_groups,
+        ),
+        curves=breakdown.curves,
+        labelled=len(labelled),
+        evidence=labelled.capped(plan.reference.daily_cap),
+        input_sums=_input_sums(plan, rows) if shown else None,
+        tally=window.tally,
+        treatment=treatment,
+        unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
+        gap=gap or _gap_in_reference(plan),
+        all_sites_broken=all_broken,
+    )

@@ -1,0 +1,1 @@
+"""What accumulates across windows: change points, tests of degradation, and the error budget."""

@@ -1,0 +1,49 @@
+"""The one budget for false alerts: 5% of model-years, split between the families of checks."""
+
+from typing import Literal
+
+from monitor.core.periods import WINDOWS_A_YEAR, Length
+
+Family = Literal["sequential", "adwin", "performance", "subgroup", "pairs", "data", "feed", "sites", "interim"]
+YEARLY_SHARES: dict[Family, float] = {
+    # The earliest warning of degradation, so it gets most.
+    "sequential": 0.034,
+    # Held by ADWIN's delta, not by a p-value.
+    "adwin": 0.001,
+    "performance": 0.005,
+    "subgroup": 0.003,
+    "pairs": 0.001,
+    # Margin rules spend almost none of theirs.
+    "data": 0.002,
+    "feed": 0.001,
+    "sites": 0.002,
+    # Between audits. The sequential test needs none of it, since its bound holds however often it is checked.
+    "interim": 0.003,
+}
+# For a question already paid for: once a change is established, or while an alert is open, is there degradation?
+FOLLOW_UP_ALPHA = 0.05
+# ADWIN knows only the size of ordinary variation, and not that it lasts a month, so its crossing pays for less.
+AFTER_ADWIN_ALPHA = 0.002
+# A material estimate with this p-value is an early sign.
+EARLY_SIGN_ALPHA = 0.01
+# A watch alerts nobody, so each family has a budget of its own for false ones.
+_YEARLY_WATCH = 0.05
+
+
+def alpha(family: Family, length: Length) -> float:
+    return YEARLY_SHARES[family] / WINDOWS_A_YEAR[length]
+
+
+def pooled_alpha(length: Length, sequential_share: float) -> float:
+    """The level of the pooled tests. They get what the sequential test, which sees a share of the events, leaves."""
+    unused = YEARLY_SHARES["sequential"] * max(0.0, 1 - sequential_share)
+    return alpha("performance", length) + unused / WINDOWS_A_YEAR[length]
+
+
+def interim_alpha() -> float:
+    """The level of each family of an interim check: feeds, drift and outcomes. New days come once a day at most."""
+    return alpha("interim", "day") / 3
+
+
+def watch_alpha(length: Length) -> float:
+    return _YEARLY_WATCH / WINDOWS_A_YEAR[length]

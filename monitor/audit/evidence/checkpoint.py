@@ -1,0 +1,73 @@
+"""What one window hands to the next. It holds no patient, and an audit can resume from any window's checkpoint."""
+
+from datetime import date
+from typing import Any
+
+from detectors.core.finding import Subject
+from detectors.performance.degradation import Measure
+from monitor.core.periods import Span
+from monitor.core.record import Comparison, Record, Study, Table
+
+_RESTUDY_GROWTH = 0.25
+# How far a column has moved in each direction, in units of a material change.
+Moves = dict[str, float]
+
+
+class Pooled(Record):
+    """A window whose labels can be trusted, and so can be read again as evidence."""
+
+    span: Span
+    support: int
+    labelled: int
+
+
+class KnownChange(Record):
+    onset: date
+    detected: date
+    meaning: str
+
+
+class KeptStudy(Record):
+    study: Study
+    comparisons: list[Comparison]
+    measures: list[Measure]
+    onset: date | None
+    labelled_before: int
+    """Since their degradation began."""
+    labelled_since: int = 0
+
+    def holds(self, window: Span) -> bool:
+        """Whether it still holds. It does until there is much more to learn from, so that advice does not flicker."""
+        if (window.end - self.study.period.end).days >= 365:
+            return False
+        ample = self.study.available > self.study.rows
+        return self.labelled_since < (self.labelled_before if ample else _RESTUDY_GROWTH * self.study.rows)
+
+
+class Checkpoint(Record):
+    detectors: dict[str, dict[str, Any]] = {}
+    changes: dict[str, KnownChange] = {}
+    """The latest that each detector found."""
+    pooled: list[Pooled] = []
+    degraded: Table[Subject, list[Measure]] = {}
+    """The open alerts of degradation, each with the metrics that raised it. A subgroup's omit the whole model's."""
+    degraded_since: date | None = None
+    onset: date | None = None
+    """The first of the changes behind the whole model's open alerts."""
+    study: KeptStudy | None = None
+    drifts: dict[date, Table[Subject, Moves]] = {}
+    """The drift that each pooled window was under, by its first day and then by finding."""
+    benign: Table[Subject, Moves] = {}
+    """The largest drift under which outcomes have shown non-inferiority, by finding."""
+    offer: KeptStudy | None = None
+    """An update that has come to beat an earlier one, though no alert is open."""
+    weighed: date | None = None
+    """When such an update was last sought."""
+    broken: list[Span] = []
+    """The windows whose feeds or labels were at fault. No update learns from them."""
+    input_sums: list[list[float]] = []
+    metric_history: list[tuple[float, float, float]] = []
+    """The main metric in the latest windows: year, value and standard error."""
+
+    def degraded_of(self, kind: str) -> dict[Subject, list[Measure]]:
+        return {subject: measures for subject, measures in self.degraded.items() if subject.kind == kind}

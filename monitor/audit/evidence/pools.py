@@ -1,0 +1,165 @@
+"""Evidence accumulates: the latest windows are pooled until they hold enough events to show degradation."""
+
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array
+from monitor.audit.evidence.checkpoint import Pooled
+from monitor.core.levels import names_of
+from monitor.core.periods import DAY, Span, periods
+from monitor.core.rows import Rows
+from monitor.prepare.reader import Reader, Window
+
+Screen = Callable[[Window], Window]
+# The usual minimum for validating a risk model (Vergouwe 2005).
+ENOUGH_EVENTS = 100
+# With this many, odds that are off by 1.25 stand five standard errors out.
+AMPLE_EVENTS = 500
+# Where months differ, or a group is small, evidence is pooled for longer, but for no more than this.
+LONGEST_POOL = timedelta(days=365)
+# Each year further back gives a sample of this share of the rows, for this many years.
+_A_YEAR_BACK, _YEARS_BACK = 0.7, 12
+
+
+@dataclass(frozen=True)
+class Pool:
+    span: Span
+    rows: Rows
+
+
+def latest(pooled: Sequence[Pooled], *, support: float = 0, labelled: int = 0, since: date = date.max) -> list[Pooled]:
+    """The fewest latest windows that reach both amounts and go back to a day, or all of them."""
+    for first in range(len(pooled) - 1, -1, -1):
+        support, labelled = support - pooled[first].support, labelled - pooled[first].labelled
+        if support <= 0 and labelled <= 0 and pooled[first].span.start <= since:
+            return list(pooled[first:])
+    return list(pooled)
+
+
+def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
+    return window.rows.without_features().labelled().capped(daily_cap)
+
+
+def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
+    """A bounded sample of the labelled rows within a span, and how many there were."""
+    rows = window.rows.labelled().since(span.opens)
+    return rows.sample(limit), round(len(rows) / window.share)
+
+
+def sample_labelled(reader: Reader, span: Span | None, limit: int) -> Rows | None:
+    return next(reader.apply([span], partial(_sample, span, limit)))[0] if span else None
+
+
+def _stacked(parts: Sequence[Rows]) -> Rows:
+    """Windows' rows together. A level that they spell differently takes the latest spelling."""
+    names: dict[str, dict[str, str]] = {}
+    for part in parts if len(parts) > 1 else ():
+        for name, column in (part.features | part.groups).items():
+            if isinstance(column, pd.Categorical):
+                names.setdefault(name, {}).update(names_of(column))
+    return Rows.concat(parts).named(names) if names else Rows.concat(parts)
+
+
+@dataclass(frozen=True)
+class _Use:
+    """What is made of a window. Equal ones share an entry of the reader's cache."""
+
+    make: Callable[..., Any]
+    arguments: tuple[Hashable, ...]
+    screen: Screen | None = field(default=None, compare=False)
+
+    def __call__(self, window: Window) -> Any:
+        return self.make(*self.arguments, self.screen(window) if self.screen else window)
+
+
+@dataclass(frozen=True)
+class Past:
+    """The labelled rows of the windows so far. They are read from the source, since the store holds no rows.
+
+    The reader's cache only spares a second reading, so a step sees the same in a first run and after a restart.
+    """
+
+    reader: Reader
+    daily_cap: int | None
+    lost: Collection[Span] = ()
+    screen: Screen | None = None
+    """Drops the rows of broken sites, as an audit does."""
+    sound: Container[Span] = ()
+    """The spans that are known to have no broken site."""
+
+    @property
+    def _evidence(self) -> _Use:
+        return _Use(_labels_and_scores, (self.daily_cap,))
+
+    def _read(
+        self, read: Callable[[Sequence[Span], _Use], Iterable[Any]], spans: Iterable[Span], use: _Use
+    ) -> list[Any]:
+        runs = groupby(spans, self.sound.__contains__)
+        return [
+            made for sound, run in runs for made in read(list(run), replace(use, screen=None if sound else self.screen))
+        ]
+
+    def _recall(self, spans: Sequence[Span], use: _Use) -> list[Any]:
+        return self._read(self.reader.recall, spans, use)
+
+    def held(self, pooled: Sequence[Pooled]) -> list[Pooled]:
+        """The windows whose audited rows the source still has."""
+        return [window for window in pooled if window.span not in self.lost]
+
+    def remember(self, span: Span, labelled: Rows) -> None:
+        self.reader.cache[span, self._evidence] = labelled
+
+    def forget(self, pooled: Sequence[Pooled], before: date) -> None:
+        """Let go of all but the evidence of the reference, of the pooled windows and of those that reach a day."""
+        needed = {self.reader.preparation.version.periods.reference, *(window.span for window in pooled)}
+        for span, use in list(self.reader.cache):
+            if use == self._evidence and span not in needed and span.end < before:
+                del self.reader.cache[span, use]
+
+    def reference(self) -> Rows | None:
+        """The reference's labelled rows, if the source still has them."""
+        span = self.reader.preparation.version.periods.reference
+        return None if span in self.lost else self._recall([span], self._evidence)[0]
+
+    def patients(self, spans: Sequence[Span]) -> list[Array]:
+        return [rows.patient for rows in self._recall(spans, self._evidence)]
+
+    def training(self, span: Span | None, limit: int) -> Rows | None:
+        return (self.reader.recall([span], _Use(_sample, (span, limit)))[0][0] or None) if span else None
+
+    def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
+        span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
+        parts = self._recall([window.span for window in windows if window.span.end >= span.start], self._evidence)
+        return Pool(span, _stacked([parts[0].since(span.opens), *parts[1:]]))
+
+    def with_features(self, pooled: Sequence[Pooled], since: date, limit: int) -> tuple[Pool, int]:
+        """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
+        windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
+        span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
+        parts = self._read(self.reader.apply, (window.span for window in windows), _Use(_sample, (span, limit)))
+        return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
+
+    def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:
+        """Labelled rows from a day up to a pool, which holds a `share` of its own. Older years are thinned more."""
+        years = list(periods(first, pool.span.start - DAY, "year"))[-_YEARS_BACK:]
+        uses = {span: _Use(_sample, (span, int(limit * _A_YEAR_BACK**age))) for age, span in enumerate(reversed(years))}
+        # A year's sample shrinks as the year recedes, and the larger one is not needed again.
+        for key in [
+            (span, use) for span, use in self.reader.cache if span in uses and use not in (uses[span], self._evidence)
+        ]:
+            del self.reader.cache[key]
+        samples = [self._recall([span], uses[span])[0] for span in years]
+        parts = [
+            replace(rows, weights=rows.weights * min(1.0, share * size / len(rows))) for rows, size in samples if rows
+        ]
+        if not parts:
+            return None
+        rows = _stacked([*parts, pool.rows])[: sum(map(len, parts))]
+        return rows[~np.any([span.holds(rows.time) for span in without], axis=0)] if without else rows

@@ -1,0 +1,195 @@
+"""Bring a model's record up to date, version by version, and derive its current state."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from monitor.audit.decide.evaluation import Progress, quiet
+from monitor.audit.evidence.pools import Past
+from monitor.audit.history.interim import InterimCheck, first_unsettled
+from monitor.audit.history.ledger import Entry, Ledger, StoredReference
+from monitor.audit.history.state import current_state, validate, with_interim
+from monitor.audit.history.versions import Run, VersionHistory, VersionRecord
+from monitor.audit.reference.plan import Plan
+from monitor.config import Model, Version
+from monitor.core.errors import InputError
+from monitor.core.periods import DAY, Span
+from monitor.core.record import Audit
+from monitor.core.state import ModelState
+from monitor.prepare.reader import Reader, Supplied, files_fingerprint
+from monitor.tasks import task_of
+
+__all__ = ["Progress", "Result", "audit_model", "check_between_audits", "moment_of", "quiet", "refuse_far_references"]
+
+# A version is not watched until its reference has ended. One of a year, after a start that is planned, fits in this.
+_FURTHEST_AHEAD = timedelta(days=731)
+_COURSE = 24
+
+
+@dataclass(frozen=True)
+class Result:
+    audits: list[Audit]
+    state: ModelState
+
+
+def moment_of(model: Model, as_of: datetime | None) -> datetime:
+    if as_of is None:
+        return datetime.now(UTC)
+    moment = as_of.replace(tzinfo=ZoneInfo(model.schedule.timezone))
+    if moment > datetime.now(UTC):
+        raise InputError("--as-of is in the future, where labels would count as mature before they are.")
+    return moment
+
+
+def refuse_far_references(model: Model, today: date) -> None:
+    """Refuse a date so far ahead that it must be mistyped: the model would go unwatched until then."""
+    for version in model.versions:
+        for key, day in (("since", version.periods.since), ("reference", version.periods.reference.end)):
+            if day and day - today > _FURTHEST_AHEAD:
+                raise InputError(
+                    f"The {key} of version {version.number} reaches to {day}, more than two years from now, and "
+                    "nothing would be audited until then. Check the year."
+                )
+
+
+def _is_final(entries: Sequence[Entry], until: date) -> bool:
+    """Whether a replaced version has been audited to its last day, on mature labels."""
+    if not entries or entries[-1].span.end + DAY != until:
+        return False
+    return entries[-1].basis.complete
+
+
+def _replaced(run: Run, version: Version, until: date) -> VersionRecord:
+    """The record of a version that is no longer in use. Nothing that became of its file or columns fails the run."""
+    entries = run.recorded(version, until)
+    if _is_final(entries, until) and not run.restate:
+        return VersionRecord([entry.audit for entry in entries])
+    try:
+        return VersionHistory(run, version, until).update()
+    except InputError as error:
+        note = f"Version {version.number} cannot be read any more, and its audits stand as they are: {error}"
+        return VersionRecord([entry.audit for entry in run.recorded(version, until)], notes={note})
+
+
+def _clock(model: Model, moment: datetime, previous: ModelState | None) -> datetime:
+    now = model.schedule.local(moment)
+    if previous and previous.last_row and now.date() < previous.last_row:
+        # Rows of a later day have been seen, so this clock is wrong. The record does not go back with it.
+        return previous.as_of or datetime.combine(previous.last_row + DAY, datetime.min.time())
+    return now
+
+
+def _stops_after(run: Run, model: Model, last_row: date | None) -> date | None:
+    """Note a delivery, if there has been one, and say until when the next may take."""
+    between, versions = run.ledger.between, [version for version, _ in model.in_use(run.now.date())]
+    rhythm = between.rhythm.seeing(last_row, run.now.date())
+    run.ledger.between = between.model_copy(update={"rhythm": rhythm})
+    stored = next(filter(None, (run.ledger.reference(own.number) for own in reversed(versions))), None)
+    return last_row and rhythm.stops_after(last_row, model.schedule, stored.reference.flow.volume if stored else None)
+
+
+def _fingerprint(run: Run, model: Model, of_rows: str | None, last_row: date | None) -> str | None:
+    """A hash of what an interim check depends on: rows, settings, and how far days have ended and labels matured."""
+    today = run.now.date()
+    outcome = model.version_on(today).outcome
+    days = today, outcome.known_by(run.now).date()
+    parts = of_rows, model.digest, [min(day, (last_row or date.min) + DAY + outcome.followed_for) for day in days]
+    return of_rows and hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _check(
+    run: Run, model: Model, stored: StoredReference, reader: Reader, lost: Collection[Span], past: Past | None = None
+) -> None:
+    version, between = reader.preparation.version, run.ledger.between
+    earlier = (
+        between.interim if between.interim and between.interim.version == version.number and not run.restate else None
+    )
+    plan = Plan(model.name, version, stored.reference, reader.preparation.scorer)
+    reader = reader.but(codebook=stored.codebook)
+    checked = InterimCheck(run, plan, reader, lost, earlier, past or plan.past(reader, lost, run.sound(version))).take()
+    run.ledger.between = between.model_copy(update={"interim": checked})
+
+
+def _result(run: Run, audits: list[Audit], state: ModelState, fingerprint: str | None) -> Result:
+    run.ledger.between = between = run.ledger.between.model_copy(update={"audited": state, "source": fingerprint})
+    current = between.interim and between.interim.version == state.version
+    return Result(audits, with_interim(state, between.interim.interim if between.interim and current else None))
+
+
+def _lost(run: Run, version: Version, state: ModelState) -> set[Span]:
+    spans = [version.periods.reference, *(entry.span for entry in run.recorded(version, None))]
+    return {*state.vanished, *(span for span in spans if span.start < (state.aged_out_before or date.min))}
+
+
+def _unsettled(run: Run, version: Version, state: ModelState) -> Span:
+    """The days whose rows an interim check watches for changes. They reach back to the newest row."""
+    start = first_unsettled(run, version, _lost(run, version, state))
+    return Span(start=min(start, state.last_row or date.max), end=date.max - DAY)
+
+
+def check_between_audits(model: Model, moment: datetime, ledger: Ledger, progress: Progress = quiet) -> Result | None:
+    """Check what is new, and audit no window. None if only an audit will do: the model or its reference is new."""
+    previous = ledger.state
+    run = Run(model.name, ledger, _clock(model, moment, previous), progress=progress)
+    version = model.version_on(run.now.date())
+    stored = ledger.reference(version.number)
+    if previous is None or previous.version != version.number or stored is None:
+        return None
+    last_row, of_files = previous.last_row, files_fingerprint(version)
+    if (fingerprint := _fingerprint(run, model, of_files, last_row)) is None or fingerprint != ledger.between.source:
+        unsettled = _unsettled(run, version, previous)
+        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=unsettled.start)
+        if reader.preparation.scorer.digest != stored.model:
+            return None
+        last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
+        of_rows = of_files or reader.fingerprint(unsettled)
+        fingerprint = None if reader.source.has_later else _fingerprint(run, model, of_rows, last_row)
+        if fingerprint is None or fingerprint != ledger.between.source:
+            _check(run, model, stored, reader, _lost(run, version, previous))
+    stops_after = _stops_after(run, model, last_row)
+    stopped = (previous.source_stopped and last_row == previous.last_row) or run.now.date() > (stops_after or date.max)
+    seen = {"last_row": last_row, "source_stopped": stopped, "stops_after": stops_after}
+    state = previous.model_copy(update=seen | {"as_of": max(run.now, previous.as_of or run.now)})
+    return _result(run, [entry.audit for _, entry in sorted(ledger.entries.items())], state, fingerprint)
+
+
+def audit_model(
+    model: Model,
+    moment: datetime,
+    ledger: Ledger | None = None,
+    progress: Progress = quiet,
+    *,
+    restate: bool = False,
+    supplied: Supplied | None = None,
+) -> Result:
+    ledger = ledger or Ledger()
+    previous = None if restate else ledger.state
+    now = _clock(model, moment, previous)
+    refuse_far_references(model, max(now.date(), datetime.now(UTC).date()))
+    run, (*replaced, (version, _)) = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
+    progress("reading")
+    records = [_replaced(run, own, until) for own, until in replaced if until]
+    of_files = None if supplied else files_fingerprint(version)
+    records.append((history := VersionHistory(run, version)).update())
+    audits = [audit for record in records for audit in record.audits]
+    ledger.entries = {audit.window.start: ledger.entries[audit.window.start] for audit in audits}
+    record = replace(records[-1], audits=audits, notes={note for record in records for note in record.notes})
+    stops_after = _stops_after(run, model, record.last_row)
+    stopped = now.date() > (stops_after or date.max)
+    state = current_state(
+        model.name, model.schedule.owner, version.number, record, now, stopped=stopped, previous=previous
+    )
+    stored = ledger.reference(version.number)
+    trial = validate(stored.reference.record.metrics, version.checks.limits) if stored and not state.latest else []
+    course = [audit.metrics[audit.key_metrics[0]].value for audit in audits[-_COURSE:]]
+    state = state.model_copy(update={"stops_after": stops_after, "validation": trial, "course": course})
+    ledger.between = ledger.between.model_copy(
+        update={"audited": state} | ({} if model.schedule.interim else {"interim": None})
+    )
+    if model.schedule.interim and stored:
+        _check(run, model, stored, history.reader, history.lost, history.past)
+    of_rows = of_files or history.reader.fingerprint(_unsettled(run, version, state))
+    fingerprint = None if history.reader.source.has_later else _fingerprint(run, model, of_rows, record.last_row)
+    return _result(run, audits, state, fingerprint)

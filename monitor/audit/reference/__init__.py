@@ -1,0 +1,1 @@
+"""What is fitted once for a version, and the plan that its audits follow."""

@@ -1,0 +1,200 @@
+"""The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ConfigDict
+
+from detectors.concept.batches import daily_cap
+from detectors.core.arrays import month_numbers
+from detectors.core.disclosure import FEW, enough
+from detectors.core.segment import EVERYBODY, Segment
+from detectors.core.shares import Share
+from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
+from detectors.data.seasons import Calendar
+from detectors.performance.attribution import Attribution
+from detectors.performance.degradation import Measure
+from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
+from monitor.audit.checks.flow import FlowReference
+from monitor.audit.checks.labels import Gap, one_sided, written_share
+from monitor.audit.checks.segment import FEWEST_AT_A_SITE, SegmentReference, fit_sites
+from monitor.audit.checks.treatment import knowable, treatment_of
+from monitor.audit.checks.volume import by_period
+from monitor.audit.evidence.concept import Starts, starting_states
+from monitor.config import Version
+from monitor.config.inputs import InputSettings
+from monitor.core.errors import InputError
+from monitor.core.record import Record, Reference, Table, Treatment, recorded
+from monitor.core.rows import Rows
+from monitor.core.segments import Membership, largest_pairs, rows_of_pair
+from monitor.prepare.reader import Window
+from monitor.tasks import StoredBaseline, Task
+from monitor.tasks.protocols import Caveats, Expectation
+
+# Enough rows to rank features by.
+FEATURE_SAMPLE = 20_000
+# Enough to know an input's effect to 0.04 in log-odds, a tenth of what is material.
+EFFECTS_SAMPLE = 8000
+# A sample of rows parts those of one patient, and so hides that they repeat.
+_REPEATS_SAMPLE = 60_000
+
+
+class FittedReference(Record):
+    """It is fitted once for a version, stored as JSON, and never changed. It holds no row."""
+
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
+    record: Reference
+    digest: str
+    """A hash of the rows that it was fitted to."""
+    patients: float
+    """Their effective number."""
+    baseline: StoredBaseline
+    caveats: Caveats
+    memberships: dict[str, Membership]
+    """By column: the site, the subgroups and the treatment."""
+    segments: Table[Segment, SegmentReference]
+    """For everybody, each site and the remainder. A site that joins later is added."""
+    subgroups: Table[Segment, StoredBaseline]
+    pairs: list[Segment]
+    any_group: StoredBaseline
+    """The whole reference, for a group that had too few outcomes in it."""
+    daily_cap: int | None
+    rows_an_event: float
+    detectors: Starts
+    effects: InputEffects | None
+    attribution: Attribution | None
+    treatment: Treatment | None = None
+    gap: Gap | None = None
+    written: Share | None = None
+    """Where a blank means no event, the non-events that are written out all the same."""
+
+    def joining(self, sites: Mapping[Segment, SegmentReference]) -> "FittedReference":
+        """The reference with some new sites' own."""
+        memberships = dict(self.memberships)
+        for (level,) in (site.levels for site in sites):
+            membership = memberships[level.column]
+            memberships[level.column] = replace(membership, joined=[*membership.joined, level])
+        return self.model_copy(update={"memberships": memberships, "segments": {**self.segments, **sites}})
+
+    @property
+    def flow(self) -> FlowReference:
+        return self.segments[EVERYBODY].flow
+
+    @property
+    def tested(self) -> list[Measure]:
+        return [*self.baseline.traits.tested, *([(INPUT_EFFECTS, None)] if self.effects else [])]
+
+
+def tabular_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
+    return {name: rows.features[name] for name in inputs.tabular}
+
+
+def _repeats(inputs: InputSettings, rows: Rows) -> float | None:
+    """The sign that patients have several rows each. None if `patient` is set."""
+    if rows.patient is not None:
+        return None
+    months, scores = Calendar(rows.time).month, list(rows.scores.reshape(len(rows), -1).T)
+    return max(
+        sign_of_repeats(own, months) for own in ([rows.features[name] for name in inputs.numbers], scores) if own
+    )
+
+
+def _with_repeats(caveats: Caveats, repeats: float | None) -> Caveats:
+    """The caveats, with a warning if `patient` is not set and should be."""
+    if repeats is None or repeats < CLEAR_SIGN:
+        return caveats
+    warning = (
+        "Rows close in time are alike, as if patients had several each. If they do, set `patient`: until then, "
+        "intervals are too narrow, and a figure may describe fewer patients than it seems to."
+    )
+    return replace(caveats, warning=" ".join(filter(None, [caveats.warning, warning])))
+
+
+def _input_effects(inputs: InputSettings, baseline: Expectation, rows: Rows) -> InputEffects | None:
+    sample = rows.sample(EFFECTS_SAMPLE)
+    if not (columns := tabular_columns(inputs, sample)) or not (calibration := baseline.calibration(sample)):
+        return None
+    effects = InputEffects(*calibration, columns)
+    if rows.patient is None and (calibration := baseline.calibration(sample := rows.sample(_REPEATS_SAMPLE))):
+        return effects.without_identifiers(calibration[1], tabular_columns(inputs, sample), month_numbers(sample.time))
+    return effects
+
+
+def _refuse_unusable(version: Version, reference: Window) -> None:
+    rows = reference.rows.without_features()
+    remedy = (
+        ". To see how many to review, run: driftrounds review plan CONFIG --model NAME"
+        if version.outcome.reviews
+        else ""
+    )
+    for count, problem in (
+        (len(rows), "has no rows. Check its dates against the time column"),
+        (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
+        (rows.has_score.sum(), "has no scores"),
+        (
+            enough(rows.with_outcomes().patients.count),
+            f"has {FEW} labelled patients{remedy}",
+        ),
+        (
+            enough(rows.labelled().patients.count),
+            f"has {FEW} untreated patients with a label. Check treatment and untreated",
+        ),
+    ):
+        if not count:
+            raise InputError(f"The reference ({reference.span}) {problem}.")
+
+
+def fit_reference(version: Version, task: Task, window: Window) -> FittedReference:
+    _refuse_unusable(version, window)
+    inputs, rows, labelled = version.inputs, window.rows, window.rows.labelled()
+    light, outcomes = rows.without_features(), labelled.without_features()
+    task = task.with_incidence(window.codebook.incidence)
+    baseline = task.fit(outcomes, window.score_type)
+    first = outcomes[outcomes.patients.one_row_each(len(outcomes))]
+    cap = daily_cap(next(iter(baseline.streams(first).values())), first.time.astype("datetime64[D]"))
+    capped = labelled.capped(cap)
+    evidence = capped.without_features()
+    if cap and enough(baseline.support(evidence)):
+        baseline = task.fit(evidence, window.score_type)
+
+    attribution = None
+    sample = labelled.sample(FEATURE_SAMPLE)
+    if inputs.tabular and (calibration := baseline.calibration(sample)):
+        attribution = Attribution(*calibration, tabular_columns(inputs, sample))
+
+    memberships = {column: Membership.fit(light, column) for column in inputs.groupings}
+    segments = {EVERYBODY: SegmentReference.fit(version, baseline, window, EVERYBODY)}
+    if inputs.site:
+        memberships[inputs.site] = Membership.fit(light, inputs.site, FEWEST_AT_A_SITE, pool_missing=True)
+        segments |= fit_sites(version, baseline, memberships[inputs.site], window)
+    groups = {group: at for column in inputs.subgroups for group, at in memberships[column].divide(evidence).items()}
+    pairs = largest_pairs(groups, len(evidence))
+    parts = ((group, evidence[at]) for group, at in (groups | {p: rows_of_pair(p, groups) for p in pairs}).items())
+    repeats = _repeats(inputs, rows)
+    scored = light[light.has_score]
+    treatment = treatment_of(scored, inputs.treatment, baseline.traits)
+    metrics = knowable(recorded(baseline.metrics(outcomes, scored)), treatment)
+    if gap := one_sided(window, version.outcome, baseline):
+        metrics = gap.withhold(metrics, baseline, scored)
+    return FittedReference(
+        record=Reference(period=window.span, rows=window.size, labelled=len(labelled), metrics=metrics),
+        digest=window.digest,
+        patients=by_period(version.periods, rows)[0].effective,
+        baseline=baseline,
+        caveats=_with_repeats(baseline.caveats(outcomes), repeats),
+        memberships=memberships,
+        segments=segments,
+        subgroups={group: baseline.within(part) for group, part in parts if enough(baseline.support(part))},
+        pairs=pairs,
+        any_group=baseline.within(evidence),
+        daily_cap=cap,
+        rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
+        detectors=starting_states(baseline, evidence, window.span.years, repeats),
+        effects=_input_effects(inputs, baseline, capped),
+        attribution=attribution,
+        treatment=treatment,
+        gap=gap,
+        written=written_share(window),
+    )

@@ -1,0 +1,184 @@
+"""The reason that goes with each piece of advice."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from detectors.core.disclosure import FEW, MIN_PATIENTS, enough
+from detectors.core.finding import Cause, Finding
+from detectors.performance.degradation import Degradation, Measure
+from monitor.audit.decide.summary import WindowSummary
+from monitor.audit.evidence.pools import ENOUGH_EVENTS
+from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.power import labels_to_keep
+from monitor.audit.verdict.plain import change_in, with_change
+from monitor.core.record import Recommendation, Study
+from monitor.core.words import metric_name
+
+TOO_EARLY = "It may be a passing wave, so no update is advised unless it lasts three months."
+PASSED = "It is not seen in the latest rows, so it may have been a wave, and no update is advised."
+NOTHING_YET = Recommendation(
+    action="insufficient_evidence", reason="No harm is shown so far. Only a window's audit can give keep."
+)
+_MAX_NAMED = 3
+
+
+def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
+    shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
+
+
+def wanting(plan: Plan, labelled: int, cause: str, at_least: int = MIN_PATIENTS) -> Recommendation:
+    """Insufficient evidence. `labelled` are the rows that count so far."""
+    if (total := labels_to_keep(plan)) is None:
+        reason = f"{cause} The reference has too few labels for any number of new ones to be enough: review more of it."
+        return Recommendation(
+            action="insufficient_evidence", reason=reason, labels_needed=plan.reference.record.labelled
+        )
+    needed = max(total - labelled, at_least) if labelled < total else total
+    amount = f"{needed:,} more labelled rows are needed" + (f", of {total:,} in all" if needed < total else "")
+    return Recommendation(action="insufficient_evidence", reason=f"{cause} About {amount}.", labels_needed=needed)
+
+
+def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
+    """Why the window's labels cannot judge the model, if they cannot."""
+    if not window.audited:
+        return "The window has no data."
+    if window.label_fault:
+        return window.label_fault.message
+    if window.gap and window.mature:
+        return window.gap.message
+    if not enough(window.evidence.patients.count):
+        if window.mature_share < 1:
+            return "Outcomes are not known yet for most rows; the window will be audited again as they mature."
+        who = "untreated patients" if window.treatment and window.treatment.untreated_only else "patients"
+        return f"{FEW.capitalize()} {who} in the window have a label."
+    if plan.baseline.support(window.evidence):
+        return None
+    so_far = " so far" if plan.version.outcome.followed_for else ""
+    return f"Every labelled patient in the window had the same outcome{so_far}."
+
+
+def _instead_of_update(window: WindowSummary, study: Study) -> str:
+    """Why no update is advised where treatment follows the flags."""
+    if window.treatment and not window.treatment.untreated_only:
+        doubt = "Treated patients could not be left out, and treatment that works looks like a model that is wrong."
+    else:
+        doubt = (
+            "The untreated were judged, but if clinicians choose whom to treat by signs that the model lacks, or "
+            "treat soon after a score, even a sound model looks wrong."
+        )
+    return (
+        f"Treatment follows the model's flags, so its own alerts may have changed these outcomes. {doubt} An update "
+        "could stop flagging the patients whom treatment saves, so have a clinician review this first. "
+        f"{study.conclusion}"
+    )
+
+
+def cautions(window: WindowSummary) -> list[str]:
+    """What a reader should know beside any advice."""
+    notes = [finding.message for finding in window.findings if finding.cause == Cause.APPLIED_HERE]
+    if any((finding.status, finding.cause) == ("alert", Cause.LOW_VOLUME) for finding in window.findings):
+        notes.append("The window has far fewer rows than usual, so check that the export is whole.")
+    return notes
+
+
+def for_faults(faults: Sequence[Finding]) -> Recommendation:
+    if not_live := [fault for fault in faults if fault.cause == Cause.NOT_LIVE]:
+        return Recommendation(action="investigate", reason=not_live[0].message)
+    more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
+    reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
+    advice = Recommendation(action="investigate", reason=f"{reason} Fix it before judging or updating the model.")
+    return with_change(advice, f"A feed of data looks broken: {_listed([fault.subject for fault in faults])}.")
+
+
+def for_degradation(
+    plan: Plan,
+    window: WindowSummary,
+    degraded: Sequence[Degradation],
+    onset: date | None,
+    study: Study | None,
+    *,
+    may_update: bool,
+) -> Recommendation:
+    first, site = degraded[0], degraded[0].subject.segment
+    many = len(affected := list(dict.fromkeys(test.outcome for test in degraded if test.outcome))) > _MAX_NAMED
+    sentences = [f"Only {site} is off; the figures are its own."] if site.levels else []
+    sentences += [f"The change began around {onset:%B %Y}."] if onset else []
+    sentences += [test.message for test in degraded[: 1 if many else _MAX_NAMED]]
+    if first.since != window.span.start:
+        sentences.append(f"This is from the rows since {first.since.day} {first.since:%B %Y}.")
+    if many:
+        sentences.append(f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}.")
+    reason, trial = " ".join(sentences), study.winning_trial if study else None
+    if study is None:
+        advice = Recommendation(action="investigate", reason=f"{reason} {TOO_EARLY}")
+    elif trial is None:
+        reason = f"{reason} {study.conclusion}"
+        advice = Recommendation(action="investigate", reason=reason, labels_needed=study.labels_needed)
+    elif may_update:
+        advice = Recommendation(action=trial.action, reason=f"{reason} {study.conclusion}", candidate=trial.candidate)
+    else:
+        advice = Recommendation(action="investigate", reason=f"{reason} {_instead_of_update(window, study)}")
+    began = onset or (first.since if first.newly else None)
+    return with_change(advice, change_in(plan, first, began, f" at {site}" if site.levels else ""))
+
+
+def for_groups(groups: Sequence[Finding]) -> Recommendation:
+    reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
+    advice = Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
+    return with_change(advice, f"The model does harm in one group of patients: {groups[0].subject}.")
+
+
+def for_untested(alert: Finding) -> Recommendation:
+    """An interim check's alert on outcomes, when there are no newer ones to judge."""
+    where = f"For {alert.subject}: " if alert.kind == "subgroup" else ""
+    return Recommendation(action="investigate", reason=f"{where}{alert.message} No newer outcome can be judged.")
+
+
+def for_unknowable(window: WindowSummary) -> Recommendation:
+    where = "" if window.treatment and window.treatment.few_flagged_untreated else " in the reference"
+    reason = (
+        f"Nearly all flagged patients were treated{where}, so what would have become of them cannot be known, and "
+        "keep cannot be earned for them. No harm is shown among the untreated. To judge the flags, leave some "
+        "unshown, as in a silent period or a randomised hold-out."
+    )
+    return Recommendation(action="insufficient_evidence", reason=reason)
+
+
+def for_better_update(study: Study) -> Recommendation:
+    assert study.winning_trial
+    reason = f"No new harm is shown, but more has been learnt since the last update. {study.conclusion}"
+    return Recommendation(action=study.winning_trial.action, reason=reason, candidate=study.winner)
+
+
+def for_new_site(site: Finding) -> Recommendation:
+    reason = f"Harm is ruled out at the other sites, but {site.subject} is new, and has yet to be validated."
+    return Recommendation(action="insufficient_evidence", reason=f"{reason} {site.message}")
+
+
+def why_not_keep(plan: Plan, rulings: Sequence[Degradation], untested: Sequence[Measure], support: int) -> str | None:
+    """What is left open, with its estimate. `untested` are the open alerts that these rows could not test."""
+    undecided = sorted((test for test in rulings if test.blocks_keep), key=lambda test: test.p_adjusted or 1)
+    estimates = " ".join(test.message for test in undecided[:2])
+    if untested:
+        names = _listed([metric_name(*measure) for measure in untested])
+        return f"The harm that was found, in {names}, cannot be tested on these rows."
+    if support < ENOUGH_EVENTS:
+        so_far = estimates or " ".join(test.message for test in rulings[:1])
+        return f"There are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by. {so_far}".strip()
+    if not any(test.bounds for test in rulings):
+        return "No test of harm can be run on these rows."
+    return f"Harm is neither shown nor ruled out. {estimates}" if undecided else None
+
+
+def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation]) -> Recommendation:
+    hidden = "; ".join(worst for test in rulings for worst in test.bounds)
+    reason = f"The outcomes rule out serious harm. The worst that could still hide: {hidden}."
+    if window.treatment and window.treatment.untreated_only:
+        reason += " This is from the untreated patients."
+    if warning := plan.reference.caveats.warning:
+        reason += f" {warning}"
+    inputs = ("feature", "missingness", "text")
+    if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
+        reason += f" The inputs have drifted ({_listed(drifted)})."
+    return Recommendation(action="keep", reason=reason)

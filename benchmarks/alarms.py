@@ -57,8 +57,8 @@ def delay_set_up(seed, change):
 
 def crossings(audits, detector):
     """The days on which a concept detector crossed."""
-    own = [f for audit in audits for f in audit.findings if (f.kind, f.subject) == ("concept", detector)]
-    return [finding.details["detected"] for finding in own if "detected" in finding.details]
+    matching = [f for audit in audits for f in audit.findings if (f.kind, f.subject) == ("concept", detector)]
+    return [finding.details["detected"] for finding in matching if "detected" in finding.details]
 
 
 def delay(seed, change, others=()):

@@ -20,7 +20,7 @@ def registry(seed, end="2019-01-01", rows=300, hazard=1.0, since=CHANGE, lost=0.
     x = rng.normal(size=size)
     rate, other = 0.17 * np.exp(0.9 * x) / HORIZON, competing / 365
     rates = rate * np.where(time >= since, hazard, 1), np.full(size, other), lost / 365 * np.exp(0.3 * x)
-    times = np.stack([rng.exponential(size=size) / np.maximum(own, 1e-9) for own in rates])
+    times = np.stack([rng.exponential(size=size) / np.maximum(rate, 1e-9) for rate in rates])
     frame = pd.DataFrame(
         {
             "time": time,

@@ -76,7 +76,7 @@ def replay(name):
         time=frame[version.source.time], score=frame[version.scoring.score], label=frame[version.outcome.label]
     )
     frame = frame[frame["time"] >= version.periods.reference.opens].dropna(subset=["label", "score"])
-    windows = [own.window for own in result.windows]
+    windows = [audited.window for audited in result.windows]
     losses = [_simple(version, frame, windows, *policy) for policy in POLICIES.values()]
     losses.append((result.losses["advice"], result.updates["advice"]))
     return [(1000 * (result.losses["never"] - loss), updates) for loss, updates in losses]
@@ -88,7 +88,7 @@ def histories(bench):
 
     def shares():
         results = [replay(name) for name in _config().models]
-        best = sum(max(0, *(saved for saved, _ in own[:-1])) for own in results)
+        best = sum(max(0, *(saved for saved, _ in history[:-1])) for history in results)
         return [f"{saved / best:.0%} ({updates:.0f})" for saved, updates in np.sum(results, axis=0)]
 
     rows = [*([name, partial(row, name)] for name in _config().models), ["Share of the best", shares]]

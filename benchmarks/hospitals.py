@@ -59,7 +59,9 @@ class Verdict:
     def of(cls, audit):
         action, kinds = audit.recommendation.action, {finding.kind for finding in audit.alerts}
         harm = action in PAGING_ACTIONS or bool(kinds & {"concept", "performance", "subgroup"})
-        return cls(audit.pages, action, harm, tuple(own.subject for own in audit.alerts if own.kind == "subgroup"))
+        return cls(
+            audit.pages, action, harm, tuple(alert.subject for alert in audit.alerts if alert.kind == "subgroup")
+        )
 
 
 def history(seed, **scenario):
@@ -84,7 +86,7 @@ PAGES = "Years with a page", _ever(lambda window: window.pages)
 ADVISES = "Years with update advice", _ever(lambda window: window.action in UPDATES)
 KEEPS = "Told `keep`", _ever(lambda window: window.action == "keep")
 FEW_INCIDENTS = "At most two incidents", lambda runs: rate([incidents(windows) <= 2 for windows in runs])
-MONTHS_PAGING = "Median months that page", lambda runs: median([sum(own.pages for own in run) for run in runs])
+MONTHS_PAGING = "Median months that page", lambda runs: median([sum(outcome.pages for outcome in run) for run in runs])
 DELAY = "Median months to find", lambda runs: median([months_to_harm(windows) for windows in runs])
 GROUP_NAMED = "Named within a year", _ever(lambda window: "group=D" in window.groups)
 

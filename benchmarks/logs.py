@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from scipy.special import expit
 
 from benchmarks.synthetic import EFFECTS, INTERCEPT
-from monitor.config.writing import toml_value
+from monitor.config.values import toml_value
 
 NUMERIC, CATEGORICAL = [f"x{index}" for index in range(40)], [f"c{index}" for index in range(10)]
 FIRST_WINDOW = pd.Timestamp("2012-01-01")
@@ -141,7 +141,7 @@ def cost(command, statuses=(0,)):
 def middles(measures, runs):
     """The median cost of each. They take turns, since a machine's speed wanders."""
     turns = [[measure() for measure in measures] for _ in range(runs)]
-    return [sorted(each, key=lambda own: own.seconds)[runs // 2] for each in zip(*turns, strict=True)]
+    return [sorted(each, key=lambda timing: timing.seconds)[runs // 2] for each in zip(*turns, strict=True)]
 
 
 def middle(measure, runs):
@@ -155,5 +155,5 @@ def audit(config, *options, fresh=True, statuses=(0,)):
     return cost([*COMMAND, "audit", config, "--json", *options], statuses)
 
 
-def advice(own):
-    return [audit["recommendation"]["action"] for audit in json.loads(own.output)["audits"]]
+def advice(measured):
+    return [audit["recommendation"]["action"] for audit in json.loads(measured.output)["audits"]]

@@ -55,7 +55,7 @@ def pages_without_patient(seed, **scenario):
 
 def shift_noticed(seed, **scenario):
     (audit,) = audits_of(*hospital(seed, **scenario))
-    (status,) = (own.status for own in audit.findings if (own.kind, own.subject) == ("feature", "x0"))
+    (status,) = (finding.status for finding in audit.findings if (finding.kind, finding.subject) == ("feature", "x0"))
     return status == "alert", status in ("alert", "watch")
 
 
@@ -81,10 +81,10 @@ def columns(bench):
     verdict = "Evidently: data set drifted"
     heading = ["Healthy years with an alarm", "driftrounds: a page", "The same, without `patient`"]
     heading += ["NannyML: any column", "Evidently: any column", verdict]
-    bench.table(heading, [null_row(*own) for own in NULLS.items()])
+    bench.table(heading, [null_row(*scenario) for scenario in NULLS.items()])
     heading = ["One feature moves", "driftrounds: alert", "driftrounds: alert or watch"]
     heading += ["NannyML: that column", "Evidently: that column", verdict]
-    bench.table(heading, [shift_row(*own) for own in SHIFTS.items()])
+    bench.table(heading, [shift_row(*scenario) for scenario in SHIFTS.items()])
 
 
 def residual_alarms(seed, unnamed=(), **scenario):

@@ -40,8 +40,8 @@ class Bench:
 
     def seeds(self, settings):
         """Each set-up has seeds of its own, so that one lucky draw cannot flatter a whole table."""
-        own = zlib.crc32(repr(sorted(settings.items())).encode())
-        return [(self.seed, own, run) for run in range(self.runs)]
+        settings_hash = zlib.crc32(repr(sorted(settings.items())).encode())
+        return [(self.seed, settings_hash, run) for run in range(self.runs)]
 
     def scaled(self, count):
         return max(1, round(count * self.scale))
@@ -70,13 +70,13 @@ class Bench:
         """
         lines = []
         for row in rows:
-            label, line, chosen = " ".join(str(own) for own in row if not callable(own)), [], False
-            for column, own in zip(heading, row, strict=False):
+            label, line, chosen = " ".join(str(cell) for cell in row if not callable(cell)), [], False
+            for column, value in zip(heading, row, strict=False):
                 self._cell = f"{label} / {column}"
-                if not callable(own):
-                    line.append(own)
+                if not callable(value):
+                    line.append(value)
                 elif re.search(self.cells, self._cell, re.IGNORECASE):
-                    figures, chosen = own(), True
+                    figures, chosen = value(), True
                     line += figures if isinstance(figures, list) else [figures]
                 else:
                     line.append("")
@@ -127,4 +127,4 @@ def median(values):
 
 def each(figure):
     """For runs that give several results: the figure of each, in a column of its own."""
-    return lambda runs: [figure(own) for own in zip(*runs, strict=True)]
+    return lambda runs: [figure(repeats) for repeats in zip(*runs, strict=True)]

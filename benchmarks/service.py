@@ -23,11 +23,13 @@ def hospital(folder, models, windows):
     names = ["m", *(f"m{number}" for number in range(1, models))]
     config.write_text(head + "\n".join(f"[models.{name}]{table}" for name in names))
     with Store("sqlite:///driftrounds.db", folder).transaction() as connection:
-        for own in (tables.audits, tables.windows, tables.references, tables.models):
-            key, rows = own.columns.keys()[0], connection.execute(sa.select(own)).mappings().all()
+        for sql_table in (tables.audits, tables.windows, tables.references, tables.models):
+            key, rows = sql_table.columns.keys()[0], connection.execute(sa.select(sql_table)).mappings().all()
             for name in names[1:]:
-                renamed = {"state": rows[0]["state"].replace('"m"', f'"{name}"', 1)} if own is tables.models else {}
-                connection.execute(own.insert(), [{**stored, key: name, **renamed} for stored in rows])
+                renamed = (
+                    {"state": rows[0]["state"].replace('"m"', f'"{name}"', 1)} if sql_table is tables.models else {}
+                )
+                connection.execute(sql_table.insert(), [{**stored, key: name, **renamed} for stored in rows])
     return config, names
 
 
@@ -61,9 +63,9 @@ def scrapes(bench, folder):
             write_log(folder / "log.parquet", windows, 1100)
             request_audits(service, names[:20])
             eventually(lambda: service.events("audit started"))
-            own = times()
+            timings = times()
             assert len(service.events("audit started")) > len(service.events("audit finished"))
-            return own
+            return timings
 
         lines = service.get("/metrics").text.count("\n")
         rows = [["Idle", partial(percentiles, times)], ["While two audits run", partial(percentiles, busy)]]
@@ -85,7 +87,7 @@ def memory(bench, folder):
 
         def figures():
             sizes = [megabytes(audits) for audits in range(len(names), bench.runs + 1, len(names))]
-            return [f"{own:.0f} MB" for own in (sizes[0], max(sizes), sizes[-1])]
+            return [f"{count:.0f} MB" for count in (sizes[0], max(sizes), sizes[-1])]
 
         bench.table(["Resident memory", "After the first round", "Most", "After the last"], [["The service", figures]])
 

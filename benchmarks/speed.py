@@ -35,9 +35,11 @@ def costs(bench, rows):
     """A table of rows: the work, its target, and functions that measure it and what it is held against."""
 
     def figures(measure, against=None):
-        own, base = measure(), against and against()
-        ratios = [f"{getattr(own, k) / getattr(base, k):.2f}" for k in ("seconds", "processor", "gigabytes") if base]
-        return [f"{own.seconds:.2f} s", f"{own.gigabytes:.2f} GB", *ratios]
+        measured, base = measure(), against and against()
+        ratios = [
+            f"{getattr(measured, k) / getattr(base, k):.2f}" for k in ("seconds", "processor", "gigabytes") if base
+        ]
+        return [f"{measured.seconds:.2f} s", f"{measured.gigabytes:.2f} GB", *ratios]
 
     heading = ["Work", "Target", "Wall", "Peak memory", "Wall ratio", "Processor ratio", "Memory ratio"]
     bench.table(heading, [[name, target, partial(figures, *each)] for name, target, *each in rows], counted=False)
@@ -147,9 +149,9 @@ def scaling(bench, folder):
         return typical(bench, lambda: project(folder, "m", frame_of(bench.scaled(size)), kind))
 
     def harmed():
-        own = audit(project(folder, "m", million(bench, harmed_from=6)))
-        assert "keep" not in advice(own)[6:], advice(own)
-        return own
+        timing = audit(project(folder, "m", million(bench, harmed_from=6)))
+        assert "keep" not in advice(timing)[6:], advice(timing)
+        return timing
 
     def ten_million():
         return audit(write_config(folder, write_log(folder / "log.parquet", 120, bench.scaled(82_500))))
@@ -184,7 +186,7 @@ def spark(bench, folder):
         "200,000 rows with events and outcomes": (200_000, kinds.events),
         "50,000 rows with 5 million measurements": (50_000, kinds.measurements),
     }
-    rows = [[name, partial(figures, *own)] for name, own in work.items()]
+    rows = [[name, partial(figures, *step)] for name, step in work.items()]
     bench.table(["Work", "Local", "Spark", "Spark / local"], rows, counted=False)
 
 

@@ -140,9 +140,9 @@ def hospital(seed, rows=1000, months=12, reference_months=12, repeats=1, change=
     shared = site.alike if returning else 0.0
 
     def normal(width):
-        own = rng.standard_normal((len(patient), width))
+        row_noise = rng.standard_normal((len(patient), width))
         lasting = rng.standard_normal((patient.max() + 1, width))[patient] if shared else 0.0
-        return np.sqrt(shared) * lasting + np.sqrt(1 - shared) * own
+        return np.sqrt(shared) * lasting + np.sqrt(1 - shared) * row_noise
 
     def level(shares):
         codes = rng.choice(len(shares), patient.max() + 1, p=list(shares.values()))[patient]

@@ -63,8 +63,11 @@ def log(seed, task, repeats, rows=500):
     shared = WITHIN_PATIENT if repeats > 1 else 0.0
 
     def normal(width):
-        lasting, own = rng.normal(size=(patient.max() + 1, width))[patient], rng.normal(size=(len(patient), width))
-        return np.sqrt(shared) * lasting + np.sqrt(1 - shared) * own
+        lasting, row_noise = (
+            rng.normal(size=(patient.max() + 1, width))[patient],
+            rng.normal(size=(len(patient), width)),
+        )
+        return np.sqrt(shared) * lasting + np.sqrt(1 - shared) * row_noise
 
     inputs = normal(len(FEATURES))
     columns, settings = TASKS[task](inputs, rng.normal(0, 0.5, (len(FEATURES), 50)), normal)

@@ -108,14 +108,14 @@ def advice(bench):
         return [name, f"`{right}`", *(bench.cell(figure, trial, rows=size, change=change) for size, figure in figures)]
 
     columns = [f"{what}, {size:,} rows" for size in SIZES for what in ("Right", "Other advice")]
-    bench.table(["Change", "Right action", *columns], [row(name, *own) for name, own in SCENARIOS.items()])
+    bench.table(["Change", "Right action", *columns], [row(name, *scenario) for name, scenario in SCENARIOS.items()])
 
 
 def regret(bench):
     def mean_regrets(size):
         regrets = []
         for change, _ in SCENARIOS.values():
-            losses = np.array([own for _, own in bench.repeat(trial, rows=size, change=change)])
+            losses = np.array([outcome for _, outcome in bench.repeat(trial, rows=size, change=change)])
             # Against each scenario's best on average: a policy, or a refit that is told of the interaction.
             regrets.append(1000 * (losses[:, :-1] - losses.mean(axis=0)[1:].min()))
         overall = np.mean(regrets, axis=0)

@@ -35,7 +35,7 @@ def project(folder, name, frame, kind=None, **keys):
 
 def notes(rng, count, words):
     """Drawn from a stock of 20,000, which is quick."""
-    stock = [" ".join(own) for own in rng.choice(_WORDS, (min(count, 20_000), words))]
+    stock = [" ".join(chosen) for chosen in rng.choice(_WORDS, (min(count, 20_000), words))]
     return pa.array(stock).take(rng.integers(0, len(stock), count)).to_pandas()
 
 

@@ -20,7 +20,7 @@ import pandas as pd
 
 from examples import icu, networks, stays
 from monitor.config import parse_model
-from monitor.config.writing import toml_key, toml_value
+from monitor.config.values import toml_key, toml_value
 from monitor.core.rows import hash_texts
 from monitor.prepare.joins.measurements import Measurements
 
@@ -92,11 +92,11 @@ def audit(logs, last_year, folder):
         icu.save(rows[rows["time"].dt.year <= last_year], folder, hospital)
     printed = driftrounds("audit", folder / "driftrounds.toml", "--json")
     (folder / f"audit_{last_year}.json").write_text(printed, encoding="utf-8")
-    audits = {own["model"]: own for own in json.loads(printed)["audits"] if own["labelled"]}
-    for hospital, own in audits.items():
-        metric, advice = "auroc" if own["task"] == "binary" else "macro_auroc", own["recommendation"]
-        print(f"{hospital}, version {own['version']}: {metric} {own['metrics'][metric]['value']:.3f}")
-        for other in (other for other in own["comparisons"] if other["shadow"]):
+    audits = {record["model"]: record for record in json.loads(printed)["audits"] if record["labelled"]}
+    for hospital, latest_audit in audits.items():
+        metric, advice = "auroc" if latest_audit["task"] == "binary" else "macro_auroc", latest_audit["recommendation"]
+        print(f"{hospital}, version {latest_audit['version']}: {metric} {latest_audit['metrics'][metric]['value']:.3f}")
+        for other in (other for other in latest_audit["comparisons"] if other["shadow"]):
             print(f"  {other['candidate']}: {other['metrics'][metric]['value']:.3f}")
         print(f"  {advice['action']}: {advice['reason']}")
     return audits
@@ -106,7 +106,7 @@ def run(network, outcome, tables, folder):
     logs, first = deploy(network, outcome, tables, folder)
     config, audits = folder / "driftrounds.toml", audit(logs, first + 2, folder)
     last = max(rows["time"].max().year for rows in logs.values())
-    advised = [hospital for hospital, own in audits.items() if own["recommendation"]["candidate"]]
+    advised = [hospital for hospital, latest_audit in audits.items() if latest_audit["recommendation"]["candidate"]]
     for hospital in advised:
         driftrounds("export", config, "--model", hospital, "--out", folder / f"update_{hospital}")
         version = (folder / f"update_{hospital}" / "version.toml").read_text(encoding="utf-8")

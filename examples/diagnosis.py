@@ -16,7 +16,7 @@ def build(rng, folder, twin, drifted):
     levels = rng.normal(size=(len(frame), len(LABS)))
     logits = levels @ rng.normal(0, 0.5, (len(LABS), len(CLASSES))) - 1.5 * np.log(np.arange(1, len(CLASSES) + 1))
     truth = softmax(logits + 1.2 * np.outer(changed, np.arange(len(CLASSES)) == 1), axis=1)
-    scores = {f"p_{name}": own for name, own in zip(CLASSES, softmax(logits, axis=1).T, strict=True)}
+    scores = {f"p_{name}": risk for name, risk in zip(CLASSES, softmax(logits, axis=1).T, strict=True)}
     frame = frame.assign(diagnosis=np.array(CLASSES)[icu.draw_classes(rng, truth)], **scores)
 
     ordered = 0.3 + 0.4 * np.outer(changed, np.array(LABS) == "lactate")

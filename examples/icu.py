@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from monitor.config.writing import toml_value
+from monitor.config.values import toml_value
 
 START, CHANGE = pd.Timestamp("2022-01-01"), pd.Timestamp("2023-07-01")
 TWINS = {"stable": False, "drifted": True}

@@ -22,7 +22,7 @@ def build(rng, folder, twin, drifted):
         days=days.round(2),
         predicted_days=np.exp(centre + NOISE**2 / 2).round(2),
         length=np.array(CLASSES)[EDGES.searchsorted(days)],
-        **{f"p_{name}": own for name, own in zip(CLASSES, risks.T, strict=True)},
+        **{f"p_{name}": risk for name, risk in zip(CLASSES, risks.T, strict=True)},
     )
     shared = {"source": icu.save(frame, folder, twin), "numeric": ["severity", "age"], "subgroups": ["sex"]}
     return {

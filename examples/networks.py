@@ -135,10 +135,10 @@ class Network(nn.Module):
         return logits.softmax(1) if self.ordinal else logits.sigmoid()
 
     def loss(self, values, mask, static, targets, weights):
-        logits, own = self.logits(values, mask, static)
+        logits, extra_loss = self.logits(values, mask, static)
         criterion = functional.cross_entropy if self.ordinal else functional.binary_cross_entropy_with_logits
         missed = criterion(logits, targets, reduction="none").reshape(len(logits), -1).mean(1)
-        return (weights * (missed + 0.1 * own)).mean()
+        return (weights * (missed + 0.1 * extra_loss)).mean()
 
 
 def tensors(*arrays):
@@ -193,4 +193,4 @@ def train(encoder, deploy, features, labels, sequences, weights, patients, hourl
 sand = partial(train, SAnD, as_onnx)
 vrnn = partial(train, VRNN, as_function)
 recurrent = partial(train, Recurrent, as_function)
-sand_hourly, vrnn_hourly, recurrent_hourly = (partial(own, hourly=True) for own in (sand, vrnn, recurrent))
+sand_hourly, vrnn_hourly, recurrent_hourly = (partial(network, hourly=True) for network in (sand, vrnn, recurrent))

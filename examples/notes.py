@@ -79,7 +79,7 @@ def run(frame, folder, reference, drift):
 def comparisons(audits):
     """The deployed model against each other one: DeLong's test, and McNemar's on recall when both flag as many."""
     for audit in audits:
-        for other in (own for own in audit["comparisons"] if own["shadow"]):
+        for other in (comparison for comparison in audit["comparisons"] if comparison["shadow"]):
             recall = other["at_equal_flags"]["recall"]
             yield {
                 "year": audit["window"]["start"][:4],

@@ -65,7 +65,7 @@ def train(features, labels, weights, patients, pooling):
         return torch.cat([log_odds(batch) for batch in batches]).double().sigmoid().numpy()
 
     tokens = encode(notes, vocabulary)
-    labels, weights = (torch.tensor(np.asarray(own, np.float32)) for own in (labels, weights))
+    labels, weights = (torch.tensor(np.asarray(array, np.float32)) for array in (labels, weights))
     optimiser, fitting, losses = torch.optim.Adam(network.parameters(), 0.005), torch.where(~aside)[0], []
     while len(losses) < EPOCHS and (not losses or min(losses) in losses[-2:]):
         for rows in fitting[torch.randperm(len(fitting))].split(BATCH):

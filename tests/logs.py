@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 from monitor import audit_frame
-from monitor.config.writing import toml_key, toml_value
+from monitor.config.values import toml_key, toml_value
 
 SETTINGS = {
     "time": "time",
@@ -72,7 +72,7 @@ def actions(records):
 
 
 def finding(audit, kind, subject):
-    (found,) = [own for own in audit.findings if (own.kind, own.subject) == (kind, subject)]
+    (found,) = [finding for finding in audit.findings if (finding.kind, finding.subject) == (kind, subject)]
     return found
 
 

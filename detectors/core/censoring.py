@@ -65,7 +65,7 @@ class Incidence:
         step = max(_EVENTS_A_PIECE, len(times) // _PIECES)
         knots = list[float]()
         for time in np.ceil(times[step - 1 :: step]).tolist():
-            before, by = (times.searchsorted(own, "right") for own in (knots[-1] if knots else -1, time))
+            before, by = (times.searchsorted(edge, "right") for edge in (knots[-1] if knots else -1, time))
             if time > 0 and enough(min(by - before, len(times) - by)):
                 knots.append(time)
         knots.append(reach)
@@ -98,5 +98,7 @@ class Incidence:
     def inflation(self, days: Floats) -> float:
         """The variance of the risk over this follow-up, over that of the whole risk. Early events are few."""
         counts = np.array(self.events)
-        expected = np.diff([np.minimum(self.share(days), own).sum() for own in self.share(np.array([0, *self.days]))])
+        expected = np.diff(
+            [np.minimum(self.share(days), fraction).sum() for fraction in self.share(np.array([0, *self.days]))]
+        )
         return float((expected**2 / counts).sum() * counts.sum() / expected.sum() ** 2) if expected.any() else 1.0

@@ -3,11 +3,11 @@
 from datetime import date, datetime, timedelta
 
 from monitor.alerts.incidents import ModelIncidents, signed
-from monitor.core.decision import Choice, Decision
 from monitor.core.errors import InputError, Outdated
+from monitor.core.state import Choice, Decision
 from monitor.store import Store, decisions, writing
 
-# A promise to update that names no day does not quiet a harmful model for good.
+# A promise to update that names no day does not quiet a degraded model for good.
 _TO_UPDATE = timedelta(days=183)
 
 

@@ -2,16 +2,17 @@
 
 import hashlib
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
+from typing import TypeVar
 
 import sqlalchemy as sa
 
-from monitor.alerts.background import in_background
-from monitor.alerts.failures import back_off, unless_future
+from monitor.alerts.incidents import back_off, unless_future
 from monitor.alerts.receivers import Destinations, all_destinations, destinations, send
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
@@ -20,6 +21,26 @@ from monitor.core.logs import log
 from monitor.store import Store, outbox
 from monitor.store.outbox import Queued, Tries
 from monitor.store.store import Busy
+
+# Work that its caller may stop waiting for.
+
+
+Value = TypeVar("Value")
+
+
+def in_background(task: Callable[[], Value]) -> Future[Value]:
+    """Run a task in a thread that, unlike an executor's, does not keep the process from ending."""
+    future: Future[Value] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(task())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
 
 # News of an incident that ended this long ago, and that nobody was ever set up to hear, is not sent.
 _STALE = timedelta(days=7)

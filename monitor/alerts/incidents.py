@@ -1,17 +1,16 @@
 """Apply the rules to a model's incidents, and put their messages in the outbox."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
 from monitor.alerts import messages, rules
 from monitor.alerts.messages import News
-from monitor.alerts.rules import Grounds
-from monitor.alerts.standing import stands
-from monitor.core.decision import Decision
+from monitor.alerts.rules import Grounds, stands
+from monitor.config import Model
 from monitor.core.errors import InputError, Outdated
-from monitor.core.state import ModelState
-from monitor.store import Store, incidents, outbox
+from monitor.core.state import Decision, ModelState
+from monitor.store import Store, incidents, outbox, writing
 from monitor.store.incidents import Event, EventName, Incident, Kind
 
 MAX_NAME, MAX_NOTE = 100, 2000
@@ -22,7 +21,7 @@ class ModelIncidents:
 
     def __init__(self, connection: sa.Connection, model: str, moment: datetime) -> None:
         self.connection, self.model, self.moment = connection, model, moment
-        self.open = {own.kind: own for own in incidents.select(connection, model=model, open_only=True)}
+        self.open = {incident.kind: incident for incident in incidents.select(connection, model=model, open_only=True)}
 
     def follow_state(
         self, state: ModelState, previous: ModelState | None, *, restated: bool = False, audited: bool = True
@@ -70,7 +69,7 @@ class ModelIncidents:
 
     def _raise(self, kind: Kind, level: str, news: News, grounds: Grounds | None) -> None:
         incident = self.open.get(kind)
-        event = rules.transition([own.level for own in incident.events] if incident else [], level)
+        event = rules.transition([past.level for past in incident.events] if incident else [], level)
         values = {"level": level, "summary": news.what_happened, "grounds": grounds and grounds.model_dump_json()}
         if incident is None:
             number = incidents.insert(self.connection, model=self.model, kind=kind, opened_at=self.moment, **values)
@@ -119,3 +118,35 @@ def acknowledge(
             raise Outdated(f"Incident {number} has escalated since this was opened. Look again, then acknowledge it.")
         incidents.add_event(connection, number, Event(at=moment, event="acknowledged", level=level, by=user, note=note))
         return incidents.select(connection, number=number)[0]
+
+
+# What happens when a run fails, and when to try again.
+
+
+# One failure may be a passing network fault. It is retried and shown, but only the next one alerts.
+_FAILURES_TO_ALERT = 2
+# At most this many doublings: with the default first wait of a minute, about an hour.
+_MAX_DOUBLINGS = 6
+# The clocks of replicas may differ by this much.
+_CLOCK_SKEW = timedelta(seconds=5)
+
+CUT_SHORT = "The audit left no result: the service was killed during it, or lost its store. Did it run out of memory?"
+
+
+def timed_out(limit: timedelta) -> str:
+    return f"The audit was stopped after {limit} (service.audit_timeout). Is its source answering?"
+
+
+def unless_future(moment: datetime | None, now: datetime) -> datetime | None:
+    """A stored time, or None if it is in the future: a clock was wrong then or is now, so it says nothing."""
+    return moment if moment and moment <= now + _CLOCK_SKEW else None
+
+
+def back_off(first_wait: timedelta, failures: int) -> timedelta:
+    return first_wait * (1 << min(failures - 1, _MAX_DOUBLINGS)) if failures else timedelta(0)
+
+
+def report_failure(store: Store, model: Model, error: str, moment: datetime) -> None:
+    with store.transaction() as connection:
+        if writing.record_failure(connection, model.name, model.digest, error, moment) >= _FAILURES_TO_ALERT:
+            ModelIncidents(connection, model.name, moment).follow_failure(error)

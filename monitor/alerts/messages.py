@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED
-from monitor.core.decision import CHOICES, Decision
-from monitor.core.impact import impact_rows
 from monitor.core.record import Recommendation
-from monitor.core.state import ModelState, cost_of, lead_of
-from monitor.core.words import ACTIONS
+from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
+from monitor.core.words import ACTIONS, impact_rows
 from monitor.store.incidents import EventName
 from monitor.store.outbox import Message
 
@@ -40,8 +38,8 @@ _WITHDRAWN = "The provisional page is withdrawn: newer rows no longer show its c
 
 def _alerts(state: ModelState) -> list[str]:
     listed = [
-        f"{own.finding.subject} ({own.finding.kind}{', provisional' * own.interim}): {own.finding.message}"
-        for own in sorted(state.alerts, key=lambda own: not own.interim)
+        f"{alert.finding.subject} ({alert.finding.kind}{', provisional' * alert.interim}): {alert.finding.message}"
+        for alert in sorted(state.alerts, key=lambda alert: not alert.interim)
     ]
     more = [f"And {len(listed) - _MAX_ALERTS_LISTED} more."] if len(listed) > _MAX_ALERTS_LISTED else []
     return [*listed[:_MAX_ALERTS_LISTED], *more]
@@ -51,8 +49,8 @@ def _verdict(advice: Recommendation) -> str:
     """As on the pages, with the table of patients as lines."""
     rows = impact_rows(advice.impact) if advice.impact else []
     table = [
-        f"{name}, per 1,000: {own.flagged} flagged, {own.missed} missed, {own.false_flags} needless flags"
-        for name, own, _ in rows
+        f"{name}, per 1,000: {current.flagged} flagged, {current.missed} missed, {current.false_flags} needless flags"
+        for name, current, _ in rows
     ]
     return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *table, *cost_of(advice), advice.reason]))
 

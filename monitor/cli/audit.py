@@ -15,16 +15,22 @@ from monitor.audit.history.run import Result, audit_model, moment_of
 from monitor.cli import ALERTED, BAD_INPUT, exit_status
 from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model
-from monitor.core.decision import CHOICES
 from monitor.core.errors import StoreError, describe
-from monitor.core.impact import HEADINGS, impact_rows
 from monitor.core.periods import window_name
 from monitor.core.record import Audit, Impact
-from monitor.core.state import Interim, ModelState, cost_of, lead_of
-from monitor.core.words import ACTIONS, count, interval, metric_name, sentence_case, treatment_note
-from monitor.jobs.deadline import within
+from monitor.core.state import CHOICES, Interim, ModelState, cost_of, lead_of
+from monitor.core.words import (
+    ACTIONS,
+    IMPACT_HEADINGS,
+    count,
+    impact_rows,
+    interval,
+    metric_name,
+    sentence_case,
+    treatment_note,
+)
 from monitor.jobs.loading import load_config
-from monitor.jobs.recording import run_and_store
+from monitor.jobs.recording import run_and_store, within
 from monitor.report.portfolio import headline, standing_of, troubles
 from monitor.report.ranking import concern
 from monitor.store import Store
@@ -36,7 +42,11 @@ _MAX_DESCRIBED = 5
 
 def _unusable_destinations(config: Config, models: Sequence[Model]) -> dict[str, str]:
     problems = problems_by_model(config)
-    return {own.name: f"Alerts cannot be sent. {' '.join(problems[own.name])}" for own in models if problems[own.name]}
+    return {
+        model.name: f"Alerts cannot be sent. {' '.join(problems[model.name])}"
+        for model in models
+        if problems[model.name]
+    }
 
 
 def audit_all(
@@ -107,11 +117,11 @@ def _so_far(interim: Interim) -> str:
 
 def _show_impact(impact: Impact) -> None:
     rows = (
-        [name + (", advised" if advised else ""), own.flagged, own.missed, own.false_flags]
-        for name, own, advised in impact_rows(impact)
+        [name + (", advised" if advised else ""), current.flagged, current.missed, current.false_flags]
+        for name, current, advised in impact_rows(impact)
     )
     say()
-    print_table(HEADINGS, rows, right=HEADINGS[1:])
+    print_table(IMPACT_HEADINGS, rows, right=IMPACT_HEADINGS[1:])
     say()
 
 
@@ -143,7 +153,7 @@ def show(result: Result) -> None:
     for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
         same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
         mark = " (provisional)" if interim else ""
-        # The reason has already described the harm.
+        # The reason has already described the degradation.
         if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
             more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
             say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}{mark}")
@@ -162,11 +172,13 @@ def show(result: Result) -> None:
 
 
 def _show_portfolio(results: Sequence[Result], failures: Mapping[str, Exception]) -> None:
-    models: list[tuple[str, ModelState | None, str | None]] = [(own.state.model, own.state, None) for own in results]
+    models: list[tuple[str, ModelState | None, str | None]] = [
+        (result.state.model, result.state, None) for result in results
+    ]
     models += [(name, None, describe(error)) for name, error in failures.items()]
     say(f"\n{headline([(state, bool(error)) for _, state, error in models])}", "bold underline")
     rows = []
-    for name, state, error in sorted(models, key=lambda own: concern(own[1], failing=bool(own[2])), reverse=True):
+    for name, state, error in sorted(models, key=lambda entry: concern(entry[1], failing=bool(entry[2])), reverse=True):
         standing, decision = standing_of(state, error), state.decision if state else None
         rows.append(
             [

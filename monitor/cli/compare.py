@@ -20,16 +20,18 @@ def run_compare(path: Path, settings: dict[str, Any], *, as_json: bool) -> None:
         warn(f"Note: {note}")
     if as_json:
         document = {
-            "metrics": {column: {name: m.model_dump() for name, m in own.items()} for column, own in metrics.items()},
+            "metrics": {
+                column: {name: m.model_dump() for name, m in by_name.items()} for column, by_name in metrics.items()
+            },
             "comparisons": [comparison.model_dump(mode="json") for comparison in comparisons],
         }
         print(json.dumps(document, allow_nan=False))
         return
     shown = ["recall", "precision", "specificity", "auroc"]
-    shown = [name for name in shown if any(own[name].value is not None for own in metrics.values())]
+    shown = [name for name in shown if any(by_name[name].value is not None for by_name in metrics.values())]
     print_table(
         ["Model", *(f"{metric_name(name)} (95% CI)" for name in shown)],
-        ([column, *(interval(own[name]) for name in shown)] for column, own in metrics.items()),
+        ([column, *(interval(by_name[name]) for name in shown)] for column, by_name in metrics.items()),
     )
     say("\nMcNemar's exact test. The counts are cases that only the baseline, and only the candidate, got right.\n")
     print_table(

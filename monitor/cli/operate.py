@@ -13,9 +13,9 @@ from monitor.cli import BAD_INPUT, FAILED
 from monitor.cli.terminal import print_table, say, warn
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
-from monitor.core.decision import CHOICES, Choice
 from monitor.core.errors import InputError, StoreError
 from monitor.core.output import write_new
+from monitor.core.state import CHOICES, Choice
 from monitor.store import Store
 from monitor.store.incidents import Incident, list_incidents
 

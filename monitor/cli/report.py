@@ -7,9 +7,9 @@ from monitor.cli import exit_status
 from monitor.cli.audit import audit_all
 from monitor.cli.terminal import say
 from monitor.config import Config
-from monitor.core.decision import Decision
 from monitor.core.errors import InputError, describe
 from monitor.core.output import as_csv, write_result
+from monitor.core.state import Decision
 from monitor.report.pages import committee_report, portfolio_report
 from monitor.report.portfolio import Holding
 from monitor.report.tables import KEYS, table_csv
@@ -37,7 +37,10 @@ def run_report(config: Config, name: str | None, out: Path, as_of: datetime | No
     elif name:
         content = committee_report(results[0].state, results[0].audits, written, decisions=decisions(name)).encode()
     else:
-        holdings = [Holding(own.state.model, own.state, own.audits, decisions(own.state.model)) for own in results]
+        holdings = [
+            Holding(result.state.model, result.state, result.audits, decisions(result.state.model))
+            for result in results
+        ]
         for model, error in failures.items():  # What stood against it is not lost from view.
             state = reading.state(store, model) if store else None
             holdings.append(Holding(model, state, (), decisions(model), describe(error)))

@@ -1,4 +1,4 @@
-"""What counts as harm, and which updates are tried."""
+"""What counts as degradation, and which updates are tried."""
 
 from typing import Annotated, Any, Self
 

@@ -23,7 +23,7 @@ class ScheduleSettings(Section):
     window: Length
     schedule: Annotated[str, AfterValidator(standard_cron)] | None = None
     interim: Duration | None = DAY
-    """How often the open window is looked at. None for never."""
+    """How often the open window gets an interim check. None for never."""
     max_lag: Duration | None = None
     timezone: Zone = "UTC"
     owner: str | None = None

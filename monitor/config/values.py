@@ -1,7 +1,8 @@
 """The kinds of value in the configuration."""
 
+import json
 import re
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
@@ -63,3 +64,19 @@ class Section(BaseModel):
 
 def listed(columns: ColumnsByOutcome | None) -> list[str]:
     return list(columns.values()) if isinstance(columns, dict) else [columns] if columns else []
+
+
+# Python values as TOML.
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_value(name)
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    # JSON's strings, numbers and booleans are TOML's too, save that TOML escapes DEL.
+    return str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

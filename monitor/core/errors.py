@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend, and how to describe the rest without quoting data."""
+"""Errors that are the user's to fix, and how to describe the rest without quoting data."""
 
 import difflib
 import traceback

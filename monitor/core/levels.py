@@ -29,7 +29,7 @@ def shared_keys(spellings: Iterable[str]) -> dict[str, list[str]]:
     by_key: dict[str, list[str]] = {}
     for spelling in dict.fromkeys(spellings):
         by_key.setdefault(level_key(spelling), []).append(spelling)
-    return {key: own for key, own in by_key.items() if len(own) > 1}
+    return {key: variants for key, variants in by_key.items() if len(variants) > 1}
 
 
 def _commonest_first(column: pd.Categorical) -> dict[int, str]:

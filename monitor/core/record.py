@@ -317,7 +317,7 @@ class Audit(Record):
     subgroups: list[Subgroup]
     findings: list[Finding]
     coped: list[Coped] = []
-    """The findings that have the status `alert`, but page nobody."""
+    """The findings that have the status `alert`, but alert nobody."""
     onset: date | None
     comparisons: list[Comparison]
     study: Study | None

@@ -124,7 +124,8 @@ class Rows:
             if isinstance(column, pd.Categorical)
         }
         features = {
-            name: columns[name] if isinstance(own, pd.Categorical) else own for name, own in self.features.items()
+            name: columns[name] if isinstance(feature, pd.Categorical) else feature
+            for name, feature in self.features.items()
         }
         return replace(self, features=features, groups={name: columns[name] for name in self.groups})
 

@@ -2,9 +2,11 @@
 
 import hashlib
 from datetime import date, datetime
+from typing import Literal
+
+from pydantic import Field
 
 from detectors.core.finding import Cause, Finding
-from monitor.core.decision import Decision
 from monitor.core.periods import Span, window_name
 from monitor.core.record import (
     PAGING_ACTIONS,
@@ -17,6 +19,40 @@ from monitor.core.record import (
     Study,
 )
 from monitor.core.words import ACTIONS
+
+# A committee's decision about a model. It silences alerts, and never alters an audit.
+
+
+Choice = Literal["accept", "defer", "update", "retire"]
+# The name of each, and what it means.
+CHOICES: dict[Choice, tuple[str, str]] = {
+    "accept": ("Accepted", "This is the new normal. It pages again only when materially worse."),
+    "defer": ("Deferred", "Quiet until a date, unless it gets materially worse."),
+    "update": ("To be updated", "The advice will be followed."),
+    "retire": ("To be retired", "The model will be taken out of use."),
+}
+
+
+class Decision(Record):
+    decision: Choice
+    by: str
+    note: str
+    at: datetime
+    until: date | None = None
+    """The first day on which it no longer stands."""
+    version: int
+    action: Action | None
+    window: Span | None
+    revision: int | None
+    """These four are what the committee saw. Provisional advice has no revision."""
+    alerts: list[Finding] = Field(default=[], repr=False)
+    """Those that stood, which it covers."""
+
+    @property
+    def summary(self) -> str:
+        until = f", until {self.until}" if self.until else ""
+        return f"{CHOICES[self.decision][0]} by {self.by} on {self.at.date()}{until}: {self.note}"
+
 
 _MAX_PERIODS_NAMED = 12
 _MAX_COPED_NAMED = 5
@@ -39,7 +75,7 @@ class OpenAlert(Record):
     finding: Finding
     since: date
     interim: bool = False
-    """A look between audits raised it, and may withdraw it."""
+    """An interim check raised it, and may withdraw it."""
 
 
 class Interim(Record):
@@ -121,7 +157,7 @@ class ModelState(Record):
 
     @property
     def about_a_feed(self) -> bool:
-        """Whether the advice is to mend a feed. A model file that is not production's is no such fault."""
+        """Whether the advice is to fix a feed. A model file that is not production's is no such fault."""
         causes = [alert.finding.cause for alert in self.alerts if alert.finding.kind == "quality"]
         return self.action == "investigate" and any(cause != Cause.OTHER_MODEL for cause in causes)
 
@@ -153,7 +189,7 @@ class ModelState(Record):
         if not self.validation:
             return None
         result = "fails" if self.failed_limits else "meets" if self.meets_limits else "is not yet shown to meet"
-        return f"In its reference the model {result} its limits. {' '.join(own.message for own in self.validation)}"
+        return f"In its reference the model {result} its limits. {' '.join(check.message for check in self.validation)}"
 
     @property
     def token(self) -> str:
@@ -172,7 +208,7 @@ class ModelState(Record):
 
     @property
     def coped_note(self) -> str | None:
-        if not (names := list(dict.fromkeys(own.subject for own in self.coped))):
+        if not (names := list(dict.fromkeys(change.subject for change in self.coped))):
             return None
         more = f" and {len(names) - _MAX_COPED_NAMED} more" if len(names) > _MAX_COPED_NAMED else ""
         return (

@@ -22,9 +22,9 @@ from monitor.prepare.reader import Reader
 from monitor.prepare.scoring.opening import open_scorer
 from monitor.tasks import task_of
 from monitor.updates.deploying import Update
-from monitor.updates.ladder import Declined, Prediction, fully_labelled
 from monitor.updates.selection import MIN_TO_LEARN, ModelSelection
 from monitor.updates.space import SearchSpace
+from monitor.updates.strategy import Declined, Prediction, fully_labelled
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _updated(plan: Plan, reader: Reader, update: Update, since: datetime, refere
 
 
 def _in_use(plan: Plan, reader: Reader, since: datetime, action: Action) -> Deployment:
-    return Deployment(since, lambda rows: plan.ladder.deployed(reader.preparation.scored(rows)[0]), action)
+    return Deployment(since, lambda rows: plan.strategy.deployed(reader.preparation.scored(rows)[0]), action)
 
 
 def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[Deployment]:
@@ -95,16 +95,16 @@ def _refitted(plan: Plan, rows: Rows, since: datetime) -> Deployment:
     """A refit on these rows. With scores alone there is nothing to refit, so the fullest recalibration stands in."""
     from monitor.updates.fitting import Learners
 
-    ladder, version = plan.ladder, plan.version
+    strategy, version = plan.strategy, plan.version
     space = SearchSpace(version.inputs, version.checks.updates, version.scoring, plan.scorer)
-    candidates = [Learners(space, ladder).refit(rows)] if version.inputs.features else ladder.recalibrations(())
+    candidates = [Learners(space, strategy).refit(rows)] if version.inputs.features else strategy.recalibrations(())
     if not candidates:
         raise Declined("nothing can be updated")
-    selection = ModelSelection(ladder, plan.baseline.support, rows)
+    selection = ModelSelection(strategy, plan.baseline.support, rows)
     fitted = candidates[-1].fit(fully_labelled(rows))
     # A threshold chosen on the rows that were fitted would be too bold.
     held_out = selection.fit(candidates[-1], selection.final).score(selection.final.later)
-    use = ladder.operate(selection.final.later, candidates[-1], held_out)
+    use = strategy.operate(selection.final.later, candidates[-1], held_out)
     return Deployment(since, lambda new: replace(use, scores=fitted.score(new)), "refit")
 
 
@@ -119,8 +119,8 @@ def _predict(deployments: Sequence[Deployment], rows: Rows, *, as_flags: bool) -
 
 def run_backtest(name: str, version: Version, now: datetime, progress: Progress) -> Backtest:
     plan, reader = plan_afresh(name, Reader.open(version, task_of(version), now))
-    ladder, support = plan.ladder, plan.baseline.support
-    original = Deployment(datetime.min, ladder.deployed)
+    strategy, support = plan.strategy, plan.baseline.support
+    original = Deployment(datetime.min, strategy.deployed)
     policies = {"never": [original], "advice": [original, *_following_advice(plan, reader, progress)]}
     policies["always"] = [original]
     recent: list[Rows] = []
@@ -131,16 +131,16 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
         if not enough(rows.patients.count):
             continue
         for policy, deployments in policies.items():
-            made = _predict(deployments, rows, as_flags=ladder.own_thresholds)
+            made = _predict(deployments, rows, as_flags=strategy.own_thresholds)
             # A row that an update cannot score falls back on the original model.
-            fallback = _predict([original], rows, as_flags=ladder.own_thresholds).scores
+            fallback = _predict([original], rows, as_flags=strategy.own_thresholds).scores
             predictions[policy].append(replace(made, scores=np.where(np.isnan(made.scores), fallback, made.scores)))
         judged.append(rows.without_features())
         results.append(
             WindowResult(
                 window=span,
                 labelled=len(rows),
-                losses={policy: ladder.loss(rows, made[-1]) for policy, made in predictions.items()},
+                losses={policy: strategy.loss(rows, made[-1]) for policy, made in predictions.items()},
                 deployed=[d.action for d in policies["advice"] if span.opens <= d.since < span.closes],
             )
         )
@@ -160,13 +160,13 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
         for policy, made in predictions.items()
     }
     return Backtest(
-        criterion=ladder.criterion,
+        criterion=strategy.criterion,
         windows=results,
-        losses={policy: ladder.loss(whole, made) for policy, made in overall.items()},
+        losses={policy: strategy.loss(whole, made) for policy, made in overall.items()},
         updates={
             policy: sum(d.since < results[-1].window.closes for d in used[1:]) for policy, used in policies.items()
         },
         advice_less={
-            other: ladder.differences(whole, overall[other], overall["advice"]) for other in ("never", "always")
+            other: strategy.differences(whole, overall[other], overall["advice"]) for other in ("never", "always")
         },
     )

@@ -84,7 +84,7 @@ def _readiness(run: Run, version: Version, until: date | None) -> Readiness:
     for code in filter(None, [updates.train, *(entry.estimator for entry in updates.estimators)]):
         load_object(code, version.scoring.folder)
     whole = [reference.patients, reference.record.labelled, reference.flow.support]
-    sizes = [own for own in reader.apply(windows, partial(_sizes, plan.baseline)) if own[1]]
+    sizes = [measured for measured in reader.apply(windows, partial(_sizes, plan.baseline)) if measured[1]]
     sizes = sizes or [[size / len(version.periods.reference_periods) for size in whole]]
     typical = map(median, zip(*sizes, strict=True))
     return Readiness(plan, len(windows), reader.source.last_day, reader.source.notes | _matches(reader), *typical)

@@ -49,7 +49,7 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
     if len(labelled) < len(rows):
         table.notes.add("Some rows lack a label or the baseline's score, and are left out.")
     baseline = task.fit(labelled, None)
-    ladder = task.ladder(baseline, {})
+    strategy = task.strategy(baseline, {})
     challengers = {}
     for name in dict.fromkeys(version.scoring.shadows):
         scored = labelled[np.isfinite(labelled.extras[name])]
@@ -60,21 +60,21 @@ def compare_file(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Metric
             )
         if len(scored) < len(labelled):
             table.notes.add(f"'{name}' is compared on the {len(scored):,} rows that it scored.")
-        challengers[name] = Challenger(scored, ladder.deployed(scored, scored.extras[name]))
+        challengers[name] = Challenger(scored, strategy.deployed(scored, scored.extras[name]))
     metrics = {
         name: recorded(
             binary_metrics(
-                outcomes_of(own.rows, own.prediction.threshold or 0.0, own.prediction.scores),
-                own.prediction.score_type,
+                outcomes_of(challenger.rows, challenger.prediction.threshold or 0.0, challenger.prediction.scores),
+                challenger.prediction.score_type,
             )
         )
-        for name, own in (
-            {str(version.scoring.score): Challenger(labelled, ladder.deployed(labelled))} | challengers
+        for name, challenger in (
+            {str(version.scoring.score): Challenger(labelled, strategy.deployed(labelled))} | challengers
         ).items()
     }
     memberships = [Membership.fit(labelled, column) for column in version.inputs.subgroups]
     return (
         metrics,
-        compare(ladder, challengers, partial(measurable_groups, memberships, baseline.support)),
+        compare(strategy, challengers, partial(measurable_groups, memberships, baseline.support)),
         table.notes,
     )

@@ -13,7 +13,7 @@ from typing import Any
 from monitor.audit.history.run import Progress, Result
 from monitor.audit.history.versions import Run, VersionHistory
 from monitor.config import Config, Model, Version
-from monitor.config.writing import toml_key, toml_value
+from monitor.config.values import toml_key, toml_value
 from monitor.core.errors import InputError, suggestion
 from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
@@ -51,10 +51,10 @@ def _advising_audit(result: Result) -> Audit:
 
 def _audit_with(result: Result, candidate: str) -> Audit:
     """The latest audit, if its study fitted this candidate."""
-    audit = next((own for own in result.audits if own.window == result.state.window), None)
+    audit = next((audited for audited in result.audits if audited.window == result.state.window), None)
     if audit is None or audit.study is None or not audit.pages:
         return _advising_audit(result)
-    tried = [own.candidate for own in audit.study.trials if not own.declined and own.action != "keep"]
+    tried = [trial.candidate for trial in audit.study.trials if not trial.declined and trial.action != "keep"]
     if candidate not in tried:
         raise InputError(
             f"No candidate '{candidate}' was fitted.{suggestion(candidate, tried)} These were: {', '.join(tried)}."
@@ -70,7 +70,7 @@ def _model_card(spec: Version, update: Update, model: Any, modules: set[str]) ->
     own_score = "the model's own score, before any correction" + (", as a probability" if spec.logs_risks else "")
     columns = [scoring.name] if model is None else getattr(model, "feature_names_in_", kinds)
     installed = packages_distributions() if modules else {}
-    libraries = {own for name in modules for own in installed.get(name.partition(".")[0], [])}
+    libraries = {distribution for name in modules for distribution in installed.get(name.partition(".")[0], [])}
     sequences = inputs.measurements and inputs.measurements.model_dump(
         mode="json", include={"variables", "look_back", "step", "padding"}
     )
@@ -123,8 +123,8 @@ def export_update(config: Config, name: str, out: Path, progress: Progress, cand
     if candidate and update.instead:
         update = update.instead(candidate)
     # Training may not repeat itself exactly, and the evidence must be that of the fit that is written.
-    comparisons = [own for own in again.audit.comparisons if not own.shadow]
-    comparisons += [own for own in audit.comparisons if own.shadow]
+    comparisons = [comparison for comparison in again.audit.comparisons if not comparison.shadow]
+    comparisons += [comparison for comparison in audit.comparisons if comparison.shadow]
     evidence = audit.model_copy(update={"study": again.audit.study, "comparisons": comparisons})
     files, estimator = {"evidence.json": evidence.model_dump_json(indent=2).encode()}, update.estimator
     file, digest, modules = "", None, set[str]()

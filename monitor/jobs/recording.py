@@ -2,22 +2,53 @@
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import thread, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from monitor.alerts.failures import CUT_SHORT, report_failure
-from monitor.alerts.incidents import ModelIncidents
+from monitor.alerts.delivery import in_background
+from monitor.alerts.incidents import CUT_SHORT, ModelIncidents, report_failure, timed_out
 from monitor.audit.history.ledger import Ledger
 from monitor.audit.history.run import Progress, Result, audit_model, check_between_audits, quiet
 from monitor.audit.history.versions import Run
 from monitor.config import Config, Model
-from monitor.core.errors import StoreError, describe
+from monitor.core.errors import EngineError, StoreError, describe
 from monitor.core.logs import log
-from monitor.jobs.deadline import within
 from monitor.store import Store, reading, writing
 from monitor.store.ledger import StoredLedger
+
+# A time limit on an audit within this process.
+
+
+class AuditTimeout(EngineError):
+    """An audit ran for longer than service.audit_timeout."""
+
+
+def _release_executors() -> None:
+    """At exit Python waits for every executor's threads, even a hung audit's, and has no public way to excuse them."""
+    for worker in [worker for worker in thread._threads_queues if worker.daemon]:
+        del thread._threads_queues[worker]  # type: ignore[attr-defined]
+
+
+def within(limit: timedelta | None, audit: Callable[[Progress], Result], progress: Progress) -> Result:
+    """Give up on an audit after `limit`. It writes nothing itself, and ends at its next step or with the process."""
+    if limit is None:
+        return audit(progress)
+    abandoned = False
+
+    def step(name: str) -> None:
+        if abandoned:
+            raise AuditTimeout(timed_out(limit))
+        progress(name)
+
+    running = in_background(lambda: audit(step))
+    if not wait([running], limit.total_seconds()).done:
+        abandoned = True
+        _release_executors()
+        raise AuditTimeout(timed_out(limit))
+    return running.result()
 
 
 def dry_run(config: Config, model: Model) -> Run:
@@ -62,8 +93,8 @@ def run_and_store(
         started = clock()
         try:
             ledger = StoredLedger(store, model.name)
-            looked = check_between_audits(model, started, ledger, progress) if due == "look" else None
-            result = looked or within(
+            interim = check_between_audits(model, started, ledger, progress) if due == "look" else None
+            result = interim or within(
                 timeout, lambda step: audit_model(model, started, ledger, step, restate=restate), progress
             )
             with store.transaction(connection):
@@ -71,7 +102,7 @@ def run_and_store(
                 state = ModelIncidents(connection, model.name, clock()).follow_state(
                     result.state, previous, restated=restate
                 )
-                writing.record_success(connection, state, model.digest, started, audited=not looked)
+                writing.record_success(connection, state, model.digest, started, audited=not interim)
                 ledger.commit(connection, clock())
         except Exception as error:
             with suppress(StoreError):  # The first error says more.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby, pairwise
+from statistics import median
 
 from detectors.core.finding import Finding
 from detectors.core.segment import Segment
@@ -33,8 +34,8 @@ def _ends(metrics: Sequence[Metric | None]) -> list[float]:
     ]
     if not known:
         return []
-    values, room = [own[0] for own in known], 1.5 * sorted(high - low for _, low, high in known)[len(known) // 2]
-    return [min(max(end, min(values) - room), max(values) + room) for own in known for end in own[1:]]
+    values, room = [point[0] for point in known], 1.5 * sorted(high - low for _, low, high in known)[len(known) // 2]
+    return [min(max(end, min(values) - room), max(values) + room) for point in known for end in point[1:]]
 
 
 def _with_alerts_alone(audits: Sequence[Audit]) -> list[Audit]:
@@ -77,7 +78,7 @@ def _over_time(
             plot.moment((after.since or after.window.start).toordinal(), f"version {after.version}", "version", row=1)
     measured = [audit for audit, point in zip(audits, points, strict=True) if point]
     runs = groupby(measured, lambda audit: any(f.kind == "concept" for f in audit.alerts))
-    began = filter(None, (next(run).onset for harmful, run in runs if harmful))
+    began = filter(None, (next(run).onset for degraded, run in runs if degraded))
     for onset in began if onsets is None else onsets:
         plot.moment(onset.toordinal(), "change began" if onsets is None else "harm shown from", "onset")
     return plot
@@ -106,7 +107,7 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
     return plot
 
 
-def harmed_outcomes(audits: Sequence[Audit]) -> dict[str, str]:
+def degraded_outcomes(audits: Sequence[Audit]) -> dict[str, str]:
     """The classes or labels that have been in alert, the latest first, each with the measure to show it by."""
     subjects = [(f.measure, f.outcome) for audit in reversed(audits) for f in audit.alerts if f.kind == "performance"]
     found: dict[str, str] = {}
@@ -122,7 +123,7 @@ def _shown_as(judged: str, metrics: Collection[str], otherwise: str) -> str:
 
 
 def timelines(audits: Sequence[Audit]) -> list[Plot]:
-    """The harmed classes or labels first, if there are several outcomes; then the key metrics."""
+    """The degraded classes or labels first, if there are several outcomes; then the key metrics."""
     audits = _with_alerts_alone(audits)
 
     def of_outcome(outcome: str, name: str) -> Plot | None:
@@ -132,9 +133,9 @@ def timelines(audits: Sequence[Audit]) -> list[Plot]:
             audits, title, METRICS[name][1], metrics, lambda f: f.kind == "performance" and f.outcome == outcome
         )
 
-    harmed = [of_outcome(*own) for own in list(harmed_outcomes(audits).items())[:_MAX_TIMELINES]]
+    degraded = [of_outcome(*outcome) for outcome in list(degraded_outcomes(audits).items())[:_MAX_TIMELINES]]
     whole = list(filter(None, (_timeline(audits, name) for name in audits[-1].key_metrics)))[:_MAX_TIMELINES]
-    return [*filter(None, harmed), *whole]
+    return [*filter(None, degraded), *whole]
 
 
 def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
@@ -143,7 +144,7 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
         [{group.segment: group for group in audit.subgroups} for audit in audits],
         audits[-1].key_metrics[0],
     )
-    groups = {subject: group for own in by_window for subject, group in own.items()}
+    groups = {subject: group for of_window in by_window for subject, group in of_window.items()}
     latest = {f.segment: f for f in audits[-1].findings if f.kind == "subgroup"}
     audits = _with_alerts_alone(audits)
     alerts = {f.segment: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
@@ -152,7 +153,7 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
         for subject, group in groups.items()
     }
     series = {
-        subject: [own[subject].metrics.get(name) if subject in own else None for own in by_window]
+        subject: [of_window[subject].metrics.get(name) if subject in of_window else None for of_window in by_window]
         for subject, name in names.items()
     }
     ranges: dict[str, list[float | None]] = {}
@@ -220,12 +221,12 @@ def _by_threshold(audit: Audit, title: str, meaning: str, y: Axis, lines: dict[s
 
 
 def curves(audit: Audit) -> list[Plot]:
-    harmed, points = harmed_outcomes([audit]), audit.curves.thresholds
+    degraded, points = degraded_outcomes([audit]), audit.curves.thresholds
     shown = [
-        *(own for own in audit.curves.by_outcome.items() if own[0] in harmed),
+        *(item for item in audit.curves.by_outcome.items() if item[0] in degraded),
         (audit.curves.of, audit.curves.calibration),
     ]
-    plots = [_calibration(audit, own, name) for name, own in shown if own]
+    plots = [_calibration(audit, curve, name) for name, curve in shown if curve]
     if len(points) > 1:
         meaning = (
             "A higher threshold flags fewer patients: it finds fewer of the events (recall), spares more of those "
@@ -270,3 +271,44 @@ def paired_shares(finding: Finding) -> list[Pair]:
         return []
     pairs = map(Pair, names, table["reference"], table["window"])
     return [pair for pair in pairs if pair.before != 0 or pair.after != 0]
+
+
+# Sites or groups side by side: a funnel plot (Spiegelhalter 2005).
+
+
+_LIMITS = ((1.96, "expected", "95% limits"), (3.09, "reference", "99.8% limits"))
+_STEPS, _LONGEST_NAME = 40, 14
+
+
+def funnel(audit: Audit, column: str | None) -> Plot | None:
+    """Each group's figure against its size, between the limits that chance allows around the figure of all."""
+    name = "oe_ratio" if "oe_ratio" in audit.metrics else audit.key_metrics[0]
+    sites = [
+        (group, estimate.value, (estimate.high - estimate.low) / 3.92)
+        for group in audit.subgroups
+        if group.column == column and (estimate := group.metrics.get(name))
+        if estimate.value is not None and estimate.low is not None and estimate.high is not None
+    ]
+    if len(sites) < 2 or (centre := audit.metrics[name].value) is None:
+        return None
+    spread = median(error * group.labelled**0.5 for group, _, error in sites)
+    sizes = [group.labelled for group, _, _ in sites]
+    widest = _LIMITS[-1][0] * spread / min(sizes) ** 0.5
+    plot = Plot(
+        f"{sentence_case(metric_name(name))} by {column}",
+        "Small groups scatter more. One outside the limits differs from the others by more than chance.",
+        Axis.spanning([0, 1.1 * max(sizes)], "Labelled rows"),
+        Axis.spanning([centre - widest, centre + widest, *(value for _, value, _ in sites)]),
+    )
+    grid = [min(sizes) + (plot.x.high - min(sizes)) * (step / _STEPS) ** 2 for step in range(_STEPS + 1)]
+    plot.line([(0, centre), (plot.x.high, centre)], "measured", "All together")
+    for z, style, words in _LIMITS:
+        for side in (-z, z):
+            plot.line([(size, centre + side * spread / size**0.5) for size in grid], style, words)
+    alerted = {finding.segment for finding in audit.alerts if finding.kind == "subgroup"}
+    for group, value, _ in sites:
+        plot.dot(
+            group.labelled, value, f"{group.level}: {interval(group.metrics[name])}", alert=group.segment in alerted
+        )
+        plot.name(group.labelled, value, group.level[:_LONGEST_NAME])
+    return plot

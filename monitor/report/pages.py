@@ -10,14 +10,13 @@ import jinja2
 
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.shares import percent
-from monitor.core import impact, words
-from monitor.core.decision import CHOICES, Decision
+from monitor.core import words
 from monitor.core.periods import window_name
 from monitor.core.record import Audit
-from monitor.core.state import ModelState, cost_of, lead_of
+from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
-from monitor.report.funnel import funnel
+from monitor.report.charts import funnel
 from monitor.report.portfolio import Holding, headline, sparkline, standing_of, troubles
 
 
@@ -38,7 +37,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "impact": impact, "funnel": funnel}
+    environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
     environment.filters |= {
@@ -89,6 +88,8 @@ def committee_report(
 
 
 def portfolio_report(holdings: Sequence[Holding], written: date) -> str:
-    ordered = sorted(holdings, key=lambda own: ranking.concern(own.state, failing=bool(own.error)), reverse=True)
-    title = headline([(own.state, bool(own.error)) for own in holdings])
+    ordered = sorted(
+        holdings, key=lambda holding: ranking.concern(holding.state, failing=bool(holding.error)), reverse=True
+    )
+    title = headline([(holding.state, bool(holding.error)) for holding in holdings])
     return render("portfolio.html", holdings=ordered, headline=title, written=written)

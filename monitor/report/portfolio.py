@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from monitor.core.decision import Decision
 from monitor.core.record import PAGING_ACTIONS, Audit
-from monitor.core.state import ModelState
+from monitor.core.state import Decision, ModelState
 from monitor.core.words import ACTIONS
 
 _SPARK_WIDTH, _SPARK_HEIGHT = 80, 20
@@ -40,8 +39,8 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
         return Standing("watch", "Awaiting evidence", state.awaiting_note or "")
     if state.alerts:
         first, new = (
-            next((own for own in state.alerts if own.interim), state.alerts[0]),
-            any(own.interim for own in state.alerts),
+            next((alert for alert in state.alerts if alert.interim), state.alerts[0]),
+            any(alert.interim for alert in state.alerts),
         )
         label = ("New alert" if new else "Open alert") + "s" * (len(state.alerts) > 1)
         return Standing("alert" if new else "watch", label, f"A change in {first.finding.subject}.")
@@ -110,4 +109,4 @@ class Holding:
     def updates(self) -> list[tuple[Audit, Audit]]:
         """For each change of version, the last measured window before it and the latest after it."""
         measured = [audit for audit in self.audits if audit.metrics[audit.key_metrics[0]].value is not None]
-        return list(pairwise(list(own)[-1] for _, own in groupby(measured, lambda audit: audit.version)))
+        return list(pairwise(list(run)[-1] for _, run in groupby(measured, lambda audit: audit.version)))

@@ -41,7 +41,7 @@ def ranked(audit: Audit, kinds: Sequence[str]) -> list[Finding]:
 
 
 def noteworthy(interim: Interim) -> list[Finding]:
-    """A look's alerts, and then what it watches."""
+    """An interim check's alerts, and then what it watches."""
     watched = [finding for finding in interim.findings if finding.status == "watch"]
     return sorted([*(alert.finding for alert in interim.alerts), *watched], key=_weight, reverse=True)
 

@@ -58,13 +58,17 @@ def _equal(equal: EqualFlags | None) -> Row:
     if equal is None:
         return {}
     row = {"threshold": equal.threshold} | {f"mcnemar_recall_{key}": value for key, value in equal.recall}
-    for name, own in equal.differences.items():
-        row |= {f"{name}_difference": own.value, f"{name}_difference_low": own.low, f"{name}_difference_high": own.high}
+    for name, difference in equal.differences.items():
+        row |= {
+            f"{name}_difference": difference.value,
+            f"{name}_difference_low": difference.low,
+            f"{name}_difference_high": difference.high,
+        }
     return {f"equal_flags_{key}": value for key, value in row.items()}
 
 
 def _comparisons(audit: Audit) -> Iterator[Row]:
-    trials = {own.candidate: own for own in (audit.study.trials if audit.study else ()) if not own.declined}
+    trials = {trial.candidate: trial for trial in (audit.study.trials if audit.study else ()) if not trial.declined}
     winner = audit.study.winner if audit.study else None
 
     def ranking(name: str) -> Row:
@@ -72,15 +76,15 @@ def _comparisons(audit: Audit) -> Iterator[Row]:
         threshold = trial.parameters.get("threshold", audit.threshold) if trial else None
         return {"winner": name == winner, "loss": trial and trial.loss, "threshold": threshold}
 
-    for own in audit.comparisons:
-        tests = {f"mcnemar_{name}_{key}": value for name, test in own.tests.items() for key, value in test}
+    for comparison in audit.comparisons:
+        tests = {f"mcnemar_{name}_{key}": value for name, test in comparison.tests.items() for key, value in test}
         yield {
-            "candidate": own.candidate,
-            "rows": own.rows,
-            **_flat(own.metrics),
+            "candidate": comparison.candidate,
+            "rows": comparison.rows,
+            **_flat(comparison.metrics),
             **tests,
-            **_equal(own.at_equal_flags),
-            **ranking(own.candidate),
+            **_equal(comparison.at_equal_flags),
+            **ranking(comparison.candidate),
         }
     for first in audit.comparisons[:1]:
         yield {"candidate": "deployed", "rows": first.rows, **_flat(first.baseline_metrics), **ranking("deployed")}

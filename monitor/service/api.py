@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
-from monitor.core.decision import Choice, Decision
 from monitor.core.record import Audit, Audits
+from monitor.core.state import Choice, Decision
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
 from monitor.store.decisions import list_decisions

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from detectors.core.finding import Finding
-from monitor.alerts.background import in_background
+from monitor.alerts.delivery import in_background
 from monitor.alerts.receivers import all_destinations, problems_by_model
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
@@ -214,10 +214,10 @@ class Gauges:
     def _model(self, status: ModelStatus) -> Iterator[Sample]:
         if status.next_audit:
             yield "next_audit_timestamp_seconds", {}, status.next_audit.timestamp()
-        if status.next_look:
-            yield "next_look_timestamp_seconds", {}, status.next_look.timestamp()
-        if looked := status.runs.last_look or status.runs.last_success:
-            yield "last_look_timestamp_seconds", {}, looked.timestamp()
+        if status.next_interim_check:
+            yield "next_look_timestamp_seconds", {}, status.next_interim_check.timestamp()
+        if last_run := status.runs.last_look or status.runs.last_success:
+            yield "last_look_timestamp_seconds", {}, last_run.timestamp()
         yield "audit_failures", {}, status.runs.failures
         yield "audit_failures_in_a_row", {}, status.runs.failures_in_a_row
         if status.runs.last_success:
@@ -275,9 +275,9 @@ class Gauges:
         return self._text([("store_up", {}, 1), ("metrics_file_timestamp_seconds", {}, time.time())])
 
     def _text(self, samples: Iterable[Sample]) -> bytes:
-        own: list[Sample] = [("build_info", {"version": __version__}, 1), *samples]
+        all_samples: list[Sample] = [("build_info", {"version": __version__}, 1), *samples]
         families: dict[bytes, list[bytes]] = {}
-        parts = [_render(own), self._shared]
+        parts = [_render(all_samples), self._shared]
         for part in [*parts, *(text for _, text in list(self._rendered.values()))]:
             for header, lines in part.items():
                 families.setdefault(header, [header]).append(lines)

@@ -3,13 +3,70 @@
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from typing import Literal
+from zoneinfo import ZoneInfo
 
-from monitor.config import Config
+from monitor.alerts.incidents import back_off, unless_future
+from monitor.config import Config, Model
+from monitor.core.cron import next_fire
+from monitor.core.periods import DAY, period_of
 from monitor.core.record import Record
 from monitor.core.state import ModelState
-from monitor.service.due import credible, next_due, next_look
 from monitor.store import Store, reading
 from monitor.store.reading import Runs
+
+# When audits and interim checks are due. That follows from the store, so time spent down is never lost.
+
+
+def _next_milestone(model: Model, after: datetime, last_row: date | None) -> datetime:
+    """The next time that a window closes or matures."""
+    now = model.schedule.local(after)
+    length, today = model.schedule.window, now.date()
+    moments = [period_of(today, length).closes]
+    for spec in model.versions:
+        moments.append(period_of((now - spec.outcome.label_delay).date(), length).closes + spec.outcome.label_delay)
+        if spec.periods.since:
+            moments += [
+                datetime.combine(spec.periods.since, datetime.min.time()) + wait
+                for wait in (0 * DAY, spec.outcome.label_delay)
+            ]
+    # Exports land late. Audit again on the next day, and on every day while the last window's rows are incomplete.
+    closed = period_of(today, length).opens
+    matured = period_of((now - model.version_on(today).outcome.label_delay).date(), length).opens
+    just_passed = now - closed < DAY or now - model.version_on(today).outcome.label_delay - matured < DAY
+    if just_passed or last_row is None or last_row < closed.date():
+        moments.append(now + DAY)
+    soonest = min(moment for moment in moments if moment > now)
+    return soonest.replace(tzinfo=ZoneInfo(model.schedule.timezone), fold=1).astimezone(UTC)
+
+
+def credible(runs: Runs, now: datetime) -> Runs:
+    """The runs without their times that lie in the future, which would put the next audit off until then."""
+    times = ("last_success", "last_look", "last_failure", "requested_at")
+    return runs.model_copy(update={name: unless_future(getattr(runs, name), now) for name in times})
+
+
+def next_due(config: Config, model: Model, runs: Runs, last_row: date | None) -> datetime | None:
+    """None means now: no run with these settings is known."""
+    last_run = runs.last_failure if runs.failures_in_a_row else runs.last_success
+    if last_run is None or runs.settings != model.digest:
+        return None
+    if runs.requested_at and runs.requested_at > last_run:
+        return runs.requested_at
+    if runs.failures_in_a_row:
+        return last_run + back_off(config.service.retry_after, runs.failures_in_a_row)
+    schedule = model.schedule
+    return (
+        next_fire(schedule.schedule, schedule.timezone, last_run)
+        if schedule.schedule
+        else _next_milestone(model, last_run, last_row)
+    )
+
+
+def next_interim_check(model: Model, runs: Runs) -> datetime | None:
+    """None if there are no interim checks, or while an audit is failing: its retries take their place."""
+    every, last = model.schedule.interim, runs.last_look or runs.last_success
+    return last + every if every and last and not runs.failures_in_a_row else None
+
 
 Due = Literal["audit", "look"]
 
@@ -22,8 +79,8 @@ class ModelStatus(Record):
     runs: Runs
     next_audit: datetime | None
     """None for a retired model."""
-    next_look: datetime | None = None
-    """Between audits. None if there are no such looks."""
+    next_interim_check: datetime | None = None
+    """Between audits. None if there are no interim checks."""
     retired: bool = False
     """It has left the configuration. Its state is the last that it had, and says nothing about today."""
 
@@ -51,12 +108,12 @@ class ModelStatus(Record):
     @property
     def next_run(self) -> datetime | None:
         """The time of the next audit or interim check, whichever is sooner."""
-        return min(filter(None, [self.next_audit, self.next_look]), default=None)
+        return min(filter(None, [self.next_audit, self.next_interim_check]), default=None)
 
     def due(self, now: datetime) -> Due | None:
         if self.next_audit is not None and self.next_audit <= now:
             return "audit"
-        return "look" if self.next_look is not None and self.next_look <= now else None
+        return "look" if self.next_interim_check is not None and self.next_interim_check <= now else None
 
 
 class Overview:
@@ -85,7 +142,7 @@ class Overview:
                 state=state,
                 runs=runs,
                 next_audit=due,
-                next_look=model and next_look(model, runs),
+                next_interim_check=model and next_interim_check(model, runs),
                 retired=not model,
             )
             self._known[name] = key, status

@@ -20,9 +20,8 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.date import DateTrigger
 
-from monitor.alerts.background import in_background
-from monitor.alerts.delivery import Courier
-from monitor.alerts.failures import CUT_SHORT, report_failure, timed_out
+from monitor.alerts.delivery import Courier, in_background
+from monitor.alerts.incidents import CUT_SHORT, report_failure, timed_out
 from monitor.core.errors import StoreError, describe
 from monitor.core.logs import log
 from monitor.service import worker

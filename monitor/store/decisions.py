@@ -4,7 +4,7 @@ from datetime import date
 
 import sqlalchemy as sa
 
-from monitor.core.decision import Decision
+from monitor.core.state import Decision
 from monitor.store.legacy import parsed
 from monitor.store.store import Store
 from monitor.store.tables import decisions, models, windows

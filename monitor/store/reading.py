@@ -19,7 +19,7 @@ class Runs(Record):
     settings: str | None = None
     last_success: datetime | None = None
     last_look: datetime | None = None
-    """The last run that succeeded, be it an audit or a look between audits."""
+    """The last run that succeeded, be it an audit or an interim check."""
     last_failure: datetime | None = None
     last_error: str | None = None
     failures_in_a_row: int = 0
@@ -28,7 +28,7 @@ class Runs(Record):
     decided_at: datetime | None = None
     retired_at: datetime | None = None
     attempt: str | None = Field(None, exclude=True)
-    """Set while the service runs an audit or a look."""
+    """Set while the service runs an audit or an interim check."""
 
 
 class Revision(Record):

@@ -10,15 +10,11 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline
 from monitor.tasks.binary.task import BinaryTask
-from monitor.tasks.classes.baseline import ClassBaseline
-from monitor.tasks.classes.task import ClassTask
-from monitor.tasks.labels.baseline import LabelBaseline
-from monitor.tasks.labels.task import LabelTask
+from monitor.tasks.classes import ClassBaseline, ClassTask
+from monitor.tasks.labels import LabelBaseline, LabelTask
 from monitor.tasks.protocols import Baseline, Task
-from monitor.tasks.regression.baseline import QuantityBaseline
-from monitor.tasks.regression.task import RegressionTask
-from monitor.tasks.survival.baseline import SurvivalBaseline
-from monitor.tasks.survival.task import SurvivalTask
+from monitor.tasks.regression import QuantityBaseline, RegressionTask
+from monitor.tasks.survival import SurvivalBaseline, SurvivalTask
 
 __all__ = ["TASKS", "Baseline", "StoredBaseline", "Task", "task_of"]
 

@@ -16,7 +16,7 @@ from monitor.config.checks import Limit
 from monitor.core.record import Curves
 from monitor.core.rows import Rows
 from monitor.prepare.protocols import Reading
-from monitor.updates.ladder import Ladder
+from monitor.updates.strategy import UpdateStrategy
 
 
 class Unsuited(Exception):
@@ -113,5 +113,5 @@ class Task(Reading, Protocol):
     def fit(self, reference: Rows, score_type: ScoreType | None) -> Baseline:
         """The baseline of these rows. `score_type` is what the model file gives, if there is one."""
 
-    def ladder(self, baseline: Any, limits: Mapping[str, Limit]) -> Ladder:
+    def strategy(self, baseline: Any, limits: Mapping[str, Limit]) -> UpdateStrategy:
         """The updates that suit a baseline that `fit` gave."""

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from detectors.performance.degradation import Degradation
 from monitor.core.record import LOWER_IS_BETTER, Comparison, Impact, Study, Trial
 from monitor.core.words import metric_name
-from monitor.updates.ladder import Gate
+from monitor.updates.strategy import Gate
 
 
 def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, comparison: Comparison) -> list[str]:
-    """Each harm as it would stand with the gain seen on the latest rows. A fitted update mends calibration."""
+    """Each degradation as it would be with the gain seen on the latest rows. A fitted update fixes calibration."""
     sentences = []
     ranking = [
         metric_name(*test.measure)
@@ -22,10 +22,12 @@ def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, compari
         before, after = (side.get(test.metric) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
             continue
-        mended = test.value + after.value - before.value
-        if (mended - test.limit) * (test.value - test.limit) > 0:
+        expected = test.value + after.value - before.value
+        if (expected - test.limit) * (test.value - test.limit) > 0:
             goal = f"the limit of {test.limit:g}" if test.expected is None else f"the {test.expected:.2f} expected"
-            sentences.append(f"It mends only part: {metric_name(test.metric)} stays near {mended:.2f}, against {goal}.")
+            sentences.append(
+                f"It mends only part: {metric_name(test.metric)} stays near {expected:.2f}, against {goal}."
+            )
     return sentences
 
 
@@ -93,7 +95,7 @@ def conclude(
     degradations: Sequence[Degradation],
     *,
     has_features: bool,
-    stand_in: bool,
+    surrogate: bool,
 ) -> str:
     if not degradations and not study.winner:
         return "No harm was found, so these comparisons are for information."
@@ -105,7 +107,7 @@ def conclude(
         comparison = next(comparison for comparison in comparisons if comparison.candidate == winner.candidate)
         sentences = [
             *_for_winner(study, winner, comparison, gates),
-            *([f"The model itself was not available, so its owner must {winner.action} it."] if stand_in else []),
+            *([f"The model itself was not available, so its owner must {winner.action} it."] if surrogate else []),
             *_in_patients(study.impact),
             *_what_stays_lost(degradations, winner, comparison),
             *failures,

@@ -10,7 +10,7 @@ from monitor.config import Version
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Impact, Study
-from monitor.updates.impact import impact_of
+from monitor.updates.comparing import impact_of
 from monitor.updates.selection import ModelSelection
 
 
@@ -41,14 +41,14 @@ class Update:
     def of(cls, selection: ModelSelection, study: Study, scoring: ScoringSettings, name: str | None = None) -> "Update":
         """The study's winner, or the candidate that is named."""
         name = name or study.winner
-        trial = next(own for own in study.trials if own.candidate == name and not own.declined)
+        trial = next(tried for tried in study.trials if tried.candidate == name and not tried.declined)
         fitted, impact = selection.fitted[trial.candidate], study.impact
         if name != study.winner:
             fitted = selection.for_use(trial.candidate)
             rows = selection.rows if fitted.recalibration else selection.final.later
             use = replace(selection.entries[trial.candidate].held_out, scores=fitted.score(rows))
-            impact = impact_of(selection.ladder, rows, use)
-        deployed = selection.ladder.deployed(selection.final.later)
+            impact = impact_of(selection.strategy, rows, use)
+        deployed = selection.strategy.deployed(selection.final.later)
         candidate, history = selection.entries[trial.candidate].candidate, selection.history
         correction = fitted.recalibration or (scoring.recalibration if fitted.estimator is None else None)
         last_fitted: date = selection.final.earlier.time[-1].item().date()
@@ -62,11 +62,11 @@ class Update:
             training = Span(start=first if candidate.half_life else (old_rows or study.period).start, end=last_fitted)
             reference = Span(start=last_fitted + DAY, end=study.period.end) if confirmed else None
         # A new model, or a corrected score, would not carry the threshold inside the deployed one.
-        own = selection.space.scorer.threshold if selection.space else None
+        model_threshold = selection.space.scorer.threshold if selection.space else None
         return cls(
             fitted.estimator,
             correction,
-            trial.parameters.get("threshold", scoring.threshold if own is None else own),
+            trial.parameters.get("threshold", scoring.threshold if model_threshold is None else model_threshold),
             None if hasattr(fitted.estimator, "predict") else scoring.score_type,
             training,
             reference,

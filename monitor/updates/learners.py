@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import (
@@ -14,12 +15,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
 
+from detectors.core.arrays import Array, Bools, Floats
 from monitor.config.inputs import InputSettings
-from monitor.updates.ladder import Learner
+from monitor.updates.strategy import Learner
 
 _MAX_TERMS = 20_000
 _MAX_LEVELS = 30
@@ -98,3 +100,45 @@ def regressors(*, sparse: bool) -> list[Learner]:
         Learner("random forest", forest),
         Learner("linear SVM", LinearSVR(C=0.1, loss="squared_epsilon_insensitive", random_state=0)),
     ]
+
+
+# A logistic regression extended by the few interactions that stand out in the recent rows.
+#
+# Old rows help to fix the main effects, but would dilute an interaction that is new. So it is fitted on the recent
+# rows alone, and the old ones get an intercept of their own. The result is a plain scikit-learn pipeline.
+
+
+_MAX_PAIRS = 6
+# Above the largest z that chance gives among this many pairs.
+_CLEARANCE = 0.5
+
+
+def _fit(design: Floats, targets: Array, weights: Floats, old: Bools) -> LogisticRegression:
+    model = LogisticRegression(max_iter=300).fit(np.column_stack([design, old]), targets, weights / weights.mean())
+    model.coef_, model.n_features_in_ = model.coef_[:, :-1], design.shape[1]
+    return model
+
+
+def _standing_out(matrix: Floats, targets: Array, risks: Floats) -> list[tuple[int, int]]:
+    """By the score test of each product of two columns, squares included."""
+    information = risks * (1 - risks)
+    centred = matrix - information @ matrix / information.sum()
+    means = (centred.T * information) @ centred / information.sum()
+    scores = (centred.T * (targets - risks)) @ centred - means * np.sum(targets - risks)
+    variances = ((centred**2).T * information) @ centred**2 - means**2 * information.sum()
+    first, second = np.triu_indices(matrix.shape[1])
+    z = np.abs(scores / np.sqrt(variances + 1))[first, second]
+    chosen = [i for i in np.argsort(-z, kind="stable")[:_MAX_PAIRS] if z[i] > np.sqrt(2 * np.log(len(z))) + _CLEARANCE]
+    return [(int(first[i]), int(second[i])) for i in chosen]
+
+
+def fit_extended(matrix: Floats, targets: Array, weights: Floats, old: Bools) -> Pipeline:
+    risks = _fit(matrix, targets, weights, old).predict_proba(matrix[~old])[:, 1]
+    products = [
+        (f"{a}x{b}", PolynomialFeatures((2, 2), interaction_only=a != b, include_bias=False), sorted({a, b}))
+        for a, b in _standing_out(matrix[~old], targets[~old], risks)
+    ]
+    expand = ColumnTransformer([("inputs", "passthrough", list(range(matrix.shape[1]))), *products])
+    design = expand.fit_transform(matrix)
+    design[old, matrix.shape[1] :] = 0
+    return make_pipeline(expand, _fit(design, targets, weights, old))

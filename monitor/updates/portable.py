@@ -36,7 +36,7 @@ def on_raw_columns(estimator: Any) -> Any:
     for index, (name, encoder, chosen) in enumerate(getattr(columns, "transformers_", [])):
         if name != "categorical" or not isinstance(encoder, OneHotEncoder) or not len(chosen):
             continue
-        known = [[own for own in levels if isinstance(own, str)] for levels in encoder.categories_]
+        known = [[level for level in levels if isinstance(level, str)] for levels in encoder.categories_]
         if [*map(_as_read, known)] == known:
             continue
         for place, words in enumerate(known):
@@ -55,7 +55,7 @@ def _parts(term: Term) -> list[_Part]:
         levels = [*values, np.nan]
         encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
         return [(encoder, levels, [*values.values(), term.missing])]
-    knots, heights = (list(own) for own in zip(*term.points, strict=True))
+    knots, heights = (list(coordinates) for coordinates in zip(*term.points, strict=True))
     line = make_pipeline(
         SimpleImputer(strategy="constant", fill_value=knots[0]),
         MinMaxScaler((knots[0], knots[-1]), clip=True),

@@ -18,7 +18,7 @@ from detectors.core.patients import Patients
 from monitor.config.scoring import Recalibration, Term
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.correction import own_scores
-from monitor.updates.ladder import Declined
+from monitor.updates.strategy import Declined
 
 # Prior SDs in log-odds: of a level or of a number's effect over one SD, of a bend in that line, and of the slope.
 _EFFECT_SD, _BEND_SD, _SLOPE_SD = 0.35, 0.2, 0.5
@@ -82,7 +82,7 @@ def _blocks(columns: dict[str, Any], patients: Patients) -> list[_Block]:
 
 
 def fit_revision(rows: Rows, inputs: Sequence[str]) -> Recalibration:
-    from scipy.linalg import block_diag  # Slow to import, and only harm needs it.
+    from scipy.linalg import block_diag  # Slow to import, and only degradation needs it.
 
     if not (blocks := _blocks({name: rows.features[name] for name in inputs}, rows.patients)):
         raise Declined("no input varies enough")

@@ -1,4 +1,4 @@
-"""Model selection: rank the ladder of updates on forward folds of the rows from after the change."""
+"""Model selection: rank the candidate updates on forward folds of the rows from after the change."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -7,17 +7,60 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.disclosure import enough
 from detectors.performance.degradation import Degradation
 from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows, scramble
 from monitor.updates.comparing import Challenger
-from monitor.updates.ladder import Candidate, Declined, Fitted, Ladder, Prediction, Rung, fully_labelled
 from monitor.updates.space import SearchSpace
-from monitor.updates.splits import CHOOSING_SHARE, Fold, augmented, forward_folds, forward_split
+from monitor.updates.strategy import Candidate, Complexity, Declined, Fitted, Prediction, UpdateStrategy, fully_labelled
+
+# Divide rows forward in time, with no patient on both sides.
+
+
+# The latest quarter chooses nothing, and confirms the winner.
+CHOOSING_SHARE = 0.75
+# Within the rest, each fold is fitted on all rows before one cut and scored on those up to the next.
+_CUTS = (0.34, 0.56, 0.78, 1.0)
+
+
+@dataclass(frozen=True)
+class Fold:
+    earlier: Rows
+    later: Rows
+
+
+def _among(patients: Array, others: Array) -> Bools:
+    return np.asarray(pd.Index(patients).isin(others))
+
+
+def forward_split(rows: Rows, cut: float, end: float = 1.0, salt: int = 0) -> Fold:
+    earlier, later = rows[: round(cut * len(rows))], rows[round(cut * len(rows)) : round(end * len(rows))]
+    if earlier.patient is None or later.patient is None:
+        return Fold(earlier, later)
+    # A patient who spans the cut goes to one side by lot; always dropping the same side would empty it of regulars.
+    shared = later.patient[_among(later.patient, earlier.patient)]
+    stays_earlier = scramble(shared + np.uint64(salt + 1)) < np.uint64(int(2**64 * min(cut / end, 0.7)))
+    return Fold(
+        earlier[~_among(earlier.patient, shared[~stays_earlier])],
+        later[~_among(later.patient, shared[stays_earlier])],
+    )
+
+
+def forward_folds(rows: Rows) -> list[Fold]:
+    return [forward_split(rows, _CUTS[index], _CUTS[index + 1], salt=index + 1) for index in range(len(_CUTS) - 1)]
+
+
+def augmented(training: Rows, fold: Fold) -> Rows:
+    """Old plus recent rows, without the patients who will judge the fit."""
+    if training.patient is not None and fold.later.patient is not None:
+        training = training[~_among(training.patient, fold.later.patient)]
+    return Rows.concat([training, fold.earlier])
+
 
 if TYPE_CHECKING:
     from monitor.updates.fitting import Learners
@@ -77,7 +120,7 @@ class ModelSelection:
 
     def __init__(
         self,
-        ladder: Ladder,
+        strategy: UpdateStrategy,
         support: Callable[[Rows], int],
         rows: Rows,
         degradations: Sequence[Degradation] = (),
@@ -88,10 +131,10 @@ class ModelSelection:
     ) -> None:
         """`support` counts the events among some rows. Without a search space, only recalibrations are tried.
 
-        `incumbent` is the advice in effect. `only` is tried in place of the ladder.
+        `incumbent` is the advice in effect. `only` is tried in place of the strategy's candidates.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
-        self.ladder, self._support_of, self.degradations = ladder, support, degradations
+        self.strategy, self._support_of, self.degradations = strategy, support, degradations
         self.space, self.training, self.progress = space, space.training if space else None, progress
         self.size, self._only = len(rows), only
         self.final = forward_split(rows, CHOOSING_SHARE)
@@ -116,7 +159,7 @@ class ModelSelection:
         return candidate.fit(fully_labelled(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
     def _try(self, candidate: Candidate, fold: Fold) -> Floats | Declined:
-        needed = MIN_TO_RECALIBRATE if candidate.rung < Rung.REFIT else MIN_TO_LEARN
+        needed = MIN_TO_RECALIBRATE if candidate.complexity < Complexity.REFIT else MIN_TO_LEARN
         if self.support < needed or not len(fold.later):
             return Declined("too few events")
         try:
@@ -130,11 +173,11 @@ class ModelSelection:
         """For `rows`, the later rows of these folds, by each candidate that is not declined."""
         for candidate in candidates:
             keys = {_key(candidate, fold): fold for fold in folds}
-            if candidate.rung >= Rung.REFIT:
+            if candidate.complexity >= Complexity.REFIT:
                 self.progress(f"trying {candidate.description[0].lower()}{candidate.description[1:]}")
             self._scores |= {key: self._try(candidate, fold) for key, fold in keys.items() if key not in self._scores}
             try:
-                yield candidate, self.ladder.operate(rows, candidate, _joined([self._scores[key] for key in keys]))
+                yield candidate, self.strategy.operate(rows, candidate, _joined([self._scores[key] for key in keys]))
             except Declined as reason:
                 self._decline(candidate, reason)
 
@@ -143,7 +186,7 @@ class ModelSelection:
             Trial(
                 candidate=candidate.name,
                 description=candidate.description,
-                action=candidate.rung.action,
+                action=candidate.complexity.action,
                 declined=str(reason),
             )
         )
@@ -151,9 +194,9 @@ class ModelSelection:
     def _enter(self, *candidates: Candidate) -> None:
         """Score them on every fold. Of candidates with one name, the best stays."""
         for candidate, prediction in self._predictions(candidates, self.folds, self.held_out):
-            loss = self.ladder.loss(self.held_out, prediction)
+            loss = self.strategy.loss(self.held_out, prediction)
             if candidate.name not in self.entries or loss < self.entries[candidate.name].loss:
-                penalty = self.ladder.penalty(candidate.rung, self.held_out)
+                penalty = self.strategy.penalty(candidate.complexity, self.held_out)
                 self.entries[candidate.name] = Entry(candidate, prediction, loss, loss + penalty)
 
     def _on(self, candidate: Candidate, *, old_rows: bool) -> Candidate:
@@ -170,7 +213,7 @@ class ModelSelection:
     def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
         ways = [self._on(refit, old_rows=False), *([self._on(refit, old_rows=True)] if self.training else [])]
-        if self.history and not refit.stand_in:  # At the rate of forgetting that has done best.
+        if self.history and not refit.surrogate:  # At the rate of forgetting that has done best.
             rates = [entry.candidate.half_life for entry in sorted(self.entries.values(), key=lambda entry: entry.loss)]
             ways.append(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
         allowed = space.settings.max_trainings // (len(self.folds) + 1) if space.settings.train else len(ways)
@@ -185,10 +228,13 @@ class ModelSelection:
                 raise Declined("too few events")
             refit, models = learners.refit(last.earlier), learners.new_models(last.earlier)
         except Declined as reason:
-            for rung in (Rung.REFIT, Rung.RETRAIN):
+            for complexity in (Complexity.REFIT, Complexity.RETRAIN):
                 self.declined.append(
                     Trial(
-                        candidate=rung.action, description=f"A {rung.action}", action=rung.action, declined=str(reason)
+                        candidate=complexity.action,
+                        description=f"A {complexity.action}",
+                        action=complexity.action,
+                        declined=str(reason),
                     )
                 )
             return
@@ -202,23 +248,23 @@ class ModelSelection:
             for model in models[: max(1, learners.space.settings.max_fits - reserved)]
         }
         screened = self._predictions(list(tried), [last], last.later)
-        ranked = [model for model, _ in sorted(screened, key=lambda pair: self.ladder.loss(last.later, pair[1]))]
+        ranked = [model for model, _ in sorted(screened, key=lambda pair: self.strategy.loss(last.later, pair[1]))]
         for candidate in ranked[_FINALISTS:]:
             self._decline(candidate, "others did better on the first trial")
         other_way = [self._on(tried[ranked[0]], old_rows=not old_helps)] if ranked and self.training else []
         self._enter(*ranked[:_FINALISTS], *other_way)
 
     def rank(self) -> None:
-        for candidate in [self._only] if self._only else self.ladder.recalibrations(self.degradations):
+        for candidate in [self._only] if self._only else self.strategy.recalibrations(self.degradations):
             self._enter_with_memories(candidate)
-        for candidate in self.ladder.revisions(self.space.inputs.tabular) if self.space else ():
+        for candidate in self.strategy.revisions(self.space.inputs.tabular) if self.space else ():
             self.progress("trying a revision")
             self._enter_with_memories(candidate)
         if self.space and self.space.searches and self.space.inputs.features:
             from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and seldom needed.
 
             with threadpool_limits(1):  # On more threads, sums come out in another order, and small fits are slower.
-                self._learn(Learners(self.space, self.ladder))
+                self._learn(Learners(self.space, self.strategy))
 
     def confirm(self) -> dict[str, Challenger]:
         """Fit each entry on all of the choosing rows, and score the latest rows with it."""
@@ -253,12 +299,12 @@ class ModelSelection:
         return fitted
 
     def trials(self) -> list[Trial]:
-        threshold = self.ladder.deployed(self.held_out).threshold
+        threshold = self.strategy.deployed(self.held_out).threshold
         return [
             Trial(
                 candidate=name,
                 description=entry.candidate.description,
-                action=entry.candidate.rung.action,
+                action=entry.candidate.complexity.action,
                 loss=entry.loss,
                 penalised=entry.penalised,
                 parameters=self.fitted[name].parameters

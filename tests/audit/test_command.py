@@ -89,7 +89,7 @@ def test_late_labels_make_a_revision_and_the_old_one_stays(cli, tmp_path, store_
 @pytest.mark.parametrize("source", ["log.csv", "log.parquet"])
 def test_window_by_window_equals_all_at_once(cli, tmp_path, source):
     frame = log(5, rows=400, change=sicker, since="2021-05-01").assign(
-        mrn=lambda own: own.index // 40 * 100 + own.index % 20
+        mrn=lambda df: df.index // 40 * 100 + df.index % 20
     )
     config = project(tmp_path, source=source, patient="mrn")
     for end in ("2021-04-01", "2021-10-01", "2022-01-01", "2022-04-01"):

@@ -48,7 +48,7 @@ def test_a_broken_feed_is_never_coped_with():
     frame.loc[after(frame, "2021-07-01"), "lab"] = np.nan
     last = audit_frame(frame, **settings()).audits[-1]
     assert not last.coped
-    assert ("quality", "lab") in [(own.kind, own.subject) for own in last.alerts]
+    assert ("quality", "lab") in [(alert.kind, alert.subject) for alert in last.alerts]
 
 
 def test_fail_on_passes_once_the_model_has_coped(tmp_path, cli):

@@ -42,7 +42,7 @@ def audited(config, day="2022-01-02", **options):
 
 def open_incidents(folder):
     with Store("sqlite:///driftrounds.db", folder).connect() as connection:
-        return {own.kind: own for own in incidents.select(connection, open_only=True)}
+        return {incident.kind: incident for incident in incidents.select(connection, open_only=True)}
 
 
 def resolved(receiver):
@@ -126,7 +126,7 @@ def test_a_few_cancelled_rows_page_nobody_and_do_not_hold_up_late_labels(tmp_pat
 
 @pytest.mark.parametrize("months", [3, 12, 24])
 def test_an_export_of_the_last_months_is_audited_on(tmp_path, months):
-    frame = log(10, change=sicker, since="2023-01-01").assign(note=lambda own: "seen on " + own["ward"])
+    frame = log(10, change=sicker, since="2023-01-01").assign(note=lambda df: "seen on " + df["ward"])
     keys, seen = {"patient": "mrn", "text": ["note"], **SCORES_ONLY}, []
     for end in pd.date_range("2021-04-01", "2023-07-01", freq="QS"):
         start = end - pd.DateOffset(months=months) if seen else frame["time"].min()
@@ -189,7 +189,9 @@ def test_a_new_version_awaits_evidence_and_the_old_ones_column_may_go(tmp_path, 
 def test_a_replaced_version_is_never_read_again(tmp_path, monkeypatch):
     audited(project(tmp_path, HARMED, **SCORES_ONLY))
     opened, reader = [], history.Reader.open
-    monkeypatch.setattr(history.Reader, "open", lambda own, *rest: opened.append(own.number) or reader(own, *rest))
+    monkeypatch.setattr(
+        history.Reader, "open", lambda opening, *rest: opened.append(opening.number) or reader(opening, *rest)
+    )
     audited(project(tmp_path, extra=VERSION, **SCORES_ONLY), "2022-02-01")
     assert opened == [2]
 
@@ -263,7 +265,7 @@ def test_a_level_in_another_spelling_is_one_level_with_one_alert(tmp_path, first
 def test_the_stored_reference_holds_no_row(tmp_path):
     sizes = []
     for rows in (3000, 12_000):
-        frame = log(1, rows=rows).assign(note=lambda own: "seen on " + own["ward"])
+        frame = log(1, rows=rows).assign(note=lambda df: "seen on " + df["ward"])
         frame.loc[:9, ["ward", "sex", "note", "age"]] = ["Prison wing", "Unrecorded", "Rumpelstiltskin", 187.3]
         (folder := tmp_path / str(rows)).mkdir()
         audited(project(folder, frame, text=["note"], patient="mrn"))

@@ -58,7 +58,9 @@ def test_a_hundred_events_earn_keep_only_for_a_healthy_model():
         return [audit.recommendation.reason for audit in runs if audit.recommendation.action == "keep"]
 
     healthy = kept(None)
-    assert len(healthy) >= 14 and all("could still hide: odds that are off by a factor of 1." in own for own in healthy)
+    assert len(healthy) >= 14 and all(
+        "could still hide: odds that are off by a factor of 1." in record for record in healthy
+    )
     assert len(kept(lambda log_odds, a, b: log_odds + np.log(1.5))) <= 2
     assert len(kept(lambda log_odds, a, b: 0.6 * log_odds - 0.6)) <= 2
 
@@ -103,7 +105,7 @@ def test_a_small_group_is_not_ok_until_its_own_events_say_so():
     frame = log(4, rows=4000)
     frame["sex"] = frame["sex"].mask(frame.index % 16 == 0, "X")
     first, *_, last = audits(frame, **SCORES | {"subgroups": ["sex"]})
-    assert [finding(own, "subgroup", "sex=X").status for own in (first, last)] == ["not_evaluable", "ok"]
+    assert [finding(record, "subgroup", "sex=X").status for record in (first, last)] == ["not_evaluable", "ok"]
 
 
 def test_harms_that_cancel_in_each_group_show_in_their_pairs():
@@ -111,7 +113,7 @@ def test_harms_that_cancel_in_each_group_show_in_their_pairs():
     frame["old"] = np.where(frame.index % 2, "yes", "no")
     sign = np.where((frame["sex"] == "F") == (frame["old"] == "yes"), 1, -1)
     frame = relabelled(frame, logit(frame["score"]) + 0.6 * sign * after(frame))
-    alerts = {own.subject for own in audits(frame, **SCORES | {"subgroups": ["sex", "old"]})[-1].alerts}
+    alerts = {record.subject for record in audits(frame, **SCORES | {"subgroups": ["sex", "old"]})[-1].alerts}
     assert "sex=F & old=yes" in alerts and "sex=F" not in alerts
 
 

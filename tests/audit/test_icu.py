@@ -39,11 +39,13 @@ def test_hospital_a_never_pages_and_has_its_known_figures(cli, data, tmp_path, w
     config = icu_project(data, tmp_path, where={"hospital": "A"}, window=window)
     audits = cli("audit", config, "--json", "--as-of", "2024-01-03").json["audits"]
     assert len(audits) == {"year": 2, "quarter": 8}[window]
-    assert [own for audit in audits for own in audit["findings"] if own["status"] == "alert"] == []
+    assert [finding for audit in audits for finding in audit["findings"] if finding["status"] == "alert"] == []
     if window == "year":
         # Computed with scikit-learn from the rows before onset, by the year of the score and not of admission.
-        assert [own["metrics"]["auroc"]["value"] for own in audits] == pytest.approx([0.7848, 0.8230], abs=1e-4)
-        assert [own["metrics"]["oe_ratio"]["value"] for own in audits] == pytest.approx([1.1534, 1.0083], abs=1e-4)
+        assert [record["metrics"]["auroc"]["value"] for record in audits] == pytest.approx([0.7848, 0.8230], abs=1e-4)
+        assert [record["metrics"]["oe_ratio"]["value"] for record in audits] == pytest.approx(
+            [1.1534, 1.0083], abs=1e-4
+        )
 
 
 @pytest.mark.slow
@@ -51,10 +53,10 @@ def test_hospital_a_never_pages_and_has_its_known_figures(cli, data, tmp_path, w
 def test_hospital_b_is_a_new_site_and_no_broken_feed(cli, data, tmp_path, window):
     config = icu_project(data, tmp_path, site="hospital", window=window)
     audits = cli("audit", config, "--json", "--as-of", "2024-01-03").json["audits"]
-    findings = [own for audit in audits for own in audit["findings"]]
-    assert {(own["kind"], own["subject"]) for own in findings if own["status"] == "alert"} <= {
+    findings = [finding for audit in audits for finding in audit["findings"]]
+    assert {(finding["kind"], finding["subject"]) for finding in findings if finding["status"] == "alert"} <= {
         ("subgroup", "hospital=B")
     }
-    assert "hospital=B: new site" in {own["subject"] for own in findings}
-    last = {own["subject"]: own["status"] for own in audits[-1]["findings"]}
+    assert "hospital=B: new site" in {finding["subject"] for finding in findings}
+    last = {finding["subject"]: finding["status"] for finding in audits[-1]["findings"]}
     assert (last["hospital=A"], last["calibration_intercept"]) == ("ok", "ok")

@@ -21,7 +21,7 @@ def asked():
 
     def note(connection, cursor, statement, parameters, *_):
         if "from scored" in statement and "LIMIT" not in statement:
-            days = [own.date() for own in parameters.values() if isinstance(own, datetime)]
+            days = [parameter.date() for parameter in parameters.values() if isinstance(parameter, datetime)]
             queries.append(("summary" if "GROUP BY" in statement else "rows", min(days, default=date.min)))
 
     sa.event.listen(sa.Engine, "before_cursor_execute", note)
@@ -53,6 +53,6 @@ def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, ask
 
     load(FRAME[after(FRAME, "2021-06-20") & ~after(FRAME, "2021-06-23")])
     assert look(23).through > before.through
-    assert [own for own in asked if own[0] == "summary"] == [summary]
+    assert [query for query in asked if query[0] == "summary"] == [summary]
     assert min(day for _, day in asked) == oldest
     assert (look(24).through > before.through, asked) == (True, [summary])

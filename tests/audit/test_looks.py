@@ -20,9 +20,9 @@ from tests.logs import after, log, project, settings, sicker
 YEARLY = {"window": "year", "subgroups": None, "categorical": None, "updates": {"max_fits": 6}}
 HEALTHY = log(5, rows=9000).drop(columns=["mrn", "ward", "sex"])
 FAULTS = {
-    "lab": lambda own: own.assign(lab=np.nan),
-    "age": lambda own: own.assign(age=own["age"] * 12),
-    "score": lambda own: own.assign(score=0.1),
+    "lab": lambda df: df.assign(lab=np.nan),
+    "age": lambda df: df.assign(age=df["age"] * 12),
+    "score": lambda df: df.assign(score=0.1),
 }
 
 
@@ -51,7 +51,11 @@ class Hospital:
 
     @property
     def events(self):
-        return [(own.kind, event.event) for own in incidents.list_incidents(self.store) for event in own.events]
+        return [
+            (incident.kind, event.event)
+            for incident in incidents.list_incidents(self.store)
+            for event in incident.events
+        ]
 
 
 @pytest.mark.parametrize("column", FAULTS)
@@ -92,12 +96,14 @@ def test_a_healthy_open_window_is_never_told_keep():
 
 
 def test_drift_of_an_input_pages_within_ten_days():
-    state = as_of(changed(lambda own: own.assign(lab=own["lab"] + 0.5)), "2021-02-11")
-    assert [(own.finding.kind, own.finding.subject, own.interim) for own in state.alerts] == [("feature", "lab", True)]
+    state = as_of(changed(lambda df: df.assign(lab=df["lab"] + 0.5)), "2021-02-11")
+    assert [(alert.finding.kind, alert.finding.subject, alert.interim) for alert in state.alerts] == [
+        ("feature", "lab", True)
+    ]
 
 
 def test_scores_at_chance_page_within_two_weeks_of_their_labels():
-    frame = changed(lambda own: own.assign(label=np.random.default_rng(0).permutation(own["label"])), "2021-06-01")
+    frame = changed(lambda df: df.assign(label=np.random.default_rng(0).permutation(df["label"])), "2021-06-01")
     assert [as_of(frame, day, label_delay="30d").action for day in ("2021-07-01", "2021-07-15")] == [
         None,
         "investigate",
@@ -107,7 +113,7 @@ def test_scores_at_chance_page_within_two_weeks_of_their_labels():
 def test_updates_are_tried_once_harm_has_lasted_and_then_monthly(tmp_path, monkeypatch):
     tried, for_degradation = [], updates.for_degradation
     monkeypatch.setattr(
-        updates, "for_degradation", lambda *own, **keys: tried.append(1) or for_degradation(*own, **keys)
+        updates, "for_degradation", lambda *args, **keys: tried.append(1) or for_degradation(*args, **keys)
     )
     hospital = Hospital(tmp_path, log(3, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
     hospital.run("2021-02-01", "audit")
@@ -138,7 +144,7 @@ def test_a_healthy_open_window_clears_no_advice():
 def test_the_figures_advance_in_steps_of_eleven_patients():
     frame = log(1, rows=270)
     states = [as_of(frame, date(2021, 2, 1) + timedelta(days), label_delay="3d", numeric=None) for days in range(14)]
-    for counts in ([own.interim.rows for own in states], [own.interim.labelled for own in states]):
+    for counts in ([current.interim.rows for current in states], [current.interim.labelled for current in states]):
         assert len(set(counts)) > 2 and np.diff(sorted(set(counts))).min() >= 11
 
 
@@ -172,7 +178,7 @@ def patience(deliveries, **keys):
 
 
 def test_a_source_is_judged_by_its_own_rhythm():
-    days = [date(2021, 1, 1) + timedelta(own) for own in range(60)]
+    days = [date(2021, 1, 1) + timedelta(offset) for offset in range(60)]
     assert patience(days) == patience(days[:20] + days[30:]) == 2
     assert 3 <= patience([day for day in days if day.weekday() < 5]) <= 5
     assert 7 <= patience(days[::7]) <= 10
@@ -189,12 +195,12 @@ def test_an_update_that_never_went_live_pages_before_its_window_closes(tmp_path,
     stale = log(4, rows=3000, change=sicker).drop(columns=["mrn", "ward", "sex"])
 
     def going_live(day):
-        return changed(lambda own: own.assign(score=expit(logit(own["score"]) + 0.8).round(4)), day, frame=stale)
+        return changed(lambda df: df.assign(score=expit(logit(df["score"]) + 0.8).round(4)), day, frame=stale)
 
     hospital = Hospital(tmp_path, going_live("2021-07-01" if live else "2021-07-20"), extra=version)
     hospital.run("2021-07-02", "audit")
     state = hospital.run("2021-07-20")
-    faults = [own.finding.cause for own in state.alerts if own.finding.kind == "quality"]
+    faults = [alert.finding.cause for alert in state.alerts if alert.finding.kind == "quality"]
     assert faults == ([] if live else ["not_live"])
     assert live or "has not gone live" in state.recommendation.reason
     assert hospital.run("2021-08-10").alerts == []

@@ -75,7 +75,7 @@ def test_a_window_with_one_class_has_reasons_and_no_verdict():
 @pytest.mark.parametrize("kept", [0, 1])
 @pytest.mark.parametrize(("rows", "action"), [(1000, "investigate"), (4, "insufficient_evidence")])
 def test_an_all_but_empty_window_is_a_fault_only_at_a_busy_site(kept, rows, action):
-    frame = log(2, rows=rows).assign(label=lambda own: own.index % 2)
+    frame = log(2, rows=rows).assign(label=lambda df: df.index % 2)
     first = frame.index[after(frame) & ~after(frame, "2021-04-01")]
     audit = audits(frame.drop(first[kept:]))[0]
     assert all(metric.value is None and metric.reason for metric in audit.metrics.values())
@@ -102,7 +102,7 @@ def test_results_repeat_whatever_the_order_of_rows():
     frame = log(1, change=reweighted)
     frame = frame.assign(time=frame["time"].dt.floor("D"), mrn=frame.index // 3)
     orders = [frame, frame.sort_values("label"), *(frame.sample(frac=1, random_state=seed) for seed in range(2))]
-    assert len({audits(own, patient="mrn")[0].model_dump_json() for own in orders}) == 1
+    assert len({audits(order, patient="mrn")[0].model_dump_json() for order in orders}) == 1
 
 
 def test_a_file_sorted_by_outcome_within_equal_times_is_not_drift():

@@ -52,7 +52,7 @@ def test_a_window_of_three_publishes_no_count(cli, tmp_path):
     config = project(tmp_path, frame.drop(frame.index[after(frame) & ~after(frame, "2021-04-01")][3:]))
     audit = cli("audit", config, "--json").json["audits"][0]
     assert (audit["rows"], audit["mature"], audit["labelled"]) == (None, None, None)
-    (volume,) = [own for own in audit["findings"] if own["subject"] == "volume"]
+    (volume,) = [finding for finding in audit["findings"] if finding["subject"] == "volume"]
     assert (volume["status"], volume["p"], "3 rows" in volume["message"]) == ("alert", None, False)
     assert "under 11" in cli("audit", config).text
     for name in ("report.html", "report.csv"):
@@ -61,7 +61,7 @@ def test_a_window_of_three_publishes_no_count(cli, tmp_path):
 
 @pytest.mark.parametrize("rows_a_patient", [1, 3])
 def test_labels_mature_in_steps_of_eleven_patients(rows_a_patient):
-    frame = log(1, rows=150).assign(mrn=lambda own: own.index // rows_a_patient)
+    frame = log(1, rows=150).assign(mrn=lambda df: df.index // rows_a_patient)
     keys = settings(label_delay="80d", patient="mrn", **SCORES_ONLY)
     days = pd.date_range("2021-04-01", "2021-06-22", freq="2D")
     counts = [audit_frame(frame, as_of=day.date(), **keys).audits[0].labelled for day in days]
@@ -92,12 +92,14 @@ def with_one_death():
 
 def test_a_group_with_one_death_shows_no_metric_and_nor_does_the_rest_give_it_away():
     (audit,) = audits(with_one_death(), shadows=["other"], **SCORES_ONLY)
-    shown = [group.level for group in audit.subgroups if any(own.value is not None for own in group.metrics.values())]
+    shown = [
+        group.level for group in audit.subgroups if any(metric.value is not None for metric in group.metrics.values())
+    ]
     assert shown == [group.level for group in audit.comparisons[-1].subgroups] == ["C"]
 
 
 def test_compare_keeps_the_rule(cli, tmp_path):
-    frame = with_one_death().pipe(lambda own: own[after(own)])
+    frame = with_one_death().pipe(lambda df: df[after(df)])
     options = "compare", tmp_path / "cases.csv", "--label=label", "--baseline=score", "--candidate=other"
     frame.to_csv(tmp_path / "cases.csv")
     (comparison,) = cli(*options, "--subgroup=sex", "--json").json["comparisons"]

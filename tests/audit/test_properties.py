@@ -81,6 +81,6 @@ def test_taking_rows_away_never_clears_a_page(seed, start, length, share, only_e
         & (frame["label"].eq("died") | (not only_events))
     )
     with tempfile.TemporaryDirectory() as name:
-        before, now = (stored(Path(name), own, END, **SCORES_ONLY) for own in (frame, frame[~gone]))
+        before, now = (stored(Path(name), df, END, **SCORES_ONLY) for df in (frame, frame[~gone]))
     assert before.audits[-1].pages
     assert (now.audits, now.state.action, now.state.alerts) == (before.audits, before.state.action, before.state.alerts)

@@ -96,8 +96,8 @@ def test_compare_gives_the_radiology_studys_table(cli, data):
     ours = cli(
         "compare", data / "radiology/table2.csv", "--label=follow_up", "--baseline=baseline", *options, "--json"
     ).json
-    for own, (name, (hits, flagged, *test)) in zip(ours["comparisons"], published.items(), strict=True):
-        assert list(own["recall"].values()) == pytest.approx(test, abs=5e-4)
+    for result, (name, (hits, flagged, *test)) in zip(ours["comparisons"], published.items(), strict=True):
+        assert list(result["recall"].values()) == pytest.approx(test, abs=5e-4)
         shares = [ours["metrics"][name][metric]["value"] for metric in ("recall", "precision")]
         assert shares == pytest.approx([hits / 56, hits / flagged])
 

@@ -61,7 +61,7 @@ def test_real_histories_audit_alike_with_and_without_an_id(data, name):
 def test_an_id_does_not_change_the_findings():
     frame = coarse(1)
     named, anonymous = (
-        [own for own in audits(frame, **keys, **BARE)[0].findings if own.subject != "duplicates"]
+        [finding for finding in audits(frame, **keys, **BARE)[0].findings if finding.subject != "duplicates"]
         for keys in ({"id": "mrn"}, {})
     )
     assert named == anonymous

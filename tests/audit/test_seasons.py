@@ -52,7 +52,7 @@ def test_months_that_differ_rarely_alert_and_a_large_shift_does():
             allowance = seasons.allowance(Calendar(calendar.time[calendar.month % 12 == month]))
             window = rng.normal(rng.normal(0, 0.12), size=3000)
             cases = (window, 0), (window, allowance), (window + 1, allowance)
-            counts += [alerts(detector.check(own, allowance=room)) for own, room in cases]
+            counts += [alerts(detector.check(case, allowance=room)) for case, room in cases]
     assert counts[0] >= 3
     assert counts[1] == 0
     assert counts[2] >= 115
@@ -71,8 +71,8 @@ def test_a_winter_of_several_columns_is_allowed_in_winter_only(kind):
     reference = draw(winter)
     detector = (EmbeddingDrift if kind == "embedding" else CorrelationDrift)(reference)
     seasons, window = detector.seasons(reference, calendar, Patients(len(winter))), draw(np.ones(2000))
-    february, july = (seasons.allowance(Calendar(calendar.time[calendar.month % 12 == own])) for own in (1, 6))
-    assert [alerts(detector.check(window, allowance=own)) for own in (0, february, july)] == [True, False, True]
+    february, july = (seasons.allowance(Calendar(calendar.time[calendar.month % 12 == month])) for month in (1, 6))
+    assert [alerts(detector.check(window, allowance=shift)) for shift in (0, february, july)] == [True, False, True]
 
 
 def test_a_count_of_under_eleven_patients_leaves_no_trace():
@@ -93,7 +93,7 @@ def test_a_strong_winter_pages_nobody_but_the_same_patients_in_summer_do():
     frame.loc[cold & (frame.index % 4 > 0), "lab"] = np.nan
     frame["note"] = np.where(cold & (frame.index % 3 > 0), "cough and fever since the weekend", "stable")
     winter, spring, summer = audits(frame, text=["note"])
-    assert not [own for audit in (winter, spring) for own in audit.findings if own.status == "alert"]
+    assert not [finding for audit in (winter, spring) for finding in audit.findings if finding.status == "alert"]
     for key in [("feature", "age"), ("feature", "ward"), ("missingness", "lab"), ("score", "score"), ("text", "note")]:
         assert finding(summer, *key).status == "alert"
 
@@ -146,4 +146,6 @@ def test_patients_who_return_unrecognised_page_nobody(seed, rows):
 
 def test_a_harmed_group_is_still_named_when_patients_return_unrecognised():
     frame, settings = hospital(0, 1000, months=9, repeats=8, change=Change(odds=3, group="C"))
-    assert "group=C" in {own.subject for own in audit_frame(frame, **without(settings, "patient")).audits[-1].alerts}
+    assert "group=C" in {
+        record.subject for record in audit_frame(frame, **without(settings, "patient")).audits[-1].alerts
+    }

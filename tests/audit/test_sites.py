@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, logit
 
 from monitor import audit_frame
-from monitor.report.funnel import funnel
+from monitor.report.charts import funnel
 from tests.hospitals import Hospital
 from tests.logs import actions, after, audits, finding, log, project, settings
 
@@ -29,12 +29,12 @@ def with_odds(frame, where, odds):
 
 
 def alerts(audit):
-    return {own.subject for own in audit.alerts}
+    return {alert.subject for alert in audit.alerts}
 
 
 def test_sites_that_differ_as_they_always_have_page_nobody():
     records = audits(sited()[0], **KEYS)
-    assert (actions(records), [alerts(own) for own in records]) == (["keep", "keep"], [set(), set()])
+    assert (actions(records), [alerts(record) for record in records]) == (["keep", "keep"], [set(), set()])
     assert finding(records[0], "feature", "hospital=B: lab").status == "ok"
 
 
@@ -57,7 +57,7 @@ def test_a_look_finds_one_sites_broken_feed_within_days():
     frame, at = sited(rows=12_000)
     frame["lab"] = frame["lab"].mask(at & after(frame, "2021-02-01"))
     state = audit_frame(frame, as_of="2021-02-08", **settings(window="year", **KEYS)).state
-    assert state.action == "investigate" and "hospital=C: lab" in {own.finding.subject for own in state.alerts}
+    assert state.action == "investigate" and "hospital=C: lab" in {alert.finding.subject for alert in state.alerts}
 
 
 def test_a_new_site_is_validated_and_then_has_its_own_reference():
@@ -85,7 +85,7 @@ def test_the_report_shows_the_sites_in_a_funnel_plot():
     frame, at = sited(1)
     result = audit_frame(with_odds(frame, at, 3), **settings(**KEYS))
     plot = funnel(result.audits[0], "hospital")
-    assert [(own.hint[0], own.style) for own in plot.shapes if own.hint] == [
+    assert [(shape.hint[0], shape.style) for shape in plot.shapes if shape.hint] == [
         ("A", "dot"),
         ("B", "dot"),
         ("C", "marked"),

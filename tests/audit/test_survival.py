@@ -23,7 +23,7 @@ FOLLOWED = {"end": "2014-01-01", "window": "year", "interim": False}
 def as_times(frame, settings, **changes):
     end = frame["time"] + pd.to_timedelta(frame["days"], "D")
     frame = frame.assign(event=end.where(frame["status"] == 1), other=end.where(frame["status"] == 2), end=end)
-    keys = {key: own for key, own in settings.items() if key not in ("label", "duration", "competing")}
+    keys = {key: setting for key, setting in settings.items() if key not in ("label", "duration", "competing")}
     return frame, keys | {"event_time": "event", "follow_up_end": "end", "competing_time": "other"} | changes
 
 
@@ -34,7 +34,7 @@ def values(audit):
 def test_a_right_binary_model_is_right_under_censoring():
     frame, settings = as_times(*registry(0, rows=600, lost=0.12, **FOLLOWED), task="binary", label_delay="1856d")
     audits = audit_frame(frame, **settings | {"competing_time": None}).audits
-    assert [values(own)["oe_ratio"] for own in audits] == pytest.approx([1, 1], abs=0.08)
+    assert [values(record)["oe_ratio"] for record in audits] == pytest.approx([1, 1], abs=0.08)
     assert actions(audits) == ["keep", "keep"]
 
 
@@ -43,8 +43,8 @@ def test_the_metrics_are_those_of_scikit_survival():
     frame, settings = registry(1, rows=30, **FOLLOWED)
     # Losses and events on one day are ordered differently there.
     frame["days"] += np.random.default_rng(0).random(len(frame)) / 2
-    own = frame[frame["time"].dt.year == 2012]
-    truth, risk = util.Surv.from_arrays(own["status"] == 1, own["days"]), own["risk"].to_numpy()
+    of_2012 = frame[frame["time"].dt.year == 2012]
+    truth, risk = util.Surv.from_arrays(of_2012["status"] == 1, of_2012["days"]), of_2012["risk"].to_numpy()
     seen = values(audit_frame(frame, **settings).audits[0])
     assert seen["auroc"] == pytest.approx(peer.cumulative_dynamic_auc(truth, truth, risk, [HORIZON])[0][0], abs=1e-6)
     assert seen["brier"] == pytest.approx(peer.brier_score(truth, truth, 1 - risk, [HORIZON])[1][0], abs=1e-6)
@@ -54,8 +54,8 @@ def test_the_metrics_are_those_of_scikit_survival():
 
 def test_with_competing_events_the_event_rate_is_aalen_and_johansens_and_times_give_the_same():
     frame, settings = registry(2, rows=30, competing=0.06, **FOLLOWED)
-    own = frame[frame["time"].dt.year == 2012]
-    peer = CumIncidenceRight(own["days"].to_numpy(), own["status"].to_numpy())
+    of_2012 = frame[frame["time"].dt.year == 2012]
+    peer = CumIncidenceRight(of_2012["days"].to_numpy(), of_2012["status"].to_numpy())
     seen = values(audit_frame(frame, **settings).audits[0])
     assert seen["event_rate"] == pytest.approx(peer.cinc[0][peer.times <= HORIZON][-1])
     frame, settings = as_times(frame, settings)
@@ -66,7 +66,7 @@ def test_with_competing_events_the_event_rate_is_aalen_and_johansens_and_times_g
 def test_a_rise_in_hazard_pages_long_before_the_horizon_and_a_right_model_is_kept():
     harmed, healthy = (
         audit_frame(frame, as_of="2018-07-01", **settings)
-        for frame, settings in (registry(3, hazard=own) for own in (1.7, 1.0))
+        for frame, settings in (registry(3, hazard=factor) for factor in (1.7, 1.0))
     )
     assert (harmed.state.pages, healthy.state.pages, healthy.state.action) == (True, False, "keep")
     assert harmed.audits[-3].metrics["auroc"].reason == "most patients have not been followed to the horizon"
@@ -76,10 +76,10 @@ def test_a_rise_in_hazard_pages_long_before_the_horizon_and_a_right_model_is_kep
 @pytest.mark.slow
 def test_early_follow_up_is_near_the_truth_when_the_sick_are_lost_sooner():
     frame, settings = registry(7, rows=6000, competing=0.02, lost=0.15, window="year", interim=False)
-    early = [values(own) for own in audit_frame(frame, as_of="2019-01-01", **settings).audits[-4:]]
-    assert np.mean([own["oe_ratio"] for own in early]) == pytest.approx(1, abs=0.03)
+    early = [values(record) for record in audit_frame(frame, as_of="2019-01-01", **settings).audits[-4:]]
+    assert np.mean([record["oe_ratio"] for record in early]) == pytest.approx(1, abs=0.03)
     # Within a band of the score the sicker still leave sooner, so a little bias is left.
-    assert np.mean([own["calibration_slope"] for own in early]) == pytest.approx(1, abs=0.07)
+    assert np.mean([record["calibration_slope"] for record in early]) == pytest.approx(1, abs=0.07)
 
 
 def test_a_correction_fitted_on_early_follow_up_is_right_at_the_horizon():
@@ -100,13 +100,15 @@ def test_nothing_after_the_day_is_used_and_auditing_in_steps_equals_auditing_at_
     for year in (2016, 2018):
         stepped = audit_model(model, moment_of(model, datetime(year, 1, 1)), ledger, supplied=Supplied(frame)).audits
     at_once = audit_frame(then[so_far > 0], as_of="2018-01-01", **settings).audits
-    assert [(values(own), own.findings) for own in stepped] == [(values(own), own.findings) for own in at_once]
+    assert [(values(record), record.findings) for record in stepped] == [
+        (values(record), record.findings) for record in at_once
+    ]
 
 
 def test_a_reference_short_of_the_horizon_shows_harm_but_earns_no_keep():
     healthy, harmed = (
         audit_frame(frame, as_of="2014-01-01", **settings)
-        for frame, settings in (registry(5, hazard=own, since="2012-01-01") for own in (1.0, 2.0))
+        for frame, settings in (registry(5, hazard=factor, since="2012-01-01") for factor in (1.0, 2.0))
     )
     assert (set(actions(healthy.audits)), harmed.state.pages) == ({"insufficient_evidence"}, True)
 
@@ -129,4 +131,4 @@ def test_a_stable_history_is_kept_to_its_last_window(data, name, horizon, refere
     keys = {"task": "survival", "time": "date", "score": "risk", "label": "status", "duration": "follow_up_days"}
     keys |= {"reference": {"start": f"{reference[0]}-01-01", "end": f"{reference[1]}-12-31"}, "window": "year"}
     audits = audit_frame(frame, horizon=horizon, label_delay="30d", **keys).audits
-    assert set(actions([own for own in audits if own.rows])) == {"keep"}
+    assert set(actions([record for record in audits if record.rows])) == {"keep"}

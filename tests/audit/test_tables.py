@@ -45,7 +45,10 @@ def events(tmp_path):
 
 
 def figures(records):
-    return [(own.rows, own.labelled, {name: metric.value for name, metric in own.metrics.items()}) for own in records]
+    return [
+        (record.rows, record.labelled, {name: metric.value for name, metric in record.metrics.items()})
+        for record in records
+    ]
 
 
 def broken(records):
@@ -57,16 +60,16 @@ def test_an_outcomes_table_audits_as_the_joined_one_does(outcomes):
     table = pd.concat([table, table[:50]]).sample(frac=1, random_state=0)
     joined = audits(LOG.drop(columns="sex").assign(label=0), outcomes=outcomes(table, ["mrn", "time"]))
     assert figures(joined) == figures(plain := audits(LOG))
-    assert [own.findings for own in joined] == [own.findings for own in plain]
+    assert [record.findings for record in joined] == [record.findings for record in plain]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: pd.concat([own, own[:1].assign(label=7)]), "row 2 has the same key.*multiply rows"),
-        (lambda own: own.assign(mrn=own["mrn"].str[3:]), "No row of the reference matches the outcomes table by 'mrn'"),
-        (lambda own: own.rename(columns={"label": "labels"}), "no column that the model uses.*'labels'"),
-        (lambda own: own.astype(str).replace({"label": {"1": "#REF!"}}), r"outcomes.csv, row \d+, column 'label'"),
+        (lambda df: pd.concat([df, df[:1].assign(label=7)]), "row 2 has the same key.*multiply rows"),
+        (lambda df: df.assign(mrn=df["mrn"].str[3:]), "No row of the reference matches the outcomes table by 'mrn'"),
+        (lambda df: df.rename(columns={"label": "labels"}), "no column that the model uses.*'labels'"),
+        (lambda df: df.astype(str).replace({"label": {"1": "#REF!"}}), r"outcomes.csv, row \d+, column 'label'"),
     ],
 )
 def test_a_bad_outcomes_table_is_refused(outcomes, change, message):
@@ -100,7 +103,7 @@ def test_by_patient_the_next_event_counts(events):
     keys = BY_TIME | {"stay": None, "patient": "mrn"}
     records = audits(SCORES, events=events(pd.concat([*earlier, EVENTS])), **keys)
     expected = LOG[after(LOG)].groupby(LOG["time"].dt.quarter)["label"].mean()
-    assert [own.metrics["event_rate"].value for own in records] == pytest.approx(list(expected))
+    assert [record.metrics["event_rate"].value for record in records] == pytest.approx(list(expected))
 
 
 @pytest.mark.parametrize(
@@ -130,8 +133,11 @@ def test_where_picks_a_cohort_and_check_reports_the_joins(cli, tmp_path, outcome
     table = outcomes(LOG[["mrn", "label", "sex"]])
     config = project(tmp_path, SCORES.drop(columns="sex"), outcomes=table, **keys)
     cohort = LOG[(LOG["sex"] == "F") & (LOG["ward"] != "Rééducation")]
-    found = [(own["rows"], own["metrics"]["auroc"]["value"]) for own in cli("audit", config, "--json").json["audits"]]
-    assert found == [(own.rows, own.metrics["auroc"].value) for own in audits(cohort, subgroups=None)]
+    found = [
+        (record["rows"], record["metrics"]["auroc"]["value"])
+        for record in cli("audit", config, "--json").json["audits"]
+    ]
+    assert found == [(record.rows, record.metrics["auroc"].value) for record in audits(cohort, subgroups=None)]
     text = cli("check", config).text
     assert f"In the reference, where keeps {(~after(cohort)).sum() / (~after(LOG)).sum():.0%} of the rows" in text
     assert "Since the reference, 100% of the rows match the outcomes table by 'mrn'" in text

@@ -21,18 +21,18 @@ from monitor.core.words import METRICS
 from monitor.jobs.loading import load_model
 from monitor.prepare.reader import Reader, Supplied
 from monitor.tasks import TASKS, task_of
-from monitor.updates.ladder import fully_labelled
+from monitor.updates.strategy import fully_labelled
 from tests.logs import log, settings
 
 YEAR = Span(start="2021-01-01", end="2021-12-31")
 LOGS = {
     "risks": lambda: (log(4), settings()),
     "survival": lambda: (
-        log(4).assign(days=lambda own: np.where(own["label"], 1 + own.index % 30, 1 + own.index % 199)),
+        log(4).assign(days=lambda df: np.where(df["label"], 1 + df.index % 30, 1 + df.index % 199)),
         settings(task="survival", duration="days", horizon="30d"),
     ),
     "points": lambda: (log(4), settings(score_type="points")),
-    "flags": lambda: (log(4).assign(score=lambda own: own["score"] >= 0.2), settings()),
+    "flags": lambda: (log(4).assign(score=lambda df: df["score"] >= 0.2), settings()),
     **{
         name: lambda name=name: tasks.log(0, name, 1, rows=150)
         for name in ["Ordinal, 10 classes", "Multiclass, 50", "Multilabel, 25", "Regression"]
@@ -54,13 +54,13 @@ def test_its_metrics_are_named_and_lie_within_their_intervals(name):
     traits, metrics = plan.baseline.traits, plan.baseline.metrics(rows)
     assert set(traits.key_metrics) <= set(metrics) == set(traits.metric_names) <= set(METRICS)
     assert all(metrics[key].interval[0] <= metrics[key].value <= metrics[key].interval[1] for key in traits.key_metrics)
-    assert {fitted(own)[0].version.outcome.task for own in LOGS} == set(TASKS)
+    assert {fitted(name)[0].version.outcome.task for name in LOGS} == set(TASKS)
 
 
 def test_harm_is_found_in_shuffled_scores_and_not_in_right_ones(name):
     plan, _, rows = fitted(name)
     shuffled = replace(rows, scores=np.random.default_rng(0).permutation(rows.scores))
-    healthy, useless = (plan.baseline.degradations(own, HarmLimits()) for own in (rows, shuffled))
+    healthy, useless = (plan.baseline.degradations(ordered, HarmLimits()) for ordered in (rows, shuffled))
     assert {harm.measure for harm in healthy + useless} <= set(plan.baseline.traits.tested)
     assert [any(harm.material and harm.p < 1e-5 for harm in harms) for harms in (healthy, useless)] == [False, True]
 
@@ -76,8 +76,10 @@ def test_a_step_changes_nothing_and_is_the_same_from_the_stored_reference(name):
     plan, reader, _ = fitted(name)
     text, checkpoint = plan.reference.model_dump_json(), Checkpoint()
     first, second = (
-        step(own, checkpoint, summarise(own, reader.read(YEAR)), Past(reader, own.reference.daily_cap))
-        for own in (plan, replace(plan, reference=FittedReference.model_validate_json(text)))
+        step(
+            each_plan, checkpoint, summarise(each_plan, reader.read(YEAR)), Past(reader, each_plan.reference.daily_cap)
+        )
+        for each_plan in (plan, replace(plan, reference=FittedReference.model_validate_json(text)))
     )
     assert (first.audit, first.checkpoint) == (second.audit, second.checkpoint)
     assert (plan.reference.model_dump_json(), checkpoint) == (text, Checkpoint())
@@ -85,18 +87,21 @@ def test_a_step_changes_nothing_and_is_the_same_from_the_stored_reference(name):
 
 def test_a_model_does_not_differ_from_itself_and_beats_a_shuffled_one(name):
     plan, _, rows = fitted(name)
-    ladder, deployed = plan.ladder, plan.ladder.deployed(rows)
-    assert {test.p for test in ladder.discordance(rows, deployed, deployed).values()} == {1.0}
-    assert {change.value for change in ladder.differences(rows, deployed, deployed).values()} == {0.0}
+    strategy, deployed = plan.strategy, plan.strategy.deployed(rows)
+    assert {test.p for test in strategy.discordance(rows, deployed, deployed).values()} == {1.0}
+    assert {change.value for change in strategy.differences(rows, deployed, deployed).values()} == {0.0}
     shuffled = replace(deployed, scores=np.random.default_rng(0).permutation(rows.scores))
-    assert ladder.loss(rows, deployed) < ladder.loss(rows, shuffled)
+    assert strategy.loss(rows, deployed) < strategy.loss(rows, shuffled)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_its_candidates_give_scores_of_the_deployed_models_shape(name):
     plan, _, rows = fitted(name)
-    ladder, rows = plan.ladder, fully_labelled(rows)
+    strategy, rows = plan.strategy, fully_labelled(rows)
     inputs = np.stack([rows.features[column] for column in plan.version.inputs.numeric], axis=1)
-    linear = ladder.learners(False, inputs.shape[1])[0].estimator.fit(inputs, ladder.targets(rows))
-    scores = [ladder.scores_of(linear, inputs), *(own.fit(rows).score(rows) for own in ladder.recalibrations(()))]
-    assert {own.shape for own in scores} == {rows.scores.shape}
+    linear = strategy.learners(False, inputs.shape[1])[0].estimator.fit(inputs, strategy.targets(rows))
+    scores = [
+        strategy.scores_of(linear, inputs),
+        *(candidate.fit(rows).score(rows) for candidate in strategy.recalibrations(())),
+    ]
+    assert {predicted.shape for predicted in scores} == {rows.scores.shape}

@@ -74,5 +74,5 @@ def test_all_labels_together_show_a_small_shared_harm_in_a_large_window():
     frame.loc[after(frame), scores] = expit(logit(frame.loc[after(frame), scores]) - 0.4)
     (audit,) = audit_frame(frame, **keys | {"window": "year", "numeric": []}).audits
     assert frame.loc[after(frame), list(keys["label"])].sum().sum() > 10_000
-    (together,) = [own for own in audit.alerts if own.subject == "calibration_intercept:all labels"]
+    (together,) = [alert for alert in audit.alerts if alert.subject == "calibration_intercept:all labels"]
     assert together.effect == pytest.approx(0.4, abs=0.07)

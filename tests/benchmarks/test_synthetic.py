@@ -56,7 +56,7 @@ def test_weekends_are_quiet_and_the_month_keeps_its_size():
 def test_lost_inputs_cost_discrimination_and_not_calibration():
     frame, _ = hospital(0, 5000, change=Change(lost=2))
     before, after = frame.drop(later(frame).index), later(frame)
-    assert [roc_auc_score(own["label"], own["score"]) for own in (before, after)] == pytest.approx(
+    assert [roc_auc_score(period["label"], period["score"]) for period in (before, after)] == pytest.approx(
         [0.8, 0.72], abs=0.015
     )
     assert shift(after) == pytest.approx(0, abs=0.04)

@@ -42,7 +42,7 @@ def test_a_network_is_trained_meets_a_drift_and_is_refitted(torch, cli, tmp_path
     wide = chart.pivot(index=["stay", "hour"], columns="variable", values="value")
     wide = wide.reindex(pd.MultiIndex.from_product([rows["stay"], range(1, 25)]))
     steps = {"sequence": wide.groupby(level=0).ffill().fillna(0), "mask": wide.notna()}
-    feed = {name: own.to_numpy(np.float32).reshape(len(rows), 24, -1) for name, own in steps.items()}
+    feed = {name: step.to_numpy(np.float32).reshape(len(rows), 24, -1) for name, step in steps.items()}
     session = onnxruntime.InferenceSession(tmp_path / "update_synthetic" / "model.onnx")
     (risk,) = session.run(None, feed | {"numeric": rows[["age", "hours"]].to_numpy(np.float32)})
     assert mended["metrics"]["auroc"]["value"] == pytest.approx(roc_auc_score(rows["label"], risk), abs=1e-5)
@@ -59,10 +59,10 @@ def test_no_step_sees_a_later_one_and_padding_changes_nothing(torch, name, hourl
     network = networks.Network(encoder, (values, mask, static), torch.tensor([0.3]), hourly=hourly).eval()
 
     changed = torch.cat([values[:, :6], values[:, 6:] + 1], 1)
-    before, after = (network.encoder(own, mask, torch.ones(8, 10, 1))[0] for own in (values, changed))
+    before, after = (network.encoder(inputs, mask, torch.ones(8, 10, 1))[0] for inputs in (values, changed))
     assert torch.equal(before[:, :6], after[:, :6])
     assert not torch.allclose(before[:, 6], after[:, 6], atol=1e-3)
 
-    padded = [torch.cat([torch.zeros(8, 5, 3), own], 1) for own in (values, mask)]
+    padded = [torch.cat([torch.zeros(8, 5, 3), array], 1) for array in (values, mask)]
     torch.testing.assert_close(network(*padded, static), network(values, mask, static))
     assert network(0 * values, 0 * mask, static * torch.nan).isfinite().all()

@@ -35,7 +35,7 @@ def test_a_refit_answers_the_drift_in_synthetic_notes(torch, cli, monkeypatch, t
     monkeypatch.setattr(notes, "driftrounds", lambda *arguments: cli(*arguments).out)
     frame = notes.synthetic(np.random.default_rng(0))
     audits = drifted, refitted = notes.run(frame, tmp_path, reference=2022, drift=2023)
-    assert [(own["version"], own["recommendation"]["action"]) for own in audits] == [(1, "refit"), (2, "keep")]
+    assert [(record["version"], record["recommendation"]["action"]) for record in audits] == [(1, "refit"), (2, "keep")]
     assert refitted["metrics"]["auroc"]["low"] > drifted["metrics"]["auroc"]["high"] + 0.1
 
     score, last = pickle.loads((tmp_path / "update/model.pickle").read_bytes()), frame[frame[notes.TIME] >= "2024"]

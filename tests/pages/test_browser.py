@@ -47,11 +47,11 @@ def page(service):
     """Fails the test on a console error, a dialog or a request that leaves the service."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=OFFLINE)
-        own, trouble = browser.new_page(), []
-        own.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        own.on("dialog", lambda dialog: trouble.append(dialog.message) or dialog.dismiss())
-        own.on("request", lambda r: r.url.startswith((service.url, "file:", "data:")) or trouble.append(r.url))
-        yield own
+        tab, trouble = browser.new_page(), []
+        tab.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        tab.on("dialog", lambda dialog: trouble.append(dialog.message) or dialog.dismiss())
+        tab.on("request", lambda r: r.url.startswith((service.url, "file:", "data:")) or trouble.append(r.url))
+        yield tab
         browser.close()
     assert trouble == []
 
@@ -120,9 +120,9 @@ def test_markup_is_inert_in_a_message(cli, tmp_path, receiver):
 
 
 def test_a_report_never_replaces_another_file(cli, planted, tmp_path):
-    own = planted[0].with_name("log.csv")
-    before = own.read_bytes()
-    assert (cli("report", planted[0], "--model=m", "--out", own).status, own.read_bytes()) == (2, before)
+    log_file = planted[0].with_name("log.csv")
+    before = log_file.read_bytes()
+    assert (cli("report", planted[0], "--model=m", "--out", log_file).status, log_file.read_bytes()) == (2, before)
     assert [cli("report", planted[0], "--model=m", "--out", tmp_path / "r.csv").status for _ in range(2)] == [0, 0]
     assert pd.read_csv(tmp_path / "r.csv")["action"].tolist() == ["recalibrate"] * 2
 
@@ -162,6 +162,6 @@ def test_a_decision_and_a_failing_model_at_any_width(cli, tmp_path, width):
         assert page.locator(".incident", has_text="Closed by a decision").count() == 1
         page.goto(service.url)
         assert [
-            "Accepted" in own or "Audit failing" in own for own in page.locator(".models li").all_inner_texts()
+            "Accepted" in text or "Audit failing" in text for text in page.locator(".models li").all_inner_texts()
         ] == [True, True]
         browser.close()

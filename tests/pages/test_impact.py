@@ -26,8 +26,8 @@ def test_the_impact_and_equal_flags_are_shown(capsys, tmp_path):
     page = render("audit.html", audit=audit, revisions=[], link=None)
     show(Result(state=result.state, audits=result.audits))
     for text in map(words, (report.partition("Committee sign-off")[0], page, capsys.readouterr().out)):
-        for own in (impact.reference, impact.deployed, impact.same_threshold, impact.same_flags):
-            assert f" {own.flagged} {own.missed} {own.false_flags}" in text
+        for cases in (impact.reference, impact.deployed, impact.same_threshold, impact.same_flags):
+            assert f" {cases.flagged} {cases.missed} {cases.false_flags}" in text
         advised = impact.advised
         assert f"advised {advised.flagged} {advised.missed} {advised.false_flags}" in text.lower()
     assert any("terms" in trial.parameters for trial in audit.study.trials)

@@ -20,7 +20,7 @@ def test_every_group_has_a_chart_and_a_harmed_minority_comes_first():
     frame["label"] = frame["label"].mask(after(frame) & (frame["unit"] == "small"), worse * 1)
     first, *others = charts.subgroup_timelines(audit_frame(frame, **settings(subgroups=["unit"], **SCORES)).audits)
     assert (first.title, len(others)) == ("Observed / expected for unit: small", 10)
-    assert len({(own.y.low, own.y.high) for own in others}) == 1
+    assert len({(other.y.low, other.y.high) for other in others}) == 1
 
 
 def test_no_line_runs_through_an_empty_window():
@@ -45,7 +45,7 @@ def test_a_multilabel_difference_is_that_of_its_metrics():
     frame, keys = tasks.log(0, "Multilabel, 25", 1, rows=250)
     labels, scores = (frame.loc[after(frame), list(keys[key].values())].to_numpy() for key in ("label", "score"))
     shadows = {"flat": dict.fromkeys(keys["score"], "flat")}
-    (own,) = [
+    (match,) = [
         c
         for c in audit_frame(frame.assign(flat=0.3), **keys | {"window": "year", "shadows": shadows})
         .audits[0]
@@ -53,7 +53,7 @@ def test_a_multilabel_difference_is_that_of_its_metrics():
         if c.shadow
     ]
     losses = [-np.nanmean(labels * np.log(p) + (1 - labels) * np.log(1 - p)) for p in (scores, 0.3)]
-    assert own.differences["log_loss"].value == pytest.approx(losses[1] - losses[0], rel=0.01)
+    assert match.differences["log_loss"].value == pytest.approx(losses[1] - losses[0], rel=0.01)
 
 
 def test_a_harmed_class_is_charted_beside_the_confusion_matrix():

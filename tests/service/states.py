@@ -40,8 +40,8 @@ def state(action, *, at=6, alerts=(), stopped=False, **changes):
 
 def follow(store, *states, settings="", moment=NOW):
     """Record each as the outcome of a run."""
-    for own in states:
+    for current in states:
         with store.transaction() as connection:
-            previous = writing.lock_model(connection, own.model)
-            kept = ModelIncidents(connection, own.model, moment).follow_state(own, previous)
+            previous = writing.lock_model(connection, current.model)
+            kept = ModelIncidents(connection, current.model, moment).follow_state(current, previous)
             writing.record_success(connection, kept, settings, moment)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from monitor.alerts.delivery import Courier
-from monitor.alerts.failures import report_failure
+from monitor.alerts.incidents import report_failure
 from monitor.config import read_config
 from monitor.service import scheduler as scheduling
 from monitor.service.api import request_audit

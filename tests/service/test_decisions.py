@@ -25,7 +25,8 @@ def until(frame, day):
 
 def events(folder):
     return [
-        (own.id, own.events[-1].event) for own in incidents.list_incidents(Store("sqlite:///driftrounds.db", folder))
+        (incident.id, incident.events[-1].event)
+        for incident in incidents.list_incidents(Store("sqlite:///driftrounds.db", folder))
     ]
 
 
@@ -75,21 +76,23 @@ def test_an_accepted_state_is_quiet_until_it_is_materially_worse(cli, config, tm
     assert 'driftrounds_decision{decision="accept",model="m"} 1.0' in client_for(config).get("/metrics").text
     assert cli("audit", project(tmp_path, until(HARMED, "2022-01-01"), **KEYS), "--fail-on=alert").status == 0
     assert events(tmp_path) == [(1, "decided")]
-    worse = HARMED.mask(after(HARMED, "2022-01-01"), log(6, rows=2500, change=lambda own, a, b: own + 1.5), axis=0)
+    worse = HARMED.mask(
+        after(HARMED, "2022-01-01"), log(6, rows=2500, change=lambda log_odds, a, b: log_odds + 1.5), axis=0
+    )
     assert cli("audit", project(tmp_path, worse, **KEYS), "--fail-on=alert").status == 3
     assert events(tmp_path) == [(2, "opened"), (1, "decided")]
 
 
 def test_no_decision_hides_a_feed_that_breaks_later(cli, config, tmp_path):
     cli("decide", config, "--decision=update", *SIGNED)
-    broken = until(HARMED, "2021-10-01").assign(lab=lambda own: own["lab"].mask(after(own, "2021-07-01"), np.nan))
+    broken = until(HARMED, "2021-10-01").assign(lab=lambda df: df["lab"].mask(after(df, "2021-07-01"), np.nan))
     assert cli("audit", project(tmp_path, broken, **KEYS), "--fail-on=alert").status == 3
 
 
 def test_a_deferral_ends_on_its_day(cli, config, tmp_path):
     end, loaded = datetime.now(UTC) + timedelta(days=30), load_config(config)
     assert [
-        cli("decide", config, "--decision=defer", *SIGNED, *own).status for own in ([], ["--until=2020-01-01"])
+        cli("decide", config, "--decision=defer", *SIGNED, *options).status for options in ([], ["--until=2020-01-01"])
     ] == [2, 2]
     assert cli("decide", config, "--decision=defer", f"--until={end.date()}", *SIGNED).status == 0
     store = Store(loaded.store_url, loaded.folder)
@@ -111,14 +114,14 @@ def test_only_retiring_quiets_a_stopped_source(cli, tmp_path):
 def test_what_was_drafted_before_an_escalation_is_refused(cli, config, tmp_path):
     client, path = client_for(config), "/api/v1/models/m/decisions"
     body = {"decision": "accept", "by": "Committee", "note": "Known", "seen": client.get(path).json()["token"]}
-    broken = until(HARMED, "2021-10-01").assign(lab=lambda own: own["lab"].mask(after(own, "2021-07-01"), np.nan))
+    broken = until(HARMED, "2021-10-01").assign(lab=lambda df: df["lab"].mask(after(df, "2021-07-01"), np.nan))
     cli("audit", project(tmp_path, broken, **KEYS))
     taking = {"user": "On call", "note": "Mine"}
     assert client.post("/api/v1/incidents/1/acknowledge", json=taking | {"seen": 0}).status_code == 409
     assert client.post(path, json=body).status_code == 409
     assert client.post(path, json=body | {"seen": client.get(path).json()["token"]}).status_code == 201
     assert client.post("/api/v1/incidents/1/acknowledge", json=taking).status_code == 409
-    assert [own["by"] for own in client.get(path).json()["decisions"]] == ["Committee"]
+    assert [decision["by"] for decision in client.get(path).json()["decisions"]] == ["Committee"]
 
 
 def test_the_portfolio_has_every_model_its_decisions_and_its_updates(cli, tmp_path):

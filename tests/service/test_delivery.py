@@ -39,7 +39,7 @@ def run(config, store, hours=0):
 @pytest.fixture
 def pager(receiver, monkeypatch):
     """Points the plugins, whose addresses are built in, at the receiver. No other host can be looked up."""
-    lookup, own = socket.getaddrinfo, f"http://127.0.0.1:{receiver.port}/"
+    lookup, loopback = socket.getaddrinfo, f"http://127.0.0.1:{receiver.port}/"
 
     def only_loopback(host, *rest, **options):
         assert host == "127.0.0.1"
@@ -48,9 +48,9 @@ def pager(receiver, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     monkeypatch.setenv("no_proxy", "*")
     plugin = apprise.Apprise.instantiate
-    monkeypatch.setitem(plugin(PAGERDUTY).send.__globals__, "PAGERDUTY_API_LOOKUP", {"us": own, "eu": own})
+    monkeypatch.setitem(plugin(PAGERDUTY).send.__globals__, "PAGERDUTY_API_LOOKUP", {"us": loopback, "eu": loopback})
     for url in ("splunk://route@api", "pagertree://int_abcdefghijk"):
-        monkeypatch.setattr(type(plugin(url)), "notify_url", own)
+        monkeypatch.setattr(type(plugin(url)), "notify_url", loopback)
     monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", PAGERDUTY)
     receiver.refuses = lambda body: len(body.get("payload", {}).get("summary", "").encode()) > 1024
     return receiver
@@ -110,10 +110,10 @@ def test_a_hanging_receiver_holds_up_no_other(tmp_path, store_url, receiver, mon
     with Receiver() as team:
         monkeypatch.setenv("TEAM", f"json://127.0.0.1:{team.port}?rto=600")
         team.stall = released.wait
-        for model, own in (("m", team), ("other", receiver)):
+        for model, listener in (("m", team), ("other", receiver)):
             follow(store, state("refit", model=model))
             courier.dispatch()
-            assert eventually(lambda own=own: own.messages, 20)
+            assert eventually(lambda listener=listener: listener.messages, 20)
         released.set()
         courier.finish()
     assert (len(team.messages), outbox.pending(store)) == (1, 0)

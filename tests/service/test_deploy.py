@@ -31,7 +31,8 @@ def test_every_rule_is_tested_and_has_a_runbook_entry():
 def test_kubernetes_manifests_build():
     assert load_config(DEPLOY / "kubernetes/driftrounds.toml").models
     built = {
-        own["kind"]: own for own in yaml.safe_load_all(output(program("kustomize"), "build", DEPLOY / "kubernetes"))
+        manifest["kind"]: manifest
+        for manifest in yaml.safe_load_all(output(program("kustomize"), "build", DEPLOY / "kubernetes"))
     }
     pod = built["Deployment"]["spec"]["template"]
     assert built["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
@@ -40,7 +41,10 @@ def test_kubernetes_manifests_build():
 
 
 def test_the_cronjob_takes_the_place_of_the_service():
-    built = {own["kind"]: own for own in yaml.safe_load_all(output(program("kustomize"), "build", DEPLOY / "cronjob"))}
+    built = {
+        manifest["kind"]: manifest
+        for manifest in yaml.safe_load_all(output(program("kustomize"), "build", DEPLOY / "cronjob"))
+    }
     assert set(built) == {"ConfigMap", "CronJob"}
     pod = built["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     assert pod["volumes"][0]["configMap"]["name"] == built["ConfigMap"]["metadata"]["name"]

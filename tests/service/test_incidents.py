@@ -6,7 +6,7 @@ import pytest
 
 from monitor.core.cron import next_fire, standard_cron
 from monitor.jobs.loading import load_config
-from monitor.service.due import next_due
+from monitor.service.overview import next_due
 from monitor.store import Store, incidents
 from monitor.store.reading import Runs
 from tests.logs import after, log, project, reweighted, sicker
@@ -83,4 +83,4 @@ def test_failures_back_off(tmp_path):
     config, failed = load_config(project(tmp_path)), at("2025-03-01")
     model = config.model("m")
     runs = [Runs(settings=model.digest, last_failure=failed, failures_in_a_row=count) for count in (1, 3, 99)]
-    assert [(next_due(config, model, own, None) - failed) / timedelta(minutes=1) for own in runs] == [1, 4, 64]
+    assert [(next_due(config, model, attempt, None) - failed) / timedelta(minutes=1) for attempt in runs] == [1, 4, 64]

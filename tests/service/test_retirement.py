@@ -30,7 +30,7 @@ def test_a_renamed_model_is_retired_with_its_history(cli, tmp_path, receiver):
     path = released_project(tmp_path)
     ran = cli("audit", write(path, "new"))
     assert (ran.status, "m is no longer in the configuration" in ran.err) == (0, True)
-    (message,) = [own for own in receiver.messages if "incident 2 closed" in own["title"]]
+    (message,) = [message for message in receiver.messages if "incident 2 closed" in message["title"]]
     assert (message["type"], "resolved" in str(message).lower()) == ("warning", False)
     assert "model retired" in cli("incidents", path, "--all").text
     client = client_for(path)
@@ -66,7 +66,7 @@ def test_a_model_that_returns_is_live_and_its_incidents_reopen(tmp_path, store_u
     follow(store, state("refit", stopped=True))
     assert (start(path, "other"), incidents.list_incidents(store, open_only=True)) == (["m"], [])
     assert start(path, "m", "other") == []
-    assert [own.level for own in incidents.list_incidents(store, open_only=True)] == ["stopped", "refit"]
+    assert [incident.level for incident in incidents.list_incidents(store, open_only=True)] == ["stopped", "refit"]
     assert reading.runs(store)["m"].retired_at is None
 
 

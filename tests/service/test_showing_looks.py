@@ -54,7 +54,7 @@ def test_a_provisional_page_shows_without_any_audit(tmp_path):
 
 
 def test_last_years_keep_does_not_hide_a_new_alert(tmp_path, capsys):
-    frame = changed(lambda own: own.assign(lab=own["lab"] + 0.7), "2021-07-01")
+    frame = changed(lambda df: df.assign(lab=df["lab"] + 0.7), "2021-07-01")
     hospital = Hospital(tmp_path, frame, window="quarter")
     state = hospital.run("2021-07-20", "audit")
     series, pages = shown(hospital)

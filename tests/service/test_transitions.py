@@ -149,16 +149,22 @@ def test_vanished_rows_are_news_on_a_stopped_source(store):
     follow(store, state("keep", stopped=True), state("keep", stopped=True, vanished=lost), state("keep", stopped=True))
     follow(store, state("keep", at=7, vanished=lost), state("keep", at=7))
     messages = sent(store)
-    assert [own.title.split()[-1] for own in messages] == ["opened)", "escalated)", "eased)", "escalated)", "resolved)"]
+    assert [message.title.split()[-1] for message in messages] == [
+        "opened)",
+        "escalated)",
+        "eased)",
+        "escalated)",
+        "resolved)",
+    ]
     assert all(part in messages[1].body for part in ("2024-05, 2024-06", "audits stand", "audit --restate"))
     assert "No row has arrived" in messages[2].body
     assert "rows are back, or the audits were restated" in messages[-1].body
 
 
 def test_the_terminal_pages_and_gauges_show_what_stands(store, tmp_path, capsys):
-    own = state("keep", version=2, awaiting=REFIT, vanished=[month(5)], aged_out_before=date(2023, 1, 1))
-    follow(store, own)
-    show(Result([], own))
+    current = state("keep", version=2, awaiting=REFIT, vanished=[month(5)], aged_out_before=date(2023, 1, 1))
+    follow(store, current)
+    show(Result([], current))
     client = client_for(project(tmp_path))
     pages = [client.get(path).text for path in ("/models/m", "/models/m/report.html", "/")]
     texts = [" ".join(capsys.readouterr().out.split()), *pages]

@@ -172,7 +172,7 @@ def test_the_command_gives_up_on_a_hung_audit_records_it_and_goes_on(tmp_path):
     extra = model_table("other", numeric=None, categorical=None) + '[service]\naudit_timeout = "10s"'
     config = project(tmp_path, log(1), extra, score=None, function="hung.py:predict", baseline=False)
     ran = subprocess.run([*COMMAND, "audit", config, "--json"], capture_output=True, timeout=120)
-    assert (ran.returncode, [own["model"] for own in json.loads(ran.stdout)["models"]]) == (1, ["other"])
+    assert (ran.returncode, [entry["model"] for entry in json.loads(ran.stdout)["models"]]) == (1, ["other"])
     assert "audit_timeout" in reading.runs(Store("sqlite:///driftrounds.db", tmp_path))["m"].last_error
 
 

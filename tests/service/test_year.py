@@ -61,7 +61,7 @@ def test_prometheus_fires_in_the_week_that_a_feed_breaks(tmp_path, receiver):
     def firing(over=""):
         alerts = 'ALERTS{alertstate="firing",model="m"}'
         found = query(f"max_over_time({alerts}[{over}])" if over else alerts)
-        return {own["metric"]["alertname"] for own in found} & ON_THE_MODEL
+        return {item["metric"]["alertname"] for item in found} & ON_THE_MODEL
 
     with serving(config, **calendar.environment) as service:
         settings = {

@@ -18,7 +18,7 @@ from monitor.sources.table import RawTable
 from monitor.tasks import task_of
 from tests.logs import after, log, settings
 
-FRAME = log(2, rows=100).assign(label=lambda own: np.where(own["label"], "died", "alive"))
+FRAME = log(2, rows=100).assign(label=lambda df: np.where(df["label"], "died", "alive"))
 FIRST, SECOND = Span(start="2021-01-01", end="2021-03-31"), Span(start="2021-04-01", end="2021-06-30")
 KINDS = ["csv", "xlsx", "parquet", "frame", "sqlite", "postgresql", "duckdb"]
 
@@ -85,8 +85,8 @@ def test_the_last_day_is_not_in_the_future(reader):
 
 
 def test_a_change_shows_in_the_fingerprint_and_only_in_its_spans_row_counts(reader):
-    def seen(own):
-        return own.fingerprint(SECOND), own.read(SECOND).tally, own.read(FIRST).tally
+    def seen(read_back):
+        return read_back.fingerprint(SECOND), read_back.read(SECOND).tally, read_back.read(FIRST).tally
 
     before = seen(reader(FRAME))
     now = seen(reader(FRAME.assign(age=FRAME["age"].mask(FRAME.index == len(FRAME) - 1, 99.5))))

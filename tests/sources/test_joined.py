@@ -42,11 +42,13 @@ def test_streamed_summaries_are_those_of_a_plain_search(tmp_path, chart):
     streamed, whole = measurements(tmp_path, "*.parquet"), measurements(tmp_path, "chart.csv")
     features, hashes = streamed.summarise(stays, times)
     for row, (stay, time) in enumerate(cases):
-        own = chart[(chart["stay"] == stay) & chart["at"].between(time - 6 * HOUR, time, "right")]
+        charted = chart[(chart["stay"] == stay) & chart["at"].between(time - 6 * HOUR, time, "right")]
         for test in "ab":
-            values = own[own["test"] == test].sort_values(["at", "value"])["value"]
+            values = charted[charted["test"] == test].sort_values(["at", "value"])["value"]
             expected = [[np.nan, *values][-1], values.mean(), values.min(), values.max(), len(values)]
-            np.testing.assert_allclose([own[row] for name, own in features.items() if name[0] == test], expected)
+            np.testing.assert_allclose(
+                [feature[row] for name, feature in features.items() if name[0] == test], expected
+            )
     assert (streamed.digest, hashes.tolist()) == (whole.digest, whole.summarise(stays, times)[1].tolist())
 
 
@@ -79,6 +81,6 @@ def test_a_silence_outlasts_four_days_and_twenty_mean_gaps(hours_apart, silent):
     times = pd.Series(pd.date_range("2020-01-01", "2021-12-31", freq=hours_apart * HOUR, unit="us"))
     for start, end in [("2021-02-01", "2021-02-04"), ("2021-04-01", "2021-04-06"), ("2021-06-01", "2021-06-12")]:
         times = times[~times.between(start, end, "neither")]
-    feed = Feed.concat([Feed.of(np.tile(own.to_numpy(), 2)) for _, own in times.groupby(times.dt.day % 3)])
+    feed = Feed.concat([Feed.of(np.tile(part.to_numpy(), 2)) for _, part in times.groupby(times.dt.day % 3)])
     found = feed.silences(Span(start="2020-01-01", end="2020-12-31"), datetime(2021, 12, 1))
     assert (np.diff(found).ravel() / np.timedelta64(1, "D")).tolist() == silent

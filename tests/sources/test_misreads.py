@@ -22,7 +22,7 @@ from monitor.tasks import task_of
 from tests.logs import log, settings
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning:monitor")
-FRAME = log(1, rows=60).assign(mrn=lambda own: 100_004_765_919 + 7 * own.index)
+FRAME = log(1, rows=60).assign(mrn=lambda df: 100_004_765_919 + 7 * df.index)
 EVERYTHING = Span(start="2000-01-01", end="2024-12-31")
 WRITERS = {"csv": "to_csv", "xlsx": "to_excel", "parquet": "to_parquet"}
 
@@ -110,7 +110,7 @@ def test_the_type_that_stores_a_value_does_not_matter(tmp_path, clean, time):
     frame[:100].to_parquet(tmp_path / "a.parquet")
     narrow = dict.fromkeys(["age", "lab", "score", "label"], "float32")
     frame[100:200].astype(narrow | {"mrn": float}).to_parquet(tmp_path / "b.parquet")
-    decimals = {name: [Decimal(own).quantize(places) for own in frame[name][200:]] for name in ("mrn", "label")}
+    decimals = {name: [Decimal(cell).quantize(places) for cell in frame[name][200:]] for name in ("mrn", "label")}
     frame[200:].assign(**decimals).to_parquet(tmp_path / "c.parquet")
     assert read(tmp_path, "*.parquet").digest == clean
 
@@ -136,7 +136,7 @@ def test_a_formula_without_a_value_is_refused_where_it_is_used(tmp_path, clean):
 @pytest.mark.parametrize(
     ("kind", "identifiers"),
     [
-        ("csv", [f"{own:.5E}" for own in FRAME["mrn"]]),
+        ("csv", [f"{mrn:.5E}" for mrn in FRAME["mrn"]]),
         ("csv", (FRAME["mrn"] * 1000 + 123) * 100),
         ("xlsx", FRAME["mrn"] * 10**5 + 1),
         ("parquet", FRAME["mrn"] * 1e6),
@@ -149,7 +149,7 @@ def test_identifiers_that_have_lost_digits_are_refused(tmp_path, kind, identifie
 
 
 def test_identifiers_with_all_their_digits_are_read(tmp_path, clean):
-    assert saved(tmp_path, FRAME.assign(mrn=[f"{own:.18e}" for own in FRAME["mrn"]])).digest == clean
+    assert saved(tmp_path, FRAME.assign(mrn=[f"{mrn:.18e}" for mrn in FRAME["mrn"]])).digest == clean
     assert saved(tmp_path, FRAME.assign(mrn=FRAME["mrn"] + 10**17)).rows.patients.count == len(FRAME)
     assert saved(tmp_path, FRAME.assign(mrn=np.resize(["1e+05", "100000"], len(FRAME)))).rows.patients.count == 1
 

@@ -22,7 +22,7 @@ from tests.programs import ROOT, program
 from tests.sources.test_sampling import YES_NO, yes_no_log
 
 pytestmark = pytest.mark.slow
-FRAME = log(3, change=reweighted, since="2021-04-01").assign(mrn=lambda own: (own.index // 2).astype(str))
+FRAME = log(3, change=reweighted, since="2021-04-01").assign(mrn=lambda df: (df.index // 2).astype(str))
 
 
 @pytest.fixture(scope="module")
@@ -116,8 +116,8 @@ def test_bad_data_on_an_executor_is_an_input_error(spark, parquet):
 
 def test_a_delta_table_gives_its_live_rows_and_partitions_as_it_does_locally(spark, cli, tmp_path):
     frame = FRAME.assign(time=FRAME["time"].mask(FRAME.index < 20, datetime(1900, 1, 1)))
-    for own in (frame.assign(age=1.0), frame):
-        write_deltalake(tmp_path / "table", own.astype({"lab": "float32"}), mode="overwrite", partition_by=["ward"])
+    for df in (frame.assign(age=1.0), frame):
+        write_deltalake(tmp_path / "table", df.astype({"lab": "float32"}), mode="overwrite", partition_by=["ward"])
     frame.to_parquet(tmp_path / "plain.parquet")
     local, on_spark = (
         cli("audit", project(tmp_path, **keys), "--json", "--as-of=2021-04-02").json
@@ -191,8 +191,8 @@ def test_joins_sites_and_a_look_equal_the_local_ones(spark, cli, tmp_path, monke
     local = audit()
     monkeypatch.setattr("monitor.sources.joined.JoinedSources.open", lambda *_: pytest.fail("The driver read a table."))
     on_spark = audit(engine="spark", measurements=JOINED["measurements"] | {"source": {"table": "labs"}})
-    for own in (*local["audits"], *on_spark["audits"]):
-        del own["provenance"]["settings"]  # They name another place for the labs.
+    for record in (*local["audits"], *on_spark["audits"]):
+        del record["provenance"]["settings"]  # They name another place for the labs.
     assert on_spark == local
     assert local["models"][0]["interim"]["findings"]
     assert all(text in str(local) for text in ("hospital=B", "lactate_mean", "sex=F", "lack a stay, a time or a value"))
@@ -209,7 +209,10 @@ def test_keys_match_and_feeds_fall_silent_as_they_do_locally_in_any_batches(spar
     assert (on_spark.digest, on_spark.tally) == (local.digest, local.tally)
     assert local.rows.extras[SILENT].sum() > 100
     assert readers[0].source.notes == readers[1].source.notes
-    matched = [own.parser.joins.describe("All", own.source.survey(span, own.parser.joins.count)) for own in readers]
+    matched = [
+        each_reader.parser.joins.describe("All", each_reader.source.survey(span, each_reader.parser.joins.count))
+        for each_reader in readers
+    ]
     assert matched[0] == matched[1]
     assert "98% of the rows match the outcomes table" in matched[0][0]
     with pytest.raises(InputError, match="For sequences, audit the model locally"):

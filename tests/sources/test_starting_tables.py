@@ -8,7 +8,7 @@ import pytest
 
 from tests.logs import log
 
-FRAME = log(2).assign(encounter=lambda own: own.index + 10**6)
+FRAME = log(2).assign(encounter=lambda df: df.index + 10**6)
 
 
 @pytest.fixture

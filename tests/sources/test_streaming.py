@@ -62,12 +62,12 @@ def test_small_windows_are_typed_together_and_keep_their_own_rows(tmp_path, monk
     (version,) = parse_model("m", settings(source="log.parquet"), tmp_path).versions
     reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
     days = [day for day in periods(date(2021, 3, 1), date(2021, 4, 5), "day") if day.start != date(2021, 3, 10)]
-    alone = [(own.digest, own.tally) for own in map(reader.read, days)]
+    alone = [(window.digest, window.tally) for window in map(reader.read, days)]
     read, batches = [], ParquetSource.batches
     monkeypatch.setattr(
         ParquetSource, "batches", lambda self, span, columns: read.append(span) or batches(self, span, columns)
     )
-    assert list(reader.apply(days, lambda own: (own.digest, own.tally))) == alone
+    assert list(reader.apply(days, lambda window: (window.digest, window.tally))) == alone
     assert [span.days for span in read] == [9, 26]
 
 

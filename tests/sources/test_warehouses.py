@@ -103,7 +103,7 @@ def test_the_statements_compile(name, column, one_row, by_year, sample):
     survey = Survey([], partial(loose_bound, sample))
     statements = [no_rows(query), any_time(rows), summary_by_day(rows, name, sample, WEEK.start)]
     probe, first, summary, span = (
-        str(own.compile(dialect=dialect)) for own in [*statements, survey.of_span(rows, WEEK)]
+        str(statement.compile(dialect=dialect)) for statement in [*statements, survey.of_span(rows, WEEK)]
     )
     assert one_row in probe and one_row in first
     assert by_year in summary and f"WHERE {column} >=" in summary

@@ -46,9 +46,9 @@ def _copy(rows, engine, format):
         settings.set_main_option("script_location", "monitor.store:migrations")
         command.upgrade(settings, format)
         schema.reflect(connection)
-        for name, own in rows.items():
-            if own:
-                connection.execute(schema.tables[name].insert(), own)
-            if own and "id" in own[0] and engine.name == "postgresql":
-                connection.execute(sa.select(sa.func.setval(f"{name}_id_seq", own[-1]["id"])))
+        for name, records in rows.items():
+            if records:
+                connection.execute(schema.tables[name].insert(), records)
+            if records and "id" in records[0] and engine.name == "postgresql":
+                connection.execute(sa.select(sa.func.setval(f"{name}_id_seq", records[-1]["id"])))
     engine.dispose()

@@ -49,9 +49,12 @@ def test_every_record_opens_through_the_api_and_the_pages(released, tmp_path):
     assert [audit["revision"] for audit in client.get("/api/v1/audits").json()["audits"]] == [2, 2, 1, 1]
     assert holds(client.get("/api/v1/models/m").json()["state"], json.loads(before["models"][0]["state"]))
     listed = client.get("/api/v1/incidents").json()["incidents"][::-1]
-    assert [(own["acknowledged_by"], bool(own["resolved_at"])) for own in listed] == [("on call", 1), ("on call", 0)]
+    assert [(incident["acknowledged_by"], bool(incident["resolved_at"])) for incident in listed] == [
+        ("on call", 1),
+        ("on call", 0),
+    ]
     events = [{key: row[key] for key in ("event", "level", "by", "note")} for row in before["incident_events"]]
-    assert holds([event for own in listed for event in own["events"]], events)
+    assert holds([event for incident in listed for event in incident["events"]], events)
     assert "Asked the laboratory about its feed." in client.get("/models/m").text
     assert {client.get(path).status_code for path in ("/", "/models/m/report.html", "/models/m/windows.csv")} == {200}
     assert 'driftrounds_open_incidents{acknowledged="true",model="m"} 1.0' in client.get("/metrics").text

@@ -35,7 +35,7 @@ def test_the_whole_cycle(cli, tmp_path, capsys, kind, encoded):
     encoder = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")
     training, frame = log(0, seed=1), log(5, change=in_corners)
     if kind is XGBClassifier and not encoded:  # XGBoost 3.2 garbles its own record of levels that are not ASCII.
-        training, frame = (own.replace({"ward": {"Rééducation": "Rehabilitation"}}) for own in (training, frame))
+        training, frame = (df.replace({"ward": {"Rééducation": "Rehabilitation"}}) for df in (training, frame))
     own_categories = kind(**SMALL, **({"enable_categorical": True} if kind is XGBClassifier else {}))
     model = make_pipeline(encoder, kind(**SMALL)) if encoded else own_categories
     inputs = training[FEATURES].astype({"ward": object if encoded else "category"})

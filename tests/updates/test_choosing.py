@@ -57,7 +57,7 @@ def test_old_rows_help_when_only_the_data_are_scarce():
 
 def cases(label, flags):
     counts = flags, label & ~flags, ~label & flags
-    return pytest.approx([1000 * own.mean() for own in counts], abs=1.1)
+    return pytest.approx([1000 * count.mean() for count in counts], abs=1.1)
 
 
 def test_the_impact_is_that_of_the_rows_at_both_thresholds():
@@ -65,13 +65,13 @@ def test_the_impact_is_that_of_the_rows_at_both_thresholds():
     (audit,) = audits(frame, **SCORES)
     impact, shift = audit.recommendation.impact, audit.study.winning_trial.parameters["intercept"]
     past, rows = frame[~after(frame)], frame[after(frame, str(audit.study.period.start))]
-    for own, part, scores in (
+    for counted, part, scores in (
         (impact.reference, past, past["score"]),
         (impact.deployed, rows, rows["score"]),
         (impact.advised, rows, expit(logit(rows["score"]) + shift)),
         (impact.same_flags, rows, rows["score"]),
     ):
-        assert [own.flagged, own.missed, own.false_flags] == cases(part["label"] == 1, scores >= 0.2)
+        assert [counted.flagged, counted.missed, counted.false_flags] == cases(part["label"] == 1, scores >= 0.2)
     assert impact.same_flags.threshold == pytest.approx(expit(logit(0.2) + shift), abs=0.002)
     equal = audit.comparisons[0].at_equal_flags.recall
     assert (equal.baseline_only, equal.candidate_only) == (0, 0)
@@ -118,7 +118,7 @@ def test_a_backtest_uses_no_label_before_it_has_matured(tmp_path):
     scrambled = frame.assign(label=frame["label"].mask(unknown & ~judged, 1 - frame["label"]))
     true, other = replay(frame), replay(scrambled)
     assert true[3].losses["advice"] < true[3].losses["never"]
-    assert (true[3], [own.deployed for own in true[:4]]) == (other[3], [own.deployed for own in other[:4]])
+    assert (true[3], [trial.deployed for trial in true[:4]]) == (other[3], [trial.deployed for trial in other[:4]])
 
 
 def test_a_candidate_that_did_not_win_can_be_exported_by_name(cli, tmp_path):

@@ -39,7 +39,7 @@ def audited(cli, config):
 
 
 def alerts(audit):
-    return {own["subject"]: own["cause"] for own in audit["findings"] if own["status"] == "alert"}
+    return {finding["subject"]: finding["cause"] for finding in audit["findings"] if finding["status"] == "alert"}
 
 
 def deployed(frame, scores, since=SINCE):
@@ -56,7 +56,7 @@ def run_export(out, frame):
     """What production would do with an export."""
     if (out / "model.skops").exists():
         model = skops.io.load(out / "model.skops", trusted=skops.io.get_untrusted_types(file=out / "model.skops"))
-        columns = [own["name"] for own in json.loads((out / "model.json").read_text())["inputs"]]
+        columns = [entry["name"] for entry in json.loads((out / "model.json").read_text())["inputs"]]
         return model.predict_proba(frame[columns])[:, 1]
     correction = json.loads((out / "model.json").read_text())["recalibration"]
     return expit(correction["intercept"] + correction["slope"] * logit(frame["score"]))
@@ -108,9 +108,11 @@ def test_a_sicker_case_mix_is_not_taken_for_a_correction(cli, tmp_path):
 
 def test_a_version_that_starts_mid_window_leaves_no_one_day_window(cli, tmp_path):
     versions = version(since="2021-09-30") + version(since="2022-01-02")
-    windows = [own["window"] for own in audited(cli, project(tmp_path, log(5, 400), versions))]
+    windows = [record["window"] for record in audited(cli, project(tmp_path, log(5, 400), versions))]
     assert len(windows) == 5
-    assert min((date.fromisoformat(own["end"]) - date.fromisoformat(own["start"])).days for own in windows) > 80
+    assert (
+        min((date.fromisoformat(record["end"]) - date.fromisoformat(record["start"])).days for record in windows) > 80
+    )
 
 
 @pytest.mark.parametrize("action", ["recalibrate", "revision", "new fit"])
@@ -120,7 +122,7 @@ def test_any_candidate_is_exported_for_raw_columns_and_must_go_live(cli, tmp_pat
     frame["ward"] = np.where(rng.random(len(frame)) < 0.2 + 0.2 * frame["label"], 10, rng.choice([2, 3], len(frame)))
     frame.loc[::17, "lab"] = frame.loc[::23, "ward"] = np.nan
     config, out = project(tmp_path, frame[~after(frame, SINCE)]), tmp_path / "update"
-    trials = [own for own in audited(cli, config)[-1]["study"]["trials"] if not own["declined"]]
+    trials = [trial for trial in audited(cli, config)[-1]["study"]["trials"] if not trial["declined"]]
     wanted = {"recalibrate": "intercept", "revision": "revision", "new fit": "refit_recent"}[action]
     table = export(cli, config, out, "--candidate", next(t["candidate"] for t in trials if wanted in t["candidate"]))
     (keys,) = tomllib.loads(table)["models"]["m"]["versions"]
@@ -173,7 +175,7 @@ def test_the_whole_cycle_twice(cli, tmp_path):
         path = project(tmp_path, frame[~after(frame, day)], tables)
         ran = cli("audit", path, "--json")
         with Store(load_config(path).store_url, tmp_path).transaction() as connection:
-            unresolved = any(own.kind == "model" for own in incidents.select(connection, open_only=True))
+            unresolved = any(incident.kind == "model" for incident in incidents.select(connection, open_only=True))
         return ran.json["audits"][-1]["recommendation"]["action"], unresolved
 
     config = tmp_path / "driftrounds.toml"

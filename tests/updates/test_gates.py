@@ -11,9 +11,8 @@ from monitor.config import parse_model
 from monitor.core.rows import Rows
 from monitor.tasks import task_of
 from monitor.updates.comparing import Challenger
-from monitor.updates.ladder import Candidate, Prediction, Rung
-from monitor.updates.selection import ModelSelection
-from monitor.updates.splits import Fold
+from monitor.updates.selection import Fold, ModelSelection
+from monitor.updates.strategy import Candidate, Complexity, Prediction
 from monitor.updates.study import confirm
 from tests.logs import settings
 
@@ -29,14 +28,14 @@ def rows_of(scores, labels=LABELS):
     return Rows(times, np.arange(size, dtype="u8"), None, labels, scores, np.ones(size), np.zeros(size, bool))
 
 
-def ladder_for(rows, **keys):
+def strategy_for(rows, **keys):
     (version,) = parse_model("m", settings(source="none", **keys), ".").versions
     task = task_of(version)
-    return task.ladder(task.fit(rows, None), version.checks.limits)
+    return task.strategy(task.fit(rows, None), version.checks.limits)
 
 
-def candidate(rung, name=None):
-    return Candidate(name or rung.name, rung, "", None)
+def candidate(complexity, name=None):
+    return Candidate(name or complexity.name, complexity, "", None)
 
 
 def risks(log_odds, threshold=0.2):
@@ -44,27 +43,32 @@ def risks(log_odds, threshold=0.2):
 
 
 @pytest.mark.parametrize(
-    ("rung", "log_odds", "why_not"),
+    ("complexity", "log_odds", "why_not"),
     [
-        (Rung.INTERCEPT, TRUTH, ""),
-        (Rung.REFIT, TRUTH, ""),
-        (Rung.INTERCEPT, TRUTH - 1.5, "no better"),
-        (Rung.INTERCEPT, TRUTH - 1, "no better"),
-        (Rung.REFIT, TRUTH - 1.01, "no better"),
-        (Rung.REFIT, 0.74 * (TRUTH + 0.77 * NOISE) - 0.4, "fewer events for the same number of flags"),
+        (Complexity.INTERCEPT, TRUTH, ""),
+        (Complexity.REFIT, TRUTH, ""),
+        (Complexity.INTERCEPT, TRUTH - 1.5, "no better"),
+        (Complexity.INTERCEPT, TRUTH - 1, "no better"),
+        (Complexity.REFIT, TRUTH - 1.01, "no better"),
+        (Complexity.REFIT, 0.74 * (TRUTH + 0.77 * NOISE) - 0.4, "fewer events for the same number of flags"),
     ],
 )
-def test_the_gate_for_risks(rung, log_odds, why_not):
+def test_the_gate_for_risks(complexity, log_odds, why_not):
     rows = rows_of(expit(TRUTH - 1))
-    gate = ladder_for(rows).gate(rows, candidate(rung), risks(log_odds))
+    gate = strategy_for(rows).gate(rows, candidate(complexity), risks(log_odds))
     assert (gate.passed, why_not in gate.why_not) == (not why_not, True), gate
 
 
 def test_a_recalibration_may_trail_by_chance_and_a_new_fit_may_not():
     rows = rows_of(expit(TRUTH))
-    ladder = ladder_for(rows)
-    barely_worse = max((risks(TRUTH + shift) for shift in (-0.001, 0.001)), key=lambda own: ladder.loss(rows, own))
-    assert [ladder.gate(rows, candidate(rung), barely_worse).passed for rung in (Rung.SLOPE, Rung.REFIT)] == [
+    strategy = strategy_for(rows)
+    barely_worse = max(
+        (risks(TRUTH + shift) for shift in (-0.001, 0.001)), key=lambda predicted: strategy.loss(rows, predicted)
+    )
+    assert [
+        strategy.gate(rows, candidate(complexity), barely_worse).passed
+        for complexity in (Complexity.SLOPE, Complexity.REFIT)
+    ] == [
         True,
         False,
     ]
@@ -73,8 +77,8 @@ def test_a_recalibration_may_trail_by_chance_and_a_new_fit_may_not():
 @pytest.mark.parametrize(("threshold", "passed"), [(0.05, True), (0.15, False)])
 def test_a_new_threshold_must_meet_the_limits(threshold, passed):
     rows = rows_of(expit(TRUTH))
-    ladder = ladder_for(rows, limits={"recall": {"min": 0.9}})
-    assert ladder.gate(rows, candidate(Rung.INTERCEPT, "threshold"), risks(TRUTH, threshold)).passed == passed
+    strategy = strategy_for(rows, limits={"recall": {"min": 0.9}})
+    assert strategy.gate(rows, candidate(Complexity.INTERCEPT, "threshold"), risks(TRUTH, threshold)).passed == passed
 
 
 @pytest.mark.parametrize(
@@ -91,14 +95,14 @@ def test_the_gate_for_flags(found, false_flags, why_not, asks_for_labels):
     rows, better = rows_of(flags * 1.0), flags.copy()
     for label, count in ((1, found), (0, false_flags)):
         better[np.flatnonzero(~flags & (label == LABELS))[:count]] = True
-    gate = ladder_for(rows).gate(rows, candidate(Rung.REFIT), Prediction(better * 1.0, 0.5, "points"))
+    gate = strategy_for(rows).gate(rows, candidate(Complexity.REFIT), Prediction(better * 1.0, 0.5, "points"))
     assert (gate.passed, why_not in gate.why_not, bool(gate.labels_needed)) == (not why_not, True, asks_for_labels)
 
 
 def test_a_new_fit_that_is_further_off_for_most_patients_fails():
     rows = rows_of(SIGNAL + np.where(np.arange(SIZE) % 100, 0.1, 30.0), SIGNAL)
-    ladder = ladder_for(rows, task="regression", threshold=None)
-    gate = ladder.gate(rows, candidate(Rung.REFIT), Prediction(SIGNAL + 0.5, None, "points"))
+    strategy = strategy_for(rows, task="regression", threshold=None)
+    gate = strategy.gate(rows, candidate(Complexity.REFIT), Prediction(SIGNAL + 0.5, None, "points"))
     assert (gate.passed, "right in fewer cases" in gate.why_not) == (False, True)
 
 
@@ -106,9 +110,11 @@ def test_a_new_fit_that_is_further_off_for_most_patients_fails():
 def test_a_new_fit_must_beat_the_next_simpler_update(simpler, winner):
     rows = rows_of(expit(TRUTH - 1))
     challengers = {"REFIT": Challenger(rows, risks(TRUTH - 0.3)), "INTERCEPT": Challenger(rows, risks(simpler))}
-    selection = SimpleNamespace(ladder=ladder_for(rows), final=Fold(rows, rows), judged=rows, degradations=(), incumbent=None)
+    selection = SimpleNamespace(
+        strategy=strategy_for(rows), final=Fold(rows, rows), judged=rows, degradations=(), incumbent=None
+    )
     selection.forward = lambda name, _: challengers[name].prediction
-    gates = confirm(selection, [candidate(Rung.REFIT), candidate(Rung.INTERCEPT)], challengers)
+    gates = confirm(selection, [candidate(Complexity.REFIT), candidate(Complexity.INTERCEPT)], challengers)
     assert [name for name, gate in gates.items() if gate.passed] == [winner]
 
 
@@ -118,7 +124,7 @@ def test_a_new_fit_must_beat_the_next_simpler_update(simpler, winner):
 def test_a_candidate_needs_events_to_be_chosen_by_and_to_be_confirmed_on(size, quiet_end, tried):
     rows = rows_of(expit(TRUTH - 1))[:size]
     rows = replace(rows, labels=np.where(quiet_end & (np.arange(size) >= 0.75 * size), 0, rows.labels))
-    selection = ModelSelection(ladder_for(rows), lambda own: int(own.labels.sum()), rows)
+    selection = ModelSelection(strategy_for(rows), lambda part: int(part.labels.sum()), rows)
     selection.rank()
     assert bool(selection.confirm()) == tried
     assert {trial.declined for trial in selection.declined} == (set() if tried else {"too few events"})

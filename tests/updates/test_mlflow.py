@@ -65,7 +65,7 @@ def test_onnx_with_its_weights_in_another_file(mlflow, cli, tmp_path):
         "g",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, 2])],
         [helper.make_tensor_value_info("p", TensorProto.FLOAT, [None, 1])],
-        [numpy_helper.from_array(own.astype(np.float32), name) for name, own in arrays.items()],
+        [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()],
     )
     network = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     mlflow.onnx.save_model(network, tmp_path / "m", pip_requirements=[])

@@ -70,7 +70,7 @@ def read(folder, frame=FRAME, **keys):
 
 def refitted(plan, rows):
     space = SearchSpace(plan.version.inputs, plan.version.checks.updates, plan.version.scoring, plan.scorer)
-    return Learners(space, plan.ladder).refit(rows).fit(rows)
+    return Learners(space, plan.strategy).refit(rows).fit(rows)
 
 
 def encoded():

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from tests.logs import after, log, project
 
 INPUTS = ["age", "lab", "ward"]
-FRAME = log(1).assign(ward=lambda own: np.where(own["label"] & (own.index % 3 == 0), 3, own.index % 4))
+FRAME = log(1).assign(ward=lambda df: np.where(df["label"] & (df.index % 3 == 0), 3, df.index % 4))
 LATER, PAST = FRAME[after(FRAME)], FRAME[~after(FRAME)]
 
 

@@ -72,7 +72,7 @@ CHART |= {"look_back": "3h", "summaries": ["last"]}
 def network_project(folder, train, until="2022", **updates):
     frame = log(3, rows=1500, change=reweighted)
     steps = {150: frame["lab"] - 5, 90: 0.0, 30: (frame["age"] - 60) / 10}
-    chart = [frame.assign(time=frame["time"] - pd.Timedelta(minutes=ago), value=own) for ago, own in steps.items()]
+    chart = [frame.assign(time=frame["time"] - pd.Timedelta(minutes=ago), value=step) for ago, step in steps.items()]
     pd.concat(chart).assign(item="pulse").to_parquet(folder / "chart.parquet")
     (folder / "fitting.py").write_text(FITTING)
     (folder / "net.py").write_text(TRAINING)
@@ -86,7 +86,7 @@ def test_a_sequence_model_is_refitted_exported_and_healthy_again(cli, tmp_path, 
     config, frame = network_project(tmp_path, train, until="2021-07-01")
     audit = cli("audit", config, "--json").json["audits"][-1]
     assert (audit["recommendation"]["action"], audit["study"]["winner"]) == ("refit", "refit_recent")
-    (comparison,) = [own for own in audit["comparisons"] if own["candidate"] == "refit_recent"]
+    (comparison,) = [comparison for comparison in audit["comparisons"] if comparison["candidate"] == "refit_recent"]
     assert comparison["differences"]["auroc"]["low"] > 0 and comparison["recall"]["p"] <= 1
 
     assert cli("export", config, "--model=m", "--out", tmp_path / "update").status == 0
@@ -110,14 +110,14 @@ def test_training_keeps_to_its_budget_and_gets_the_weights(cli, tmp_path, budget
     rows, means, spreads, patients = np.array([*map(json.loads, (tmp_path / "calls").read_text().splitlines())]).T
     assert len(rows) == calls and np.allclose(means, 1) and (rows == patients).all()
     assert (spreads > 0).any() == (budget == 12)
-    assert any("max_trainings" in (own["declined"] or "") for own in audit["study"]["trials"]) == (budget < 12)
+    assert any("max_trainings" in (trial["declined"] or "") for trial in audit["study"]["trials"]) == (budget < 12)
 
 
 @pytest.mark.parametrize(("train", "why"), [("forgets_to_return", "returned NoneType"), ("gives_gaps", "no score")])
 def test_a_training_function_that_gives_no_model_is_named(cli, tmp_path, train, why):
     config, _ = network_project(tmp_path, train, until="2021-04-01")
     (audit,) = cli("audit", config, "--json").json["audits"]
-    assert why in next(own["declined"] for own in audit["study"]["trials"] if own["candidate"] == "refit_recent")
+    assert why in next(trial["declined"] for trial in audit["study"]["trials"] if trial["candidate"] == "refit_recent")
 
 
 def test_the_backtest_deploys_a_trained_function(cli, tmp_path):

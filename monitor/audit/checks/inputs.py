@@ -84,7 +84,7 @@ class InputReference:
             **dict.fromkeys(inputs.numbers, Seasons.of_numbers),
             **dict.fromkeys(inputs.categorical, Seasons.of_levels),
             **dict.fromkeys(inputs.text, TextDrift.seasons),
-            **{name: own.seasons for name, own in embeddings.items()},
+            **{name: vectors.seasons for name, vectors in embeddings.items()},
         }
         return cls(
             numeric={name: NumericDrift(columns[name], patients, subject=name) for name in inputs.numbers},
@@ -92,17 +92,19 @@ class InputReference:
             text={name: TextDrift(columns[name], patients, subject=name) for name in inputs.text},
             embeddings=embeddings,
             missing={
-                name: RateDrift(own, patients, subject=name, kind="missingness", noun="Missing")
-                for name, own in gaps.items()
+                name: RateDrift(gap, patients, subject=name, kind="missingness", noun="Missing")
+                for name, gap in gaps.items()
             },
             together=together,
             score_name=score_name,
             score=NumericDrift(reference.scores, patients, subject=score_name) if single else None,
             counts=inputs.measurements.features("count") if inputs.measurements else [],
             may_be_constant=[name for name, column in table.items() if _constant_in_some_period(column, period)],
-            constant_for_a_day=[name for name, own in table.items() if _constant_in_some_period(own, calendar.day)],
+            constant_for_a_day=[
+                name for name, column in table.items() if _constant_in_some_period(column, calendar.day)
+            ],
             seasons={name: fit(columns[name], calendar, patients) for name, fit in fitters.items()},
-            seasons_missing={name: Seasons.of_rate(own, calendar, patients) for name, own in gaps.items()},
+            seasons_missing={name: Seasons.of_rate(gap, calendar, patients) for name, gap in gaps.items()},
             seasons_together=together.seasons(table, calendar, patients) if together else None,
         )
 
@@ -115,13 +117,15 @@ class InputReference:
         columns = reference.features
         return replace(
             self,
-            text={name: own.with_rows(columns[name], patients) for name, own in self.text.items()},
-            embeddings={name: own.with_rows(columns[name], patients) for name, own in self.embeddings.items()},
+            text={name: detector.with_rows(columns[name], patients) for name, detector in self.text.items()},
+            embeddings={
+                name: detector.with_rows(columns[name], patients) for name, detector in self.embeddings.items()
+            },
         )
 
     def checks(self, rows: Rows) -> list[Check]:
         patients, calendar, drift = rows.patients, Calendar(rows.time), []
-        usual = {name: own.allowance(calendar) for name, own in self.seasons.items()}
+        usual = {name: season.allowance(calendar) for name, season in self.seasons.items()}
         constant = {*self.may_be_constant, *(self.constant_for_a_day if calendar.days < _WEEK else ())}
         faults: dict[str, Check | None] = {}
         for name, numeric in self.numeric.items():

@@ -79,15 +79,15 @@ def _remedy(outcome: OutcomeSettings, others: str) -> str:
     return f"To find out, {first}draw {others} with `driftrounds review sample`, and have their charts reviewed."
 
 
-def _one_sided_gap(rows: Rows, known: Bools, own: Singled, outcome: OutcomeSettings, p: float) -> Gap:
-    inside, outside = (Share.of(known[part], rows.patients[part]) for part in (own.rows, ~own.rows))
+def _one_sided_gap(rows: Rows, known: Bools, singled: Singled, outcome: OutcomeSettings, p: float) -> Gap:
+    inside, outside = (Share.of(known[part], rows.patients[part]) for part in (singled.rows, ~singled.rows))
     what = "A non-event is written out, and not left blank," if BLANK in rows.extras else "There is a label"
-    few = not enough(min(rows.patients[part].count for part in (own.rows, ~own.rows)))
+    few = not enough(min(rows.patients[part].count for part in (singled.rows, ~singled.rows)))
     hidden = few or inside.withheld or outside.withheld
-    figures = "" if hidden else f" {what} for {inside} of them, and for {outside} of {own.others}."
+    figures = "" if hidden else f" {what} for {inside} of them, and for {outside} of {singled.others}."
     message = (
-        f"Outcomes are recorded mostly for {own.name} (verification bias).{figures} So what the model misses cannot "
-        f"be known, nor how well it ranks or is calibrated. {_remedy(outcome, own.others)}"
+        f"Outcomes are recorded mostly for {singled.name} (verification bias).{figures} So what the model misses "
+        f"cannot be known, nor how well it ranks or is calibrated. {_remedy(outcome, singled.others)}"
     )
     return Gap("verification", message, None if hidden else p)
 
@@ -115,9 +115,9 @@ def one_sided(window: Window, outcome: OutcomeSettings, baseline: Baseline) -> G
     rows, known = recorded_among(mature)
     if not known.all() and enough(rows.patients[known].count):
         groups = singled_out(rows, baseline.traits)
-        for own in groups:
-            if (p := _p_of_one_sided(rows, known, own.rows) * len(groups)) <= _ALPHA:
-                return _one_sided_gap(rows, known, own, outcome, p)
+        for singled in groups:
+            if (p := _p_of_one_sided(rows, known, singled.rows) * len(groups)) <= _ALPHA:
+                return _one_sided_gap(rows, known, singled, outcome, p)
     return _none_found(mature.with_outcomes(), outcome, baseline) if mature.has_label.any() else None
 
 

@@ -45,7 +45,10 @@ def singled_out(rows: Rows, traits: Traits) -> list[Singled]:
         return []
     if rows.scores.ndim == 2:
         predicted = rows.scores.argmax(axis=1)
-        return [Singled(predicted == own, "patients of one predicted class", "the others") for own in set(predicted)]
+        return [
+            Singled(predicted == prediction, "patients of one predicted class", "the others")
+            for prediction in set(predicted)
+        ]
     low, high = np.quantile(rows.scores, [0.25, 0.75])
     return [
         Singled(rows.scores >= high, "patients with the highest predictions", "the others"),
@@ -78,13 +81,13 @@ def treatment_of(scored: Rows, column: str | None, traits: Traits) -> Treatment 
     else:  # Any level may be the treatment.
         codes = scored.groups[str(column)].codes
         kinds = [codes == code for code in np.unique(codes)]
-    pairs = [(kind, own.rows) for kind in kinds for own in singled_out(scored, traits)]
+    pairs = [(kind, singled.rows) for kind in kinds for singled in singled_out(scored, traits)]
     follows = any(_follows(kind, among, scored, len(pairs)) for kind, among in pairs)
     if not known:
         return Treatment(follows_flags=follows, untreated_only=False)
     if (flags := flags_of(scored, traits)) is None:
         return Treatment(treated=_published(kinds[0], scored), follows_flags=follows)
-    acted_on, others = (_published(kinds[0][own], scored[own]) for own in (flags, ~flags))
+    acted_on, others = (_published(kinds[0][side], scored[side]) for side in (flags, ~flags))
     flagged = scored[flags]
     return Treatment(
         # With one of the two parts, the whole would give the other away.

@@ -9,7 +9,7 @@ from monitor.audit.reference.plan import Plan
 from monitor.audit.verdict import reasons
 from monitor.audit.verdict.plain import in_plain_words
 from monitor.core.record import Impact, Recommendation
-from monitor.updates.impact import cases_of
+from monitor.updates.comparing import cases_of
 
 
 def _unvalidated_sites(plan: Plan, window: WindowSummary, found: Evaluation) -> list[Finding]:

@@ -222,7 +222,7 @@ def summarise(plan: Plan, whole: Window) -> WindowSummary:
         shadows=[]
         if gap
         else compare_shadows(
-            plan.ladder,
+            plan.strategy,
             compared,
             version.scoring.shadow_scores,
             plan.linear_baseline,

@@ -36,7 +36,7 @@ def _as_before(found: Evaluation, kept: KeptStudy) -> Evaluation:
 
 def _for_information(plan: Plan, found: Evaluation, recent: Pool) -> Evaluation:
     """Compare the recalibrations with a model that is not to be updated."""
-    selection = ModelSelection(plan.ladder, plan.baseline.support, recent.rows.sample(plan.study_rows))
+    selection = ModelSelection(plan.strategy, plan.baseline.support, recent.rows.sample(plan.study_rows))
     study, comparisons = run_study(selection, recent.span, len(recent.rows), advising=False)
     return replace(found, study=study, comparisons=comparisons)
 
@@ -63,7 +63,9 @@ def _select(
         searches=bool(degraded),
     )
     action = incumbent.action if incumbent else None
-    selection = ModelSelection(plan.ladder, plan.baseline.support, pool.rows, degraded, space, policy.progress, action)
+    selection = ModelSelection(
+        plan.strategy, plan.baseline.support, pool.rows, degraded, space, policy.progress, action
+    )
     study, comparisons = run_study(selection, pool.span, available, plan.measurable_groups)
     # Without a winner, any candidate will do to stand for the study, since a user may still ask for one by name.
     name = study.winner or next(iter(selection.entries), None)
@@ -169,7 +171,7 @@ def _for_one_site(plan: Plan, found: Evaluation, past: Past) -> Evaluation | Non
         return None
     version, site, held = plan.version, off[0].subject.segment, past.held(found.checkpoint.pooled)
     since, (level,) = min(off[0].since, held[-1].span.end - LASTING), site.levels
-    candidate = plan.ladder.for_one_level(level.column, level.name, version.scoring.recalibration)
+    candidate = plan.strategy.for_one_level(level.column, level.name, version.scoring.recalibration)
     if held[0].span.start > since or level.kind != "named" or not candidate:
         return None
     pool, available = past.with_features(held, since, plan.study_rows * max(len(plan.sites.named), 1))
@@ -181,7 +183,7 @@ def _for_one_site(plan: Plan, found: Evaluation, past: Past) -> Evaluation | Non
         or any(_has_passed(plan, part, off) for part in (rows, rows[::-1]))
     ):
         return None
-    selection = ModelSelection(plan.ladder, plan.baseline.support, rows, off, only=candidate)
+    selection = ModelSelection(plan.strategy, plan.baseline.support, rows, off, only=candidate)
     study, comparisons = run_study(selection, pool.span, available * len(rows) // len(pool.rows))
     if not study.winner:
         return None

@@ -68,7 +68,9 @@ class Recount:
     @property
     def only_fewer(self) -> bool:
         """Whether rows or labels were taken away and none added. That is no ground for a revision."""
-        changes = [own for then, now in self._blocks() for own in (now.rows - then.rows, now.labelled - then.labelled)]
+        changes = [
+            change for then, now in self._blocks() for change in (now.rows - then.rows, now.labelled - then.labelled)
+        ]
         return self.same_settings and not self.broken and min(changes) < 0 and max(changes) <= 0
 
 

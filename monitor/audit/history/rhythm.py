@@ -42,7 +42,7 @@ class Rhythm(Record):
         waits = sorted(self.waits)
         if len(waits) >= _KNOWN_AFTER:
             return _ROOM * waits[-2 if len(waits) >= _ONE_MAY_BE_ODD else -1]
-        return max([window + self._lag(window), *(_ROOM * own for own in waits)])
+        return max([window + self._lag(window), *(_ROOM * wait for wait in waits)])
 
     def stops_after(self, last_row: date, schedule: ScheduleSettings, volume: Volume | None) -> date:
         """The last day on which a source whose newest row is of that day has not stopped."""

@@ -86,7 +86,7 @@ def _stops_after(run: Run, model: Model, last_row: date | None) -> date | None:
     between, versions = run.ledger.between, [version for version, _ in model.in_use(run.now.date())]
     rhythm = between.rhythm.seeing(last_row, run.now.date())
     run.ledger.between = between.model_copy(update={"rhythm": rhythm})
-    stored = next(filter(None, (run.ledger.reference(own.number) for own in reversed(versions))), None)
+    stored = next(filter(None, (run.ledger.reference(candidate.number) for candidate in reversed(versions))), None)
     return last_row and rhythm.stops_after(last_row, model.schedule, stored.reference.flow.volume if stored else None)
 
 
@@ -170,7 +170,7 @@ def audit_model(
     refuse_far_references(model, max(now.date(), datetime.now(UTC).date()))
     run, (*replaced, (version, _)) = Run(model.name, ledger, now, restate, supplied, progress), model.in_use(now.date())
     progress("reading")
-    records = [_replaced(run, own, until) for own, until in replaced if until]
+    records = [_replaced(run, earlier, until) for earlier, until in replaced if until]
     of_files = None if supplied else files_fingerprint(version)
     records.append((history := VersionHistory(run, version)).update())
     audits = [audit for record in records for audit in record.audits]

@@ -20,7 +20,7 @@ from monitor.audit.history.recount import Recount, aged_out_before, vanished
 from monitor.audit.reference.fit import FittedReference
 from monitor.audit.reference.plan import Plan, read_reference
 from monitor.config import Version
-from monitor.config.writing import toml_key
+from monitor.config.values import toml_key
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, window_name
 from monitor.core.record import Audit
@@ -53,13 +53,17 @@ class Run:
 
     def recorded(self, version: Version, until: date | None) -> list[Entry]:
         """A version's entries, in order. One whose window is still open was made under a clock that ran ahead."""
-        own = [entry for _, entry in sorted(self.ledger.entries.items()) if entry.audit.version == version.number]
-        return [entry for entry in own if entry.span.start < (until or date.max) and entry.span.closes <= self.now]
+        of_version = [
+            entry for _, entry in sorted(self.ledger.entries.items()) if entry.audit.version == version.number
+        ]
+        return [
+            entry for entry in of_version if entry.span.start < (until or date.max) and entry.span.closes <= self.now
+        ]
 
     def sound(self, version: Version) -> set[Span]:
         """The periods that have no site with a broken feed, going by the record."""
         audits = [entry.audit for entry in self.recorded(version, None) if entry.audit.site == version.inputs.site]
-        whole = (audit.window for audit in audits if not any(own.kind == "quality" for own in audit.alerts))
+        whole = (audit.window for audit in audits if not any(alert.kind == "quality" for alert in audit.alerts))
         return {version.periods.reference, *version.periods.reference_periods, *whole}
 
 
@@ -187,7 +191,9 @@ class VersionHistory:
             settings=self.version.digest,
             matured_by=max(matured_by, span.opens - datetime.resolution),
             complete=matured_by == settles and span.end <= (self.reader.source.last_day or date.min),
-            lacked=sorted((own for own in self.lost if own.start < span.start), key=lambda own: own.start)[-_LACKED:],
+            lacked=sorted((lost for lost in self.lost if lost.start < span.start), key=lambda lost: lost.start)[
+                -_LACKED:
+            ],
             product=__version__,
         )
 
@@ -202,7 +208,7 @@ class VersionHistory:
         """The stored reference; or a new one, if its rows have grown, or its settings or the model have changed."""
         stored, span, digest = self.stored, self.version.periods.reference, self.reader.preparation.scorer.digest
         # Later audits cannot be made again without their rows, and their checkpoints belong to the stored reference.
-        missing = sorted((own for own in self.lost if own.start >= span.start), key=lambda own: own.start)
+        missing = sorted((lost for lost in self.lost if lost.start >= span.start), key=lambda lost: lost.start)
         joined: dict[Segment, SegmentReference] = {}
         if stored and self.same_settings and not self.model_changed:
             if missing:
@@ -229,7 +235,9 @@ class VersionHistory:
             )
         self.run.progress("reference")
         codebook, reference, tally = read_reference(self.reader)
-        self.recounts = {span: Recount(tally, tally)} | {own: r for own, r in self.recounts.items() if own != span}
+        self.recounts = {span: Recount(tally, tally)} | {
+            counted: r for counted, r in self.recounts.items() if counted != span
+        }
         fitted = StoredReference(
             codebook=codebook,
             reference=reference.joining({site: old for site, old in joined.items() if site not in reference.segments}),
@@ -344,11 +352,18 @@ class VersionHistory:
         # A mistake in the reference should not wait for the first window to close.
         if planned or periods.reference.closes <= self.version.outcome.known_by(self.run.now):
             self._audit(
-                self._settle_reference(), [own for own in spans if own.start >= periods.first_audited_day], fixed
+                self._settle_reference(),
+                [pending for pending in spans if pending.start >= periods.first_audited_day],
+                fixed,
             )
-        recounts, notes = sorted(self.recounts.values(), key=lambda own: own.span.start), set(self.reader.source.notes)
+        recounts, notes = (
+            sorted(self.recounts.values(), key=lambda recount: recount.span.start),
+            set(self.reader.source.notes),
+        )
         aged_out = self._aged_out() if self.lost else None
-        if fewer := [own.span for own in recounts if own.only_fewer and not own.lost() and not self.run.restate]:
+        if fewer := [
+            recount.span for recount in recounts if recount.only_fewer and not recount.lost() and not self.run.restate
+        ]:
             notes.add(
                 f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record stands."
             )

@@ -22,8 +22,8 @@ from monitor.prepare.scoring.base import Scorer
 from monitor.prepare.tally import Tally
 from monitor.tasks import Baseline, Task, task_of
 from monitor.updates.comparing import Grouping
-from monitor.updates.ladder import Ladder, Prediction
 from monitor.updates.space import rows_to_study
+from monitor.updates.strategy import Prediction, UpdateStrategy
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Plan:
         return self.reference.baseline
 
     @property
-    def ladder(self) -> Ladder:
+    def strategy(self) -> UpdateStrategy:
         task = task_of(self.version).at_threshold(self.scorer.threshold)
-        return task.ladder(self.baseline, self.version.checks.limits)
+        return task.strategy(self.baseline, self.version.checks.limits)
 
     @property
     def study_rows(self) -> int:
@@ -89,7 +89,7 @@ class Plan:
             rows = sample_labelled(reader, periods.training, self.study_rows)
             if not rows and reference_whole:
                 rows = sample_labelled(reader, periods.reference, FEATURE_SAMPLE)
-            linear = linear_baseline(version.inputs, self.ladder, rows) if rows else None
+            linear = linear_baseline(version.inputs, self.strategy, rows) if rows else None
         return replace(self, reference=reference, linear_baseline=linear)
 
 

@@ -64,14 +64,16 @@ def _cost(impact: Impact | None, comparison: Comparison | None) -> str | None:
     sentences = []
     if impact:
         missed, needless = (
-            getattr(impact.advised, own) - getattr(impact.deployed, own) for own in ("missed", "false_flags")
+            getattr(impact.advised, count) - getattr(impact.deployed, count) for count in ("missed", "false_flags")
         )
         sentences.append(
             f"Per 1,000 patients, the update means {_more(missed, 'missed cases')} and "
             f"{_more(needless, 'needless flags')}."
         )
     groups = comparison.subgroups if comparison else []
-    missing = [(own.value, group) for group in groups if (own := group.differences.get("recall")) and own.high < 0]
+    missing = [
+        (recall.value, group) for group in groups if (recall := group.differences.get("recall")) and recall.high < 0
+    ]
     worse = [group for group in groups if _lead(group.differences) < 0]
     if missing:
         fall, group = min(missing, key=lambda pair: pair[0])
@@ -88,8 +90,8 @@ def _cost(impact: Impact | None, comparison: Comparison | None) -> str | None:
 def _lead(differences: Mapping[str, Difference]) -> int:
     """1 if a rival is clearly better, -1 if it is clearly worse, and 0 otherwise."""
     for name, sign in _BETTER.items():
-        if own := differences.get(name):
-            return sign * ((own.low > 0) - (own.high < 0))
+        if difference := differences.get(name):
+            return sign * ((difference.low > 0) - (difference.high < 0))
     return 0
 
 
@@ -109,13 +111,17 @@ def _standing(comparison: Comparison) -> str | None:
     if (mse := differences.get("mse")) and (rmse := comparison.baseline_metrics["rmse"].value):
         return "does as well" if mse.value <= 2 * _MATCHES * rmse**2 else None
     errors = differences.get("error_rate")
-    shortfalls = [errors.value] if errors else [-own.value for own in map(differences.get, _AT_THRESHOLD) if own]
+    shortfalls = (
+        [errors.value]
+        if errors
+        else [-difference.value for difference in map(differences.get, _AT_THRESHOLD) if difference]
+    )
     return "does as well" if shortfalls and max(shortfalls) <= _MATCHES else None
 
 
 def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
     recall, lead, burden = (
-        own.value if (own := metrics.get(key)) else None
+        metric.value if (metric := metrics.get(key)) else None
         for key in ("stay_recall", "lead_time_hours", "alerts_per_100_days")
     )
     if recall is None:
@@ -135,10 +141,10 @@ def _notes(plan: Plan, window: WindowSummary) -> list[str]:
             f"true, where a threshold of {threshold:.0%} asks for at least that many."
         )
     simple = "A plain linear model" if plan.version.outcome.task == "regression" else "Plain logistic regression"
-    for own in window.shadows:
-        is_baseline = own.candidate == LINEAR_BASELINE
-        if (is_baseline or _lead(own.differences) > 0) and (standing := _standing(own)):
-            rival = simple if is_baseline else f"The shadow model {own.candidate}"
+    for shadow in window.shadows:
+        is_baseline = shadow.candidate == LINEAR_BASELINE
+        if (is_baseline or _lead(shadow.differences) > 0) and (standing := _standing(shadow)):
+            rival = simple if is_baseline else f"The shadow model {shadow.candidate}"
             notes.append(f"{rival} {standing} on the same patients.")
     return notes
 
@@ -147,7 +153,7 @@ def in_plain_words(
     plan: Plan, window: WindowSummary, advice: Recommendation, comparisons: Sequence[Comparison] = ()
 ) -> Recommendation:
     """The advice with its plain words. It keeps any account of the change that it has."""
-    chosen = next((own for own in comparisons if own.candidate == advice.candidate), None)
+    chosen = next((comparison for comparison in comparisons if comparison.candidate == advice.candidate), None)
     plain = Plain(
         advice=_BY_CANDIDATE.get(advice.candidate or "", _ADVICE[advice.action]),
         change=advice.plain.change if advice.plain else None,

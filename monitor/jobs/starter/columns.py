@@ -68,7 +68,7 @@ def _named_as_key(words: Sequence[str]) -> bool:
     return bool(words) and (words[-1] in NUMBERING or bool((NUMBERING - _COUNTING).intersection(words)))
 
 
-def _look_issued(numbers: Floats, levels: Sequence[str]) -> bool:
+def _seem_issued(numbers: Floats, levels: Sequence[str]) -> bool:
     """Whether whole numbers seem to have been handed out, and not measured. A wide range alone does not say so."""
     distinct = np.unique(numbers)
     if len(distinct) <= _MAX_LEVELS or distinct[0] < 0:
@@ -105,7 +105,7 @@ def kind_of_numbers(name: str, numbers: Floats, levels: Sequence[str]) -> Litera
             return kind_of_words(name, len(levels), len(numbers))
         # Alone, PT is as often a prothrombin time, which has few whole values.
         numbered = words == [head] and head in PERSON | _RECORD and len(levels) > (100 if head == "pt" else 2)
-        if is_personal(words) or numbered or _look_issued(numbers, levels):
+        if is_personal(words) or numbered or _seem_issued(numbers, levels):
             return "identifier"
     return "levels" if len(levels) <= 2 else "number"
 

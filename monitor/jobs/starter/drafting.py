@@ -10,7 +10,7 @@ import numpy as np
 from detectors.core.arrays import Array, Floats
 from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS
 from monitor.config.source import SourceSettings
-from monitor.config.writing import toml_key, toml_value
+from monitor.config.values import toml_key, toml_value
 from monitor.core.errors import InputError
 from monitor.core.periods import WINDOWS_A_YEAR, Length, Span, period_index, periods
 from monitor.jobs.starter import roles

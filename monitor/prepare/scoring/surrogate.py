@@ -60,7 +60,7 @@ class Surrogate(Record):
         return float(ratios.mean()) if clear else 0.0
 
     def jump(self, after: Rows, reference: Rows) -> Recalibration | None:
-        """The recalibration that later scores show, if they clearly moved and it also mends the reference."""
+        """The recalibration that later scores show, if they clearly moved and it also fixes the reference."""
         after = after[after.has_score]
         if after.patients.count < MIN_ROWS or not len(reference) or not Precision.of(after.scores):
             return None

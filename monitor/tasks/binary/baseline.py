@@ -144,7 +144,7 @@ class RiskBaseline(BinaryBaseline):
         if (censored := censored_of(rows, self.threshold)) is None:
             return degradations
         # Raw AUROC, recall and precision take the number of events as given, so the weights suffice for them.
-        whole = [own for own in degradations if own.metric == DISCRIMINATION or own.aspect == "flags"]
+        whole = [test for test in degradations if test.metric == DISCRIMINATION or test.aspect == "flags"]
         return [*censored.degradations(self.curve, limits), *whole]
 
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
@@ -179,7 +179,7 @@ class FlagBaseline(BinaryBaseline):
             return Caveats(
                 f"In the reference the model flagged {whom}, so no change could be seen. Check its threshold."
             )
-        # Harm is a worsening, so a model that never worked can go unharmed.
+        # Degradation is a change, so a model that never worked may show none.
         recall, specificity = binary_metrics(outcomes, "flag", self.tested).values()
         if (
             isinstance(recall, Estimate)

@@ -26,10 +26,10 @@ from monitor.tasks.binary.coding import (
     read_outcome,
     risks_as_recorded,
 )
-from monitor.tasks.binary.ladder import FlagLadder, RiskLadder
+from monitor.tasks.binary.strategy import FlagStrategy, RiskStrategy
 from monitor.tasks.protocols import Baseline, Task, Unsuited
-from monitor.updates.ladder import (
-    Ladder,
+from monitor.updates.strategy import (
+    UpdateStrategy,
 )
 
 
@@ -128,8 +128,8 @@ class BinaryTask(Task):
             reference, kind, DEFAULT_THRESHOLDS[kind] if threshold is None else threshold, self.outcome.horizon
         )
 
-    def ladder(self, baseline: BinaryBaseline, limits: Mapping[str, Limit]) -> Ladder:
+    def strategy(self, baseline: BinaryBaseline, limits: Mapping[str, Limit]) -> UpdateStrategy:
         # A new fit gives the best scores that it has, even where the deployed model's are taken as flags.
         outputs = BinaryTask(self.outcome, self.scoring.model_copy(update={"score_type": None}))
-        kind = RiskLadder if baseline.score_type == "probability" else FlagLadder
+        kind = RiskStrategy if baseline.score_type == "probability" else FlagStrategy
         return kind(baseline, outputs, limits, self.scoring.threshold or DEFAULT_THRESHOLDS["probability"])

@@ -27,24 +27,24 @@ from monitor.core.words import metric_name
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.binary.baseline import BinaryBaseline, outcomes_of
-from monitor.updates.ladder import (
+from monitor.updates.revision import fit_revision
+from monitor.updates.strategy import (
     SIGNIFICANT,
     Candidate,
+    Complexity,
     Declined,
     Fitted,
     Gate,
     Learner,
-    LossLadder,
+    LossStrategy,
     Prediction,
-    Rung,
     corrections,
 )
-from monitor.updates.revision import fit_revision
 
 THRESHOLD = "threshold"
 _SET_BY_THRESHOLD = (*FLAG_METRICS, "flag_rate")
-# A rung must gain this much F1 over the one below it, and about two events' worth against chance.
-_F1_PER_RUNG = 0.005
+# A complexity level must gain this much F1 over the one below it, and about two events' worth against chance.
+_F1_PER_LEVEL = 0.005
 # Of a fall in recall or specificity, an update must win back this share, and give up no more than this of the other.
 _WINS_BACK, _GIVES_UP = 0.25, 0.15
 
@@ -61,7 +61,7 @@ def binary_discordance(baseline: Outcomes, candidate: Outcomes) -> dict[str, McN
     }
 
 
-class BinaryLadder(LossLadder):
+class BinaryStrategy(LossStrategy):
     def __init__(
         self, baseline: BinaryBaseline, outputs: Outputs, limits: Mapping[str, Limit], risk_threshold: float
     ) -> None:
@@ -150,24 +150,26 @@ def _new_threshold(degradations: Sequence[Degradation]) -> Candidate:
         test.expected is None and test.metric in _SET_BY_THRESHOLD for test in degradations
     )
     same_scores = Fitted(lambda rows: rows.scores)
-    return Candidate(THRESHOLD, Rung.INTERCEPT, "A new threshold", lambda _: same_scores, for_limits=only_limits)
+    return Candidate(THRESHOLD, Complexity.INTERCEPT, "A new threshold", lambda _: same_scores, for_limits=only_limits)
 
 
-def _corrected(outputs: Outputs, rung: Rung, rows: Rows) -> Fitted:
-    fit = (fit_intercept if rung == Rung.INTERCEPT else fit_slope)(logit(own_scores(rows)), rows.labels, rows.weights)
+def _corrected(outputs: Outputs, complexity: Complexity, rows: Rows) -> Fitted:
+    fit = (fit_intercept if complexity == Complexity.INTERCEPT else fit_slope)(
+        logit(own_scores(rows)), rows.labels, rows.weights
+    )
     intercept, slope = round(float(fit.mean[0]), 6), round(1 + float(fit.mean[1:].sum()), 6)
     if not fit.converged or slope <= 0:
         raise Declined("the scores no longer rise with the risk" if fit.converged else "the fit did not converge")
     return Fitted.correcting(outputs, Recalibration(intercept=intercept, slope=slope))
 
 
-class RiskLadder(BinaryLadder):
+class RiskStrategy(BinaryStrategy):
     criterion = "log loss"
 
     def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
         threshold = _new_threshold(degradations)
         return [
-            *corrections(lambda rung: partial(_corrected, self.outputs, rung)),
+            *corrections(lambda complexity: partial(_corrected, self.outputs, complexity)),
             *([threshold] if threshold.for_limits else []),
         ]
 
@@ -181,26 +183,28 @@ class RiskLadder(BinaryLadder):
             )
             return Fitted.correcting(self.outputs, base.model_copy(update={"terms": [*base.terms, term]}))
 
-        return Candidate("recalibrate_site", Rung.INTERCEPT, f"Correcting the intercept at {column}={level} alone", fit)
+        return Candidate(
+            "recalibrate_site", Complexity.INTERCEPT, f"Correcting the intercept at {column}={level} alone", fit
+        )
 
     def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
         def fit(rows: Rows) -> Fitted:
             return Fitted.correcting(self.outputs, fit_revision(rows, inputs))
 
-        return [Candidate("refit_revision", Rung.REFIT, "A revision on top of the score", fit)] if inputs else []
+        return [Candidate("refit_revision", Complexity.REFIT, "A revision on top of the score", fit)] if inputs else []
 
-    def mends(
+    def fixes(
         self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
     ) -> Gate:
         if (
-            not (gate := super().mends(degradations, rows, candidate, prediction)).passed
+            not (gate := super().fixes(degradations, rows, candidate, prediction)).passed
             or candidate.for_limits
             or not degradations
         ):
             return gate
         if any(test.aspect in ("level", "slope") or test.metric == INPUT_EFFECTS for test in degradations):
             return gate
-        # What is left is harm to the ranking or at the threshold, which a lower loss alone does not mend.
+        # What is left is degradation in ranking or at the threshold, which a lower loss alone does not fix.
         deployed = self.deployed(rows)
         before, after = self.metrics(rows, deployed), self.metrics(rows, prediction)
         matched = self.metrics(rows, self.flagging_as_many(rows, deployed, prediction) or prediction)
@@ -220,7 +224,7 @@ class RiskLadder(BinaryLadder):
             return self._meets_limits(rows, prediction)
         deployed = self.deployed(rows)
         gate = super().gate(rows, candidate, prediction)
-        if not gate.passed or candidate.rung < Rung.REFIT:
+        if not gate.passed or candidate.complexity < Complexity.REFIT:
             return gate
         # Recall alone rewards flagging everyone, so the candidate may flag only as many as the deployed model.
         recall = self.discordance(rows, deployed, self.flagging_as_many(rows, deployed, prediction) or deployed)[
@@ -231,7 +235,7 @@ class RiskLadder(BinaryLadder):
         return gate
 
 
-class FlagLadder(BinaryLadder):
+class FlagStrategy(BinaryStrategy):
     criterion = "1 - F1"
     own_thresholds = True
 
@@ -252,11 +256,11 @@ class FlagLadder(BinaryLadder):
     def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
         return None
 
-    def mends(
+    def fixes(
         self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
     ) -> Gate:
         """It must win back a good part of what was lost, and not by giving up the other kind of error."""
-        before, after = (self.metrics(rows, own) for own in (self.deployed(rows), prediction))
+        before, after = (self.metrics(rows, predicted) for predicted in (self.deployed(rows), prediction))
         lost = {test.metric: test.expected - test.value for test in degradations if test.expected is not None}
         for name in ("recall", "specificity") if lost else ():
             if isinstance(old := before[name], Estimate) and isinstance(new := after[name], Estimate):
@@ -266,8 +270,8 @@ class FlagLadder(BinaryLadder):
                     return Gate(False, f"its {name} would fall from {old.value:.2f} to {new.value:.2f}")
         return Gate(True)
 
-    def penalty(self, rung: Rung, rows: Rows) -> float:
-        return rung * (_F1_PER_RUNG + 1 / max(self.baseline.support(rows), 1))
+    def penalty(self, complexity: Complexity, rows: Rows) -> float:
+        return complexity * (_F1_PER_LEVEL + 1 / max(self.baseline.support(rows), 1))
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         better = self.loss(rows, prediction) < self.loss(rows, self.deployed(rows))

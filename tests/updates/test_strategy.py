@@ -14,7 +14,7 @@ from monitor.core.periods import Span
 from monitor.jobs.loading import load_config
 from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
-from monitor.updates.splits import forward_folds, forward_split
+from monitor.updates.selection import forward_folds, forward_split
 from tests.logs import after, audits, interacting, log, project, reweighted, sicker
 
 INPUTS = ["age", "lab"]
@@ -37,7 +37,7 @@ def flatter(log_odds, a, b):
         (interacting, "retrain_recent"),
     ],
 )
-def test_each_change_gets_its_rung(change, candidate):
+def test_each_change_gets_its_complexity(change, candidate):
     (audit,) = audits(log(1, rows=4000, change=change), estimator=MODEL, **FILE)
     assert audit.recommendation.candidate == candidate
     for comparison in audit.comparisons:
@@ -84,7 +84,7 @@ def test_the_users_estimators_and_training_function_take_part(cli, tmp_path):
 
 
 def test_folds_run_forward_with_no_patient_on_both_sides(tmp_path):
-    frame = log(1).assign(mrn=lambda own: np.random.default_rng(0).integers(0, 900, len(own)))
+    frame = log(1).assign(mrn=lambda df: np.random.default_rng(0).integers(0, 900, len(df)))
     (spec,) = load_config(project(tmp_path, frame, patient="mrn")).model("m").versions
     final = forward_split(
         Reader.open(spec, task_of(spec), datetime(2022, 1, 1)).read(Span(start="2020-01-01", end="2021-12-31")).rows,
@@ -120,7 +120,7 @@ def test_a_backtest_gains_on_never_updating_with_fewer_updates_than_always(cli, 
 
 
 def test_a_stratified_review_is_joined_back_with_its_weights(cli, tmp_path):
-    frame = log(1, rows=20_000).assign(note="=HYPERLINK(1)", mrn=lambda own: own.index.map("{:07}".format))
+    frame = log(1, rows=20_000).assign(note="=HYPERLINK(1)", mrn=lambda df: df.index.map("{:07}".format))
     truth = frame.set_index(frame["mrn"].astype(int))["label"]
     keys = {"id": "mrn", "reviews": "reviews/*.csv", "text": ["note"], "numeric": None}
     config, sheet = (
@@ -171,6 +171,6 @@ def test_a_new_fit_stands_while_further_signs_of_one_change_show():
     keys = {"window": "month", "categorical": None, "updates": {"max_rows": 2000, "max_fits": 6}}
     frame = log(2, rows=9000, change=lambda log_odds, a, b: 0.5 * a - 1.3 * b - 2.1)
     advised = [audit for audit in audits(frame, **keys) if audit.recommendation.candidate]
-    signs = [{own.subject for own in audit.alerts if own.kind == "performance"} for audit in advised[:3]]
+    signs = [{alert.subject for alert in audit.alerts if alert.kind == "performance"} for audit in advised[:3]]
     assert signs[0] <= signs[1] <= signs[2] and signs[0] != signs[2], signs
     assert advised[0].study == advised[2].study != advised[3].study

@@ -1,4 +1,4 @@
-"""The ladder of updates, and the three protocols by which a task says how to climb it."""
+"""Candidate updates by complexity, and the three protocols of a task's update strategy."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -20,12 +20,12 @@ from monitor.core.rows import Rows
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import corrected, own_scores
 
-# What each rung must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
+# What each level must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
 _COMPLEXITY_PENALTY, _SWITCHING_PENALTY = 0.75, 0.0003
 SIGNIFICANT = 0.05
 
 
-class Rung(IntEnum):
+class Complexity(IntEnum):
     KEEP = 0
     INTERCEPT = 1
     SLOPE = 2
@@ -70,7 +70,7 @@ class Fitted:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    rung: Rung
+    complexity: Complexity
     description: str
     fit: Callable[[Rows], Fitted]
     """Takes the recent rows."""
@@ -80,7 +80,7 @@ class Candidate:
     """It is fitted on all mature rows, with weights that halve in this many days."""
     weighted: bool = True
     """Its fit takes weights."""
-    stand_in: bool = False
+    surrogate: bool = False
     """It takes the place of a model that is not available."""
     for_limits: bool = False
     """It is there to meet the user's limits. The loss does not see those, so it goes first whatever its loss."""
@@ -93,10 +93,10 @@ class Gate:
     labels_needed: int | None = None
 
 
-def corrections(fit: Callable[[Rung], Callable[[Rows], Fitted]]) -> list[Candidate]:
+def corrections(fit: Callable[[Complexity], Callable[[Rows], Fitted]]) -> list[Candidate]:
     return [
-        Candidate("recalibrate_intercept", Rung.INTERCEPT, "Correcting the intercept", fit(Rung.INTERCEPT)),
-        Candidate("recalibrate_slope", Rung.SLOPE, "Correcting the intercept and slope", fit(Rung.SLOPE)),
+        Candidate("recalibrate_intercept", Complexity.INTERCEPT, "Correcting the intercept", fit(Complexity.INTERCEPT)),
+        Candidate("recalibrate_slope", Complexity.SLOPE, "Correcting the intercept and slope", fit(Complexity.SLOPE)),
     ]
 
 
@@ -147,14 +147,14 @@ class Selecting(Protocol):
         """A correction of one group's scores, beside any that is in use. It is fitted on that group's rows."""
         return None
 
-    def mends(
+    def fixes(
         self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction
     ) -> Gate:
-        """Whether it answers the harm that was found, and not just some other fault."""
+        """Whether it answers the degradation that was found, and not just some other fault."""
         only_ranking = all(test.aspect == "ranking" for test in degradations)
         if (
             degradations
-            and candidate.rung < Rung.REFIT
+            and candidate.complexity < Complexity.REFIT
             and (only_ranking or any(test.too_weak for test in degradations))
         ):
             return Gate(False, "it cannot change how patients are ranked, which is the harm")
@@ -169,7 +169,7 @@ class Selecting(Protocol):
 
     def loss(self, rows: Rows, prediction: Prediction) -> float: ...
 
-    def penalty(self, rung: Rung, rows: Rows) -> float: ...
+    def penalty(self, complexity: Complexity, rows: Rows) -> float: ...
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Whether the winner holds on the latest rows, which chose nothing."""
@@ -189,12 +189,12 @@ class Learning(Protocol):
     def scores_of(self, estimator: Any, inputs: Any) -> Floats: ...
 
 
-class Ladder(Comparing, Selecting, Learning, Protocol):
+class UpdateStrategy(Comparing, Selecting, Learning, Protocol):
     pass
 
 
-class LossLadder(Ladder):
-    """A ladder that ranks candidates by the mean of a loss for each row."""
+class LossStrategy(UpdateStrategy):
+    """A strategy that ranks candidates by the mean of a loss for each row."""
 
     own_thresholds = False
 
@@ -210,12 +210,12 @@ class LossLadder(Ladder):
     def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
         return paired_mean(self.losses(rows, candidate), self.losses(rows, baseline), rows.weights, rows.patients)
 
-    def penalty(self, rung: Rung, rows: Rows) -> float:
-        return rung * (_COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY)
+    def penalty(self, complexity: Complexity, rows: Rows) -> float:
+        return complexity * (_COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY)
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Passed by a lower loss and, for a new fit, no significant loss of accuracy where that is tested."""
-        deployed, new_fit = self.deployed(rows), candidate.rung >= Rung.REFIT
+        deployed, new_fit = self.deployed(rows), candidate.complexity >= Complexity.REFIT
         loss = paired_mean(self.losses(rows, deployed), self.losses(rows, prediction), rows.weights, rows.patients)
         # A recalibration is cheap and reversible, and was chosen on more rows than these: it need only not fail.
         standard_error = (loss.high - loss.low) / 4

@@ -1,9 +1,10 @@
-"""A reference with several classes or labels, as binary views of it. The views share one error budget."""
+"""What tasks with several classes or labels share: they are watched through binary views."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,13 +12,45 @@ from detectors.concept.cases import Cases
 from detectors.core.arrays import Floats
 from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.estimate import Metric
+from detectors.paired.difference import Difference, paired_mean
 from detectors.performance.degradation import Degradation, HarmLimits, Measure
 from detectors.performance.metrics import ScoreType, binary_metrics
+from detectors.performance.several import (
+    macro_auroc,
+)
+from monitor.config.outcome import OutcomeSettings
+from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.record import Curves
 from monitor.core.rows import Rows
+from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline, fit_binary, outcomes_of
-from monitor.tasks.protocols import Baseline, Breakdown, Series
+from monitor.tasks.protocols import Baseline, Breakdown, Series, Unsuited
+from monitor.updates.strategy import (
+    Candidate,
+    Complexity,
+    Fitted,
+    LossStrategy,
+    Prediction,
+    corrections,
+)
+
+# The settings that every task with several classes or labels needs.
+
+
+def check_names(outcome: OutcomeSettings, scoring: ScoringSettings, names: list[str]) -> None:
+    for columns in (scoring.score, *scoring.shadow_scores.values()):
+        if isinstance(columns, dict) and set(columns) != set(names):
+            raise Unsuited(f"must give a score for each of {', '.join(names)}, and no others")
+    if scoring.recalibration and (unknown := set(scoring.recalibration.names) - set(names)):
+        raise Unsuited(f"has a recalibration for '{unknown.pop()}', which is not among its classes or labels")
+    if outcome.horizon or scoring.score_type == "points":
+        raise Unsuited('has a horizon or scores in points, which only task = "binary" takes')
+
+
+# A reference with several classes or labels, as binary views of it. The views share one error budget.
+
 
 _SHOWN = ("auroc", "oe_ratio", "recall", "precision", "event_rate")
 _CHARTED = 3
@@ -95,14 +128,16 @@ class ViewsBaseline(Baseline):
         return replace(self, parts=parts)
 
     def series(self, rows: Rows) -> list[Series]:
-        return [replace(one, outcome=view.name) for view, part, own in self._each(rows) for one in part.series(own)]
+        return [
+            replace(one, outcome=view.name) for view, part, viewed in self._each(rows) for one in part.series(viewed)
+        ]
 
     def streams(self, rows: Rows) -> dict[str, Cases]:
         streams = {}
-        for view, part, own in self._each(rows):
-            cases = part.streams(replace(own, labels=np.nan_to_num(own.labels)))[""]
+        for view, part, viewed in self._each(rows):
+            cases = part.streams(replace(viewed, labels=np.nan_to_num(viewed.labels)))[""]
             # A case whose label is unknown keeps its place in time, and tells the detectors nothing.
-            streams[view.name] = replace(cases, design=cases.design * own.has_label[:, None])
+            streams[view.name] = replace(cases, design=cases.design * viewed.has_label[:, None])
         return streams
 
     def _tested(self, view: View, rows: Rows) -> Rows:
@@ -132,20 +167,78 @@ class ViewsBaseline(Baseline):
 
     def breakdown(self, rows: Rows) -> Breakdown:
         table, curves, off = {}, Curves(), []
-        for view, part, own in self._each(rows):
-            if enough((outcomes := part.outcomes(own.labelled())).rarer_class):
+        for view, part, viewed in self._each(rows):
+            if enough((outcomes := part.outcomes(viewed.labelled())).rarer_class):
                 table[view.name] = binary_metrics(outcomes, part.score_type, only=_SHOWN)
                 if self.probabilities and not view.overall:
                     residuals, logits = outcomes.labels - outcomes.scores, outcomes.logits - outcomes.logits.mean()
                     z = max(abs(each.sum()) / (np.linalg.norm(each) or 1) for each in (residuals, residuals * logits))
-                    off.append((z, view.name, part, own))
+                    off.append((z, view.name, part, viewed))
         for whole in [part for part in self.parts if part.view.overall][:1]:
             points = whole.baseline.breakdown(self.seen(whole.view, rows).labelled()).curves.calibration
             curves = Curves(calibration=points, of=whole.view.name)
         worst = sorted(off, key=lambda each: -each[0])[:_CHARTED]
-        charted = {name: part.breakdown(own.labelled()).curves.calibration for _, name, part, own in worst}
+        charted = {name: part.breakdown(viewed.labelled()).curves.calibration for _, name, part, viewed in worst}
         return Breakdown(table, curves.model_copy(update={"by_outcome": charted, "confusion": self.confusion(rows)}))
 
 
 def has_probabilities(scores: Floats) -> bool:
     return not np.isin(scores, [0, 1]).all()
+
+
+# Updates for models with several classes or labels, chosen by log loss; without probabilities, by error rate.
+
+
+# Correcting fifty intercepts to fix one adds more noise than it removes, so only those this far off move.
+CLEARLY_OFF = 2.5
+
+
+class ViewsStrategy(LossStrategy):
+    def __init__(self, baseline: ViewsBaseline, outputs: Outputs) -> None:
+        self.baseline, self.outputs = baseline, outputs
+        self.criterion = "log loss" if baseline.probabilities else "error rate"
+
+    @abstractmethod
+    def _correction(self, complexity: Complexity, rows: Rows) -> Recalibration: ...
+
+    @abstractmethod
+    def _truth(self, rows: Rows) -> Floats:
+        """One column a class or label."""
+
+    def _fit_correction(self, complexity: Complexity, rows: Rows) -> Fitted:
+        return Fitted.correcting(self.outputs, self._correction(complexity, replace(rows, scores=own_scores(rows))))
+
+    def deployed(self, rows: Rows, scores: Floats | None = None) -> Prediction:
+        scores = rows.scores if scores is None else scores
+        return Prediction(
+            scores, self.baseline.traits.threshold, "probability" if has_probabilities(scores) else "flag"
+        )
+
+    def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]:
+        return (
+            corrections(lambda complexity: partial(self._fit_correction, complexity))
+            if self.baseline.probabilities
+            else []
+        )
+
+    def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]:
+        # As the metric is: a mean over the labels that are known, where candidates are ranked by their sum.
+        known = np.isfinite(rows.labels).sum() / len(rows)
+        losses = self.losses(rows, baseline) / known, self.losses(rows, candidate) / known
+        differences = {
+            "log_loss" if self.baseline.probabilities else "error_rate": paired_mean(
+                *losses, rows.weights, rows.patients
+            )
+        }
+        first, second = (macro_auroc(self._truth(rows), side.scores, rows.weights) for side in (baseline, candidate))
+        if first and second and "flag" not in (baseline.score_type, candidate.score_type):
+            variance = rows.patients.variance_of_sum(second[1] - first[1])
+            differences["macro_auroc"] = Difference.of(second[0] - first[0], variance)
+        return differences
+
+    def metrics(self, rows: Rows, prediction: Prediction) -> dict[str, Metric]:
+        metrics = self.baseline.metrics_of(rows, prediction.scores, probabilities=prediction.score_type != "flag")
+        return {name: metrics[name] for name in self.baseline.traits.key_metrics}
+
+    def scores_of(self, estimator: Any, inputs: Any) -> Floats:
+        return self.outputs.from_estimator(estimator, inputs)[0]

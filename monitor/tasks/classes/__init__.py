@@ -1,1 +1,0 @@
-"""One of several classes, in order or not. Labels are class numbers."""

@@ -1,1 +1,0 @@
-"""Several yes-or-no labels at once. Any of a row's labels may be unknown."""

@@ -1,1 +1,0 @@
-"""A predicted quantity, such as a length of stay in days."""

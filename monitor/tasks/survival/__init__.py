@@ -1,1 +1,0 @@
-"""Time to an event, with censoring and competing events, from a model that gives the risk by a horizon."""

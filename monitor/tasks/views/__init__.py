@@ -1,1 +1,0 @@
-"""What tasks with several classes or labels share: they are watched through binary views."""

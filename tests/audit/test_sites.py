@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
@@ -157,3 +158,25 @@ def test_a_new_site_too_small_to_name_in_any_window_gets_its_own_reference():
     records = audits(frame, window="week", **KEYS)
     assert not any(audit.pages for audit in records)
     assert finding(records[-1], "quality", "hospital=C: volume").status == "ok"
+
+
+def test_a_new_site_hides_neither_its_duplicates_nor_its_odd_inputs():
+    frame, at = sited(1, rows=2000)
+    frame = frame[(frame["hospital"] != "C") | at]
+    (audit,) = audits(pd.concat([frame, frame[at[frame.index]]]), **KEYS)
+    assert (audit.recommendation.action, alerts(audit)) == ("investigate", {"duplicates"})
+    (audit,) = audits(frame.assign(lab=frame["lab"].mask(at, frame["lab"] * 18)), **KEYS)
+    assert "change of unit" in finding(audit, "feature", "hospital=C: new site").message
+
+
+def test_the_few_rows_of_a_site_that_has_stopped_cannot_be_had_by_subtraction():
+    frame, at = sited(1, rows=2000)
+    (audit,) = audits(frame[~at | (at.cumsum() <= 6)], **KEYS)
+    assert (alerts(audit), sum(group.labelled for group in audit.subgroups)) == ({"hospital=C: volume"}, audit.rows)
+
+
+def test_a_fault_in_a_windows_last_weeks_is_not_lost_on_the_day_after_it():
+    frame, at = sited(1)
+    frame["lab"] = frame["lab"].mask(at & after(frame, "2021-03-15"))
+    for day in ("2021-03-31", "2021-04-01"):
+        assert audit_frame(frame, as_of=day, **settings(**KEYS)).state.action == "investigate"

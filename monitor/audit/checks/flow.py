@@ -114,9 +114,9 @@ class FlowReference:
 
     def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
         volume = self.volume.check(window.size, window.span.days, few=is_small(window.rows.patients.count))
-        return [volume, self._duplicates(window), self._labels(window, outcome, measures)]
+        return [volume, self.repeated(window), self._labels(window, outcome, measures)]
 
-    def _duplicates(self, window: Window) -> Check:
+    def repeated(self, window: Window) -> Check:
         if not enough(window.rows.patients.count):
             return _check(Cause.DUPLICATES, f"The window has {FEW} patients.")
         repeats, patients = window.repeats, window.rows.patients

@@ -121,8 +121,15 @@ class SegmentChecks:
                 checks += [_at(site, check) for check in self._checks(site, tested, public)]
         new = [level for level in levels if self.sites.is_new(level) and level not in self.sites.joined]
         for level in dict.fromkeys(level if level in shown else Level.other(level.column) for level in new):
-            notice = Check("feature", "new site", _NEW_SITE, p=1.0, notable=True, cause=Cause.NEW_SITE)
-            checks.append(_at(Segment.of(level), notice))
+            # Another laboratory may have other units, so what would be a fault elsewhere is only told.
+            against_all = self.references[EVERYBODY].inputs.checks(rows[shown[level]]) if level in new else []
+            unlike = [check.message for check in against_all if check.kind == "quality"][:2]
+            message = " ".join(
+                [_NEW_SITE, *(["If the following is not as it should be, fix it now."] * bool(unlike)), *unlike]
+            )
+            checks.append(
+                _at(Segment.of(level), Check("feature", "new site", message, 1.0, notable=True, cause=Cause.NEW_SITE))
+            )
         return checks
 
     def judged(self, checks: list[Check]) -> list[Finding]:
@@ -136,9 +143,10 @@ class SegmentChecks:
         return {finding.segment for finding in self.judged(of_sites) if leaves_site_out(finding)}
 
     def usable(self, broken: set[Segment]) -> Bools:
-        """The rows that are not at a broken site."""
+        """The rows that are not at a broken site. Of a few patients, only the volume can be at fault, so they stay."""
         rows = self.window.rows
-        return ~self.sites.among(rows, broken) if self.sites and broken else np.ones(len(rows), bool)
+        dropped = self.sites.among(rows, broken) if self.sites and broken else np.zeros(len(rows), bool)
+        return ~dropped | is_small(rows.patients[dropped].count)
 
     def of_everybody(self, broken: set[Segment]) -> list[Check]:
         """The checks of the reference's sites together; none while one is broken, since their mix has then changed."""
@@ -146,4 +154,7 @@ class SegmentChecks:
         if sites and any(not sites.is_new(site.levels[0]) for site in broken):
             return []
         tested = sites.established(rows) if sites else np.ones(len(rows), bool)
-        return self._checks(EVERYBODY, tested, tested | is_small(rows.patients[~tested].count))
+        checks = self._checks(EVERYBODY, tested, tested | is_small(rows.patients[~tested].count))
+        # Rows that are sent twice are a fault at a new site too.
+        of_all = self.references[EVERYBODY].flow.repeated(self.window) if not tested.all() and not broken else None
+        return [of_all if of_all and of_all.material and check.cause == Cause.DUPLICATES else check for check in checks]

@@ -113,6 +113,15 @@ class InterimCheck:
             or bool(self.earlier and self.earlier.interim.pages)
         )
 
+    def _broke_at_the_end(self, last_row: date) -> bool:
+        """Whether the last days of a window that has just been audited have a fault, which its audit diluted."""
+        if last_row != self.run.now.date() - DAY:
+            return False
+        record = self.run.ledger.state
+        known = {alert.finding.about for alert in record.alerts} if record else set()
+        findings = recent_findings(self.plan, self.reader, runs_to(self.plan, last_row), date.min, [], [])
+        return any(finding.is_fault and finding.about not in known for finding in findings)
+
     def _summaries(self, spans: Sequence[Span]) -> tuple[date | None, list[WindowSummary]]:
         """The last day to check, and the summaries of the windows with mature labels and of the last, so far."""
         plan, last = _without_subgroups(self.plan), spans[-1]
@@ -202,7 +211,7 @@ class InterimCheck:
         before = earlier.interim if earlier else None
         unchanged = earlier if before and before.pages else None
         last = min(self.reader.source.last_day or date.min, self.run.now.date() - DAY)
-        if last < version.periods.first_audited_day or not self._is_due(last):
+        if last < version.periods.first_audited_day or not (self._is_due(last) or self._broke_at_the_end(last)):
             return unchanged
         start = first_unsettled(self.run, version, self.lost)
         spans = list(periods(start, last, version.periods.window))

@@ -1,7 +1,8 @@
 """The statistics of driftrounds: arrays in, findings out. No input or output, and usable alone in a notebook."""
 
 from detectors.concept.cases import Cases, Change, flag_cases, risk_cases
-from detectors.concept.sequential import SequentialTest
+from detectors.concept.change_point import ChangeModel
+from detectors.concept.monthly import Scores, Statistics
 from detectors.concept.stream import StreamDetector
 from detectors.core.finding import Check, Finding, holm, judge
 from detectors.core.outcomes import Outcomes
@@ -26,6 +27,7 @@ __all__ = [
     "Cases",
     "CategoricalDrift",
     "Change",
+    "ChangeModel",
     "Check",
     "CorrelationDrift",
     "Curve",
@@ -35,8 +37,9 @@ __all__ = [
     "NumericDrift",
     "Outcomes",
     "RateDrift",
-    "SequentialTest",
+    "Scores",
     "Spline",
+    "Statistics",
     "StreamDetector",
     "TextDrift",
     "binary_metrics",

@@ -1,4 +1,4 @@
 """Concept drift: has the outcome changed among patients whom the model scores alike?
 
-Detectors take cases in order of prediction time, one a patient. Their state is plain JSON and holds no patient.
+Detectors take cases in order of prediction time. Their state is plain JSON and holds no patient.
 """

@@ -1,7 +1,6 @@
-"""A stream of independent cases, as a small logistic model that should hold for as long as the concept does."""
+"""A stream of cases, as a small logistic model that should hold for as long as the concept does."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -29,6 +28,10 @@ class Cases:
     steps: tuple[float, float]
     meanings: tuple[str, str, str, str]
     """What a rise and a fall of the first coefficient mean, then of the second."""
+    worse: tuple[int, int] = (0, 0)
+    """Whether a rise (1) or a fall (-1) of each is for the worse. With 0, a move away from what is right is."""
+    calibrated: bool = False
+    """Whether coefficients of zero are right. Otherwise, those of the reference are."""
 
     def __len__(self) -> int:
         return len(self.response)
@@ -50,7 +53,9 @@ def risk_cases(outcomes: Outcomes, spline: Spline) -> Cases:
         "a stronger link between score and outcome",
         "a weaker link between score and outcome",
     )
-    return Cases(outcomes.labels, spline.design(outcomes.logits), outcomes.logits, RISK_STEPS, meanings)
+    return Cases(
+        outcomes.labels, spline.design(outcomes.logits), outcomes.logits, RISK_STEPS, meanings, calibrated=True
+    )
 
 
 def flag_cases(outcomes: Outcomes) -> Cases:
@@ -60,7 +65,7 @@ def flag_cases(outcomes: Outcomes) -> Cases:
     oversampling = np.log(weights[~flags].mean() / weights[flags].mean()) if 0 < flags.sum() < len(flags) else 0.0
     design = np.stack([outcomes.labels, 1 - outcomes.labels]).T
     meanings = ("higher recall", "lower recall", "lower specificity", "higher specificity")
-    return Cases(flags.astype(float), design, np.full(len(flags), oversampling), FLAG_STEPS, meanings)
+    return Cases(flags.astype(float), design, np.full(len(flags), oversampling), FLAG_STEPS, meanings, (-1, 1))
 
 
 @dataclass(frozen=True)
@@ -69,14 +74,3 @@ class Change:
     """The position at which the change most likely began."""
     detected: float
     meaning: str
-
-
-class ConceptDetector(Protocol):
-    """A detector of concept drift, built as `Detector(reference_cases, ...)` or `Detector.resumed(state, ...)`."""
-
-    def update(self, cases: Cases, positions: Floats, years: float) -> list[Change]:
-        """Take the next cases, which span `years`. Positions are their times or numbers, in any rising unit."""
-
-    def state(self) -> dict[str, Any]: ...
-
-    def restore(self, state: dict[str, Any]) -> None: ...

@@ -103,14 +103,16 @@ class StreamDetector:
             return (abs(z) > _ERROR_Z) != (self.name == "FHDDM")
         return z * _ADWIN_SCALE if self.name == "ADWIN" else z
 
-    def update(self, cases: Cases, positions: Floats, years: float, spread: Floats | None = None) -> list[Change]:
+    def update(
+        self, cases: Cases, positions: Floats, years: float, spread: Floats | None = None, design_effect: float = 1.0
+    ) -> list[Change]:
         """Take the next cases. `spread` is each coefficient's ordinary SD from month to month."""
-        noise = np.ones(2)
+        noise = np.full(2, design_effect**0.5)
         if spread is not None:
             # river's detectors take blocks for independent. A season, or a month, counts as its design effect says.
             fitted = expit(cases.offset + cases.design @ self._coefficients)
             information = (fitted * (1 - fitted)) @ cases.design[:, :2] ** 2 / years
-            noise = np.sqrt(1 + information * _SEASON_YEARS * spread**2)
+            noise = np.sqrt(design_effect + information * _SEASON_YEARS * spread**2)
         edges, seen = cases.block_edges(years), len(self.blocks)
         self.blocks += self._sum_blocks(cases, years).tolist()
         self.starts += positions[edges[:-1]].tolist()

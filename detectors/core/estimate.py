@@ -88,10 +88,10 @@ def share_and_size(holds: Bools, weights: Floats, patients: Patients) -> tuple[f
     total = weights.sum()
     share = float(weights[holds].sum() / total)
     if patients.codes is None and weights.min() == weights.max():
-        return share, float(len(holds))
+        return share, len(holds) / patients.unnamed
     if holds.all() or not holds.any():
         totals = patients.totals(weights)
-        return float(holds[0]), float(total**2 / (totals @ totals))
+        return float(holds[0]), float(total**2 / (totals @ totals)) / patients.unnamed
     variance = patients.variance_of_sum(weights * (holds - share) / total)
     return share, min(float(len(holds)), share * (1 - share) / variance) if variance else float(len(holds))
 

@@ -20,16 +20,24 @@ class Patients:
     """
 
     def __init__(
-        self, size: int, codes: Ints | None = None, weights: Floats | None = None, *, identified: bool = False
+        self,
+        size: int,
+        codes: Ints | None = None,
+        weights: Floats | None = None,
+        *,
+        identified: bool = False,
+        unnamed: float = 1.0,
     ) -> None:
         self.identified = identified or codes is not None
         """Identifiers were given. Otherwise many rows may be of one person."""
+        self.unnamed = unnamed
+        """The design effect of patients who have several rows though no code says so."""
         self.size = size
         self.codes = codes
         self._weights = weights
 
     @classmethod
-    def of(cls, identifiers: Any, size: int, *, periods: Ints | None = None) -> "Patients":
+    def of(cls, identifiers: Any, size: int, *, periods: Ints | None = None, unnamed: float = 1.0) -> "Patients":
         """Weight each row by 1 / (its patient's rows in its period).
 
         A long reference must be weighted period by period. Otherwise frequent visitors count for less in it
@@ -38,7 +46,7 @@ class Patients:
         if isinstance(identifiers, Patients):
             return identifiers
         if identifiers is None:
-            return cls(size)
+            return cls(size, unnamed=unnamed)
         if len(identifiers) != size:
             raise ValueError(f"{len(identifiers)} patient identifiers were given for {size} rows")
         names = np.asarray(identifiers)
@@ -56,14 +64,14 @@ class Patients:
                 return self
             rows = np.flatnonzero(rows)
         if self.codes is None:
-            return Patients(len(rows), identified=self.identified)
-        return Patients(len(rows), self.codes.take(rows), self.weights.take(rows))
+            return Patients(len(rows), identified=self.identified, unnamed=self.unnamed)
+        return Patients(len(rows), self.codes.take(rows), self.weights.take(rows), unnamed=self.unnamed)
 
     def reweighted(self, sampling_weights: Floats) -> "Patients":
         if not self.size or sampling_weights.min() == sampling_weights.max():
             return self
         codes = np.arange(self.size) if self.codes is None else self.codes
-        return Patients(self.size, codes, self.weights * sampling_weights)
+        return Patients(self.size, codes, self.weights * sampling_weights, unnamed=self.unnamed)
 
     @cached_property
     def weights(self) -> Floats:
@@ -103,9 +111,9 @@ class Patients:
     def effective(self) -> float:
         """Kish's effective sample size, were each patient's rows perfectly correlated."""
         if self.codes is None or self.size == 0:
-            return float(self.size)
+            return self.size / self.unnamed
         totals = self.totals(self.weights)
-        return float(totals.sum() ** 2 / (totals @ totals))
+        return float(totals.sum() ** 2 / (totals @ totals)) / self.unnamed
 
     def one_row_each(self, limit: int) -> Ints:
         """The first row of each patient; of more than `limit` patients, an even spread."""
@@ -115,6 +123,14 @@ class Patients:
     def totals(self, values: Floats) -> Floats:
         """Sum the rows of each patient. Patients without rows may appear as zeros."""
         return values if self.codes is None else np.asarray(np.bincount(self.codes, values), float)
+
+    @property
+    def clustered(self) -> bool:
+        return self.codes is not None or self.unnamed > 1
+
+    def cluster_sums(self, terms: Floats) -> Floats:
+        """Independent sums, whose squares add up to the variance of all the terms' sum."""
+        return np.asarray(self.totals(terms) * self.unnamed**0.5)
 
     def count_by(self, groups: Ints, size: int) -> Ints:
         """Distinct patients in each of the groups 0 .. size - 1."""
@@ -137,13 +153,13 @@ class Patients:
 
     def variance_of_sum(self, terms: Floats) -> float:
         """Cluster-robust variance of a sum of terms whose mean is zero."""
-        totals = self.totals(terms)
+        totals = self.cluster_sums(terms)
         return float(totals @ totals) * self.count / max(self.count - 1, 1)
 
     def design_effect(self, terms: Floats) -> float:
         """How many times repeated rows inflate the variance of a sum of terms whose mean is zero; at least 1."""
         if self.codes is None or not terms.any():
-            return 1.0
+            return self.unnamed
         return max(1.0, self.variance_of_sum(terms) / float(terms @ terms))
 
 

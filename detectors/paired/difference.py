@@ -39,7 +39,7 @@ class Difference:
 def delong(baseline: Outcomes, candidate: Outcomes) -> Difference:
     (first, before), (second, after) = (auroc(o.labels, o.ranks, o.weights) for o in (baseline, candidate))
     sizes = np.where(baseline.events, baseline.events.sum(), (~baseline.events).sum())
-    totals = baseline.patients.totals((after - before) * np.sqrt(sizes / np.maximum(sizes - 1, 1)))
+    totals = baseline.patients.cluster_sums((after - before) * np.sqrt(sizes / np.maximum(sizes - 1, 1)))
     return Difference.of(second - first, float(totals @ totals))
 
 

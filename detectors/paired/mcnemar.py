@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, ndtr
+from scipy.special import bdtr, ndtr, ndtri
 
 from detectors.core.arrays import Floats
 from detectors.core.patients import Patients
@@ -51,6 +51,8 @@ def mcnemar(baseline_right: Any, candidate_right: Any, patients: Any = None, wei
     """Pass the events to compare recall, and the non-events to compare specificity."""
     difference = np.asarray(candidate_right, float) - np.asarray(baseline_right, float)
     mass = np.ones(len(difference)) if weights is None else np.asarray(weights, float)
-    p = _sign_flip_p(Patients.of(patients, len(difference)).totals(difference * mass))
+    p = _sign_flip_p((people := Patients.of(patients, len(difference))).totals(difference * mass))
+    if people.unnamed > 1:  # Their rows cannot be flipped together, so the normal deviate is scaled.
+        p = float(2 * ndtr(ndtri(p / 2) / people.unnamed**0.5))
     gain = float(mass @ difference / mass.sum()) if len(difference) else 0.0
     return McNemar(int((difference < 0).sum()), int((difference > 0).sum()), p, gain)

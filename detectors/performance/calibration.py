@@ -94,8 +94,10 @@ def ici(outcomes: Outcomes) -> Estimate:
     value = float(shares @ np.abs(gaps))
 
     covariance = fit.covariance
-    if outcomes.patients.codes is not None:
-        totals = np.stack([outcomes.patients.totals(column * (outcomes.labels - fit.fitted)) for column in design.T])
+    if outcomes.patients.clustered:
+        totals = np.stack(
+            [outcomes.patients.cluster_sums(column * (outcomes.labels - fit.fitted)) for column in design.T]
+        )
         covariance = covariance @ (totals @ totals.T + np.linalg.inv(_CURVE_PRIOR.covariance)) @ covariance
     mass = np.bincount(outcomes.ranks, shares)
     band = np.minimum((np.cumsum(mass) - mass / 2) * _ICI_POINTS, _ICI_POINTS - 1).astype(np.intp)[outcomes.ranks]

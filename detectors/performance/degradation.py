@@ -5,9 +5,9 @@ from datetime import date
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri, stdtr
 
-from detectors.concept.variation import NO_ALLOWANCE, Allowance
+from detectors.concept.change_point import Allowance
 from detectors.core.estimate import Estimate, Metric
 from detectors.core.finding import Finding, Status, Subject
 
@@ -31,6 +31,7 @@ _Z_OUTDATED = float(ndtri(0.99))
 # Both are shares of the way from where a metric should be to its limit.
 MARGIN, _CLEARS_WITHIN = 0.5, 0.6
 _UNRULED = Subject("performance")
+NO_ALLOWANCE = Allowance()
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ class Degradation:
     """How far it lies beyond its absolute limit, and the standard error of that."""
     loadings: Loadings = (0.0, 0.0)
     stream: str = ""
+    watched: int | None = None
+    """The coefficient of its stream that it measures, if it measures one."""
+    found: bool = False
+    """The change-point model has found that coefficient to have moved this way."""
     margin: float = 0.0
     sides: int = 1
     """2 if a move either way could have been the worse one."""
@@ -108,14 +113,12 @@ class Degradation:
     ratio: float | None = None
     """Events that occurred over those predicted, for a degradation of the level."""
     serious: bool = False
-    """It is beyond the non-inferiority margin, beyond doubt. No site's ordinary variation excuses that."""
+    """It is beyond the non-inferiority margin, beyond doubt. Only a season that the reference had excuses that."""
     too_weak: bool = False
     """The scores hardly tell patients apart."""
     eased: bool = True
     """It is back within the stricter limit at which an alert clears."""
     ruled_out: bool = True
-    room: float = np.inf
-    """How much further its interval could reach before degradation is no longer ruled out."""
     could_hide: str | None = None
     """The worst that the interval allows, if `keep` depends on this metric."""
     verdict: str = ""
@@ -133,6 +136,8 @@ class Degradation:
     """It is ruled out, and no recent estimate says otherwise."""
     bounds: tuple[str, ...] = ()
     """`could_hide`, of each of the subject's tests that `keep` depends on."""
+    bounds_since: date = date.min
+    """The first day of the rows that those rest on."""
 
     @property
     def measure(self) -> Measure:
@@ -145,7 +150,7 @@ class Degradation:
     @property
     def p(self) -> float:
         """The p-value of degradation. Either test may show it, so each has half of the error when both apply."""
-        if self.serious:
+        if self.serious or self.found:
             return 0.0
         both = self.expected is not None and self.p_outside < 1
         moved = self.p_moved if self.p_margin <= TAIL else max(self.p_moved, self.p_margin)
@@ -158,23 +163,19 @@ class Degradation:
         return not self.cleared and (doubted or bool(self.bounds))
 
     def allowing(self, allowance: Allowance = NO_ALLOWANCE) -> "Degradation":
-        """The test with its p-values, allowing for ordinary variation in its stream, and for unnamed patients."""
-        test = self
-        if allowance.design_effect > 1 and (excess := self.outside or self.moved):
-            wider = Z_TAIL * excess[1] * (allowance.design_effect**0.5 - 1)
-            test = replace(test, ruled_out=self.ruled_out and wider < self.room)
+        """The test with its p-values, allowing for the season and ordinary variation in its stream."""
+        test = replace(self, serious=self.serious and not allowance.seasonal)
         if self.moved:
             p, variance = p_of_excess(*self.moved, self.loadings, allowance)
             p_margin, _ = p_of_excess(self.moved[0] - self.margin, self.moved[1], self.loadings, allowance)
             test = replace(test, p_moved=min(1.0, self.sides * p), p_margin=p_margin, variance=variance)
-        if self.outside:  # It is no comparison with the reference, so patients who were in that too do not help.
-            p, _ = p_of_excess(*self.outside, self.loadings, replace(allowance, overlap=(1.0, 1.0)))
-            test = replace(test, p_outside=min(0.999, p))
+        if self.outside:
+            test = replace(test, p_outside=min(0.999, p_of_excess(*self.outside, self.loadings, allowance)[0]))
         return test
 
     def bounded(self, worst: float, margin: float, could_hide: str) -> "Degradation":
         """The test, as one that `keep` depends on. `worst` is the largest excess that its interval allows."""
-        return replace(self, ruled_out=worst < margin, room=margin - worst, could_hide=could_hide)
+        return replace(self, ruled_out=worst < margin, could_hide=could_hide)
 
     def outdates(self, longer: "Degradation") -> bool:
         """Whether these latest rows are well, and differ beyond chance from a longer run that ends with them."""
@@ -201,12 +202,11 @@ def p_of_excess(
     size: float, standard_error: float, loadings: Loadings = (0.0, 0.0), allowance: Allowance = NO_ALLOWANCE
 ) -> tuple[float, float]:
     """The one-sided p-value that sampling and ordinary variation explain an excess, and their variance together."""
-    weights, sampling = np.square(loadings), standard_error**2 * allowance.design_effect
-    if weights.any():
-        sampling *= float(np.average(allowance.overlap, weights=weights))
-    variances = sampling + allowance.variances @ weights + 1e-300
-    p = allowance.weights @ ndtr((allowance.shifts @ np.array(loadings) - size) / np.sqrt(variances))
-    return float(p), float(allowance.weights @ variances)
+    between = float(allowance.variances @ np.square(loadings))
+    variance = standard_error**2 + between + 1e-300
+    # Satterthwaite's degrees of freedom. The prior of the variation counts as two months.
+    freedom = (allowance.months + 1) / max(between / variance, 1e-4) ** 2
+    return float(stdtr(freedom, (allowance.shifts @ np.array(loadings) - size) / variance**0.5)), variance
 
 
 def has_eased(excess: float, standard_error: float, distance: float) -> bool:

@@ -1,6 +1,6 @@
 """Degradation of a model without probabilities: a fall in recall or specificity. Neither depends on the event rate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,5 +56,9 @@ def flag_harms(reference: FlagRates | Outcomes, outcomes: Outcomes, limits: Harm
         message = f"{metric.capitalize()} is {after:.2f}, against {before:.2f} in the reference."
         lowest = float(np.sin(max(angle(before) + change - Z_TAIL * on_angle, 0) / 2) ** 2)
         test = worsening(metric, message, after, before, *moved, -drop)
-        tests.append(test.bounded(before - lowest, stated, f"{metric} as low as {lowest:.2f}"))
+        tests.append(
+            replace(test, watched=int(metric == "specificity")).bounded(
+                before - lowest, stated, f"{metric} as low as {lowest:.2f}"
+            )
+        )
     return tests

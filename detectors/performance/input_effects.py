@@ -19,17 +19,15 @@ typical error in a patient's log-odds. Only its growth since the reference count
 """
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.special import chndtr
+from scipy.special import chndtr, ndtr
 
-from detectors.core.arrays import Floats, Ints, ascending
+from detectors.core.arrays import Floats, Ints, ascending, first_largest
 from detectors.core.encoding import ScaledTerm, choose_terms, scale_terms, standardise
-from detectors.core.estimate import cochrans_q, excess_deviate
 from detectors.core.logistic import Gaussian, fit_logistic
 from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
@@ -46,10 +44,6 @@ _LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
 _REDUNDANT = 0.05
 # As a share of the limit. A new case mix moves a misspecified model's residuals a little.
 _MARGIN = 0.25
-# As normal deviates: the scatter between months from which repeated rows are allowed for at all, and in full.
-_SIGN_OF_REPEATS = (1.5, 2.5)
-# The share of the pairs of a patient's rows that lie in one month, if their rows spread over three.
-_SEEN_IN_A_MONTH = 0.3
 
 
 def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:
@@ -72,6 +66,8 @@ class InputEffects:
     reference_sums: Floats
     repeats: float
     """How many times the variance of independent rows is allowed for, at the least."""
+    terms_apart: int = 0
+    """How many directions, at the end, are each one input or one pair."""
 
     def __init__(self, curve: Curve, reference: Outcomes, columns: Mapping[str, Any]) -> None:
         self.curve, self.repeats = curve, _repeats(reference)
@@ -97,27 +93,16 @@ class InputEffects:
             variances, axes = np.linalg.eigh((values * shares) @ values.T)
             kept = variances > _REDUNDANT
             blocks.append((axes[:, kept] / np.sqrt(variances[kept])).T @ block)
-        self.directions, self.single_directions = np.ascontiguousarray(np.concatenate(blocks)), len(blocks[0])
+        variances = terms**2 @ shares
+        apart = (basis / np.sqrt(np.maximum(variances, _REDUNDANT)))[variances > _REDUNDANT]
+        self.directions = np.ascontiguousarray(np.concatenate([*blocks, apart]))
+        self.single_directions, self.terms_apart = len(blocks[0]), len(apart)
         self.reference_sums = self.sums(reference, columns)
-
-    def without_identifiers(self, reference: Outcomes, columns: Mapping[str, Any], months: Ints) -> "InputEffects":
-        """Allow for patients who return unrecognised. They scatter the effects between months more than chance does."""
-        within = months[:, None] == np.unique(months)
-        if not (freedom := len(self.directions) * (within.shape[1] - 1)):
-            return self
-        terms, information, residuals = self._beyond_score(reference, columns)
-        values = self.directions @ terms
-        scores, known = (values * residuals) @ within, np.maximum((values**2 * information) @ within, 1e-12)
-        chi_square = float(cochrans_q(scores / known, known).sum())
-        credence = float(np.interp(excess_deviate(chi_square, freedom), _SIGN_OF_REPEATS, [0, 1]))
-        allowing = copy(self)
-        allowing.repeats = 1 + credence * (chi_square / freedom - 1) / _SEEN_IN_A_MONTH
-        allowing.reference_sums = self.reference_sums * np.array([[1], [1], [allowing.repeats]])
-        return allowing
 
     @property
     def _blocks(self) -> list[Ints]:
-        return [block for block in np.split(np.arange(len(self.directions)), [self.single_directions]) if len(block)]
+        together = np.arange(len(self.directions) - self.terms_apart)
+        return [block for block in np.split(together, [self.single_directions]) if len(block)]
 
     @property
     def _names(self) -> list[str]:
@@ -158,6 +143,13 @@ class InputEffects:
             statistic = np.sum((after - before)[block] ** 2 / variance)
             p = 1 - float(chndtr(statistic, len(block), (_MARGIN * limit) ** 2 / variance.min()))
             tests.append((now - then < limit**2, p, then, now, block))
+        # One large change hides in a test of many terms, so the largest is tested too, with Bonferroni's correction.
+        # It needs no margin, since the change must be material too.
+        if len(apart := np.arange(len(self.directions) - self.terms_apart, len(self.directions))):
+            z = np.abs(after - before)[apart] / np.sqrt(variance_before + variance_after)[apart]
+            largest, p = apart[[first_largest(z)]], len(apart) * float(2 * ndtr(-z.max()))
+            then, now = float(before[largest[0]] ** 2), float(after[largest[0]] ** 2 - variance_after[largest[0]])
+            tests.append((now - then < limit**2, p, then, max(now, 0.0), largest))
         small, p, then, now, block = min(tests, key=lambda test: (test[0], -test[3] if test[0] else test[1]))
         named: dict[str, None] = {}
         message = "The inputs add no more to the score than they did in the reference."
@@ -187,7 +179,7 @@ class InputEffects:
 
 def _repeats(outcomes: Outcomes) -> float:
     rows = outcomes.patients.totals(np.ones(len(outcomes)))
-    return float(rows @ rows / rows.sum())
+    return float(rows @ rows / rows.sum()) * outcomes.patients.unnamed
 
 
 def accumulate(earlier: Floats, latest: Floats, keep: float) -> Floats:

@@ -83,7 +83,7 @@ class _Regression:
         inverse = np.linalg.pinv(design.T @ design, rcond=1e-10)
         coefficients = inverse @ design.T @ values
         residuals = values - design @ coefficients
-        totals = np.stack([patients.totals(column * residuals) for column in design.T])
+        totals = np.stack([patients.cluster_sums(column * residuals) for column in design.T])
         return cls(coefficients, inverse @ totals @ totals.T @ inverse)
 
 
@@ -155,10 +155,12 @@ class ErrorCurve:
         )
         grown = excess(abs(bias) - abs(expected), of_bias), (-sign * _BIAS_A_STEP * usual, 0.0)
         level = worsening("bias", message, bias, expected, *grown, sign * limits.bias * usual)
-        level = replace(level, limit=sign * (abs(expected) + limits.bias * usual), sides=2, stream="direction")
+        level = replace(
+            level, limit=sign * (abs(expected) + limits.bias * usual), sides=2, stream="direction", watched=0
+        )
         message = f"MAE is {mae:.3g}, where the reference and this case mix lead one to expect {usual:.3g}."
         wider = excess(mae - usual, of_mae), (_MAE_A_STEP * usual, 0.0)
-        size = replace(worsening("mae", message, mae, usual, *wider, limits.mae_rise * usual), stream="size")
+        size = replace(worsening("mae", message, mae, usual, *wider, limits.mae_rise * usual), stream="size", watched=0)
         worst_bias, worst_mae = abs(bias) + Z_TAIL * of_bias, mae + Z_TAIL * of_mae
         return [
             level.allowing().bounded(worst_bias, abs(expected) + stated.bias * usual, f"a bias of {worst_bias:.3g}"),
@@ -170,8 +172,8 @@ class ErrorCurve:
         ranks = np.interp(cases.predicted, self.quantiles, self.levels)
         design, offset = _RANK_SPLINE.design((ranks - 0.5) * _RANK_SPLINE.width), np.zeros(len(ranks))
         questions = {
-            "direction": (cases.errors < 0, "higher outcomes", "lower outcomes"),
-            "size": (np.abs(cases.errors) > self._sizes(cases.predicted), "larger errors", "smaller errors"),
+            "direction": (cases.errors < 0, "higher outcomes", "lower outcomes", 0),
+            "size": (np.abs(cases.errors) > self._sizes(cases.predicted), "larger errors", "smaller errors", 1),
         }
         return {
             name: Cases(
@@ -180,6 +182,7 @@ class ErrorCurve:
                 offset,
                 RISK_STEPS,
                 (rise, fall, f"{rise} where predictions are high", f"{fall} where predictions are high"),
+                (worse, 0),
             )
-            for name, (answers, rise, fall) in questions.items()
+            for name, (answers, rise, fall, worse) in questions.items()
         }

@@ -129,6 +129,7 @@ def _calibration(
         loadings=(sign * loadings[0], sign * loadings[1]),
         margin=MARGIN * distance,
         sides=2,
+        watched=int(metric == "calibration_slope"),
         eased=has_eased(off, standard_error, distance) or as_it_was,
         verdict="That is better than in the reference, but still outside its limits." if material and moved < 0 else "",
     ).allowing()

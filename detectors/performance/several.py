@@ -77,7 +77,7 @@ def class_metrics(
 def stacked(labels: Floats, scores: Floats, threshold: float, weights: Floats, patients: Patients) -> Outcomes:
     """Every known label as a case of its own, belonging to its row's patient."""
     rows, columns = np.nonzero(np.isfinite(labels))
-    owners = Patients(len(rows), rows if patients.codes is None else patients.codes[rows])
+    owners = Patients(len(rows), rows if patients.codes is None else patients.codes[rows], unnamed=patients.unnamed)
     return Outcomes(labels[rows, columns], scores[rows, columns], threshold, owners, weights[rows])
 
 

@@ -30,7 +30,7 @@ def _show_power(ready: Readiness) -> None:
     if plan.version.inputs.numbers:
         rows.append(["A numeric input", "", f"{shift:.2g} SD" if (shift := ready.visible_shift) else "none"])
     print_table(["Measure", "Reference (95% CI)", *spans], rows)
-    say("\nThese are approximate. The sequential test often sees a change sooner.")
+    say("\nThese are approximate. The change-point model often sees a change sooner.")
 
 
 def _show(ready: Readiness) -> None:
@@ -46,6 +46,8 @@ def _show(ready: Readiness) -> None:
         say(f"  Note: {note}")
     if warning := reference.caveats.invalid or reference.caveats.warning:
         say(f"  ! {warning}")
+    if season := reference.caveats.season:
+        say(f"  Note: {season}")
     if reference.flow.support < ENOUGH_EVENTS:
         say(f"  The reference has under {ENOUGH_EVENTS} {noun}. A longer one would see more.")
     _show_power(ready)

@@ -55,6 +55,8 @@ class Rows:
     """Shadow scores and row identifiers, by column."""
     apart: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By column, the keys of levels whose spellings the model tells apart."""
+    unnamed: float = 1.0
+    """The design effect of patients who have several rows, if no column names them."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -77,7 +79,7 @@ class Rows:
 
     @cached_property
     def patients(self) -> Patients:
-        return Patients.of(self.patient, len(self))
+        return Patients.of(self.patient, len(self), unnamed=self.unnamed)
 
     @property
     def has_label(self) -> Bools:
@@ -154,7 +156,8 @@ class Rows:
         if len(self) <= size:
             return self
         keys = self._lots()
-        return self[keys <= np.partition(keys, size - 1)[size - 1]]
+        drawn = self[keys <= np.partition(keys, size - 1)[size - 1]]
+        return replace(drawn, unnamed=1 + (self.unnamed - 1) * size / len(self))
 
 
 def _columns(values: Floats) -> Floats:
@@ -176,7 +179,7 @@ def _combine(parts: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows
         fields[table] = {
             name: combine([getattr(part, table)[name] for part in parts]) for name in getattr(first, table)
         }
-    return Rows(**fields, apart=first.apart)
+    return Rows(**fields, apart=first.apart, unnamed=first.unnamed)
 
 
 def scramble(hashes: Array) -> Array:

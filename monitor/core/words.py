@@ -77,7 +77,7 @@ LEFT_OUT = {
     "broken_feed": "their site's feed was broken",
 }
 
-_TESTS = {"sequential": "case-by-case test", "adwin": "sliding-window test", "pooled": "latest rows together"}
+_TESTS = {"sequential": "change-point test", "adwin": "sliding-window test", "pooled": "latest rows together"}
 
 
 def subject_name(finding: Finding) -> str:

@@ -164,7 +164,7 @@ class Preparation:
         rows = rows[order]
         repeats = find_repeats(rows, self.version.source.id, extract.share)
         rows = replace(rows, extras={key: rows.extras[key] for key in rows.extras if key not in (COPIES, COPY)})
-        rows, score_type, codebook = self._scored_learning(rows)
+        rows, score_type, codebook = self._scored_learning(replace(rows, unnamed=self.codebook.design_effect))
         mature = rows.time < known_before
         if self.version.outcome.has_follow_up:
             learnt = self.codebook.incidence if self.codebook.precisions else None

@@ -7,6 +7,7 @@ import json
 import re
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import BaseModel
 
 from monitor.audit.history.ledger import Basis
@@ -108,6 +109,8 @@ def upgraded_checkpoint(checkpoint: Json, reference: Json | None) -> Json:
     segments = reference["reference"]["segments"] if reference else []
     sites = [f"{level['column']}={level['name']}" for segment, _ in segments for level in segment["levels"]]
 
+    streams = [key.partition("/")[2] for key in checkpoint["detectors"] if key.startswith("sequential/")]
+
     def table(moves: Json) -> list[Any]:
         return [
             [_subject(key.partition(":")[0], key.partition(":")[2], {}, sites), size] for key, size in moves.items()
@@ -121,6 +124,15 @@ def upgraded_checkpoint(checkpoint: Json, reference: Json | None) -> Json:
         "offer": _study(checkpoint.get("offer")),
         "drifts": {day: table(moves) for day, moves in checkpoint.get("drifts", {}).items()},
         "benign": table(checkpoint.pop("coped", {})),
+        "detectors": {
+            key: state for key, state in checkpoint["detectors"].items() if not key.startswith("sequential/")
+        },
+        # The monthly statistics are made again from the pooled rows. A change that was found is not to be found twice.
+        "change_points": [
+            known | {"stream": stream}
+            for stream in streams
+            for known in filter(None, [checkpoint["changes"].get("sequential")])
+        ],
         "input_sums": [],  # They are of the inputs that the reference chose, and it is fitted again.
     }
 
@@ -131,6 +143,27 @@ def upgraded_watch(watch: Json) -> Json:
         groups = {f["subject"]: [f["details"]["metric"]] for f in alerts if f["kind"] == "subgroup"}
         state |= {"degraded": _degraded(state.pop("harms"), groups), "study": _study(state["study"])}
     return {"audited": watch["audited"], "rhythm": watch["rhythm"], "interim": state}
+
+
+def _start(start: Json) -> Json:
+    """A stream's start, from the reference's monthly estimates and their variances."""
+    old = start["variation"]
+    months = np.array(old["months"]["values"]).astype("datetime64[M]")
+    estimates, variances = (np.reshape(old[name]["values"], (2, -1)).T for name in ("estimates", "variances"))
+    first, after = (month.astype("datetime64[D]").astype(int) for month in (months, months + 1))
+    arrays = {"first": first, "last": after - 1, "scores": estimates / variances, "information": 1 / variances}
+    statistics = {
+        name: {"shape": list(array.shape), "values": array.ravel().tolist()} for name, array in arrays.items()
+    }
+    steps = np.abs(start["sequential"]["steps"]).max(axis=0)[:2]
+    model = {"reference": statistics, "steps": steps.tolist(), "grain": float(steps[0] / old["steps"][0]) ** 2}
+    return {
+        "coefficients": old["coefficients"],
+        "model": model,
+        "design_effect": 1.0,
+        "groups": None,
+        "blocks": start["blocks"],
+    }
 
 
 def upgraded_reference(stored: Json) -> Json:
@@ -165,6 +198,7 @@ def upgraded_reference(stored: Json) -> Json:
             *([{"levels": [_level(site, name)]}, checks] for name, checks in sites.items() if site),
         ],
         "subgroups": subgroups,
+        "detectors": {stream: _start(start) for stream, start in fitted["detectors"].items()},
         "pairs": list(map(_segment, fitted["pairs"])),
     }
     return stored | {"basis": upgraded_basis(stored["basis"])}

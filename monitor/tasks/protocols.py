@@ -60,6 +60,8 @@ class Caveats:
     invalid: str | None = None
     """Why the model, as configured, plainly did not work even then."""
     warning: str | None = None
+    season: str | None = None
+    """That the model ignores a season, if it did so then."""
 
 
 class Measures(Protocol):

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.stats import norm, t
 
-from detectors.concept.variation import Allowance
+from detectors.concept.change_point import Allowance
 from detectors.performance.degradation import p_of_excess
 from monitor import audit_frame
 from tests.logs import actions, after, audits, finding, log, project, settings, sicker
@@ -40,10 +40,10 @@ def test_a_lasting_change_is_found_all_the_same(sd, months):
     assert any(audit.pages for audit in audits(varying(0, sd, odds=1.5), window="month", **SCORES)[:months])
 
 
-def test_the_allowance_is_a_mixture_of_normals():
-    allowance = Allowance(np.array([0.7, 0.3]), np.array([[0.1, 0], [0.1, 0]]), np.array([[0.01, 0], [0.04, 0]]))
-    expected = 0.7 * norm.sf(0.5, 0.15, 0.02**0.5) + 0.3 * norm.sf(0.5, 0.15, 0.05**0.5)
-    assert p_of_excess(0.5 - 0.05, 0.1, (1.0, 0.0), allowance)[0] == pytest.approx(expected)
+def test_the_allowance_is_a_t_test_with_satterthwaites_freedom():
+    allowance, variance = Allowance(np.array([0.1, 0]), np.array([0.03, 0]), months=11), 0.1**2 + 0.03
+    expected = t.sf(0.5, 12 * (variance / 0.03) ** 2, 0.1, variance**0.5)
+    assert p_of_excess(0.5, 0.1, (1.0, 0.0), allowance) == pytest.approx((expected, variance))
 
 
 def test_rows_dated_by_the_year_alone_are_not_taken_for_one_month():

@@ -29,9 +29,9 @@ def asked():
     sa.event.remove(sa.Engine, "before_cursor_execute", note)
 
 
-# The pooled tests need the quarter before, and telling new patients from returning ones needs the year before.
-@pytest.mark.parametrize(("patient", "oldest"), [(None, date(2021, 1, 1)), ("mrn", date(2020, 4, 1))])
-def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, asked, patient, oldest):
+# The pooled tests need the quarter before.
+@pytest.mark.parametrize("patient", [None, "mrn"])
+def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, asked, patient):
     monkeypatch.setenv("WAREHOUSE", url := postgres.new_database())
     source = {"url_env": "WAREHOUSE", "query": "select * from scored"}
     model, ledger = load_model("m", settings(source=source, patient=patient), tmp_path), Ledger()
@@ -54,5 +54,5 @@ def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, ask
     load(FRAME[after(FRAME, "2021-06-20") & ~after(FRAME, "2021-06-23")])
     assert look(23).through > before.through
     assert [query for query in asked if query[0] == "summary"] == [summary]
-    assert min(day for _, day in asked) == oldest
+    assert min(day for _, day in asked) == date(2021, 1, 1)
     assert (look(24).through > before.through, asked) == (True, [summary])

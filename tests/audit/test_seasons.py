@@ -14,7 +14,6 @@ from detectors.core.patients import Patients
 from detectors.data.embedding import EmbeddingDrift
 from detectors.data.multivariate import CorrelationDrift
 from detectors.data.numeric import NumericDrift
-from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
 from detectors.data.seasons import Calendar, Seasons
 from monitor import audit_frame
 from monitor.audit.checks.volume import Volume
@@ -110,14 +109,6 @@ def test_an_outage_in_the_reference_does_not_excuse_another():
     frame = log(quarters=1)
     frame.loc[frame["time"].dt.month == 3, "lab"] = np.nan
     assert finding(audits(frame, window="month")[2], "quality", "lab").status == "alert"
-
-
-def test_seasons_do_not_look_like_repeats():
-    rng = np.random.default_rng(0)
-    month = year(rng, 5000).month
-    columns = list(rng.normal(0.4 * (month % 12 < 3) + rng.normal(0, 0.1, (4, 12))[:, month % 12]))
-    assert sign_of_repeats(columns, month) < CLEAR_SIGN
-    assert sign_of_repeats(columns[:1], month) < CLEAR_SIGN
 
 
 @pytest.mark.parametrize(("patient", "warned"), [(None, True), ("mrn", False)])

@@ -81,7 +81,7 @@ def test_a_step_changes_nothing_and_is_the_same_from_the_stored_reference(name):
         )
         for each_plan in (plan, replace(plan, reference=FittedReference.model_validate_json(text)))
     )
-    assert (first.audit, first.checkpoint) == (second.audit, second.checkpoint)
+    assert (first.audit, first.checkpoint.model_dump()) == (second.audit, second.checkpoint.model_dump())
     assert (plan.reference.model_dump_json(), checkpoint) == (text, Checkpoint())
 
 

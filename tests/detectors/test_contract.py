@@ -42,7 +42,7 @@ DATA = {
     d.EmbeddingDrift: lambda rng, size, changed: rng.normal(0.3 * changed, 1, (size, 16)),
     d.TextDrift: notes,
 }
-CONCEPT = {"sequential": d.SequentialTest, **{name: partial(d.StreamDetector, name=name) for name in RIVER_DETECTORS}}
+CONCEPT = {name: partial(d.StreamDetector, name=name) for name in RIVER_DETECTORS}
 
 
 def take(values, rows):
@@ -107,7 +107,7 @@ def test_a_concept_detector_resumes_from_json(name, rng):
     assert resumed.state() == whole.state()
 
 
-@pytest.mark.parametrize("name", ["sequential", "ADWIN"])
+@pytest.mark.parametrize("name", ["ADWIN"])
 class TestBudgetedConceptDetector:
     def test_finds_and_dates_a_change(self, name, rng):
         detector = CONCEPT[name](cases(rng, 4000))
@@ -228,10 +228,10 @@ def test_stored_performance_references_give_equal_results(rng):
 def test_a_concept_detector_needs_no_reference_cases(name, rng):
     reference, first, second = cases(rng, 1500), cases(rng, 1500), cases(rng, 1500, odds=3)
     whole = CONCEPT[name](reference)
-    initial = json.loads(json.dumps((whole if name == "sequential" else d.StreamDetector(reference)).state()))
-    resumed = type(whole).resumed(initial, **({} if name == "sequential" else {"name": name}))
+    initial = json.loads(json.dumps(d.StreamDetector(reference).state()))
+    resumed = type(whole).resumed(initial, name=name)
     whole.update(first, np.arange(1500.0), 0.5)
-    resumed.restore({key: value for key, value in whole.state().items() if key not in ("steps", "coefficients")})
+    resumed.restore({key: value for key, value in whole.state().items() if key != "coefficients"})
     later = second, np.arange(1500.0, 3000), 0.5
     assert resumed.update(*later) == whole.update(*later)
     assert resumed.state() == whole.state()

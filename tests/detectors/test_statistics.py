@@ -1,7 +1,5 @@
 """Each statistic against an independent source."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -12,7 +10,6 @@ from sklearn import metrics as sk
 from statsmodels.stats import contingency_tables, inter_rater, multitest, power, proportion
 
 import detectors as d
-from detectors.concept.variation import NO_ALLOWANCE
 from detectors.core.patients import Patients
 from detectors.data.distribution import familiar_distances
 from detectors.data.numeric import visible_shift
@@ -227,15 +224,6 @@ def test_input_effects_count_only_when_they_have_grown(rng, before, after, harmf
     assert np.log(harm.value) == pytest.approx(after * 2**0.5, abs=0.2)
 
 
-@pytest.mark.parametrize(("copies", "low", "high"), [(1, 1, 1.5), (3, 3, 10)])
-def test_the_allowance_for_unnamed_patients_covers_their_copies(rng, copies, low, high):
-    inputs = rng.normal(size=(6, 6000 // copies))
-    died, inputs = (rng.random(inputs.shape[1]) < expit(inputs[0] - 2)).repeat(copies), inputs.repeat(copies, axis=1)
-    reference = d.Outcomes.of(died, expit(inputs[0] - 2)), dict(zip("abcdef", inputs, strict=True))
-    effects = InputEffects(d.Curve.fit(reference[0]), *reference)
-    assert low <= effects.without_identifiers(*reference, np.arange(6000) // 500).repeats <= high
-
-
 def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
     def sample(size):
         logits = rng.normal(-2, 1.2, size)
@@ -245,7 +233,8 @@ def test_copied_rows_rule_out_no_harm_that_their_originals_leave_open(rng):
     once, copied = (
         risk_harms(curve, d.Outcomes.of(labels.repeat(times), risks.repeat(times)), d.HarmLimits()) for times in (1, 30)
     )
-    allowing = [harm.allowing(replace(NO_ALLOWANCE, design_effect=30)) for harm in copied]
+    unnamed = d.Outcomes.of(labels.repeat(30), risks.repeat(30), patients=Patients(3600, unnamed=30))
+    allowing = risk_harms(curve, unnamed, d.HarmLimits())
     assert (
         [test.ruled_out for test in allowing]
         == [test.ruled_out for test in once]

@@ -27,8 +27,8 @@ _UNMATCHED_EXTRA = 0.1
 # A run of rows without a match is judged as if matches had become this much rarer, as events may in a season.
 _MATCHES_SLACK = 0.5
 _STOPPED = 1e-3
-# 5% over a year's twelve months.
-_SEASON_ALPHA = 0.05 / 12
+# A month is off season with this share of the usual events, at 5% over a year's twelve months.
+_OFF_SEASON, _SEASON_ALPHA = 1 / 3, 0.05 / 12
 
 
 def _check(cause: Cause, message: str, p: float | None = None, *, broken: bool = False) -> Check:
@@ -67,14 +67,15 @@ def _longest_lull(labelled: Rows) -> int | None:
 
 def _off_season(measures: Measures, labelled: Rows) -> tuple[int, ...]:
     """A season may come a month early or late. A month counts only if chance does not explain its lack of events."""
-    months, whole = month_numbers(labelled.time), (measures.support(labelled), labelled.patients.count)
-    parts = {int(month): labelled[months == month] for month in np.unique(months)}
-    empty = [
-        m
-        for m, rows in parts.items()
-        if not measures.support(rows) and p_of_fewer(0, rows.patients.count, *whole) <= _SEASON_ALPHA
+    months, (events, patients) = month_numbers(labelled.time), (measures.support(labelled), labelled.patients.count)
+    parts = ((int(month), labelled[months == month]) for month in np.unique(months))
+    quiet = [
+        month
+        for month, rows in parts
+        if (seen := measures.support(rows)) * patients <= _OFF_SEASON * events * rows.patients.count
+        and p_of_fewer(seen, rows.patients.count, events, patients) <= _SEASON_ALPHA
     ]
-    return tuple(sorted({(month + shift) % 12 for month in empty for shift in (-1, 0, 1)}))
+    return tuple(sorted({(month + shift) % 12 for month in quiet for shift in (-1, 0, 1)}))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class FlowReference:
     """Cases that the outcomes table lacks, where those count as non-events."""
     longest_lull: int | None = None
     off_season: tuple[int, ...] = ()
-    """The months of the year, from 0, in or beside which its patients all had the same outcome."""
+    """The months of the year, from 0, in or beside which it had hardly any events."""
 
     @classmethod
     def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowReference":

@@ -30,7 +30,7 @@ _LONGER = 1.25
 def by_period(periods: PeriodSettings, rows: Rows) -> tuple[Patients, Ints]:
     """A reference's patients, counted afresh in each of its periods, and each row's period."""
     period = period_index(rows.time, periods.reference_periods)
-    return Patients.of(rows.patient, len(rows), periods=period), period
+    return Patients.of(rows.patient, len(rows), periods=period, unnamed=rows.unnamed), period
 
 
 @dataclass(frozen=True)

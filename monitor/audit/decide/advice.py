@@ -6,9 +6,10 @@ from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.decide.evaluation import Evaluation
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.power import labels_to_keep
 from monitor.audit.verdict import reasons
 from monitor.audit.verdict.plain import in_plain_words
-from monitor.core.record import Impact, Recommendation
+from monitor.core.record import PAGING_ACTIONS, Impact, Recommendation
 from monitor.updates.comparing import cases_of
 
 
@@ -29,7 +30,13 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
         if window.gap and window.gap.kind == "verification":  # No row so far counts towards a verdict.
             return reasons.wanting(plan, 0, cause)
         unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
-        return reasons.wanting(plan, found.labelled, cause, max(MIN_PATIENTS, unlabelled))
+        return reasons.wanting(
+            plan,
+            found.labelled,
+            cause,
+            max(MIN_PATIENTS, unlabelled),
+            None if unlabelled else found.checkpoint.labels_needed,
+        )
     if found.unusable:
         return reasons.wanting(plan, found.labelled, found.unusable)
     if invalid := plan.reference.caveats.invalid:
@@ -53,10 +60,12 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
         return reasons.for_better_update(found.study)
     untested = [measure for measures in found.checkpoint.degraded_of("performance").values() for measure in measures]
     if cause := reasons.why_not_keep(plan, found.whole, untested, found.support):
-        return reasons.wanting(plan, found.labelled, cause)
+        # With all that usually suffice, the next window's may settle it.
+        more = window.labelled if found.labelled >= (labels_to_keep(plan) or 0) else MIN_PATIENTS
+        return reasons.wanting(plan, found.labelled, cause, more, found.checkpoint.labels_needed)
     if new := _unvalidated_sites(plan, window, found):
         return reasons.for_new_site(new[0])
-    return reasons.for_keep(plan, window, found.whole)
+    return reasons.for_keep(plan, window, found.whole, found.since)
 
 
 def advise(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
@@ -65,6 +74,8 @@ def advise(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendati
     impact = found.study.impact if found.study and advice.candidate else now and Impact(deployed=now, advised=now)
     impact = impact and impact.model_copy(update={"reference": cases_of(plan.reference.record.metrics)})
     reason = " ".join([advice.reason, *reasons.cautions(window)])
+    if advice.action in PAGING_ACTIONS and (found.degraded or any(test.status == "alert" for test in found.groups)):
+        reason = reasons.under_repeats(plan, reason)
     return in_plain_words(
         plan, window, advice.model_copy(update={"impact": impact, "reason": reason}), found.comparisons
     )

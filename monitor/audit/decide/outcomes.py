@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
+from detectors.concept.change_point import GROUPS_WEIGHT, PAIRS_WEIGHT, THRESHOLD, WEIGHTS, Evidence, in_doubt
 from detectors.core.arrays import Ints
 from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.finding import Finding, Subject
@@ -15,20 +16,18 @@ from detectors.performance.input_effects import accumulate
 from monitor.audit.decide.evaluation import Evaluation, Policy
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence import budget
-from monitor.audit.evidence.checkpoint import Checkpoint, Pooled
-from monitor.audit.evidence.concept import BUDGETED, NEW_CASE_AFTER, SEQUENTIAL, ConceptDetectors, new_cases, onset
-from monitor.audit.evidence.degradation import Tester, rule
+from monitor.audit.evidence.checkpoint import Checkpoint, KnownChange, Pooled
+from monitor.audit.evidence.concept import BUDGETED, SEQUENTIAL, ConceptDetectors, day_of, onset
+from monitor.audit.evidence.degradation import Tester, in_doubt_of, rule
 from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, Pool, latest
 from monitor.audit.reference.plan import Plan
-from monitor.config.schedule import PeriodSettings
-from monitor.core.periods import DAY, Span, period_of, periods
+from monitor.audit.verdict import reasons
+from monitor.core.periods import DAY, Span, periods
 from monitor.core.record import DRIFT_KINDS
 from monitor.core.rows import Rows
 from monitor.core.segments import rows_of_pair
 
 _FOLLOW_UP = timedelta(days=183)
-# With fewer new patients than this share, each is compared with their own past.
-_MOSTLY_RETURNING = 0.5
 # In events.
 _INPUT_MEMORY = 300
 # A pool of many months is limited by how much they differ, and not by its rows.
@@ -42,13 +41,6 @@ def _detectors(plan: Plan) -> ConceptDetectors:
     return ConceptDetectors(plan.baseline, plan.reference.detectors, plan.version.checks.river_detectors)
 
 
-def _past_year(settings: PeriodSettings, day: date) -> list[Span]:
-    """The periods of the reference and the windows that lie within a year before a day."""
-    first = max(settings.first_audited_day, period_of(day - NEW_CASE_AFTER, settings.window).start)
-    spans = [*settings.reference_periods, *periods(first, day - DAY, settings.window)]
-    return [span for span in spans if span.end >= day - NEW_CASE_AFTER]
-
-
 def unjudged(plan: Plan, checkpoint: Checkpoint, reason: str, policy: Policy) -> Evaluation:
     subjects = [Subject("performance", *measure) for measure in plan.reference.tested]
     subjects += [Subject("subgroup", column) for column in plan.version.inputs.subgroups if not policy.interim]
@@ -60,24 +52,27 @@ def unjudged(plan: Plan, checkpoint: Checkpoint, reason: str, policy: Policy) ->
     return Evaluation(checkpoint, findings, reason, labelled=labelled)
 
 
-def advance(
-    plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy
-) -> tuple[Checkpoint, Rows]:
-    """The checkpoint after a window's outcomes, and its new cases."""
-    span, evidence = window.span, window.evidence
-    seen = [] if evidence.patient is None else past.patients(_past_year(plan.version.periods, span.start))
-    cases = new_cases(plan.established(evidence), seen)
-    if enough(len(cases)):
-        checkpoint = _detectors(plan).advance(checkpoint, cases, span.years * window.mature_share)
+def _support(plan: Plan, rows: Rows) -> int:
+    """The events, or the like, that count as independent."""
+    return round(plan.baseline.support(rows) / rows.unnamed)
+
+
+def advance(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy) -> Checkpoint:
+    """The checkpoint after a window's outcomes."""
+    span, evidence, detectors = window.span, window.evidence, _detectors(plan)
+    if not checkpoint.statistics and (held := past.held(checkpoint.pooled)):  # An earlier release kept none.
+        rows = plan.established(past.pool(held).rows)
+        checkpoint = detectors.follow_months(checkpoint, rows, plan.baseline.streams(rows))
+    checkpoint = detectors.advance(checkpoint, plan.established(evidence), span.years * window.mature_share)
     pooled = list(checkpoint.pooled)
     # Between audits, by the month, so that the latest rows are not lost among a year's.
-    for part in periods(span.start, evidence.time[-1].item().date(), "month") if policy.interim else [span]:
+    for part in periods(span.start, window.last_outcome, "month") if policy.interim else [span]:
         past.remember(part, rows := evidence[part.holds(evidence.time)])
         labelled = round(window.labelled * len(rows) / len(evidence))
-        pooled.append(Pooled(span=part, support=plan.baseline.support(plan.established(rows)), labelled=labelled))
+        pooled.append(Pooled(span=part, support=_support(plan, plan.established(rows)), labelled=labelled))
     since = pooled[-1].span.end + DAY - LONGEST_POOL
     pooled = latest(pooled, support=AMPLE_EVENTS, labelled=plan.study_rows, since=since)
-    return checkpoint.model_copy(update={"pooled": pooled}), cases
+    return checkpoint.model_copy(update={"pooled": pooled})
 
 
 def _follow_inputs(plan: Plan, checkpoint: Checkpoint, window: WindowSummary) -> tuple[Checkpoint, list[Degradation]]:
@@ -93,52 +88,74 @@ def _follow_inputs(plan: Plan, checkpoint: Checkpoint, window: WindowSummary) ->
     return checkpoint.model_copy(update={"input_sums": sums.tolist()}), [replace(test, since=since)] if test else []
 
 
-def _crossed(checkpoint: Checkpoint, window: Span) -> set[str]:
-    """The detectors that have crossed so lately that the question of degradation is still open."""
-    since = min(latest(checkpoint.pooled, support=AMPLE_EVENTS)[0].span.start, window.end - _FOLLOW_UP)
-    return {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= since}
+def _open_since(checkpoint: Checkpoint, window: Span) -> date:
+    """A change that was found on this day or later leaves open whether it has made the model materially worse."""
+    return min(latest(checkpoint.pooled, support=AMPLE_EVENTS)[0].span.start, window.end - _FOLLOW_UP)
 
 
 def _pools(past: Past, pooled: Sequence[Pooled], began: date | None, *, suspect: bool) -> list[Pool]:
-    """The rows to test, shortest first: the latest with enough events, and those since the onset with ample.
+    """The rows to test, none from before the latest change: the latest window, and those with enough and ample events.
 
-    After a change has been found, all the months since count too. Where months differ, one says little.
+    While a change is in question, the longest has all the months since. Where months differ, one says little.
     """
-    pools = [past.pool(latest(pooled, support=ENOUGH_EVENTS)), past.pool(latest(pooled, support=AMPLE_EVENTS), began)]
-    if suspect and began:
-        since = max(began, min(pooled[-1].span.end + DAY - LONGEST_POOL, pooled[-1].span.start))
-        months = past.pool(latest(pooled, since=since), since)
-        pools.append(Pool(months.span, months.rows.sample(max(_ROWS_OF_MONTHS, len(pools[1].rows)))))
-    distinct = {pool.span: pool for pool in reversed(pools) if enough(pool.rows.patients.count)}
-    return [pools[0], *(pool for span, pool in reversed(distinct.items()) if span != pools[0].span)]
+    year = min(pooled[-1].span.end + DAY - LONGEST_POOL, pooled[-1].span.start)
+    longest = latest(pooled, support=AMPLE_EVENTS, since=max(began, year) if suspect and began else date.max)
+    pools = [past.pool(windows, began) for windows in (latest(pooled, support=ENOUGH_EVENTS), longest, pooled[-1:])]
+    if len(longest) > 1:
+        pools[1] = Pool(pools[1].span, pools[1].rows.sample(max(_ROWS_OF_MONTHS, len(pools[0].rows))))
+    distinct = {pool.span: pool for pool in pools if enough(pool.rows.patients.count)}
+    return list(distinct.values()) or [past.pool(pooled[-1:])]
 
 
-def _whole_tests(tester: Tester, pools: Sequence[Pool], last: Pool) -> dict[Subject, list[Degradation]]:
-    """The tests of the pools and of the latest window, and the user's limits."""
+def _whole_tests(
+    tester: Tester, pools: Sequence[Pool], changes: Sequence[KnownChange] = ()
+) -> dict[Subject, list[Degradation]]:
+    """The tests of the pools, and the user's limits. The longest pool says how large the changes are."""
     baseline, limits = tester.plan.baseline, tester.plan.version.checks.limits
-    # Pooled with earlier windows, a collapse in the latest could pass.
-    alone = pools[0].span != last.span and enough(baseline.support(last.rows))
     tests: dict[Subject, list[Degradation]] = {}
-    for pool in [*pools, *([last] if alone else [])]:
+    for pool in [pools[0], *(pool for pool in pools[1:] if enough(baseline.support(pool.rows)))]:
+        since_onset = changes if pool.span.start == min(each.span.start for each in pools) else ()
         metrics = baseline.metrics(pool.rows) if limits else {}
         of_limits = (beyond_limit(name, metrics[name], limit.min, limit.max) for name, limit in limits.items())
-        for test in [*tester.tests(baseline, pool), *(replace(t, since=pool.span.start) for t in of_limits if t)]:
+        for test in [
+            *tester.tests(baseline, pool, since_onset),
+            *(replace(t, since=pool.span.start) for t in of_limits if t),
+        ]:
             tests.setdefault(Subject("performance", *test.measure), []).append(test)
     return tests
 
 
-def _group_tests(tester: Tester, group: Segment, pool: Pool, at: Ints, windows: Sequence[Pooled]) -> list[Degradation]:
-    """The tests of a group's latest rows that hold enough events, and of those that hold ample."""
-    plan, rows, since = tester.plan, pool.rows[at], pool.span.start
-    if not enough(support := plan.baseline.support(rows)):
+def _group_tests(
+    tester: Tester, group: Segment, pool: Pool, at: Ints, windows: Sequence[Pooled], changes: Sequence[KnownChange]
+) -> list[Degradation]:
+    """The tests of a group's latest rows that hold enough events, and of those that hold ample or follow a change."""
+    plan, rows = tester.plan, pool.rows[at]
+    if not enough(plan.baseline.support(rows)):
         return []
-    share = support / max(sum(window.support for window in windows if window.span.end >= since), 1)
-    starts = (max(since, latest(windows, support=n / share)[0].span.start) for n in (ENOUGH_EVENTS, AMPLE_EVENTS))
+    total = max(sum(window.support for window in windows if window.span.end >= pool.span.start), 1)
+    share, since = max(_support(plan, rows), 1) / total, max([pool.span.start, *(change.onset for change in changes)])
+    short, long = (max(since, latest(windows, support=n / share)[0].span.start) for n in (ENOUGH_EVENTS, AMPLE_EVENTS))
     expectation, tests = plan.reference.subgroups.get(group, plan.reference.any_group), list[Degradation]()
-    for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys(starts)):
+    for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys([short, since if changes else long])):
         if enough(plan.baseline.support(part := rows.since(span.opens))):
-            tests += tester.tests(expectation, Pool(span, part))
+            tests += tester.tests(expectation, Pool(span, part), changes if span.start == since else (), group)
     return tests
+
+
+def _group_changes(
+    plan: Plan, pool: Pool, groups: Mapping[Segment, Ints], weight: float
+) -> tuple[dict[Segment, list[KnownChange]], set[Segment]]:
+    """Each group's changes, and the groups in doubt. `weight` is the prior weight of a change in one of them."""
+    found, doubts = dict[Segment, list[KnownChange]](), dict[Segment, list[tuple[float, Evidence]]]()
+    evidence = list(_detectors(plan).of_groups(plan.reference.any_group, pool.rows, groups))
+    streams = len({stream for _, stream, _, _ in evidence})
+    for group, stream, k, each in evidence:
+        doubts.setdefault(group, []).append((WEIGHTS[k] / streams, each))
+        if weight * WEIGHTS[k] / sum(WEIGHTS) / streams * each.change >= THRESHOLD:
+            began, now = day_of(each.onset), pool.span.end
+            change = KnownChange(onset=began, detected=now, meaning="", stream=stream, coefficient=k, rose=each.rose)
+            found.setdefault(group, []).append(change)
+    return found, {group for group, doubt in doubts.items() if in_doubt(doubt)}
 
 
 def _judge_groups(
@@ -150,34 +167,41 @@ def _judge_groups(
     if not columns:
         return [], []
     year = latest(pooled, support=AMPLE_EVENTS, since=pooled[-1].span.end + DAY - LONGEST_POOL)
-    windows = latest(year, support=AMPLE_EVENTS / _SMALLEST_SHARE)
-    # A change to the whole model cuts off what came before.
-    pool = past.pool(windows, min(onset(checkpoint) or date.min, latest(pooled, support=ENOUGH_EVENTS)[0].span.start))
-    # What the whole model allows for unnamed patients is small beside a group's sampling error.
-    if pool.rows.patient is None and plan.reference.effects:
-        tester = replace(tester, design_effect=plan.reference.effects.repeats)
-    first = int(pool.rows.time.searchsorted(np.datetime64(window.span.opens, "us")))
+    pool = past.pool(windows := latest(year, support=AMPLE_EVENTS / _SMALLEST_SHARE))
+    # A change to the whole model cancels from a group's contrast, but cuts off what came before from its estimates.
+    since = max(pool.span.start, min(onset(checkpoint) or date.min, pooled[-1].span.end))
+    cut, first = (int(pool.rows.time.searchsorted(np.datetime64(day, "us"))) for day in (since, window.span.start))
+    recent = Pool(Span(start=since, end=pool.span.end), pool.rows)
+    of_reference = sum(not group.is_pair for group in plan.reference.subgroups)
 
-    def rulings(members: Mapping[Segment, Ints], family: budget.Family) -> list[Degradation]:
+    def rulings(members: Mapping[Segment, Ints], family: budget.Family, weight: float) -> list[Degradation]:
+        members = {group: at for group, at in members.items() if len(at) and at[-1] >= first}
+        changes, doubted = _group_changes(plan, pool, members, weight)
         tests = {
-            Subject("subgroup", segment=group): _group_tests(tester, group, pool, at, windows)
+            Subject("subgroup", segment=group): _group_tests(
+                tester, group, recent, at[at >= cut], windows, changes.get(group, ())
+            )
             for group, at in members.items()
-            if len(at) and at[-1] >= first
         }
-        return rule(tests, policy.levels(family), open_alerts)
+        ruled = rule(tests, policy.levels(family), open_alerts)
+        # One group's degradation moves the contrast of the others in its column too.
+        explained = {test.subject.segment.column for test in ruled if test.status == "alert"}
+        doubted = {group for group in doubted if group.column not in explained}
+        return [in_doubt_of(test) if test.subject.segment in doubted else test for test in ruled]
 
     groups = {
         group: at
         for membership in plan.memberships(columns)
         for group, at in sorted(membership.divide(pool.rows).items(), key=lambda item: str(item[0]))
     }
-    ruled = rulings(groups, "subgroup")
+    ruled = rulings(groups, "subgroup", GROUPS_WEIGHT / max(of_reference, len(groups)))
     # A pair is reported only where it says something that its two groups do not.
     alerted = {test.subject.segment.levels[0] for test in ruled if test.status == "alert"}
     is_open = {subject.segment for subject in open_alerts}
     pairs = dict.fromkeys([*plan.reference.pairs, *sorted((pair for pair in is_open if pair.is_pair), key=str)])
     apart = {pair: rows_of_pair(pair, groups) for pair in pairs if pair in is_open or alerted.isdisjoint(pair.levels)}
-    ruled += [test for test in rulings(apart, "pairs") if test.status == "alert" or test.subject in open_alerts]
+    of_pairs = rulings(apart, "pairs", PAIRS_WEIGHT / max(len(pairs), 1))
+    ruled += [test for test in of_pairs if test.status == "alert" or test.subject in open_alerts]
 
     judged = {test.subject.segment for test in ruled}
     present = [group.segment for group in window.subgroups if group.column in columns]
@@ -203,47 +227,43 @@ def _still_open(before: Open, rulings: Sequence[Degradation], shared: Collection
     return {subject: [m for m in dict.fromkeys(measures) if m not in shared] for subject, measures in after.items()}
 
 
-def _findings(rulings: Sequence[Degradation], window: Span) -> list[Finding]:
-    spans = (Span(start=test.since, end=window.end) for test in rulings)
-    return [
-        test.finding("" if span == window else f"Based on rows from {span}.")
-        for test, span in zip(rulings, spans, strict=True)
-    ]
+def _findings(rulings: Sequence[Degradation], window: WindowSummary) -> list[Finding]:
+    return [test.finding(reasons.of_rows(test, window)) for test in rulings]
 
 
-def judge_outcomes(
-    plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, cases: Rows, policy: Policy
-) -> Evaluation:
-    """Test the latest pools. The checkpoint and the cases are those that `advance` gave for this window."""
-    detectors, support_of = _detectors(plan), plan.baseline.support
+def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy) -> Evaluation:
+    """Test the latest pools. The checkpoint is the one that `advance` gave for this window."""
+    detectors, tester = _detectors(plan), Tester(plan, window.unknowable)
     checkpoint, of_inputs = _follow_inputs(plan, checkpoint, window)
-    held, began, evidence = past.held(checkpoint.pooled), onset(checkpoint), plan.established(window.evidence)
+    held, began, lately = past.held(checkpoint.pooled), onset(checkpoint), _open_since(checkpoint, window.span)
     studied = checkpoint.study.measures if checkpoint.study else []
     open_alerts = checkpoint.degraded_of("performance") or {Subject("performance", *m): [m] for m in studied}
-    returning = len(cases) < _MOSTLY_RETURNING * evidence.patients.count
-    reference = past.reference() if returning else None
-    tester = Tester(plan, detectors.band_weights(checkpoint), reference, window.unknowable)
+    crossed = {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= lately}
+    last = {(change.stream, change.coefficient): change for change in checkpoint.change_points}
+    changes = [change for change in last.values() if change.detected >= lately]
 
-    (alpha, watch_alpha), crossed = policy.levels("performance"), _crossed(checkpoint, window.span)
+    alpha, watch_alpha = policy.levels("performance")
     if open_alerts or SEQUENTIAL in crossed:  # Alpha was spent by the test that raised the question.
         alpha = budget.FOLLOW_UP_ALPHA
-    elif not policy.interim:
-        support = support_of(evidence)
-        share = support_of(cases) / support if support and len(cases) else float(bool(len(cases)))
-        alpha = max(budget.pooled_alpha(policy.window, share), budget.AFTER_ADWIN_ALPHA if crossed else 0.0)
-    pools = [*_pools(past, held, began, suspect=bool(open_alerts or crossed)), past.pool(held[-1:])]
-    *pools, last = (Pool(pool.span, plan.established(pool.rows)) for pool in pools)
-    tests = _whole_tests(tester, pools, last) | {Subject("performance", *test.measure): [test] for test in of_inputs}
+    elif crossed and not policy.interim:
+        alpha = max(alpha, budget.AFTER_ADWIN_ALPHA)
+    pools = _pools(past, held, began, suspect=bool(open_alerts or crossed))
+    pools = [Pool(pool.span, plan.established(pool.rows)) for pool in pools]
+    tests = _whole_tests(tester, pools, changes) | {Subject("performance", *test.measure): [test] for test in of_inputs}
     whole = rule(tests, (alpha, watch_alpha), open_alerts)
+    if checkpoint.in_doubt:
+        watched = [test for test in whole if test.watched is not None and test.bounds]
+        likeliest = min(watched, key=lambda test: test.p_moved, default=None)
+        whole = [in_doubt_of(test) if test is likeliest else test for test in whole]
     groups, unjudged_groups = _judge_groups(tester, checkpoint, window, past, policy)
 
-    since = min(pool.span.start for pool in pools)
+    since = min((test.bounds_since for test in whole if test.bounds), default=pools[0].span.start)
     if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
-        # The longer pools may reach back to before the drift, and the shortest may be enough.
-        alone = rule(_whole_tests(tester, pools[:1], last), (0.0, 0.0), {})
+        # The longer pool may reach back to before the drift, and the shortest may be enough.
+        alone = rule(_whole_tests(tester, pools[:1]), (0.0, 0.0), {})
         since = pools[0].span.start if all(test.cleared for test in alone if test.bounds) else since
     # Patients who return are counted once, so a longer pool may be needed.
-    support, labelled = max(support_of(pool.rows) for pool in pools), max(len(pool.rows) for pool in pools)
+    support, labelled = max(_support(plan, pool.rows) for pool in pools), max(len(pool.rows) for pool in pools)
     found = Evaluation(checkpoint, whole=whole, groups=groups, support=support, labelled=labelled, since=since)
 
     # While an alert is open, its degradation is as new as it was when it was shown.
@@ -256,10 +276,13 @@ def judge_outcomes(
     expected = dict.fromkeys([*plan.reference.tested, *((name, None) for name in plan.version.checks.limits)])
     untested = [subject for measure in expected if (subject := Subject("performance", *measure)) not in tests]
     findings = [
-        *detectors.findings(checkpoint, window.span, len(cases), moved),
-        *_findings(whole, window.span),
+        *detectors.findings(checkpoint, window.span, whole, moved),
+        *_findings(whole, window),
         *(Finding.of(subject, "not_evaluable", "It cannot be estimated from these rows.") for subject in untested),
-        *_findings(groups, window.span),
+        *_findings(groups, window),
         *unjudged_groups,
+    ]
+    findings = [
+        replace(f, message=reasons.under_repeats(plan, f.message)) if f.status == "alert" else f for f in findings
     ]
     return replace(found, checkpoint=checkpoint, findings=findings)

@@ -13,7 +13,7 @@ from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.decide.updates import try_updates
 from monitor.audit.evidence.benign_drift import follow_drift
 from monitor.audit.evidence.checkpoint import Checkpoint
-from monitor.audit.evidence.concept import NEW_CASE_AFTER, onset
+from monitor.audit.evidence.concept import onset
 from monitor.audit.evidence.pools import AMPLE_EVENTS, Past, latest
 from monitor.audit.evidence.trend import follow_trend, with_metric
 from monitor.audit.reference.fit import FEATURE_SAMPLE, tabular_columns
@@ -47,20 +47,18 @@ def evaluate(
     """Carry one or more windows into the evidence, judge the latest that has usable outcomes, and advise."""
     judged, reason = None, ""
     for window in windows:
-        past.forget(checkpoint.pooled, window.span.start - NEW_CASE_AFTER)
+        past.forget(checkpoint.pooled)
         if unusable := _why_unusable(plan, window):
             past.remember(window.span, window.evidence)
             broken = [window.span] if window.faults or window.label_fault or window.gap else []
             checkpoint, reason = checkpoint.model_copy(update={"broken": [*checkpoint.broken, *broken]}), unusable
         else:
-            checkpoint, cases = advance(plan, checkpoint, window, past, policy)
-            judged = window, cases
+            checkpoint, judged = advance(plan, checkpoint, window, past, policy), window
     if judged is None:
         found = unjudged(plan, checkpoint, reason, policy)
         return found, advise(plan, windows[-1], found)
-    window, cases = judged
-    found = try_updates(plan, judge_outcomes(plan, checkpoint, window, past, cases, policy), window, past, policy)
-    return found, advise(plan, window, found)
+    found = try_updates(plan, judge_outcomes(plan, checkpoint, judged, past, policy), judged, past, policy)
+    return found, advise(plan, judged, found)
 
 
 def _drivers(plan: Plan, found: Evaluation, past: Past) -> list[Driver]:
@@ -86,6 +84,9 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
     checkpoint = found.checkpoint if found.unusable else with_metric(found.checkpoint, window.span, main)
     trend, on_trend = follow_trend(checkpoint, name, has_value=not found.unusable and main.value is not None)
     checkpoint, coped = follow_drift(checkpoint, window, advice.action, found.since)
+    if advice.action != "insufficient_evidence" or not found.unusable:
+        waiting = advice.action == "insufficient_evidence"
+        checkpoint = checkpoint.model_copy(update={"labels_needed": advice.labels_needed if waiting else None})
     audit = Audit(
         model=plan.model,
         version=plan.version.number,

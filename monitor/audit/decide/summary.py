@@ -1,6 +1,7 @@
 """A window's summary: all that its own rows show against the reference. It runs where the rows are."""
 
 from dataclasses import dataclass, replace
+from datetime import date
 
 from detectors.core.arrays import Bools, Floats
 from detectors.core.disclosure import FEW, enough, is_small, published
@@ -65,6 +66,12 @@ class WindowSummary:
     @property
     def mature_share(self) -> float:
         return self.mature / self.audited
+
+    @property
+    def last_outcome(self) -> date:
+        """The day of the last row with a label. There must be one."""
+        day: date = self.evidence.time[-1].item().date()
+        return day
 
     def _of_all(self, finding: Finding) -> bool:
         return self.all_sites_broken or finding.segment == EVERYBODY

@@ -197,7 +197,7 @@ def _between_audits(plan: Plan, found: Evaluation, window: WindowSummary, past: 
     if not found.degraded or plan.reference.caveats.invalid:
         return found
     since = checkpoint.onset or min(test.since for test in found.degraded)
-    if policy.may_try_updates and found.shown:
+    if found.shown:
         pool = past.pool(latest(past.held(checkpoint.pooled), since=since), since)
         if pool.span.end - since >= LASTING and plan.baseline.support(pool.rows) >= EVENTS_TO_LEARN:
             return for_degradation(plan, _carrying(found, study=None), window, past, policy)
@@ -206,6 +206,8 @@ def _between_audits(plan: Plan, found: Evaluation, window: WindowSummary, past: 
 
 def try_updates(plan: Plan, found: Evaluation, window: WindowSummary, past: Past, policy: Policy) -> Evaluation:
     """The evaluation with the study of updates that it calls for."""
+    if not policy.may_try_updates:
+        return _as_before(found, found.checkpoint.study) if found.degraded and found.checkpoint.study else found
     if policy.interim:
         return _between_audits(plan, found, window, past, policy)
     if of_site := _for_one_site(plan, found, past):

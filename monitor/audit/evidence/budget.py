@@ -6,18 +6,18 @@ from monitor.core.periods import WINDOWS_A_YEAR, Length
 
 Family = Literal["sequential", "adwin", "performance", "subgroup", "pairs", "data", "feed", "sites", "interim"]
 YEARLY_SHARES: dict[Family, float] = {
-    # The earliest warning of degradation, so it gets most.
+    # The change-point model, for everybody and each group. Its threshold is set by simulation, and not by a p-value.
     "sequential": 0.034,
     # Held by ADWIN's delta, not by a p-value.
     "adwin": 0.001,
     "performance": 0.005,
-    "subgroup": 0.003,
+    "subgroup": 0.001,
     "pairs": 0.001,
     # Margin rules spend almost none of theirs.
     "data": 0.002,
     "feed": 0.001,
     "sites": 0.002,
-    # Between audits. The sequential test needs none of it, since its bound holds however often it is checked.
+    # Between audits. The change-point model needs none of it, since its threshold is the same on every day.
     "interim": 0.003,
 }
 # For a question already paid for: once a change is established, or while an alert is open, is there degradation?
@@ -32,12 +32,6 @@ _YEARLY_WATCH = 0.05
 
 def alpha(family: Family, length: Length) -> float:
     return YEARLY_SHARES[family] / WINDOWS_A_YEAR[length]
-
-
-def pooled_alpha(length: Length, sequential_share: float) -> float:
-    """The level of the pooled tests. They get what the sequential test, which sees a share of the events, leaves."""
-    unused = YEARLY_SHARES["sequential"] * max(0.0, 1 - sequential_share)
-    return alpha("performance", length) + unused / WINDOWS_A_YEAR[length]
 
 
 def interim_alpha() -> float:

@@ -3,6 +3,7 @@
 from datetime import date
 from typing import Any
 
+from detectors.concept.monthly import Statistics
 from detectors.core.finding import Subject
 from detectors.performance.degradation import Measure
 from monitor.core.periods import Span
@@ -25,6 +26,9 @@ class KnownChange(Record):
     onset: date
     detected: date
     meaning: str
+    stream: str = ""
+    coefficient: int | None = None
+    rose: bool = False
 
 
 class KeptStudy(Record):
@@ -46,8 +50,17 @@ class KeptStudy(Record):
 
 class Checkpoint(Record):
     detectors: dict[str, dict[str, Any]] = {}
+    """The states of river's detectors."""
     changes: dict[str, KnownChange] = {}
     """The latest that each detector found."""
+    statistics: dict[str, Statistics] = {}
+    """The whole model's since the reference, by stream."""
+    change_points: list[KnownChange] = []
+    """Those that the change-point model has found in them."""
+    in_doubt: bool = False
+    """It finds a further change, for the worse, too likely for `keep`."""
+    labels_needed: int | None = None
+    """The last count that was given, while there is no verdict."""
     pooled: list[Pooled] = []
     degraded: Table[Subject, list[Measure]] = {}
     """The open alerts of degradation, each with the metrics that raised it. A subgroup's omit the whole model's."""

@@ -1,65 +1,60 @@
 """From the tests of degradation on several pools of rows to one ruling on each subject."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
-from detectors.concept.cases import Cases
-from detectors.concept.variation import Allowance
-from detectors.core.arrays import Floats, month_numbers
+import numpy as np
+
+from detectors.concept.change_point import Allowance
+from detectors.core.arrays import month_numbers
 from detectors.core.finding import Status, Subject, holm
+from detectors.core.segment import EVERYBODY, Segment
 from detectors.performance.degradation import Degradation, Measure
 from monitor.audit.evidence import budget
+from monitor.audit.evidence.checkpoint import KnownChange
+from monitor.audit.evidence.concept import direction
 from monitor.audit.evidence.pools import Pool
 from monitor.audit.reference.plan import Plan
-from monitor.core.rows import Rows
+from monitor.core.periods import Span
 from monitor.tasks.protocols import Expectation
 
 # An estimate beyond its limit, with this adjusted p-value, stands in the way of `keep`.
 _IN_DOUBT = 0.1
+_CHANCE = "That is within chance."
 
 
 @dataclass(frozen=True)
 class Tester:
-    """Runs the tests of degradation, allowing for ordinary variation and for patients who were in the reference too."""
+    """Runs the tests of degradation, allowing for the season and for ordinary variation."""
 
     plan: Plan
-    band_weights: Mapping[str, Floats]
-    reference: Rows | None = None
-    """The reference's rows, if the same patients go on being scored."""
     unknowable: Collection[str] = ()
     """Metrics that are not tested."""
-    design_effect: float = 1.0
+    _allowances: dict[tuple[str, Span], Allowance] = field(default_factory=dict)
 
-    @cached_property
-    def _reference_streams(self) -> dict[str, Cases]:
-        return self.plan.baseline.streams(self.reference) if self.reference else {}
+    def _allowance(self, stream: str, pool: Pool, segment: Segment) -> Allowance:
+        starts, months = self.plan.reference.detectors, month_numbers(pool.rows.time)
+        if stream not in starts:  # All labels together have no stream, and vary no more than one of them.
+            return replace(self._allowance(next(iter(starts)), pool, EVERYBODY), shifts=np.zeros(2))
+        if (stream, pool.span) not in self._allowances:
+            self._allowances[stream, pool.span] = starts[stream].model.allowance(months)
+        of_all = self._allowances[stream, pool.span]
+        return of_all if segment == EVERYBODY else of_all + starts[stream].of_group(segment).allowance(months)
 
-    def _allowances(self, rows: Rows) -> dict[str, Allowance]:
-        starts, months = self.plan.reference.detectors, month_numbers(rows.time)
-        allowances = {
-            name: replace(start.variation.allowance(months, self.band_weights[name]), design_effect=self.design_effect)
-            for name, start in starts.items()
-        }
-        if (reference := self.reference) is None or reference.patient is None or rows.patient is None:
-            return allowances
-        then, now = self._reference_streams, self.plan.baseline.streams(rows)
-        overlaps = {
-            name: start.variation.overlap((then[name], reference.patient), (now[name], rows.patient))
-            for name, start in starts.items()
-        }
-        return {name: replace(start, overlap=overlaps[name]) for name, start in allowances.items()}
+    def tests(
+        self, expectation: Expectation, pool: Pool, changes: Sequence[KnownChange] = (), segment: Segment = EVERYBODY
+    ) -> list[Degradation]:
+        """`changes` began before the pool did. What they have made materially worse needs no second test."""
+        tests = expectation.degradations(pool.rows, self.plan.version.checks.harm.limits())
+        allowances = {stream: self._allowance(stream, pool, segment) for stream in {test.stream for test in tests}}
 
-    def tests(self, expectation: Expectation, pool: Pool) -> list[Degradation]:
-        allowances = self._allowances(pool.rows)
-        # All labels together have no stream of their own, and vary no more than a typical one.
-        typical = sorted(allowances.values(), key=lambda each: each.weights @ each.variances[:, 0])[
-            len(allowances) // 2
-        ]
-        typical = replace(typical, shifts=0 * typical.shifts)
+        def is_found(test: Degradation) -> bool:
+            worse = test.material and test.moved is not None and test.moved[0] > 0
+            return worse and any(direction(change, test) > 0 for change in changes)
+
         return [
-            replace(test.allowing(allowances.get(test.stream, typical)), since=pool.span.start)
-            for test in expectation.degradations(pool.rows, self.plan.version.checks.harm.limits())
+            replace(test.allowing(allowances[test.stream]), since=pool.span.start, found=is_found(test))
+            for test in tests
             if test.metric not in self.unknowable
         ]
 
@@ -102,7 +97,7 @@ def _ruling(
         status, test = "not_evaluable", undecided[0]
         remark = f"There are too few outcomes to rule out {test.could_hide or 'that it is beyond its limit'}."
     else:
-        status, remark = "ok", "That is within chance." if test.material else ""
+        status, remark = "ok", _CHANCE if test.material else ""
     return replace(
         test,
         message=f"{test.message} {remark}".strip(),
@@ -111,6 +106,7 @@ def _ruling(
         shown=shown,
         cleared=status != "alert" and not in_doubt and not undecided,
         bounds=tuple(bound.could_hide for bound in bounds if bound.could_hide),
+        bounds_since=min((bound.since for bound in bounds if bound.could_hide), default=test.since),
     )
 
 
@@ -130,3 +126,11 @@ def rule(
         replace(_ruling(each, p, levels, open_alerts.get(subject)), subject=subject)
         for (subject, each), p in zip(current.items(), adjusted, strict=True)
     ]
+
+
+def in_doubt_of(ruling: Degradation) -> Degradation:
+    """A ruling while the change-point model finds a recent change for the worse too likely to rule out."""
+    if ruling.status != "ok":
+        return replace(ruling, cleared=False)
+    message = f"{ruling.message.removesuffix(_CHANCE).strip()} A recent change for the worse cannot yet be ruled out."
+    return replace(ruling, status="not_evaluable", cleared=False, message=message)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array
 from monitor.audit.evidence.checkpoint import Pooled
 from monitor.core.levels import names_of
 from monitor.core.periods import DAY, Span, periods
@@ -116,20 +115,12 @@ class Past:
     def remember(self, span: Span, labelled: Rows) -> None:
         self.reader.cache[span, self._evidence] = labelled
 
-    def forget(self, pooled: Sequence[Pooled], before: date) -> None:
-        """Let go of all but the evidence of the reference, of the pooled windows and of those that reach a day."""
-        needed = {self.reader.preparation.version.periods.reference, *(window.span for window in pooled)}
+    def forget(self, pooled: Sequence[Pooled]) -> None:
+        """Let go of the evidence of the windows that are no longer pooled."""
+        needed = {window.span for window in pooled}
         for span, use in list(self.reader.cache):
-            if use == self._evidence and span not in needed and span.end < before:
+            if use == self._evidence and span not in needed:
                 del self.reader.cache[span, use]
-
-    def reference(self) -> Rows | None:
-        """The reference's labelled rows, if the source still has them."""
-        span = self.reader.preparation.version.periods.reference
-        return None if span in self.lost else self._recall([span], self._evidence)[0]
-
-    def patients(self, spans: Sequence[Span]) -> list[Array]:
-        return [rows.patient for rows in self._recall(spans, self._evidence)]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
         return (self.reader.recall([span], _Use(_sample, (span, limit)))[0][0] or None) if span else None

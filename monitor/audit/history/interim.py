@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from detectors.core.disclosure import MIN_PATIENTS, is_small
-from detectors.core.finding import Finding
+from detectors.core.finding import Cause, Finding
 from detectors.core.segment import EVERYBODY
 from monitor.audit.checks.segment import leaves_site_out
 from monitor.audit.decide.evaluation import Evaluation, Policy
@@ -174,7 +174,9 @@ class InterimCheck:
         findings, faults = check(), [a for a in alerts if a.finding.is_fault and a.finding.segment == EVERYBODY]
         if faults and not any(alert.finding.is_fault for alert in open_alerts(faults, findings, through)):
             # The feed is fixed. The drift that came with the fault goes with it.
-            began, fixed = (runs_to(plan, day)[0].start for day in (min(alert.since for alert in faults), through))
+            # An update that is not live is judged on the longest run, and so may have been missing all through it.
+            began = min(runs_to(plan, a.since)[-1 if a.finding.cause == Cause.NOT_LIVE else 0].start for a in faults)
+            fixed = runs_to(plan, through)[0].start
             broken = [*broken, Span(start=began, end=max(began, fixed - DAY))]
             alerts = [alert for alert in alerts if alert.finding.kind not in DRIFT_KINDS or alert.since < began]
             findings = check()

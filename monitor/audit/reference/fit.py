@@ -1,18 +1,19 @@
 """The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
 
+from calendar import month_name
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 from pydantic import ConfigDict
 
-from detectors.concept.batches import daily_cap
-from detectors.core.arrays import month_numbers
+from detectors.concept.dependence import daily_cap, unnamed_repeats
+from detectors.core.arrays import first_largest
 from detectors.core.disclosure import FEW, enough
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
-from detectors.data.repeats import CLEAR_SIGN, sign_of_repeats
-from detectors.data.seasons import Calendar
 from detectors.performance.attribution import Attribution
 from detectors.performance.degradation import Measure
 from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
@@ -21,7 +22,7 @@ from monitor.audit.checks.labels import Gap, one_sided, written_share
 from monitor.audit.checks.segment import FEWEST_AT_A_SITE, SegmentReference, fit_sites
 from monitor.audit.checks.treatment import knowable, treatment_of
 from monitor.audit.checks.volume import by_period
-from monitor.audit.evidence.concept import Starts, starting_states
+from monitor.audit.evidence.concept import Start, Starts, days_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
@@ -36,8 +37,8 @@ from monitor.tasks.protocols import Caveats, Expectation
 FEATURE_SAMPLE = 20_000
 # Enough to know an input's effect to 0.04 in log-odds, a tenth of what is material.
 EFFECTS_SAMPLE = 8000
-# A sample of rows parts those of one patient, and so hides that they repeat.
-_REPEATS_SAMPLE = 60_000
+# Each of these columns is a direction in which repeated rows can be seen. More add little.
+_DIRECTIONS = 24
 
 
 class FittedReference(Record):
@@ -61,6 +62,8 @@ class FittedReference(Record):
     any_group: StoredBaseline
     """The whole reference, for a group that had too few outcomes in it."""
     daily_cap: int | None
+    design_effect: float = 1.0
+    """Of patients who have several rows, where no column names them."""
     rows_an_event: float
     detectors: Starts
     effects: InputEffects | None
@@ -91,35 +94,43 @@ def tabular_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
     return {name: rows.features[name] for name in inputs.tabular}
 
 
-def _repeats(inputs: InputSettings, rows: Rows) -> float | None:
-    """The sign that patients have several rows each. None if `patient` is set."""
+def _design_effect(inputs: InputSettings, baseline: Expectation, rows: Rows) -> float:
+    """Of patients who have several rows, if no column names them."""
     if rows.patient is not None:
-        return None
-    months, scores = Calendar(rows.time).month, list(rows.scores.reshape(len(rows), -1).T)
-    return max(
-        sign_of_repeats(own, months) for own in ([rows.features[name] for name in inputs.numbers], scores) if own
+        return 1.0
+    levels = (
+        rows.groups[name].codes == code for name in inputs.subgroups for code in np.unique(rows.groups[name].codes)[1:6]
     )
+    numbers = (rows.features[name] for name in inputs.numbers if np.isfinite(rows.features[name]).any())
+    columns = list(islice(chain(levels, numbers), _DIRECTIONS))
+    return unnamed_repeats(next(iter(baseline.streams(rows).values())), days_of(rows), columns)
 
 
-def _with_repeats(caveats: Caveats, repeats: float | None) -> Caveats:
-    """The caveats, with a warning if `patient` is not set and should be."""
-    if repeats is None or repeats < CLEAR_SIGN:
-        return caveats
-    warning = (
-        "Rows close in time are alike, as if patients had several each. If they do, set `patient`: until then, "
-        "intervals are too narrow, and a figure may describe fewer patients than it seems to."
-    )
-    return replace(caveats, warning=" ".join(filter(None, [caveats.warning, warning])))
+def _caveats(baseline: Expectation, rows: Rows, starts: Starts) -> Caveats:
+    caveats = baseline.caveats(rows)
+    if rows.unnamed > 1:
+        warning = (
+            "Rows close in time are alike, as if patients had several each. If they do, set `patient`: until then, "
+            f"{rows.unnamed:g} rows count as one, and a figure may describe fewer patients than it seems to."
+        )
+        caveats = replace(caveats, warning=" ".join(filter(None, [caveats.warning, warning])))
+    for stream, cases in baseline.streams(rows[:1]).items():
+        if (season := starts[stream].model.season) is not None:
+            high, low = (month_name[first_largest(side * season) + 1] for side in (1, -1))
+            note = (
+                f"The model ignores a season. {f'For {stream}, the' if stream else 'The'} reference had "
+                f"{cases.meanings[0]} around {high} than around {low}. That is a property of the model, "
+                "and raises no alert."
+            )
+            return replace(caveats, season=note)
+    return caveats
 
 
 def _input_effects(inputs: InputSettings, baseline: Expectation, rows: Rows) -> InputEffects | None:
     sample = rows.sample(EFFECTS_SAMPLE)
     if not (columns := tabular_columns(inputs, sample)) or not (calibration := baseline.calibration(sample)):
         return None
-    effects = InputEffects(*calibration, columns)
-    if rows.patient is None and (calibration := baseline.calibration(sample := rows.sample(_REPEATS_SAMPLE))):
-        return effects.without_identifiers(calibration[1], tabular_columns(inputs, sample), month_numbers(sample.time))
-    return effects
+    return InputEffects(*calibration, columns)
 
 
 def _refuse_unusable(version: Version, reference: Window) -> None:
@@ -156,6 +167,8 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     cap = daily_cap(next(iter(baseline.streams(first).values())), first.time.astype("datetime64[D]"))
     capped = labelled.capped(cap)
     evidence = capped.without_features()
+    if rows.unnamed == 1 and (effect := _design_effect(inputs, baseline, capped)) > 1:
+        return fit_reference(version, task, replace(window, rows=replace(rows, unnamed=effect)))
     if cap and enough(baseline.support(evidence)):
         baseline = task.fit(evidence, window.score_type)
 
@@ -171,8 +184,13 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         segments |= fit_sites(version, baseline, memberships[inputs.site], window)
     groups = {group: at for column in inputs.subgroups for group, at in memberships[column].divide(evidence).items()}
     pairs = largest_pairs(groups, len(evidence))
-    parts = ((group, evidence[at]) for group, at in (groups | {p: rows_of_pair(p, groups) for p in pairs}).items())
-    repeats = _repeats(inputs, rows)
+    groups |= {pair: rows_of_pair(pair, groups) for pair in pairs}
+    parts, any_group = ((group, evidence[at]) for group, at in groups.items()), baseline.within(evidence)
+    of_groups = any_group.streams(evidence[:1])
+    starts = {
+        stream: Start.fit(cases, evidence, window.span.years, groups if stream in of_groups else None)
+        for stream, cases in baseline.streams(evidence).items()
+    }
     scored = light[light.has_score]
     treatment = treatment_of(scored, inputs.treatment, baseline.traits)
     metrics = knowable(recorded(baseline.metrics(outcomes, scored)), treatment)
@@ -183,15 +201,16 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         digest=window.digest,
         patients=by_period(version.periods, rows)[0].effective,
         baseline=baseline,
-        caveats=_with_repeats(baseline.caveats(outcomes), repeats),
+        caveats=_caveats(baseline, outcomes, starts),
         memberships=memberships,
         segments=segments,
         subgroups={group: baseline.within(part) for group, part in parts if enough(baseline.support(part))},
         pairs=pairs,
-        any_group=baseline.within(evidence),
+        any_group=any_group,
         daily_cap=cap,
+        design_effect=rows.unnamed,
         rows_an_event=len(evidence) / max(baseline.support(evidence), 1),
-        detectors=starting_states(baseline, evidence, window.span.years, repeats),
+        detectors=starts,
         effects=_input_effects(inputs, baseline, capped),
         attribution=attribution,
         treatment=treatment,

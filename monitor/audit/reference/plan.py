@@ -110,7 +110,8 @@ def _usable(plan: Plan, window: Window) -> Window:
 
 def _fit(version: Version, task: Task, window: Window) -> tuple[Codebook, FittedReference, Tally]:
     codebook = window.codebook.with_levels(window.rows, version.inputs.leveled)
-    return codebook, fit_reference(version, task, window), window.tally
+    reference = fit_reference(version, task, window)
+    return codebook.model_copy(update={"design_effect": reference.design_effect}), reference, window.tally
 
 
 def read_reference(reader: Reader) -> tuple[Codebook, FittedReference, Tally]:
@@ -118,7 +119,7 @@ def read_reference(reader: Reader) -> tuple[Codebook, FittedReference, Tally]:
     version, codebook = reader.preparation.version, reader.preparation.codebook
     task = task_of(version).at_threshold(reader.preparation.scorer.threshold)
     # What was learnt of an earlier model need not hold for this one.
-    learning = reader.but(codebook=codebook.model_copy(update={"precisions": {}}))
+    learning = reader.but(codebook=codebook.model_copy(update={"precisions": {}, "design_effect": 1.0}))
     (fitted,) = learning.apply([version.periods.reference], partial(_fit, version, task))
     return fitted
 

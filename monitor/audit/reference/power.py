@@ -15,7 +15,9 @@ def labels_to_keep(plan: Plan) -> int | None:
     """
     reference, stated = plan.reference, plan.version.checks.harm.limits().stated
     metrics, watched = reference.record.metrics, plan.baseline.traits.tested
-    sizes: list[float | None] = [ENOUGH_EVENTS * reference.record.labelled / max(reference.flow.support, 1)]
+    sizes: list[float | None] = [
+        ENOUGH_EVENTS * reference.design_effect * reference.record.labelled / max(reference.flow.support, 1)
+    ]
     limits = {
         "calibration_intercept": (-math.log(stated.odds_factor), math.log(stated.odds_factor)),
         "calibration_slope": stated.slope,

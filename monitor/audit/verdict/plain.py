@@ -133,6 +133,7 @@ def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
 
 def _notes(plan: Plan, window: WindowSummary) -> list[str]:
     notes = _per_stay(window.metrics, plan.version.outcome.outcome_name)
+    notes += filter(None, [plan.reference.caveats.season])
     threshold, precision = plan.baseline.traits.threshold, window.metrics.get("precision")
     # A threshold of risk says how many needless flags a true one is worth. Net benefit is negative below it.
     if "oe_ratio" in window.metrics and threshold and precision and precision.high and precision.high < threshold:

@@ -11,6 +11,7 @@ from monitor.audit.evidence.pools import ENOUGH_EVENTS
 from monitor.audit.reference.plan import Plan
 from monitor.audit.reference.power import labels_to_keep
 from monitor.audit.verdict.plain import change_in, with_change
+from monitor.core.periods import Span
 from monitor.core.record import Recommendation, Study
 from monitor.core.words import metric_name
 
@@ -27,15 +28,19 @@ def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
 
 
-def wanting(plan: Plan, labelled: int, cause: str, at_least: int = MIN_PATIENTS) -> Recommendation:
-    """Insufficient evidence. `labelled` are the rows that count so far."""
+def wanting(
+    plan: Plan, labelled: int, cause: str, at_least: int = MIN_PATIENTS, before: int | None = None
+) -> Recommendation:
+    """Insufficient evidence. `labelled` are the rows that count so far, and `before` is the count given last time."""
     if (total := labels_to_keep(plan)) is None:
         reason = f"{cause} The reference has too few labels for any number of new ones to be enough: review more of it."
         return Recommendation(
             action="insufficient_evidence", reason=reason, labels_needed=plan.reference.record.labelled
         )
-    needed = max(total - labelled, at_least) if labelled < total else total
-    amount = f"{needed:,} more labelled rows are needed" + (f", of {total:,} in all" if needed < total else "")
+    needed = min(max(total - labelled, at_least), before or max(total, at_least))
+    amount = f"{needed:,} more labelled rows are needed" + (
+        f", of {total:,} in all" if labelled < total and needed < total else ""
+    )
     return Recommendation(action="insufficient_evidence", reason=f"{cause} About {amount}.", labels_needed=needed)
 
 
@@ -72,6 +77,21 @@ def _instead_of_update(window: WindowSummary, study: Study) -> str:
         "could stop flagging the patients whom treatment saves, so have a clinician review this first. "
         f"{study.conclusion}"
     )
+
+
+def of_rows(ruling: Degradation, window: WindowSummary) -> str:
+    """The days that a ruling rests on, unless they are the window's. An `ok` always names them."""
+    rows, bounds = (Span(start=since, end=window.last_outcome) for since in (ruling.since, ruling.bounds_since))
+    sentences = [] if rows.start == window.span.start else [f"Based on rows from {rows}."]
+    if ruling.status == "ok" and ruling.bounds:
+        sentences.insert(0, f"The outcomes from {bounds} rule out serious harm.")
+    return " ".join(sentences)
+
+
+def under_repeats(plan: Plan, message: str) -> str:
+    """An alert's words, led by the advice to name the patients if their rows look repeated."""
+    lead = "Set `patient` first: rows close in time are alike, as if patients had several each."
+    return f"{lead} {message.replace(f'{lead} ', '')}" if plan.reference.design_effect > 1 else message
 
 
 def cautions(window: WindowSummary) -> list[str]:
@@ -171,9 +191,10 @@ def why_not_keep(plan: Plan, rulings: Sequence[Degradation], untested: Sequence[
     return f"Harm is neither shown nor ruled out. {estimates}" if undecided else None
 
 
-def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation]) -> Recommendation:
+def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation], since: date) -> Recommendation:
     hidden = "; ".join(worst for test in rulings for worst in test.bounds)
-    reason = f"The outcomes rule out serious harm. The worst that could still hide: {hidden}."
+    days = Span(start=since, end=window.last_outcome)
+    reason = f"The outcomes from {days} rule out serious harm. The worst that could still hide: {hidden}."
     if window.treatment and window.treatment.untreated_only:
         reason += " This is from the untreated patients."
     if warning := plan.reference.caveats.warning:

@@ -51,6 +51,8 @@ class Codebook(Record):
     """A recalibration that the log shows from `since` on, and the configuration does not name."""
     incidence: Incidence | None = None
     """For a survival task, how the reference's risk built up over its follow-up."""
+    design_effect: float = 1.0
+    """Of patients who have several rows, where no column names them."""
     untreated_unknown: bool = False
     """No level of the treatment column plainly means untreated, so every row is judged."""
 

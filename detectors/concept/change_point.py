@@ -109,8 +109,8 @@ class Allowance:
     variances: Floats = field(default_factory=lambda: np.zeros(2))
     months: int = 10**6
     """Those that the variances are estimated from."""
-    seasonal: bool = False
-    """The reference had a material season."""
+    season_sd: float = 0.0
+    """If the reference had a material season, the sampling error of its level in these months of the year."""
 
     def __add__(self, other: "Allowance") -> "Allowance":
         return replace(self, shifts=self.shifts + other.shifts, variances=self.variances + other.variances)
@@ -253,7 +253,9 @@ class ChangeModel:
             return Allowance()
         distinct, counts = np.unique(months, return_counts=True)
         shifts, variances = np.array([self._expected(k, distinct, counts[None] / len(months)) for k in (0, 1)]).T[0]
-        return Allowance(shifts, variances.clip(0), self._months, self.season is not None)
+        alike = self.reference.information[np.isin(months_of(self.reference.first) % 12, distinct % 12), 0]
+        season_sd = 0.0 if self.season is None else float(alike.sum() + 1) ** -0.5
+        return Allowance(shifts, variances.clip(0), self._months, season_sd)
 
     @cached_property
     def _months(self) -> int:

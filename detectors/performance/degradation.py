@@ -50,6 +50,9 @@ class HarmLimits:
     mae_rise: float = 0.1
     bias: float = 0.25
     """For a predicted quantity, this and `mae_rise` are shares of the expected mean absolute error."""
+    season: float = 0.0
+    season_sd: float = 0.0
+    """The log-odds that the reference's season adds to these rows, and its SD. The level is judged apart from it."""
 
     @property
     def stated(self) -> "HarmLimits":
@@ -164,7 +167,7 @@ class Degradation:
 
     def allowing(self, allowance: Allowance = NO_ALLOWANCE) -> "Degradation":
         """The test with its p-values, allowing for the season and ordinary variation in its stream."""
-        test = replace(self, serious=self.serious and not allowance.seasonal)
+        test = replace(self, serious=self.serious and not allowance.season_sd)
         if self.moved:
             p, variance = p_of_excess(*self.moved, self.loadings, allowance)
             p_margin, _ = p_of_excess(self.moved[0] - self.margin, self.moved[1], self.loadings, allowance)

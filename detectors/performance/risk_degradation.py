@@ -139,14 +139,15 @@ def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits, *, wh
     logits, weights = outcomes.logits, outcomes.weights
     if not (seen := fit_intercept(logits, outcomes.labels, weights)).converged:
         return
-    shift, expected = float(seen.mean[0]), float(fit_intercept(logits, test.expected, weights).mean[0])
+    shift, expected = float(seen.mean[0]) - limits.season, float(fit_intercept(logits, test.expected, weights).mean[0])
+    apart = "apart from the usual season, " if limits.season else ""
     message = (
-        f"{_describe_ratio(outcomes)}: the true odds are {np.exp(shift):.2f} times those predicted "
+        f"{_describe_ratio(outcomes)}: {apart}the true odds are {np.exp(shift):.2f} times those predicted "
         f"({np.exp(expected):.2f} going by the reference)."
     )
     standard_error = _standard_error(weights * seen.covariance[0, 0], seen.fitted, outcomes)
     change = test.change(shift - expected, weights / (weights @ (test.expected * (1 - test.expected))), standard_error)
-    limit, worst = float(np.log(limits.odds_factor)), abs(shift) + Z_TAIL * standard_error
+    limit, worst = float(np.log(limits.odds_factor)), abs(shift) + Z_TAIL * np.hypot(standard_error, limits.season_sd)
     result = _calibration("calibration_intercept", message, shift, expected, change, standard_error, 0, (-limit, limit))
     could_hide = f"odds that are off by a factor of {np.exp(min(worst, 10)):.2f}"
     stated, ratio = (

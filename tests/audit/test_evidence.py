@@ -64,6 +64,17 @@ def test_a_season_that_the_reference_had_is_told_and_raises_no_alert(cli, tmp_pa
     assert note in cli("check", project(tmp_path, frame, window=window, **SCORES)).text
 
 
+@pytest.mark.parametrize("odds", [1, 1.6])
+def test_the_level_is_judged_apart_from_a_known_season(odds):
+    frame = Hospital(3, rows=2000, windows=10).frame
+    season, rise = 0.6 * np.cos(2 * np.pi * frame["time"].dt.day_of_year / 365), after(frame, "2021-04-15")
+    frame = relabelled(frame.dropna(), (logit(frame["score"]) + season + np.log(odds) * rise).dropna())
+    advice = actions(
+        Hospital(windows=10).audit(frame, site=None, subgroups=None, numeric=None, categorical=None).audits
+    )
+    assert advice.count("keep") >= 8 if odds == 1 else "keep" not in advice[6:]
+
+
 def test_a_recovery_is_not_called_harmful():
     frame = log(4, rows=12_000)
     shift = np.select([after(frame, "2021-07-01"), after(frame)], [0.35, 1.0], 0.0)

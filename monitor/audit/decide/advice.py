@@ -74,7 +74,8 @@ def advise(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendati
     impact = found.study.impact if found.study and advice.candidate else now and Impact(deployed=now, advised=now)
     impact = impact and impact.model_copy(update={"reference": cases_of(plan.reference.record.metrics)})
     reason = " ".join([advice.reason, *reasons.cautions(window)])
-    if advice.action in PAGING_ACTIONS and (found.degraded or any(test.status == "alert" for test in found.groups)):
+    on_outcomes = found.degraded or any(test.status == "alert" for test in found.groups)
+    if on_outcomes if advice.action in PAGING_ACTIONS else advice.labels_needed and not found.unusable:
         reason = reasons.under_repeats(plan, reason)
     return in_plain_words(
         plan, window, advice.model_copy(update={"impact": impact, "reason": reason}), found.comparisons

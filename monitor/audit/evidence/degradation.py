@@ -45,15 +45,23 @@ class Tester:
         self, expectation: Expectation, pool: Pool, changes: Sequence[KnownChange] = (), segment: Segment = EVERYBODY
     ) -> list[Degradation]:
         """`changes` began before the pool did. What they have made materially worse needs no second test."""
-        tests = expectation.degradations(pool.rows, self.plan.version.checks.harm.limits())
+        of_all = self._allowance("", pool, EVERYBODY) if "" in self.plan.reference.detectors else Allowance()
+        season, sd = float(of_all.shifts[0]) * bool(of_all.season_sd), of_all.season_sd
+        tests = expectation.degradations(
+            pool.rows, replace(self.plan.version.checks.harm.limits(), season=season, season_sd=sd)
+        )
         allowances = {stream: self._allowance(stream, pool, segment) for stream in {test.stream for test in tests}}
 
         def is_found(test: Degradation) -> bool:
             worse = test.material and test.moved is not None and test.moved[0] > 0
             return worse and any(direction(change, test) > 0 for change in changes)
 
+        def allowed(test: Degradation) -> Degradation:
+            counted = Allowance(np.array([-season * (test.metric == "calibration_intercept"), 0.0]))
+            return test.allowing(allowances[test.stream] + counted)
+
         return [
-            replace(test.allowing(allowances[test.stream]), since=pool.span.start, found=is_found(test))
+            replace(allowed(test), since=pool.span.start, found=is_found(test))
             for test in tests
             if test.metric not in self.unknowable
         ]
@@ -85,11 +93,12 @@ def _ruling(
     # Any pool may rule degradation out. The longest has the narrowest interval.
     bounds = [min(pools, key=lambda each: (not each.ruled_out, each.since)) for pools in metrics]
     undecided = [bound for bound in bounds if not bound.ruled_out]
-    not_eased = [first for first, *_ in metrics if not first.eased and first.measure in (raised_by or ())]
+    holding = [first for first, *_ in metrics if not first.eased] + undecided
+    holding = [each for each in holding if each.measure in (raised_by or ())]
     in_doubt = test.material and p <= _IN_DOUBT
     status: Status
-    if shown or (is_open and (not_eased or undecided)):
-        status, test = "alert", test if shown else [*not_eased, *undecided][0]
+    if shown or holding:
+        status, test = "alert", test if shown else holding[0]
         remark = test.verdict if shown else "It has not clearly ended."
     elif in_doubt or (test.material and not undecided and test.p <= budget.EARLY_SIGN_ALPHA) or p <= watch_alpha:
         status, remark = "watch", "Chance or ordinary variation may still explain that." if test.material else ""
@@ -117,8 +126,8 @@ def rule(
 ) -> list[Degradation]:
     """A ruling on each subject, within one family's `levels` for an alert and for a watch.
 
-    An open alert clears only when the metrics that raised it are back within a stricter limit, and degradation is
-    ruled out.
+    An open alert clears only when the metrics that raised it are back within a stricter limit, and their
+    degradation is ruled out.
     """
     current = {subject: _current(each) for subject, each in tests.items() if each}
     adjusted = holm([min(1.0, _strongest(each).p * len(each)) for each in current.values()])

@@ -23,6 +23,9 @@ from monitor.jobs.loading import load_config
 from monitor.updates.learners import preprocessor
 
 MOST_ROWS = 60_000
+FOLDERS = ("histories", "more_histories")
+# A history has drifted if some simple policy saves this much.
+DRIFTED = 3
 
 
 def _recalibrated(fit, version, past, rows):
@@ -62,16 +65,18 @@ def _simple(version, frame, windows, update, days):
 
 
 @cache
-def _config():
-    return load_config(Path(os.environ["DRIFTROUNDS_TEST_DATA"]) / "histories" / "driftrounds.toml")
+def _configs():
+    """Each history's configuration, by its name."""
+    files = [Path(os.environ["DRIFTROUNDS_TEST_DATA"]) / folder / "driftrounds.toml" for folder in FOLDERS]
+    return {name: config for config in map(load_config, files) for name in config.models}
 
 
 @cache
 def replay(name):
     """Each policy's log loss saved against never updating, in thousandths, and its updates. The advice is last."""
-    version = _config().model(name).versions[0]
+    version = _configs()[name].model(name).versions[0]
     result = run_backtest(name, version, datetime.now(UTC).replace(tzinfo=None), lambda _: None)
-    frame = pd.read_csv(_config().folder / version.source.source, parse_dates=[version.source.time])
+    frame = pd.read_csv(_configs()[name].folder / version.source.source, parse_dates=[version.source.time])
     frame = frame.assign(
         time=frame[version.source.time], score=frame[version.scoring.score], label=frame[version.outcome.label]
     )
@@ -87,11 +92,12 @@ def histories(bench):
         return [f"{saved:.1f} ({updates})" for saved, updates in replay(name)]
 
     def shares():
-        results = [replay(name) for name in _config().models]
-        best = sum(max(0, *(saved for saved, _ in history[:-1])) for history in results)
-        return [f"{saved / best:.0%} ({updates:.0f})" for saved, updates in np.sum(results, axis=0)]
+        gains = np.array([replay(name) for name in _configs()])
+        best = gains[:, :-1, 0].max(axis=1)
+        means = (gains[best >= DRIFTED, :, 0] / best[best >= DRIFTED, None]).mean(axis=0)
+        return [f"{mean:.0%} ({updates:.0f})" for mean, updates in zip(means, gains[..., 1].sum(axis=0), strict=True)]
 
-    rows = [*([name, partial(row, name)] for name in _config().models), ["Share of the best", shares]]
+    rows = [*([name, partial(row, name)] for name in _configs()), ["Mean share of the best, where it drifted", shares]]
     bench.table(["Log loss saved x 1,000 (updates)", *POLICIES, "Follow the advice"], rows, counted=False)
 
 

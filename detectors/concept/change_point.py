@@ -49,13 +49,15 @@ _RARE = [
     (2.5, *_SHIFTING_SEASON, 0.005),
 ]
 # A row for each kind of ordinary variation: its SD, its pattern, and its prior weight.
-_OF_ALL = np.array([*((sd, *kind, a * b) for sd, a in _SDS.items() for kind, b in _PATTERNS.items()), *_RARE])
+KINDS_OF_VARIATION = np.array(
+    [*((sd, *kind, a * b) for sd, a in _SDS.items() for kind, b in _PATTERNS.items()), *_RARE]
+)
 # What a month does to everybody cancels from a group's contrast, but a site may have a season of its own.
 _OF_A_GROUP = np.array(
     [(0.05, *_INDEPENDENT, 0.7), (0.25, *_INDEPENDENT, 0.22), (0.6, *_INDEPENDENT, 0.04), (0.6, *_WAVES, 0.01), *_RARE]
 )
 # Prior SDs, in steps: of the baseline, which is unknown; of a group's contrast; and of a change that has been found.
-_BASELINE_SD, _CONTRAST_SD, _FOUND_SD = 25.0, 0.5, 2.5
+_BASELINE_SD, _CONTRAST_SD, FOUND_SD = 25.0, 0.5, 2.5
 # The sizes of a change, with their weights, and the size that is too slight to matter. Midway lies odds x1.22.
 _SIZES, _SIZE_WEIGHTS, _SLIGHT = np.array([0.75, 1.1, 1.6, 2.5, 5.0]), np.array([0.3, 0.4, 0.2, 0.09, 0.01]), 0.25
 # The limit of calibration, in steps: odds x1.25.
@@ -122,6 +124,14 @@ def _season(apart: Ints) -> Floats:
     return np.asarray(((cycle - cycle.mean()) / (1 - cycle.mean()))[apart % 12])
 
 
+def ordinary_variation(months: Ints, kinds: Floats) -> Floats:
+    """The covariance that the season and the months' own effects give some months, in steps, for each kind."""
+    apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None, None]
+    return np.asarray(
+        sd**2 * (season * _season(apart) + waves * _WAVE_MEMORY**apart + (1 - season - waves) * (apart == 0))
+    )
+
+
 @dataclass(frozen=True)
 class ChangeModel:
     """One stream in one segment: its reference, and what is known of it beforehand."""
@@ -141,13 +151,12 @@ class ChangeModel:
 
     @property
     def _kinds(self) -> Floats:
-        return _OF_A_GROUP if self.contrast else _OF_ALL
+        return _OF_A_GROUP if self.contrast else KINDS_OF_VARIATION
 
     def _variation(self, months: Ints) -> Floats:
         """The covariance of the months' true coefficients, in steps, for each kind of ordinary variation."""
-        apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), self._kinds.T[:3, :, None, None]
-        mixed = season * _season(apart) + waves * _WAVE_MEMORY**apart + (1 - season - waves) * (apart == 0)
-        return np.asarray(sd**2 / self.grain * mixed + (_CONTRAST_SD if self.contrast else _BASELINE_SD) ** 2)
+        level = _CONTRAST_SD if self.contrast else _BASELINE_SD
+        return ordinary_variation(months, self._kinds) / self.grain + level**2
 
     def _by_month(self, runs: Statistics, k: int) -> tuple[Ints, Ints, Floats, Floats]:
         """The months, each run's place among them, and each run's score and information, in steps."""
@@ -193,9 +202,7 @@ class ChangeModel:
         shares = (place == np.arange(len(months))[:, None]) * information / known[:, None]
         estimates, monthly = np.bincount(place, score) / known, shares @ shapes
         earlier = shares @ (runs.first[:, None] >= np.array([onset for onset, _ in found], int))
-        covariances = (
-            np.add(self._variation(months), self._sampling(months, known)) + _FOUND_SD**2 * earlier @ earlier.T
-        )
+        covariances = np.add(self._variation(months), self._sampling(months, known)) + FOUND_SD**2 * earlier @ earlier.T
         precision, null = self._posterior(covariances, estimates)
         # A month's weeks differ from its mean independently of it, so their evidence adds to the months'.
         within = shapes - monthly[place]

@@ -261,6 +261,7 @@ def risk_harms(
     _, as_event, as_other = placements(test.joint.fitted, ranks, weights)
     ranking, standard_error = _fall(test, outcomes, "auroc", value, expected, as_event - as_other, limits.auroc_drop)
     worst = expected - value + Z_TAIL * standard_error
+    ranking = replace(ranking, too_weak=ranking.material and value < limits.auroc_floor)
     return [
         *results,
         *_slope(test, outcomes, limits),

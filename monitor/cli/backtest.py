@@ -8,7 +8,7 @@ from monitor.core.periods import window_name
 from monitor.core.words import difference, metric_name
 from monitor.jobs.backtest import run_backtest
 
-_POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "Refit every window"}
+_POLICIES = {"never": "Never update", "advice": "Follow the advice", "always": "Refit on all rows"}
 
 
 def show_backtest(model: Model, *, as_json: bool) -> None:

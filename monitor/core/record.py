@@ -136,15 +136,21 @@ class Comparison(Record):
 
 
 class Trial(Record):
-    """How a candidate did on the rows that chose among candidates; lower is better."""
+    """How a candidate did on the rows that chose among candidates. For the two losses, lower is better."""
 
     candidate: str
     description: str
     action: Action
     loss: float | None = None
     penalised: float | None = None
+    """The deployed model's loss, less `gain`, plus a charge for the size of the update. It ranks the candidates."""
+    gain: float | None = None
+    """The loss that it is forecast to save over the coming year."""
     parameters: dict[str, Any] = {}
     declined: str | None = None
+    """Why it could not be tried."""
+    lost: str | None = None
+    """Why it is not advised, though it was tried."""
 
 
 class Cases(Record):
@@ -184,6 +190,8 @@ class Study(Record):
     conclusion: str
     labels_needed: int | None = None
     impact: Impact | None = None
+    levels: dict[str, float] = {}
+    """How far the winner moves the log-odds, by class or label. A quantity moves in SDs of its error."""
 
     @property
     def winning_trial(self) -> Trial | None:

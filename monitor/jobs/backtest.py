@@ -1,5 +1,6 @@
 """Replay history under three policies. An update takes effect only once the labels behind it have matured."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -25,6 +26,9 @@ from monitor.updates.deploying import Update
 from monitor.updates.selection import MIN_TO_LEARN, ModelSelection
 from monitor.updates.space import SearchSpace
 from monitor.updates.strategy import Declined, Prediction, fully_labelled
+
+# The refit that the advice is compared with learns from all mature rows, or from an even sample of this many.
+_MOST_ROWS = 60_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def _in_use(plan: Plan, reader: Reader, since: datetime, action: Action) -> Depl
 def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[Deployment]:
     """The updates that the advice leads to. Each is a new version, with its own reference and fresh detectors."""
     deployments, remaining = list[Deployment](), reader.closed_windows()
-    checkpoint, past, update = Checkpoint(), plan.past(reader), None
+    checkpoint, past, update = Checkpoint(), replace(plan.past(reader), settled=True), None
     while remaining:
         progress(str(span := remaining.pop(0)))
         made = step(plan, checkpoint, summarise(plan, reader.read(span)), past, progress)
@@ -86,7 +90,7 @@ def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[De
         except InputError:  # Too few rows to be a reference; the advice stands, and is tried again.
             continue
         deployments.append(_in_use(plan, reader, since, advice.action))
-        checkpoint, past, update = Checkpoint(), plan.past(reader), None
+        checkpoint, past, update = Checkpoint(), replace(plan.past(reader), settled=True), None
         remaining = reader.closed_windows()
     return deployments
 
@@ -123,7 +127,7 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
     original = Deployment(datetime.min, strategy.deployed)
     policies = {"never": [original], "advice": [original, *_following_advice(plan, reader, progress)]}
     policies["always"] = [original]
-    recent: list[Rows] = []
+    mature = [reader.read(version.periods.reference).rows.labelled()]
     results, judged, predictions = [], [], {policy: list[Prediction]() for policy in policies}
     for span in reader.closed_windows():
         progress(f"refitting on {span}")
@@ -144,10 +148,9 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
                 deployed=[d.action for d in policies["advice"] if span.opens <= d.since < span.closes],
             )
         )
-        recent.append(rows)
-        while len(recent) > 1 and support(Rows.concat(recent[1:])) >= MIN_TO_LEARN:
-            recent.pop(0)
-        if support(pool := Rows.concat(recent).sample(plan.study_rows)) >= MIN_TO_LEARN:
+        mature.append(rows)
+        share = min(1.0, _MOST_ROWS / sum(map(len, mature)))
+        if support(pool := Rows.concat([part.sample(math.ceil(share * len(part))) for part in mature])) >= MIN_TO_LEARN:
             try:
                 policies["always"].append(_refitted(plan, pool, _matures(version, span)))
             except Declined:

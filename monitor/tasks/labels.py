@@ -26,6 +26,7 @@ from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.thresholds import final_step, own_threshold
 from monitor.tasks.binary.coding import (
     DEFAULT_THRESHOLDS,
@@ -91,6 +92,10 @@ class LabelBaseline(ViewsBaseline):
 
 
 class LabelStrategy(ViewsStrategy):
+    def __init__(self, baseline: ViewsBaseline, outputs: Outputs) -> None:
+        super().__init__(baseline, outputs)
+        self.outcomes = baseline.names
+
     def _truth(self, rows: Rows) -> Floats:
         return rows.labels
 

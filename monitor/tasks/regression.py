@@ -27,6 +27,7 @@ from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.protocols import Baseline, Breakdown, Series, Task, Traits, Unsuited
+from monitor.updates.levels import Link
 from monitor.updates.strategy import (
     Candidate,
     Complexity,
@@ -110,9 +111,8 @@ class QuantityStrategy(LossStrategy):
     def losses(self, rows: Rows, prediction: Prediction) -> Floats:
         return (prediction.scores - rows.labels) ** 2
 
-    def penalty(self, complexity: Complexity, rows: Rows) -> float:
-        # A normal model's log loss is half its squared error in units of its variance.
-        return 2 * self.loss(rows, self.deployed(rows)) * super().penalty(complexity, rows)
+    def link(self, rows: Rows) -> Link:
+        return Link(unit=float(np.std(rows.labels - rows.scores)) or 1.0)
 
     def discordance(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, McNemar]:
         """A model is right where it is the closer of the two."""

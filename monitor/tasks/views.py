@@ -27,6 +27,7 @@ from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.binary.baseline import FlagBaseline, RiskBaseline, fit_binary, outcomes_of
 from monitor.tasks.protocols import Baseline, Breakdown, Series, Unsuited
+from monitor.updates.levels import Link
 from monitor.updates.strategy import (
     Candidate,
     Complexity,
@@ -147,8 +148,8 @@ class ViewsBaseline(Baseline):
         return self.seen(view, rows).labelled()
 
     def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
-        # A view's AUROC is not the model's: that of the most likely class, say, is about its confidence.
-        limits, speaking = replace(limits, auroc_floor=0.0), self._overall
+        # The AUROC of a view of the whole is not the model's: that of the most likely class is about its confidence.
+        of_whole, speaking = replace(limits, auroc_floor=0.0), self._overall
         degradations = [
             replace(
                 test,
@@ -158,7 +159,9 @@ class ViewsBaseline(Baseline):
                 could_hide=f"for {part.view.name}, {test.could_hide}" if test.could_hide and part in speaking else None,
             )
             for part in self.parts
-            for test in part.baseline.degradations(self._tested(part.view, rows), limits)
+            for test in part.baseline.degradations(
+                self._tested(part.view, rows), of_whole if part.view.overall else limits
+            )
         ]
         return sorted(degradations, key=lambda test: test.p)
 
@@ -220,6 +223,9 @@ class ViewsStrategy(LossStrategy):
             if self.baseline.probabilities
             else []
         )
+
+    def link(self, rows: Rows) -> Link | None:
+        return Link(self.baseline.names, self._truth) if self.baseline.probabilities else None
 
     def differences(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> dict[str, Difference]:
         # As the metric is: a mean over the labels that are known, where candidates are ranked by their sum.

@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 from detectors.performance.degradation import Degradation
 from monitor.core.record import LOWER_IS_BETTER, Comparison, Impact, Study, Trial
 from monitor.core.words import metric_name
+from monitor.updates.choosing import MAY_PASS
 from monitor.updates.strategy import Gate
+
+TOO_EARLY = "It may be a passing wave, so no update is advised unless it outlasts three months."
+_NONE_PAYS = "No update is forecast to pay over the coming year."
 
 
 def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, comparison: Comparison) -> list[str]:
@@ -32,12 +36,9 @@ def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, compari
 
 
 def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:
-    losses = {
-        action: [trial.loss or 0.0 for trial in tried if trial.action == action] for action in ("keep", "recalibrate")
-    }
-    if not losses["recalibrate"]:
+    if not (gains := [trial.gain or 0.0 for trial in tried if trial.action == "recalibrate"]) or not winner.gain:
         return ""
-    share = (losses["keep"][0] - min(losses["recalibrate"])) / (losses["keep"][0] - (winner.loss or 0.0))
+    share = max(gains) / winner.gain
     return (
         f"Recalibrating gives {share:.0%} of the gain to be had. " if share >= 0.01 else "Recalibrating does not help. "
     )
@@ -60,9 +61,9 @@ def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapp
     if winner.parameters.keys() == {"threshold"} and winner.action == "recalibrate":
         sentences = [f"Moving the threshold to {winner.parameters['threshold']:.3g} helps."]
     elif winner.action == "recalibrate":
-        fits = [trial.loss or 0.0 for trial in tried if trial.action in ("refit", "retrain") and len(gates) == 1]
+        fits = [trial.gain or 0.0 for trial in tried if trial.action in ("refit", "retrain") and len(gates) == 1]
         refit = (
-            "" if not fits else f", and a refit does {'no' if min(fits) >= (winner.loss or 0.0) else 'little'} better"
+            f", and a refit is {'no' if max(fits) <= (winner.gain or 0.0) else 'not clearly'} better" if fits else ""
         )
         sentences = [f"{winner.description} helps{refit}."]
     else:
@@ -114,9 +115,10 @@ def conclude(
         ]
     else:
         untried = not described and study.labels_needed
-        sentences = failures or [
-            "There are too few events since the change to try an update." if untried else "No update helps."
-        ]
+        if any(trial.lost == MAY_PASS for trial in study.trials) and not failures:
+            return TOO_EARLY
+        none = "There are too few events since the change to try an update." if untried else _NONE_PAYS
+        sentences = failures or [none]
         if study.labels_needed:
             sentences.append(f"About {study.labels_needed:,} more labelled rows are needed.")
         if not has_features:

@@ -42,9 +42,8 @@ class Update:
         """The study's winner, or the candidate that is named."""
         name = name or study.winner
         trial = next(tried for tried in study.trials if tried.candidate == name and not tried.declined)
-        fitted, impact = selection.fitted[trial.candidate], study.impact
+        fitted, impact = selection.for_use(trial.candidate), study.impact
         if name != study.winner:
-            fitted = selection.for_use(trial.candidate)
             rows = selection.rows if fitted.recalibration else selection.final.later
             use = replace(selection.entries[trial.candidate].held_out, scores=fitted.score(rows))
             impact = impact_of(selection.strategy, rows, use)

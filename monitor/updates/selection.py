@@ -16,6 +16,7 @@ from detectors.performance.degradation import Degradation
 from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows, scramble
 from monitor.updates.comparing import Challenger
+from monitor.updates.forecast import Forecast
 from monitor.updates.space import SearchSpace
 from monitor.updates.strategy import Candidate, Complexity, Declined, Fitted, Prediction, UpdateStrategy, fully_labelled
 
@@ -83,7 +84,8 @@ class Entry:
     candidate: Candidate
     held_out: Prediction
     loss: float
-    penalised: float
+    shape_loss: float
+    """Without the months' levels."""
 
 
 def _key(candidate: Candidate, fold: Fold) -> tuple[object, ...]:
@@ -127,16 +129,16 @@ class ModelSelection:
         space: SearchSpace | None = None,
         progress: Callable[[str], None] = lambda _: None,
         incumbent: Action | None = None,
-        only: Candidate | None = None,
+        forecast: Forecast | None = None,
     ) -> None:
         """`support` counts the events among some rows. Without a search space, only recalibrations are tried.
 
-        `incumbent` is the advice in effect. `only` is tried in place of the strategy's candidates.
+        `incumbent` is the advice in effect. Corrections take their level from the `forecast`.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
         self.strategy, self._support_of, self.degradations = strategy, support, degradations
         self.space, self.training, self.progress = space, space.training if space else None, progress
-        self.size, self._only = len(rows), only
+        self.size, self.forecast = len(rows), forecast
         self.final = forward_split(rows, CHOOSING_SHARE)
         self.folds = forward_folds(self.final.earlier)
         self.held_out = Rows.concat([fold.later.without_features() for fold in self.folds])
@@ -144,6 +146,7 @@ class ModelSelection:
         self.entries: dict[str, Entry] = {}
         self.declined: list[Trial] = []
         self.fitted: dict[str, Fitted] = {}
+        self._for_use: dict[str, Fitted] = {}
         self._scores: dict[tuple[object, ...], Floats | Declined] = {}
 
     @cached_property
@@ -191,13 +194,20 @@ class ModelSelection:
             )
         )
 
+    def shape_of(self, rows: Rows, prediction: Prediction) -> Prediction:
+        """The prediction without the months' levels, if it has any."""
+        if self.forecast is None:
+            return prediction
+        return replace(prediction, scores=self.forecast.link.without_levels(rows, prediction.scores))
+
     def _enter(self, *candidates: Candidate) -> None:
         """Score them on every fold. Of candidates with one name, the best stays."""
         for candidate, prediction in self._predictions(candidates, self.folds, self.held_out):
-            loss = self.strategy.loss(self.held_out, prediction)
-            if candidate.name not in self.entries or loss < self.entries[candidate.name].loss:
-                penalty = self.strategy.penalty(candidate.complexity, self.held_out)
-                self.entries[candidate.name] = Entry(candidate, prediction, loss, loss + penalty)
+            loss = self.strategy.loss(self.held_out, self.shape_of(self.held_out, prediction))
+            if candidate.name not in self.entries or loss < self.entries[candidate.name].shape_loss:
+                self.entries[candidate.name] = Entry(
+                    candidate, prediction, self.strategy.loss(self.held_out, prediction), loss
+                )
 
     def _on(self, candidate: Candidate, *, old_rows: bool) -> Candidate:
         data, words = ("augmented", "old and recent") if old_rows else ("recent", "recent")
@@ -214,7 +224,9 @@ class ModelSelection:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
         ways = [self._on(refit, old_rows=False), *([self._on(refit, old_rows=True)] if self.training else [])]
         if self.history and not refit.surrogate:  # At the rate of forgetting that has done best.
-            rates = [entry.candidate.half_life for entry in sorted(self.entries.values(), key=lambda entry: entry.loss)]
+            rates = [
+                entry.candidate.half_life for entry in sorted(self.entries.values(), key=lambda entry: entry.shape_loss)
+            ]
             ways.append(_remembering(replace(refit, name="refit_all"), next(filter(None, rates), 365)))
         allowed = space.settings.max_trainings // (len(self.folds) + 1) if space.settings.train else len(ways)
         for way in ways[allowed:]:
@@ -239,28 +251,59 @@ class ModelSelection:
                 )
             return
         self._enter(*self._refits(refit, learners.space))
+        if self.only_the_level:
+            return
         # Whether old rows help is learnt from the refit, so that the search need not run twice.
         refits = [entry for entry in self.entries.values() if entry.candidate.fit is refit.fit]
-        old_helps = bool(refits) and min(refits, key=lambda entry: entry.loss).candidate.augmented
+        old_helps = bool(refits) and min(refits, key=lambda entry: entry.shape_loss).candidate.augmented
         reserved = (len(self.folds) - 1) * _FINALISTS + len(self.folds) * bool(self.training)
         tried = {
             self._on(model, old_rows=old_helps): model
             for model in models[: max(1, learners.space.settings.max_fits - reserved)]
         }
         screened = self._predictions(list(tried), [last], last.later)
-        ranked = [model for model, _ in sorted(screened, key=lambda pair: self.strategy.loss(last.later, pair[1]))]
+        ranked = [
+            model
+            for model, _ in sorted(
+                screened, key=lambda pair: self.strategy.loss(last.later, self.shape_of(last.later, pair[1]))
+            )
+        ]
         for candidate in ranked[_FINALISTS:]:
             self._decline(candidate, "others did better on the first trial")
         other_way = [self._on(tried[ranked[0]], old_rows=not old_helps)] if ranked and self.training else []
         self._enter(*ranked[:_FINALISTS], *other_way)
 
+    @property
+    def only_the_level(self) -> bool:
+        """Whether nothing else is off. No search could then change the advice."""
+        return self.forecast is not None and all(test.aspect == "level" for test in self.degradations)
+
+    @property
+    def searches(self) -> bool:
+        """Whether new fits are tried. They are dear, so that is only where one could win."""
+        space, forecast = self.space, self.forecast
+        if not (space and space.inputs.features and self.degradations):
+            return False
+        deployable = space.scorer.estimator is not None or bool(space.settings.train)
+        return not forecast or (
+            forecast.spans_a_season and not forecast.waits and (deployable or not self.only_the_level)
+        )
+
     def rank(self) -> None:
-        for candidate in [self._only] if self._only else self.strategy.recalibrations(self.degradations):
-            self._enter_with_memories(candidate)
-        for candidate in self.strategy.revisions(self.space.inputs.tabular) if self.space else ():
-            self.progress("trying a revision")
-            self._enter_with_memories(candidate)
-        if self.space and self.space.searches and self.space.inputs.features:
+        forecast = self.forecast
+        if forecast and (level := forecast.only):
+            description = f"Correcting the intercept at {level.column}={level.name} alone"
+            self._enter(Candidate("recalibrate_site", Complexity.INTERCEPT, description, forecast.fit_level))
+            return
+        for candidate in self.strategy.recalibrations(self.degradations):
+            if forecast and candidate.complexity == Complexity.INTERCEPT and not candidate.for_limits:
+                self._enter(replace(candidate, fit=forecast.fit_level))
+            else:
+                self._enter_with_memories(candidate)
+        if self.space and (not forecast or forecast.spans_a_season):
+            for candidate in self.strategy.revisions(self.space.inputs.tabular):
+                self._enter_with_memories(candidate)
+        if self.space and self.searches:
             from monitor.updates.fitting import Learners  # scikit-learn is slow to import, and seldom needed.
 
             with threadpool_limits(1):  # On more threads, sums come out in another order, and small fits are slower.
@@ -292,11 +335,31 @@ class ModelSelection:
         return replace(held_out, scores=np.concatenate([held_out.scores, challengers[name].prediction.scores]))
 
     def for_use(self, name: str) -> Fitted:
-        """A correction, which has few parameters, is fitted again on all the rows. A new model stays as confirmed."""
-        if (fitted := self.fitted[name]).recalibration:
-            with suppress(Declined):
-                return self.fit(self.entries[name].candidate, Fold(self.rows, self.rows[:0]))
-        return fitted
+        """A correction is fitted again on all the rows, and gets its forecast level. A new model stays as confirmed."""
+        if name not in self._for_use:
+            fitted, candidate = self.fitted[name], self.entries[name].candidate
+            if fitted.recalibration:
+                with suppress(Declined):
+                    fitted = self.fit(candidate, Fold(self.rows, self.rows[:0]))
+                if self.forecast and (candidate.complexity > Complexity.INTERCEPT or self.forecast.shifts.any()):
+                    fitted = self.forecast.at_level(fitted if candidate.complexity > Complexity.INTERCEPT else None)
+            self._for_use[name] = fitted
+        return self._for_use[name]
+
+    @property
+    def always_miscalibrated(self) -> bool:
+        """Whether the model is only as miscalibrated as it was in its reference, as class-weighted scores are."""
+        tests = self.degradations
+        return bool(tests) and all(test.aspect in ("level", "slope") and not test.newly for test in tests)
+
+    def as_advised(self, name: str, challengers: Mapping[str, Challenger]) -> tuple[Rows, Prediction]:
+        """A candidate's predictions as it would be deployed, threshold included, and the rows that they are for."""
+        fitted, rows, use = self.for_use(name), self.judged, self.forward(name, challengers)
+        if fitted.recalibration:
+            rows, use = self.rows, replace(use, scores=fitted.score(self.rows))
+        # The threshold was chosen on the scale that the model has always had. It means these patients, not that risk.
+        matched = self.always_miscalibrated and self.strategy.flagging_as_many(rows, self.strategy.deployed(rows), use)
+        return rows, replace(matched, threshold=float(f"{matched.threshold:.4g}")) if matched else use
 
     def trials(self) -> list[Trial]:
         threshold = self.strategy.deployed(self.held_out).threshold
@@ -306,7 +369,7 @@ class ModelSelection:
                 description=entry.candidate.description,
                 action=entry.candidate.complexity.action,
                 loss=entry.loss,
-                penalised=entry.penalised,
+                penalised=entry.loss,
                 parameters=self.fitted[name].parameters
                 | ({} if entry.held_out.threshold == threshold else {"threshold": entry.held_out.threshold}),
             )

@@ -25,8 +25,6 @@ class SearchSpace:
     training: Rows | None = None
     history: Rows | None = None
     """The mature rows from before those of the study, back to the reference's."""
-    searches: bool = True
-    """False if only corrections on top of the score are tried."""
 
 
 def rows_to_study(inputs: InputSettings, settings: UpdateSettings, rows_an_event: float) -> int:

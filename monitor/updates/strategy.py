@@ -19,8 +19,10 @@ from monitor.core.record import Action
 from monitor.core.rows import Rows
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import corrected, own_scores
+from monitor.updates.levels import Link
 
-# What each level must gain in log loss: a part that is divided by the patients, and a part for the cost of a change.
+# Without a forecast, what each larger kind of update must gain: a part that is divided by the patients, and a part for
+# the cost of a change.
 _COMPLEXITY_PENALTY, _SWITCHING_PENALTY = 0.75, 0.0003
 SIGNIFICANT = 0.05
 
@@ -136,6 +138,8 @@ class Selecting(Protocol):
     criterion: str
     own_thresholds: bool
     """Whether each candidate has a scale and a threshold of its own."""
+    outcomes: Sequence[str] = ()
+    """The labels that can be wrong, and be put right, each without the others."""
 
     def recalibrations(self, degradations: Sequence[Degradation]) -> list[Candidate]: ...
 
@@ -143,8 +147,8 @@ class Selecting(Protocol):
         """Corrections that use these inputs as well as the score."""
         return []
 
-    def for_one_level(self, column: str, level: str, in_use: Recalibration | None) -> Candidate | None:
-        """A correction of one group's scores, beside any that is in use. It is fitted on that group's rows."""
+    def link(self, rows: Rows) -> Link | None:
+        """The scale of the scores' level. None for a model that gives only flags, points or classes."""
         return None
 
     def fixes(
@@ -158,6 +162,9 @@ class Selecting(Protocol):
             and (only_ranking or any(test.too_weak for test in degradations))
         ):
             return Gate(False, "it cannot change how patients are ranked, which is the harm")
+        off = {test.outcome for test in degradations}
+        if len(off) == 1 and off <= set(self.outcomes) and candidate.complexity >= Complexity.REFIT:
+            return Gate(False, f"it would change the other labels too, and only {off.pop()} is off")
         return Gate(True)
 
     def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
@@ -169,7 +176,8 @@ class Selecting(Protocol):
 
     def loss(self, rows: Rows, prediction: Prediction) -> float: ...
 
-    def penalty(self, complexity: Complexity, rows: Rows) -> float: ...
+    def penalty(self, rows: Rows) -> float:
+        """Without a forecast, the loss that each step of complexity must save."""
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Whether the winner holds on the latest rows, which chose nothing."""
@@ -210,8 +218,8 @@ class LossStrategy(UpdateStrategy):
     def lead(self, rows: Rows, baseline: Prediction, candidate: Prediction) -> Difference | None:
         return paired_mean(self.losses(rows, candidate), self.losses(rows, baseline), rows.weights, rows.patients)
 
-    def penalty(self, complexity: Complexity, rows: Rows) -> float:
-        return complexity * (_COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY)
+    def penalty(self, rows: Rows) -> float:
+        return _COMPLEXITY_PENALTY / rows.patients.count + _SWITCHING_PENALTY
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         """Passed by a lower loss and, for a new fit, no significant loss of accuracy where that is tested."""

@@ -75,8 +75,8 @@ def test_no_stored_run_is_of_fewer_than_eleven_patients():
 
 
 def test_a_move_towards_good_calibration_is_a_change_but_not_for_the_worse():
-    months = monthly(np.r_[np.zeros(12), np.full(4, 0.4)])
-    better, worse = (d.ChangeModel(months[:12], (0.4, 0.35), (off, 0)).evidence(months[12:], 0) for off in (-0.4, 0))
+    months = monthly(np.r_[np.zeros(12), np.full(4, 0.6)])
+    better, worse = (d.ChangeModel(months[:12], (0.4, 0.35), (off, 0)).evidence(months[12:], 0) for off in (-0.6, 0))
     assert (better.change > 100, better.worse < 0.2, worse.worse > 100) == (True, True, True)
 
 

@@ -30,9 +30,9 @@ def test_a_wave_pages_and_gets_no_update(window):
     assert (advice[0], advice[-1], UPDATES & set(advice)) == ("investigate", "keep", set())
 
 
-def test_a_change_that_lasts_gets_its_update_in_the_third_month_and_keeps_it():
+def test_a_change_that_lasts_gets_its_update_once_it_outlasts_a_season_and_keeps_it():
     advice = actions(audits(log(2, rows=6000, change=doubled), window="month", **SCORES))
-    assert advice == ["investigate"] * 2 + ["recalibrate"] * 4
+    assert advice == ["investigate"] * 3 + ["recalibrate"] * 3
 
 
 def test_a_revision_recovers_the_true_risks():

@@ -1,7 +1,6 @@
 """Each gate that an update must pass before it is advised, on synthetic rows with known risks."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +9,8 @@ from scipy.special import expit
 from monitor.config import parse_model
 from monitor.core.rows import Rows
 from monitor.tasks import task_of
-from monitor.updates.comparing import Challenger
-from monitor.updates.selection import Fold, ModelSelection
+from monitor.updates.selection import ModelSelection
 from monitor.updates.strategy import Candidate, Complexity, Prediction
-from monitor.updates.study import confirm
 from tests.logs import settings
 
 SIZE, RNG = 6000, np.random.default_rng(0)
@@ -104,18 +101,6 @@ def test_a_new_fit_that_is_further_off_for_most_patients_fails():
     strategy = strategy_for(rows, task="regression", threshold=None)
     gate = strategy.gate(rows, candidate(Complexity.REFIT), Prediction(SIGNAL + 0.5, None, "points"))
     assert (gate.passed, "right in fewer cases" in gate.why_not) == (False, True)
-
-
-@pytest.mark.parametrize(("simpler", "winner"), [(TRUTH, "INTERCEPT"), (TRUTH - 0.7, "REFIT")])
-def test_a_new_fit_must_beat_the_next_simpler_update(simpler, winner):
-    rows = rows_of(expit(TRUTH - 1))
-    challengers = {"REFIT": Challenger(rows, risks(TRUTH - 0.3)), "INTERCEPT": Challenger(rows, risks(simpler))}
-    selection = SimpleNamespace(
-        strategy=strategy_for(rows), final=Fold(rows, rows), judged=rows, degradations=(), incumbent=None
-    )
-    selection.forward = lambda name, _: challengers[name].prediction
-    gates = confirm(selection, [candidate(Complexity.REFIT), candidate(Complexity.INTERCEPT)], challengers)
-    assert [name for name, gate in gates.items() if gate.passed] == [winner]
 
 
 @pytest.mark.parametrize(

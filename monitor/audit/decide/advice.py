@@ -44,25 +44,30 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
     # Where treatment follows the flags, an update could stop flagging the patients whom it saves.
     may_update = not any(rows and rows.follows_flags for rows in (window.treatment, plan.reference.treatment))
     if found.site:
-        return reasons.for_degradation(plan, window, [found.site], None, found.study, may_update=may_update)
+        return reasons.for_degradation(plan, window, found.of_site, found.began, found.study, may_update=may_update)
     groups = [finding for finding in found.findings if finding.kind == "subgroup" and finding.status == "alert"]
-    # One degraded group shows in the inputs' effects too, and is then the better account.
-    if (degraded := found.degraded) and not (groups and [test.metric for test in degraded] == [INPUT_EFFECTS]):
+    # One degraded pair of groups shows in the inputs' effects too, and is then the better account.
+    if (degraded := found.degraded) and not (
+        len(groups) == 1 and [test.metric for test in degraded] == [INPUT_EFFECTS]
+    ):
         onset = found.checkpoint.onset
         return reasons.for_degradation(plan, window, degraded, onset, found.study, may_update=may_update)
+    offered = found.study and found.study.winning_trial and may_update and not (window.site_faults or window.unknowable)
+    if found.study and offered:
+        return reasons.for_better_update(found.study, groups)
     if groups:
         return reasons.for_groups(groups)
     if window.site_faults:
         return reasons.for_faults(window.site_faults)
     if window.unknowable:
         return reasons.for_unknowable(window)
-    if found.study and found.study.winning_trial and may_update:
-        return reasons.for_better_update(found.study)
     untested = [measure for measures in found.checkpoint.degraded_of("performance").values() for measure in measures]
     if cause := reasons.why_not_keep(plan, found.whole, untested, found.support):
         # With all that usually suffice, the next window's may settle it.
         more = window.labelled if found.labelled >= (labels_to_keep(plan) or 0) else MIN_PATIENTS
         return reasons.wanting(plan, found.labelled, cause, more, found.checkpoint.labels_needed)
+    if found.doubt:
+        return Recommendation(action="insufficient_evidence", reason=found.doubt)
     if new := _unvalidated_sites(plan, window, found):
         return reasons.for_new_site(new[0])
     return reasons.for_keep(plan, window, found.whole, found.since)

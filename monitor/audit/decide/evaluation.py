@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from detectors.core.finding import Finding
+from detectors.core.segment import Segment
 from detectors.performance.degradation import Degradation
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import Checkpoint
@@ -54,14 +55,20 @@ class Evaluation:
     """The first day of the rows that `keep` would rest on."""
     study: Study | None = None
     comparisons: Sequence[Comparison] = ()
-    site: Degradation | None = None
-    """The one site that is off, if the study is of that site."""
+    site: Segment | None = None
+    """The one site or group that is off, if the rest are not. The verdict and any study are then of it alone."""
+    of_site: Sequence[Degradation] = ()
+    began: date | None = None
+    """These two are what is off there, its ruling first, and the onset of that."""
+    doubt: str | None = None
+    """Why the labels that are missing could hide degradation."""
     update: Update | None = None
     """The fit of the study, if it is a new one: the winner's, if any won. It can hold patients' data."""
 
     @property
-    def shown(self) -> bool:
-        return any(test.shown for test in self.whole)
+    def to_answer(self) -> Sequence[Degradation]:
+        """The degradation that an update would have to put right."""
+        return self.of_site if self.site else self.degraded
 
     @property
     def degraded(self) -> list[Degradation]:

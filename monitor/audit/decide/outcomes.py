@@ -6,60 +6,47 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from detectors.concept.change_point import GROUPS_WEIGHT, PAIRS_WEIGHT, THRESHOLD, WEIGHTS, Evidence, in_doubt
-from detectors.core.arrays import Ints
-from detectors.core.disclosure import MIN_PATIENTS, enough
+from detectors.core.disclosure import enough
 from detectors.core.finding import Finding, Subject
-from detectors.core.segment import Segment
 from detectors.performance.degradation import Degradation, Measure, beyond_limit
 from detectors.performance.input_effects import accumulate
+from monitor.audit.decide.doubts import doubt_of_keep
 from monitor.audit.decide.evaluation import Evaluation, Policy
+from monitor.audit.decide.groups import judge_groups
+from monitor.audit.decide.locating import blame, locate
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import Checkpoint, KnownChange, Pooled
-from monitor.audit.evidence.concept import BUDGETED, SEQUENTIAL, ConceptDetectors, day_of, onset
+from monitor.audit.evidence.concept import BUDGETED, SEQUENTIAL, onset
 from monitor.audit.evidence.degradation import Tester, in_doubt_of, rule
 from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, Pool, latest
 from monitor.audit.reference.plan import Plan
 from monitor.audit.verdict import reasons
 from monitor.core.periods import DAY, Span, periods
 from monitor.core.record import DRIFT_KINDS
-from monitor.core.rows import Rows
-from monitor.core.segments import rows_of_pair
 
 _FOLLOW_UP = timedelta(days=183)
 # In events.
 _INPUT_MEMORY = 300
 # A pool of many months is limited by how much they differ, and not by its rows.
 _ROWS_OF_MONTHS = 50_000
-# The groups' pool is made long enough for one with this share of the events.
-_SMALLEST_SHARE = 0.04
 Open = Mapping[Subject, list[Measure]]
-
-
-def _detectors(plan: Plan) -> ConceptDetectors:
-    return ConceptDetectors(plan.baseline, plan.reference.detectors, plan.version.checks.river_detectors)
 
 
 def unjudged(plan: Plan, checkpoint: Checkpoint, reason: str, policy: Policy) -> Evaluation:
     subjects = [Subject("performance", *measure) for measure in plan.reference.tested]
     subjects += [Subject("subgroup", column) for column in plan.version.inputs.subgroups if not policy.interim]
     findings = [
-        *_detectors(plan).unevaluable(reason),
+        *plan.detectors.unevaluable(reason),
         *(Finding.of(each, "not_evaluable", reason) for each in subjects),
     ]
     labelled = sum(window.labelled for window in latest(checkpoint.pooled, support=AMPLE_EVENTS))
     return Evaluation(checkpoint, findings, reason, labelled=labelled)
 
 
-def _support(plan: Plan, rows: Rows) -> int:
-    """The events, or the like, that count as independent."""
-    return round(plan.baseline.support(rows) / rows.unnamed)
-
-
 def advance(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy) -> Checkpoint:
     """The checkpoint after a window's outcomes."""
-    span, evidence, detectors = window.span, window.evidence, _detectors(plan)
+    span, evidence, detectors = window.span, window.evidence, plan.detectors
     if not checkpoint.statistics and (held := past.held(checkpoint.pooled)):  # An earlier release kept none.
         rows = plan.established(past.pool(held).rows)
         checkpoint = detectors.follow_months(checkpoint, rows, plan.baseline.streams(rows))
@@ -69,7 +56,8 @@ def advance(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Pas
     for part in periods(span.start, window.last_outcome, "month") if policy.interim else [span]:
         past.remember(part, rows := evidence[part.holds(evidence.time)])
         labelled = round(window.labelled * len(rows) / len(evidence))
-        pooled.append(Pooled(span=part, support=_support(plan, plan.established(rows)), labelled=labelled))
+        support = plan.support(plan.established(rows))
+        pooled.append(Pooled(span=part, support=support, labelled=labelled, blank=window.blank))
     since = pooled[-1].span.end + DAY - LONGEST_POOL
     pooled = latest(pooled, support=AMPLE_EVENTS, labelled=plan.study_rows, since=since)
     return checkpoint.model_copy(update={"pooled": pooled})
@@ -125,100 +113,6 @@ def _whole_tests(
     return tests
 
 
-def _group_tests(
-    tester: Tester, group: Segment, pool: Pool, at: Ints, windows: Sequence[Pooled], changes: Sequence[KnownChange]
-) -> list[Degradation]:
-    """The tests of a group's latest rows that hold enough events, and of those that hold ample or follow a change."""
-    plan, rows = tester.plan, pool.rows[at]
-    if not enough(plan.baseline.support(rows)):
-        return []
-    total = max(sum(window.support for window in windows if window.span.end >= pool.span.start), 1)
-    share, since = max(_support(plan, rows), 1) / total, max([pool.span.start, *(change.onset for change in changes)])
-    short, long = (max(since, latest(windows, support=n / share)[0].span.start) for n in (ENOUGH_EVENTS, AMPLE_EVENTS))
-    expectation, tests = plan.reference.subgroups.get(group, plan.reference.any_group), list[Degradation]()
-    for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys([short, since if changes else long])):
-        if enough(plan.baseline.support(part := rows.since(span.opens))):
-            tests += tester.tests(expectation, Pool(span, part), changes if span.start == since else (), group)
-    return tests
-
-
-def _group_changes(
-    plan: Plan, pool: Pool, groups: Mapping[Segment, Ints], weight: float
-) -> tuple[dict[Segment, list[KnownChange]], set[Segment]]:
-    """Each group's changes, and the groups in doubt. `weight` is the prior weight of a change in one of them."""
-    found, doubts = dict[Segment, list[KnownChange]](), dict[Segment, list[tuple[float, Evidence]]]()
-    evidence = list(_detectors(plan).of_groups(plan.reference.any_group, pool.rows, groups))
-    streams = len({stream for _, stream, _, _ in evidence})
-    for group, stream, k, each in evidence:
-        doubts.setdefault(group, []).append((WEIGHTS[k] / streams, each))
-        if weight * WEIGHTS[k] / sum(WEIGHTS) / streams * each.change >= THRESHOLD:
-            began, now = day_of(each.onset), pool.span.end
-            change = KnownChange(onset=began, detected=now, meaning="", stream=stream, coefficient=k, rose=each.rose)
-            found.setdefault(group, []).append(change)
-    return found, {group for group, doubt in doubts.items() if in_doubt(doubt)}
-
-
-def _judge_groups(
-    tester: Tester, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy
-) -> tuple[list[Degradation], list[Finding]]:
-    """The rulings on each group and each pair, and a finding for each that could not be judged."""
-    plan, pooled, open_alerts = tester.plan, past.held(checkpoint.pooled), checkpoint.degraded_of("subgroup")
-    columns = [name for name in plan.version.inputs.subgroups if name == plan.version.inputs.site or not policy.interim]
-    if not columns:
-        return [], []
-    year = latest(pooled, support=AMPLE_EVENTS, since=pooled[-1].span.end + DAY - LONGEST_POOL)
-    pool = past.pool(windows := latest(year, support=AMPLE_EVENTS / _SMALLEST_SHARE))
-    # A change to the whole model cancels from a group's contrast, but cuts off what came before from its estimates.
-    since = max(pool.span.start, min(onset(checkpoint) or date.min, pooled[-1].span.end))
-    cut, first = (int(pool.rows.time.searchsorted(np.datetime64(day, "us"))) for day in (since, window.span.start))
-    recent = Pool(Span(start=since, end=pool.span.end), pool.rows)
-    of_reference = sum(not group.is_pair for group in plan.reference.subgroups)
-
-    def rulings(members: Mapping[Segment, Ints], family: budget.Family, weight: float) -> list[Degradation]:
-        members = {group: at for group, at in members.items() if len(at) and at[-1] >= first}
-        changes, doubted = _group_changes(plan, pool, members, weight)
-        tests = {
-            Subject("subgroup", segment=group): _group_tests(
-                tester, group, recent, at[at >= cut], windows, changes.get(group, ())
-            )
-            for group, at in members.items()
-        }
-        ruled = rule(tests, policy.levels(family), open_alerts)
-        # One group's degradation moves the contrast of the others in its column too.
-        explained = {test.subject.segment.column for test in ruled if test.status == "alert"}
-        doubted = {group for group in doubted if group.column not in explained}
-        return [in_doubt_of(test) if test.material or test.subject.segment in doubted else test for test in ruled]
-
-    groups = {
-        group: at
-        for membership in plan.memberships(columns)
-        for group, at in sorted(membership.divide(pool.rows).items(), key=lambda item: str(item[0]))
-    }
-    ruled = rulings(groups, "subgroup", GROUPS_WEIGHT / max(of_reference, len(groups)))
-    # A pair is reported only where it says something that its two groups do not.
-    alerted = {test.subject.segment.levels[0] for test in ruled if test.status == "alert"}
-    is_open = {subject.segment for subject in open_alerts}
-    pairs = dict.fromkeys([*plan.reference.pairs, *sorted((pair for pair in is_open if pair.is_pair), key=str)])
-    apart = {pair: rows_of_pair(pair, groups) for pair in pairs if pair in is_open or alerted.isdisjoint(pair.levels)}
-    of_pairs = rulings(apart, "pairs", PAIRS_WEIGHT / max(len(pairs), 1))
-    ruled += [test for test in of_pairs if test.status == "alert" or test.subject in open_alerts]
-
-    judged = {test.subject.segment for test in ruled}
-    present = [group.segment for group in window.subgroups if group.column in columns]
-    known = [group for group in plan.reference.subgroups if not group.is_pair and not policy.interim]
-    reasons = {
-        Subject("subgroup", segment=group): f"It has too few {lacking} to judge."
-        for group in [*present, *known, *(subject.segment for subject in open_alerts)]
-        if group not in judged
-        for lacking in [plan.baseline.traits.support_noun if group in present else "labelled patients in this window"]
-    }
-    for column in columns:
-        if not any(group.column == column for group in [*judged, *present]):
-            reason = f"Every subgroup is too small to show: none has {MIN_PATIENTS} labelled patients."
-            reasons[Subject("subgroup", column)] = reason
-    return ruled, [Finding.of(subject, "not_evaluable", reason) for subject, reason in reasons.items()]
-
-
 def _still_open(before: Open, rulings: Sequence[Degradation], shared: Collection[Measure] = ()) -> Open:
     """The open alerts after some rulings. One that could not be tested remains."""
     ruled = {test.subject for test in rulings}
@@ -233,10 +127,10 @@ def _findings(rulings: Sequence[Degradation], window: WindowSummary) -> list[Fin
 
 def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy) -> Evaluation:
     """Test the latest pools. The checkpoint is the one that `advance` gave for this window."""
-    detectors, tester = _detectors(plan), Tester(plan, window.unknowable)
+    detectors, tester = plan.detectors, Tester(plan, window.unknowable)
     checkpoint, of_inputs = _follow_inputs(plan, checkpoint, window)
     held, began, lately = past.held(checkpoint.pooled), onset(checkpoint), _open_since(checkpoint, window.span)
-    studied = checkpoint.study.measures if checkpoint.study else []
+    studied = checkpoint.study.measures if checkpoint.study and not checkpoint.study.site else []
     open_alerts = checkpoint.degraded_of("performance") or {Subject("performance", *m): [m] for m in studied}
     crossed = {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= lately}
     last = {(change.stream, change.coefficient): change for change in checkpoint.change_points}
@@ -255,7 +149,11 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
         watched = [test for test in whole if test.watched is not None and test.bounds]
         likeliest = min(watched, key=lambda test: test.p_moved, default=None)
         whole = [in_doubt_of(test) if test is likeliest else test for test in whole]
-    groups, unjudged_groups = _judge_groups(tester, checkpoint, window, past, policy)
+    judged = judge_groups(tester, checkpoint, window, past, policy)
+    site = locate(tester, past, pools, whole, judged.ruled, checkpoint.located)
+    if site and any(test.status == "alert" and test.subject.segment != site for test in judged.ruled):
+        judged = judge_groups(tester, checkpoint, window, past, policy, site)
+    groups, of_site = blame(site, whole, judged)
 
     since = min((test.bounds_since for test in whole if test.bounds), default=pools[0].span.start)
     if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
@@ -263,8 +161,14 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
         alone = rule(_whole_tests(tester, pools[:1]), (0.0, 0.0), {})
         since = pools[0].span.start if all(test.cleared for test in alone if test.bounds) else since
     # Patients who return are counted once, so a longer pool may be needed.
-    support, labelled = max(_support(plan, pool.rows) for pool in pools), max(len(pool.rows) for pool in pools)
+    support, labelled = max(plan.support(pool.rows) for pool in pools), max(len(pool.rows) for pool in pools)
     found = Evaluation(checkpoint, whole=whole, groups=groups, support=support, labelled=labelled, since=since)
+    if of_site:
+        there = judged.onsets.get(site := of_site[0].subject.segment) or (
+            checkpoint.onset or began if found.degraded else None
+        )
+        found = replace(found, site=site, of_site=of_site, began=there)
+    found = replace(found, doubt=doubt_of_keep(plan, found, past))
 
     # While an alert is open, its degradation is as new as it was when it was shown.
     moved = [test for test in found.degraded if test.newly or (checkpoint.onset and not test.material)]
@@ -272,7 +176,8 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
     # What a group shares with the whole model is held to the stricter limit once, for the whole.
     of_groups = _still_open(checkpoint.degraded_of("subgroup"), groups, [m for ms in of_whole.values() for m in ms])
     carried = {"degraded": {**of_whole, **of_groups}, "onset": (checkpoint.onset or began) if moved else None}
-    checkpoint = checkpoint.model_copy(update=carried | ({} if of_whole else {"degraded_since": None, "study": None}))
+    ended = {} if of_whole or found.site else {"degraded_since": None, "study": None}
+    checkpoint = checkpoint.model_copy(update=carried | ended | {"located": found.site})
     expected = dict.fromkeys([*plan.reference.tested, *((name, None) for name in plan.version.checks.limits)])
     untested = [subject for measure in expected if (subject := Subject("performance", *measure)) not in tests]
     findings = [
@@ -280,7 +185,7 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
         *_findings(whole, window),
         *(Finding.of(subject, "not_evaluable", "It cannot be estimated from these rows.") for subject in untested),
         *_findings(groups, window),
-        *unjudged_groups,
+        *judged.unjudged,
     ]
     findings = [
         replace(f, message=reasons.under_repeats(plan, f.message)) if f.status == "alert" else f for f in findings

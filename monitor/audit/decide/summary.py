@@ -7,6 +7,7 @@ from detectors.core.arrays import Bools, Floats
 from detectors.core.disclosure import FEW, enough, is_small, published
 from detectors.core.finding import Cause, Check, Finding, judge
 from detectors.core.segment import EVERYBODY
+from detectors.core.shares import Share
 from detectors.performance.expected import expected_metrics
 from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
@@ -61,6 +62,8 @@ class WindowSummary:
     """The metrics that treatment leaves too few flagged patients to test."""
     gap: Gap | None
     """Why the outcomes cannot judge the model, be it the window's or the reference's."""
+    blank: float | None = None
+    """The share of mature rows without a label, where all should have one."""
     all_sites_broken: bool = False
 
     @property
@@ -187,6 +190,11 @@ def _counts(window: Window, usable: Bools) -> Counts:
     return Counts(window.size, mature, labelled, {cause: count for cause, count in left_out.items() if count != 0})
 
 
+def _blank(mature: Rows) -> float | None:
+    share = Share.of(~mature.accounted_for, mature.patients) if len(mature) else None
+    return None if share is None else 0.0 if share.withheld else round(share.value, 3)
+
+
 def summarise(plan: Plan, whole: Window) -> WindowSummary:
     checks = plan.checks(whole)
     broken = checks.broken(of_sites := checks.of_sites())
@@ -243,5 +251,6 @@ def summarise(plan: Plan, whole: Window) -> WindowSummary:
         treatment=treatment,
         unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
         gap=gap or _gap_in_reference(plan),
+        blank=None if version.outcome.reviews or not shown else _blank(light[window.mature]),
         all_sites_broken=all_broken,
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from detectors.concept.monthly import Statistics
 from detectors.core.finding import Subject
+from detectors.core.segment import Segment
 from detectors.performance.degradation import Measure
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Record, Study, Table
@@ -20,6 +21,8 @@ class Pooled(Record):
     span: Span
     support: int
     labelled: int
+    blank: float | None = None
+    """The share of its mature rows that lack a label."""
 
 
 class KnownChange(Record):
@@ -39,6 +42,8 @@ class KeptStudy(Record):
     labelled_before: int
     """Since their degradation began."""
     labelled_since: int = 0
+    site: Segment | None = None
+    """The one site or group that it was of."""
 
     def holds(self, window: Span) -> bool:
         """Whether it still holds. It does until there is much more to learn from, so that advice does not flicker."""
@@ -65,6 +70,8 @@ class Checkpoint(Record):
     degraded: Table[Subject, list[Measure]] = {}
     """The open alerts of degradation, each with the metrics that raised it. A subgroup's omit the whole model's."""
     degraded_since: date | None = None
+    located: Segment | None = None
+    """The one site or group without which the whole model's alerts go away."""
     onset: date | None = None
     """The first of the changes behind the whole model's open alerts."""
     study: KeptStudy | None = None

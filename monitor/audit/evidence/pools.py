@@ -92,6 +92,8 @@ class Past:
     """Drops the rows of broken sites, as an audit does."""
     sound: Container[Span] = ()
     """The spans that are known to have no broken site."""
+    settled: bool = False
+    """A later export has shown that outcomes do not go on arriving after `label_delay`."""
 
     @property
     def _evidence(self) -> _Use:

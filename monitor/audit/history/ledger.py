@@ -32,6 +32,8 @@ class Basis(Record):
     lacked: list[Span] = []
     """Earlier periods that the source had lost at the time."""
     product: str = ""
+    seen_through: date | None = None
+    """The source's last day at the time."""
 
 
 class StoredReference(Record):

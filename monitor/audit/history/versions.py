@@ -36,6 +36,8 @@ _LACKED = 12
 # A new site has its first windows for a reference once they span this many days: a quarter, in whole weeks or months.
 _JOINS_AFTER = 85
 _YEAR = 365 * DAY
+# Outcomes that take up to a year to arrive are still arriving at this age, and a month brings enough of them to show.
+_LATELY, _A_LATER_EXPORT = 183 * DAY, 28 * DAY
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,7 @@ class VersionHistory:
                 -_LACKED:
             ],
             product=__version__,
+            seen_through=self.reader.source.last_day,
         )
 
     def _basis_now(self, span: Span) -> Basis:
@@ -255,8 +258,18 @@ class VersionHistory:
     def _prepared(self, stored: StoredReference, due: Sequence[Span] = ()) -> tuple[Plan, Reader, Past]:
         plan, reader = self._plan(stored)
         plan = plan.with_rows(reader, reference_whole=self.version.periods.reference not in self.lost)
-        self.past = plan.past(reader, self.lost, self.run.sound(self.version).difference(due))
+        past = plan.past(reader, self.lost, self.run.sound(self.version).difference(due))
+        self.past = replace(past, settled=any(map(self._has_settled, self.entries.values())))
         return plan, reader, self.past
+
+    def _has_settled(self, entry: Entry) -> bool:
+        """Whether a window whose labels had lately matured is the same in an export that reaches a month further."""
+        basis, last = entry.basis, self.reader.source.last_day
+        if not (basis.seen_through and last and basis.complete) or entry.span in self.lost:
+            return False
+        young = basis.seen_through - entry.span.end <= self.version.outcome.label_delay + _LATELY
+        same = self.recounts[entry.span].now.checksum == basis.tally.checksum
+        return young and same and last - basis.seen_through >= _A_LATER_EXPORT
 
     def _holds(self, entry: Entry, fingerprint: str, *, is_latest: bool) -> bool:
         """Whether an audit needs no revision. After an upgrade only the latest window is audited again."""

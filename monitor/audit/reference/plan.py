@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from detectors.core.arrays import Bools
 from detectors.core.disclosure import enough
 from detectors.core.segment import EVERYBODY, Segment
 from monitor.audit.checks.segment import SegmentChecks, SegmentReference
 from monitor.audit.checks.volume import by_period
+from monitor.audit.evidence.concept import ConceptDetectors
 from monitor.audit.evidence.pools import Past, sample_labelled
 from monitor.audit.reference.fit import FEATURE_SAMPLE, FittedReference, fit_reference
 from monitor.config import Version
@@ -49,6 +51,14 @@ class Plan:
         return task.strategy(self.baseline, self.version.checks.limits)
 
     @property
+    def detectors(self) -> ConceptDetectors:
+        return ConceptDetectors(self.baseline, self.reference.detectors, self.version.checks.river_detectors)
+
+    def support(self, rows: Rows) -> int:
+        """The events, or the like, that count as independent."""
+        return round(self.baseline.support(rows) / rows.unnamed)
+
+    @property
     def study_rows(self) -> int:
         return rows_to_study(self.version.inputs, self.version.checks.updates, self.reference.rows_an_event)
 
@@ -58,6 +68,10 @@ class Plan:
 
     def memberships(self, columns: Sequence[str]) -> list[Membership]:
         return [self.reference.memberships[column] for column in columns]
+
+    def among(self, rows: Rows, group: Segment) -> Bools:
+        """Which rows are of one site or subgroup."""
+        return self.reference.memberships[group.levels[0].column].among(rows, [group])
 
     @property
     def measurable_groups(self) -> Grouping:

@@ -14,12 +14,13 @@ from monitor.audit.verdict.plain import change_in, with_change
 from monitor.core.periods import Span
 from monitor.core.record import Recommendation, Study
 from monitor.core.words import metric_name
+from monitor.updates.conclusion import TOO_EARLY
 
-TOO_EARLY = "It may be a passing wave, so no update is advised unless it lasts three months."
 PASSED = "It is not seen in the latest rows, so it may have been a wave, and no update is advised."
 NOTHING_YET = Recommendation(
     action="insufficient_evidence", reason="No harm is shown so far. Only a window's audit can give keep."
 )
+_ONLY_THERE = "Find the cause there: no change is advised for the other patients."
 _MAX_NAMED = 3
 
 
@@ -131,7 +132,7 @@ def for_degradation(
         sentences.append(f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}.")
     reason, trial = " ".join(sentences), study.winning_trial if study else None
     if study is None:
-        advice = Recommendation(action="investigate", reason=f"{reason} {TOO_EARLY}")
+        advice = Recommendation(action="investigate", reason=f"{reason} {_ONLY_THERE if site.levels else TOO_EARLY}")
     elif trial is None:
         reason = f"{reason} {study.conclusion}"
         advice = Recommendation(action="investigate", reason=reason, labels_needed=study.labels_needed)
@@ -165,9 +166,14 @@ def for_unknowable(window: WindowSummary) -> Recommendation:
     return Recommendation(action="insufficient_evidence", reason=reason)
 
 
-def for_better_update(study: Study) -> Recommendation:
+def for_better_update(study: Study, groups: Sequence[Finding]) -> Recommendation:
     assert study.winning_trial
-    reason = f"No new harm is shown, but more has been learnt since the last update. {study.conclusion}"
+    seen = (
+        f"Harm is shown for {_listed([group.subject for group in groups])}, and"
+        if groups
+        else "No new harm is shown, but"
+    )
+    reason = f"{seen} more has been learnt since the last update. {study.conclusion}"
     return Recommendation(action=study.winning_trial.action, reason=reason, candidate=study.winner)
 
 

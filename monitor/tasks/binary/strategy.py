@@ -21,12 +21,13 @@ from detectors.performance.metrics import FLAG_METRICS, binary_metrics, log_loss
 from detectors.performance.power import standard_errors_needed
 from detectors.performance.thresholds import NEGLIGIBLE, Sweep
 from monitor.config.checks import Limit
-from monitor.config.scoring import Recalibration, Term
+from monitor.config.scoring import Recalibration
 from monitor.core.rows import Rows
 from monitor.core.words import metric_name
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.correction import own_scores
 from monitor.tasks.binary.baseline import BinaryBaseline, outcomes_of
+from monitor.updates.levels import Link
 from monitor.updates.revision import fit_revision
 from monitor.updates.strategy import (
     SIGNIFICANT,
@@ -173,19 +174,8 @@ class RiskStrategy(BinaryStrategy):
             *([threshold] if threshold.for_limits else []),
         ]
 
-    def for_one_level(self, column: str, level: str, in_use: Recalibration | None) -> Candidate | None:
-        def fit(rows: Rows) -> Fitted:
-            if not (shift := fit_intercept(logit(rows.scores), rows.labels, rows.weights)).converged:
-                raise Declined("the fit did not converge")
-            base, term = (
-                in_use or Recalibration(intercept=0),
-                Term(column=column, levels={level: round(shift.mean[0], 6)}),
-            )
-            return Fitted.correcting(self.outputs, base.model_copy(update={"terms": [*base.terms, term]}))
-
-        return Candidate(
-            "recalibrate_site", Complexity.INTERCEPT, f"Correcting the intercept at {column}={level} alone", fit
-        )
+    def link(self, rows: Rows) -> Link:
+        return Link()
 
     def revisions(self, inputs: Sequence[str]) -> list[Candidate]:
         def fit(rows: Rows) -> Fitted:
@@ -270,8 +260,8 @@ class FlagStrategy(BinaryStrategy):
                     return Gate(False, f"its {name} would fall from {old.value:.2f} to {new.value:.2f}")
         return Gate(True)
 
-    def penalty(self, complexity: Complexity, rows: Rows) -> float:
-        return complexity * (_F1_PER_LEVEL + 1 / max(self.baseline.support(rows), 1))
+    def penalty(self, rows: Rows) -> float:
+        return _F1_PER_LEVEL + 1 / max(self.baseline.support(rows), 1)
 
     def gate(self, rows: Rows, candidate: Candidate, prediction: Prediction) -> Gate:
         better = self.loss(rows, prediction) < self.loss(rows, self.deployed(rows))

@@ -15,8 +15,8 @@ from monitor.updates.forecast import URGENT
 from monitor.updates.selection import Entry, ModelSelection
 from monitor.updates.strategy import Complexity, Gate, Prediction
 
-# A lead must be this many standard errors: 5% one-sided, and 2.5% for a model that nobody can deploy as it is.
-_CLEAR_Z, _SURROGATE_Z = 1.6, 2.0
+# A lead must be this many standard errors: 5% one-sided. A new fit is the best of about four, which share that 5%.
+_CLEAR_Z, _NEW_FIT_Z = 1.645, 2.24
 # These are shares of the material loss. A larger kind of update must lead a smaller one by the first. Without
 # degradation, an update must gain the second, or a model that is right would be updated now and then by chance.
 _A_STEP, _UNPROMPTED = 0.25, 3.0
@@ -57,7 +57,7 @@ class Chooser:
         """The lead of its shape over another's, or the deployed model's; and whether that is beyond chance."""
         if not (lead := self.selection.strategy.lead(self._rows, self._record(other), self._record(entry))):
             return 0.0, True
-        z = _SURROGATE_Z if entry.candidate.surrogate else _CLEAR_Z
+        z = _NEW_FIT_Z if entry.candidate.complexity >= Complexity.REFIT else _CLEAR_Z
         return lead.value, lead.value > z * (lead.high - lead.low) / 3.92
 
     def _gain(self, entry: Entry) -> float:

@@ -33,6 +33,8 @@ _Z_NOT_PASSED = 2.0
 URGENT = 10
 # The latest evidence is that of the latest months that give the level a standard error of 0.2, about its limit.
 LATEST_INFORMATION = 25.0
+# This gives a standard error of half that, and so tells a level at its limit from none.
+_AMPLE_INFORMATION = 100.0
 # Classes' probabilities are rescaled to add up, which can double the effect of a step, so steps are damped.
 _DAMPING, _STEPS = 0.6, 16
 
@@ -120,14 +122,19 @@ class Forecast:
 
     @cached_property
     def _course(self) -> tuple[Ints, Ints]:
-        """The months of the error before the last three, and those of the last three that follow its first season."""
+        """The latest months of the error that come before the last season, and the latest that follow its first."""
         # An onset is often dated a little early, so the season counts from its first whole month.
         months, first = self.levels.months, _month(self.began - timedelta(days=1)) + (self.grain == 1)
         if self.grain > SEASON_MONTHS:  # One date stands for more than a season.
             return np.array([-1]), np.array([-1])
         recent = months > months[-1] - SEASON_MONTHS
-        earlier = np.flatnonzero(~recent & (months >= first))[-SEASON_MONTHS:]
-        return earlier, np.flatnonzero(recent & (months >= first + SEASON_MONTHS))
+        return self._last_of(~recent & (months >= first)), self._last_of(months >= first + SEASON_MONTHS)
+
+    def _last_of(self, among: Bools) -> Ints:
+        """The last season of some months, or more where that has few events."""
+        at = np.flatnonzero(among)[::-1]
+        held = np.median(self.levels.information[at], axis=1).cumsum()
+        return at[: max(SEASON_MONTHS, int(held.searchsorted(_AMPLE_INFORMATION)) + 1)]
 
     @cached_property
     def _outlasted(self) -> Bools:

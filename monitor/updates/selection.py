@@ -285,9 +285,11 @@ class ModelSelection:
         if not (space and space.inputs.features and self.degradations):
             return False
         deployable = space.scorer.estimator is not None or bool(space.settings.train)
-        return not forecast or (
-            forecast.spans_a_season and not forecast.waits and (deployable or not self.only_the_level)
-        )
+        if forecast is None or not forecast.spans_a_season:
+            return forecast is None
+        if forecast.waits:  # Only a large gain in shape would not wait with it.
+            return any(test.aspect == "ranking" for test in self.degradations)
+        return deployable or not self.only_the_level
 
     def rank(self) -> None:
         forecast = self.forecast

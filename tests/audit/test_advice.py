@@ -111,11 +111,11 @@ def test_a_broken_limit_is_harm_that_a_threshold_can_mend():
 
 
 def test_hard_predictions_get_a_concept_test():
-    frame = log(2, rows=2000, change=lambda log_odds, a, b: 0.2 * log_odds - 1.2, since="2021-04-01")
-    first, second = audits(frame.assign(score=(frame["score"] >= 0.2) * 1), numeric=None, categorical=None)
+    frame = log(3, rows=2000, change=lambda log_odds, a, b: 0.2 * log_odds - 1.2, since="2021-04-01")
+    first, second, third = audits(frame.assign(score=(frame["score"] >= 0.2) * 1), numeric=None, categorical=None)
     assert (first.pages, first.metrics["auroc"].value) == (False, None)
     assert finding(second, "concept", "sequential").status == finding(second, "performance", "recall").status == "alert"
-    assert "maker" in second.recommendation.reason
+    assert "wave" in second.recommendation.reason and "maker" in third.recommendation.reason
 
 
 def test_other_river_detectors_are_added_by_name_and_never_page():
@@ -124,7 +124,7 @@ def test_other_river_detectors_are_added_by_name_and_never_page():
 
 
 def test_before_labels_mature_inputs_are_audited_and_performance_is_expected():
-    result = audit_frame(log(2, change=sicker), as_of="2021-07-01", **settings(label_delay="91d"))
+    result = audit_frame(log(3, change=sicker), as_of="2021-10-01", **settings(label_delay="92d"))
     waiting = result.audits[-1]
     assert (waiting.labelled, finding(waiting, "feature", "age").status) == (0, "ok")
     assert waiting.expected["auroc"] == pytest.approx(0.79, abs=0.03)
@@ -142,7 +142,7 @@ def test_slow_decay_shows_as_a_trend():
 
 def test_a_notebook_result_shows_itself_and_converts():
     result = audit_frame(log(2, change=sicker), **settings())
-    assert result.to_frame()["action"].tolist() == ["recalibrate"] * 2
+    assert result.to_frame()["action"].tolist() == ["investigate", "recalibrate"]
     assert set(result.to_frame("subgroups")["level"]) == {"F", "M"}
     assert result._repr_html_().startswith("<iframe")
     assert "Recalibrate" in repr(result)

@@ -51,7 +51,7 @@ def test_a_mistake_is_named_with_its_fix(cli, tmp_path, changes, said):
 
 
 def test_the_table_goes_to_stdout_and_progress_to_stderr(cli, tmp_path):
-    ran = cli("audit", project(tmp_path, log(1, change=sicker)))
+    ran = cli("audit", project(tmp_path, log(2, change=sicker)))
     assert ran.status == 0
     assert all(words in ran.text for words in ("2021 Q1", "AUROC (95% CI)", "Recalibrate."))
     assert "m: reading" in ran.err
@@ -103,13 +103,13 @@ def test_window_by_window_equals_all_at_once(cli, tmp_path, source):
 
 def test_a_new_version_starts_afresh_and_history_stays(cli, tmp_path):
     frame = log(4, change=sicker)
-    before = cli("audit", project(tmp_path, frame), "--json").json["audits"]
+    before = cli("audit", project(tmp_path, frame, patient="mrn"), "--json").json["audits"]
     version = """[[models.m.versions]]
 since = 2021-07-01
 recalibration = { intercept = 0.8 }
 reference = { start = 2021-01-01, end = 2021-06-30 }
 """
-    document = cli("audit", project(tmp_path, extra=version), "--json").json
+    document = cli("audit", project(tmp_path, extra=version, patient="mrn"), "--json").json
     assert document["audits"][:2] == before[:2]
     assert [(a["version"], a["recommendation"]["action"]) for a in document["audits"][2:]] == [(2, "keep")] * 2
     assert document["models"][0]["alerts"] == []

@@ -133,7 +133,7 @@ def test_an_export_of_the_last_months_is_audited_on(tmp_path, months):
         result = audited(project(tmp_path, frame[after(frame, start) & ~after(frame, end)], **keys), f"{end:%F}")
         assert (result.audits[:-1], result.state.vanished) == (seen, [])
         seen = result.audits
-    assert [audit.recommendation.action for audit in seen] == ["keep"] * 8 + ["recalibrate"] * 2
+    assert [audit.recommendation.action for audit in seen] == ["keep"] * 8 + ["investigate", "recalibrate"]
     assert [finding.status for finding in seen[-1].findings if finding.kind == "text"] == ["not_evaluable"]
 
 

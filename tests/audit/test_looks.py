@@ -111,13 +111,13 @@ def test_scores_at_chance_page_within_two_weeks_of_their_labels():
 
 
 def test_updates_are_tried_once_harm_has_lasted_and_then_monthly(tmp_path, monkeypatch):
-    tried, for_degradation = [], updates.for_degradation
+    tried, for_degradation = [], updates._for_degradation
     monkeypatch.setattr(
-        updates, "for_degradation", lambda *args, **keys: tried.append(1) or for_degradation(*args, **keys)
+        updates, "_for_degradation", lambda *args, **keys: tried.append(1) or for_degradation(*args, **keys)
     )
     hospital = Hospital(tmp_path, log(3, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
     hospital.run("2021-02-01", "audit")
-    seen = [(hospital.run(day).action, len(tried)) for day in ("2021-03-15", "2021-05-01", "2021-05-20", "2021-06-05")]
+    seen = [(hospital.run(day).action, len(tried)) for day in ("2021-03-15", "2021-06-25", "2021-07-10", "2021-08-01")]
     assert seen == [("investigate", 0), ("recalibrate", 1), ("recalibrate", 1), ("recalibrate", 2)]
     assert reading.current_audits(hospital.store, "m") == []
 

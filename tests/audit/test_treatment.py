@@ -12,9 +12,9 @@ from tests.logs import actions, after, audits, log, project, sicker
 from tests.programs import serving
 
 
-def treated(uptake=0.7, **changes):
+def treated(uptake=0.7, quarters=1, **changes):
     """Treatment prevents 60% of events. `outcome` is what would have happened without it."""
-    frame, rng = log(1, rows=4000, **changes), np.random.default_rng(1)
+    frame, rng = log(quarters, rows=4000, **changes), np.random.default_rng(1)
     given = rng.random(len(frame)) < np.where(after(frame) & (frame["score"] >= 0.2), uptake, 0.03)
     label = frame["label"].mask(given & (rng.random(len(frame)) < 0.6), 0)
     return frame.assign(treated=given * 1, outcome=frame["label"], label=label)
@@ -32,14 +32,14 @@ def test_the_untreated_show_what_all_would_have_without_treatment():
 
 
 def test_harm_is_found_but_no_update_is_advised():
-    (audit,) = audits(treated(change=sicker), treatment="treated", numeric=None, categorical=None)
+    *_, audit = audits(treated(quarters=2, change=sicker), treatment="treated", numeric=None, categorical=None)
     assert audit.recommendation.action == "investigate" and audit.recommendation.candidate is None
     assert "alerts may have changed these outcomes" in audit.recommendation.reason
 
 
 def test_treatment_that_ignores_the_flags_allows_an_update():
-    frame = treated(uptake=0.03, change=sicker)
-    assert actions(audits(frame, treatment="treated", numeric=None, categorical=None)) == ["recalibrate"]
+    frame = treated(uptake=0.03, quarters=2, change=sicker)
+    assert actions(audits(frame, treatment="treated", numeric=None, categorical=None))[-1] == "recalibrate"
 
 
 def test_keep_is_not_earned_when_nearly_all_flags_are_acted_on():

@@ -26,7 +26,7 @@ def cases(log_odds, died):
 
 
 def test_the_bayes_factor_is_a_ratio_of_scipys_normal_densities(monkeypatch):
-    monkeypatch.setattr(change_point, "_OF_ALL", np.array([[0.1, 0, 0, 0.6], [0.5, 0, 1, 0.4]]))
+    monkeypatch.setattr(change_point, "KINDS_OF_VARIATION", np.array([[0.1, 0, 0, 0.6], [0.5, 0, 1, 0.4]]))
     monkeypatch.setattr(change_point, "_RAMPS", 0.0)
     estimates, month = np.array([0.1, -0.1, 0.0, 0.1, 0.5, 0.3]), np.arange(6)
     months = monthly(estimates)

@@ -124,7 +124,7 @@ def test_a_report_never_replaces_another_file(cli, planted, tmp_path):
     before = log_file.read_bytes()
     assert (cli("report", planted[0], "--model=m", "--out", log_file).status, log_file.read_bytes()) == (2, before)
     assert [cli("report", planted[0], "--model=m", "--out", tmp_path / "r.csv").status for _ in range(2)] == [0, 0]
-    assert pd.read_csv(tmp_path / "r.csv")["action"].tolist() == ["recalibrate"] * 2
+    assert pd.read_csv(tmp_path / "r.csv")["action"].tolist() == ["investigate", "recalibrate"]
 
 
 @pytest.mark.slow

@@ -24,7 +24,8 @@ def test_a_lasting_change_is_one_incident_that_escalates_and_resolves(cli, tmp_p
     for end in ["2021-04", "2021-10", "2022-07", "2023-01", "2023-07"]:
         assert cli("audit", project(tmp_path, frame[~after(frame, end)])).status == 0
     assert [title.replace("retrain", "refit") for title in about_the_model(receiver)] == [
-        "driftrounds: m: recalibrate (incident 1 opened)",
+        "driftrounds: m: investigate (incident 1 opened)",
+        "driftrounds: m: recalibrate (incident 1 escalated)",
         "driftrounds: m: refit (incident 1 escalated)",
         "driftrounds: m: resolved (incident 1 resolved)",
     ]
@@ -39,7 +40,7 @@ def test_a_first_run_over_years_sends_only_the_current_state(cli, tmp_path, rece
 
 
 def test_as_of_notifies_nobody(cli, tmp_path, receiver):
-    assert "Recalibrate" in cli("audit", project(tmp_path, log(1, change=sicker)), "--as-of=2021-05-01").out
+    assert "Recalibrate" in cli("audit", project(tmp_path, log(2, change=sicker)), "--as-of=2021-08-01").out
     assert receiver.messages == []
 
 

@@ -72,7 +72,7 @@ def test_last_years_keep_does_not_hide_a_new_alert(tmp_path, capsys):
 
 def test_a_provisional_update_shows_its_candidates_and_is_not_exported(tmp_path):
     hospital = Hospital(tmp_path, log(2, rows=9000, change=sicker, since="2021-02-01"), numeric=None)
-    state = hospital.run("2021-05-01", "audit")
+    state = hospital.run("2021-06-28", "audit")
     assert (state.action, state.provisional) == ("recalibrate", True)
     assert "Would an update help?" in shown(hospital)[1]["report"]
     with pytest.raises(InputError, match=r"provisional.*Wait for the window's audit"):

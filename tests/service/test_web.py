@@ -52,7 +52,8 @@ def test_the_api_on_each_store(tmp_path, store_url):
     assert client.post("/api/v1/incidents/1/acknowledge", json={"note": "", "user": "x"}).status_code == 422
 
 
-def test_gauges_are_clean_and_leave_out_the_unknown(config):
+def test_gauges_are_clean_and_leave_out_the_unknown(tmp_path):
+    config = audited(tmp_path, log(2, rows=600, change=sicker))
     text = client_for(config).get("/metrics", follow_redirects=False).text
     assert 'driftrounds_recommendation{action="recalibrate",model="m"} 1.0' in text
     assert {name for name in gauges.SERIES if f"driftrounds_{name}" not in text} == {
@@ -75,7 +76,7 @@ def test_gauges_are_clean_and_leave_out_the_unknown(config):
 
 
 def test_an_immature_window_does_not_clear_the_advice(tmp_path):
-    path = audited(tmp_path, log(2, change=sicker), clock=lambda: datetime(2021, 7, 2, tzinfo=UTC))
+    path = audited(tmp_path, log(3, change=sicker), clock=lambda: datetime(2021, 10, 2, tzinfo=UTC))
     client = client_for(path)
     assert client.get("/api/v1/audits").json()["audits"][-1]["recommendation"]["action"] == "insufficient_evidence"
     assert 'action="recalibrate",model="m"} 1.0' in client.get("/metrics").text

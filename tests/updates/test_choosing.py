@@ -61,8 +61,8 @@ def cases(label, flags):
 
 
 def test_the_impact_is_that_of_the_rows_at_both_thresholds():
-    frame = log(1, rows=4000, change=sicker)
-    (audit,) = audits(frame, **SCORES)
+    frame = log(2, rows=3000, change=sicker)
+    _, audit = audits(frame, **SCORES)
     impact, shift = audit.recommendation.impact, audit.study.winning_trial.parameters["intercept"]
     past, rows = frame[~after(frame)], frame[after(frame, str(audit.study.period.start))]
     for counted, part, scores in (

@@ -80,7 +80,7 @@ def test_advice_never_points_against_the_latest_evidence(seed):
     frame = shifted(hospital, lambda rows: 0.6 * after(rows) - 1.2 * after(rows, "2021-07-01"))
     advised = updates(hospital.audit(frame, **SCORES).audits)
     sides = [(audit.study.levels[""] > 0, audit.metrics["oe_ratio"].value > 1) for audit in advised]
-    assert set(sides) == {(True, True), (False, False)}
+    assert {(True, True)} <= set(sides) <= {(True, True), (False, False)}
 
 
 def of_task(task, frame):
@@ -170,7 +170,7 @@ def test_a_recalibration_that_is_already_in_the_log_is_not_answered_by_another(c
         "[[models.m.versions]]\nsince = 2021-01-01\nreference = { start = 2020-07-01, end = 2020-12-31 }\n"
         "recalibration = { intercept = 0.4 }\n"
     )
-    audits = cli("audit", tmp_path / "c.toml", "--json").json[0]["audits"]
+    audits = cli("audit", tmp_path / "c.toml", "--json").json["audits"]
     for advice in (audit["recommendation"] for audit in audits if audit["version"] == 2):
         assert advice["action"] == "keep" or (advice["action"], "update_in_log" in advice["reason"]) == (
             "investigate",

@@ -38,7 +38,7 @@ def flatter(log_odds, a, b):
     ],
 )
 def test_each_change_gets_its_complexity(change, candidate):
-    (audit,) = audits(log(1, rows=4000, change=change), estimator=MODEL, **FILE)
+    *_, audit = audits(log(2, rows=2500, change=change), estimator=MODEL, **FILE)
     assert audit.recommendation.candidate == candidate
     for comparison in audit.comparisons:
         assert set(comparison.differences) == {"recall", "specificity", "auroc", "log_loss", "brier", "net_benefit"}

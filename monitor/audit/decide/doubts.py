@@ -15,8 +15,8 @@ from monitor.audit.reference.plan import Plan
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.correction import own_scores
 
-# Labels are missing more often than in the reference beyond this many standard errors. Chance gives 1 in 700.
-_MORE_BLANKS = 3.0
+# In standard errors. Chance gives this 1 time in 700.
+_BEYOND_CHANCE = 3.0
 # The longest that an outcome may take to arrive, as death within a year does.
 _LATEST_ARRIVAL = timedelta(days=365)
 _LATE = (
@@ -39,7 +39,7 @@ def _blanks(plan: Plan, found: Evaluation, past: Past, level: Degradation) -> tu
     rows = sum(window.labelled / max(1 - (window.blank or 0), 0.01) for window in windows)
     share, before = 1 - labelled / rows, usual.value + usual.slack
     variance = share * (1 - share) * (plan.reference.flow.volume.rows_a_patient / rows + 1 / usual.effective)
-    if share - before <= _MORE_BLANKS * variance**0.5:
+    if share - before <= _BEYOND_CHANCE * variance**0.5:
         return None
     known = past.pool(windows).rows
     rate, extra = (
@@ -70,7 +70,7 @@ def doubt_of_keep(plan: Plan, found: Evaluation, past: Past) -> str | None:
     )
 
 
-def _falls_towards_the_end(plan: Plan, rows: Rows) -> bool:
+def _falls_towards_the_end(plan: Plan, rows: Rows, z: float) -> bool:
     if (link := plan.strategy.link(rows)) is None or not link.is_binary:
         return False
     levels = link.monthly(rows, rows.scores, next(iter(plan.reference.detectors.values())).design_effect)
@@ -78,7 +78,7 @@ def _falls_towards_the_end(plan: Plan, rows: Rows) -> bool:
     run = slice(min(np.flatnonzero(np.r_[True, levels.estimates[:, 0] > 0])[-1], len(levels.months) - 1), None)
     estimates, information = levels.estimates[run, 0], levels.information[run, 0]
     time = levels.months[run] - np.average(levels.months[run], weights=information)
-    falling = (information * time) @ estimates < -Z_TAIL * np.sqrt(information @ time**2)
+    falling = (information * time) @ estimates < -z * np.sqrt(information @ time**2)
     return bool(len(time) > 1 and falling and estimates[-1] < -np.log(plan.version.checks.harm.odds_factor))
 
 
@@ -103,6 +103,8 @@ def doubt_of_update(plan: Plan, found: Evaluation, window: WindowSummary, past: 
             return (
                 f"{sentence} The extra blanks alone could explain this, so no update is advised until they are known."
             )
+    # This is asked in every window, so advice that is in effect gives way only to what chance would hardly give.
+    z = _BEYOND_CHANCE if found.checkpoint.study and found.checkpoint.study.study.winner else Z_TAIL
     young = (past.reader.source.last_day or date.min) - held[-1].span.end < _LATEST_ARRIVAL
     unsure = young and not past.settled and plan.version.outcome.label_delay < _LATEST_ARRIVAL
-    return _LATE if unsure and not plan.version.outcome.followed_for and _falls_towards_the_end(plan, rows) else None
+    return _LATE if unsure and not plan.version.outcome.followed_for and _falls_towards_the_end(plan, rows, z) else None

@@ -107,7 +107,8 @@ def judge_groups(
         # One group's degradation moves the contrast of the others in its column too.
         explained = {test.subject.segment.column for test in ruled if test.status == "alert"}
         doubted = {group for group in doubted if group.column not in explained}
-        return [in_doubt_of(test) if test.material or test.subject.segment in doubted else test for test in ruled]
+        doubted |= {test.subject.segment for test in ruled if test.material and test.p <= budget.FOLLOW_UP_ALPHA}
+        return [in_doubt_of(test) if test.subject.segment in doubted else test for test in ruled]
 
     groups = {
         group: at

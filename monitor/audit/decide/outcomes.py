@@ -130,6 +130,8 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
     detectors, tester = plan.detectors, Tester(plan, window.unknowable)
     checkpoint, of_inputs = _follow_inputs(plan, checkpoint, window)
     held, began, lately = past.held(checkpoint.pooled), onset(checkpoint), _open_since(checkpoint, window.span)
+    if not policy.interim:  # A wave that came and went within the window is told of once.
+        began = min((c.onset for c in checkpoint.change_points if c.detected >= window.span.start), default=began)
     studied = checkpoint.study.measures if checkpoint.study and not checkpoint.study.site else []
     open_alerts = checkpoint.degraded_of("performance") or {Subject("performance", *m): [m] for m in studied}
     crossed = {name for name, change in checkpoint.changes.items() if name in BUDGETED and change.detected >= lately}

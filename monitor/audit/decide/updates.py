@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import numpy as np
 
 from detectors.core.segment import Segment
-from detectors.performance.degradation import Degradation
+from detectors.performance.degradation import Degradation, HarmLimits
 from monitor.audit.decide.doubts import doubt_of_update
 from monitor.audit.decide.evaluation import Evaluation, Policy
 from monitor.audit.decide.summary import WindowSummary
@@ -64,7 +64,7 @@ def _forecast(plan: Plan, found: Evaluation, rows: Rows, began: date, *, advised
         plan.strategy.outputs,
         rows,
         began,
-        limit=float(np.log(plan.version.checks.harm.odds_factor)),
+        limit=float(np.log(min(plan.version.checks.harm.odds_factor, HarmLimits.odds_factor))),
         in_use=scoring.recalibration,
         onsets=sorted({began, *(change.onset for change in found.checkpoint.change_points)}),
         design_effect=start.design_effect,

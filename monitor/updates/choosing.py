@@ -24,6 +24,8 @@ _A_STEP, _UNPROMPTED = 0.25, 3.0
 _HALF_LIFE = np.timedelta64(365, "D")
 # A measure is worse once it has moved the wrong way by this share, which shows in its second digit.
 _WORSE = 0.01
+# The usual minimum for validating a new risk model (Vergouwe 2005).
+_EVENTS_TO_VALIDATE = 100
 MAY_PASS = "the change may yet pass, as a wave does"
 
 
@@ -41,6 +43,10 @@ class Chooser:
     def _rows(self) -> Rows:
         rows = self.selection.judged
         return replace(rows, weights=rows.weights * 0.5 ** ((rows.time[-1] - rows.time) / _HALF_LIFE))
+
+    @cached_property
+    def _validated(self) -> bool:
+        return self.selection.support_of(self.selection.judged) >= _EVENTS_TO_VALIDATE
 
     def _record(self, entry: Entry | None) -> Prediction:
         """A candidate's track record, or the deployed model's, without the months' levels."""
@@ -99,6 +105,10 @@ class Chooser:
             return "its lead may be chance"
         elif (forecast.waits and lead < URGENT * forecast.material) or not forecast.spans_a_season:
             return MAY_PASS
+        elif entry.candidate.complexity >= Complexity.REFIT and not (
+            self._validated or lead > URGENT * forecast.material
+        ):
+            return f"it has been tried on under {_EVENTS_TO_VALIDATE} events"
         needed = forecast.material * (1 if selection.degradations else _UNPROMPTED)
         needed *= 1 - _A_STEP * (entry.candidate.complexity.action == selection.incumbent)
         return None if gain > needed else "it is forecast to gain too little over the coming year"

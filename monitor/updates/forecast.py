@@ -70,6 +70,8 @@ class Forecast:
     grain: float = 1.0
     advised: bool = False
     """An update is already advised, and so needs only that the latest months do not point against it."""
+    recorded: Levels | None = None
+    """Months whose rows the source may have let go."""
     only: Level | None = None
     """The one site or group that these rows are of, and that alone is corrected."""
 
@@ -79,7 +81,7 @@ class Forecast:
 
     @cached_property
     def levels(self) -> Levels:
-        return self.link.monthly(self.rows, self.rows.scores, self.design_effect)
+        return self.link.monthly(self.rows, self.rows.scores, self.design_effect).after(self.recorded)
 
     def _ahead(self, levels: Levels, scores: Floats) -> tuple[Floats, Floats]:
         """The intercepts that suit the coming year, for these scores of the last; and how sure each direction is."""

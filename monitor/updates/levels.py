@@ -1,12 +1,13 @@
 """The level of a model's scores: the intercept that would make them right on average, for each class or label."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy.special import expit
 
 from detectors.core.arrays import Floats, Ints, month_numbers
+from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.logistic import logit
 from monitor.core.rows import Rows
 
@@ -21,6 +22,18 @@ class Levels:
     months: Ints
     estimates: Floats
     information: Floats
+
+    def after(self, earlier: "Levels | None") -> "Levels":
+        """These, with any other months of some earlier ones."""
+        if earlier is None:
+            return self
+        order = np.unique(np.concatenate([self.months, earlier.months]), return_index=True)[1]
+        return Levels(*(np.concatenate([getattr(self, f.name), getattr(earlier, f.name)])[order] for f in fields(self)))
+
+    def storable(self, most: int) -> "Levels":
+        """The latest months, rounded, but for those with so little information that they may be of a few patients."""
+        kept = np.flatnonzero(self.information.max(axis=1) >= MIN_PATIENTS / 4)[-most:]
+        return Levels(self.months[kept], self.estimates[kept].round(2), self.information[kept].round(1))
 
     def mean(self, among: Ints) -> Floats:
         """Over some of the months. It is 0 without any."""

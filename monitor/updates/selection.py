@@ -136,13 +136,13 @@ class ModelSelection:
         `incumbent` is the advice in effect. Corrections take their level from the `forecast`.
         """
         self.rows, self.incumbent, self.history = rows, incumbent, space.history if space else None
-        self.strategy, self._support_of, self.degradations = strategy, support, degradations
+        self.strategy, self.support_of, self.degradations = strategy, support, degradations
         self.space, self.training, self.progress = space, space.training if space else None, progress
         self.size, self.forecast = len(rows), forecast
         self.final = forward_split(rows, CHOOSING_SHARE)
         self.folds = forward_folds(self.final.earlier)
         self.held_out = Rows.concat([fold.later.without_features() for fold in self.folds])
-        self.support = self._support_of(self.final.earlier) if len(self.final.earlier) else 0
+        self.support = self.support_of(self.final.earlier) if len(self.final.earlier) else 0
         self.entries: dict[str, Entry] = {}
         self.declined: list[Trial] = []
         self.fitted: dict[str, Fitted] = {}
@@ -154,7 +154,7 @@ class ModelSelection:
         return {id(fold): augmented(self.training, fold) for fold in [*self.folds, self.final] if self.training}
 
     def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
-        if not len(fold.earlier) or not self._support_of(fold.earlier):
+        if not len(fold.earlier) or not self.support_of(fold.earlier):
             raise Declined("too few events")
         if candidate.half_life:
             rows = augmented(self.history, fold) if self.history else fold.earlier
@@ -314,7 +314,7 @@ class ModelSelection:
     def confirm(self) -> dict[str, Challenger]:
         """Fit each entry on all of the choosing rows, and score the latest rows with it."""
         latest, challengers = self.final.later, {}
-        can_confirm = enough(latest.patients.count) and self._support_of(latest) >= _MIN_TO_CONFIRM
+        can_confirm = enough(latest.patients.count) and self.support_of(latest) >= _MIN_TO_CONFIRM
         for name, entry in list(self.entries.items()):
             try:
                 if not can_confirm:

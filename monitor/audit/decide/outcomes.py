@@ -178,8 +178,9 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
     # What a group shares with the whole model is held to the stricter limit once, for the whole.
     of_groups = _still_open(checkpoint.degraded_of("subgroup"), groups, [m for ms in of_whole.values() for m in ms])
     carried = {"degraded": {**of_whole, **of_groups}, "onset": (checkpoint.onset or began) if moved else None}
+    of_others = {} if found.site == checkpoint.located and (of_whole or found.site) else {"levels": None}
     ended = {} if of_whole or found.site else {"degraded_since": None, "study": None}
-    checkpoint = checkpoint.model_copy(update=carried | ended | {"located": found.site})
+    checkpoint = checkpoint.model_copy(update=carried | ended | {"located": found.site} | of_others)
     expected = dict.fromkeys([*plan.reference.tested, *((name, None) for name in plan.version.checks.limits)])
     untested = [subject for measure in expected if (subject := Subject("performance", *measure)) not in tests]
     findings = [

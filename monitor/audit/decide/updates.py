@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
+from detectors.concept.change_point import MEMORY
 from detectors.core.segment import Segment
 from detectors.performance.degradation import Degradation, HarmLimits
 from monitor.audit.decide.doubts import doubt_of_update
@@ -70,6 +71,7 @@ def _forecast(plan: Plan, found: Evaluation, rows: Rows, began: date, *, advised
         design_effect=start.design_effect,
         grain=start.model.grain,
         advised=advised,
+        recorded=found.checkpoint.levels,
         only=found.site.levels[0] if found.site else None,
     )
 
@@ -163,6 +165,9 @@ def _for_degradation(plan: Plan, found: Evaluation, window: WindowSummary, past:
         found.site and not _can_correct(plan, rows, found.site)
     ):
         return _carrying(found, study=None)
+    if link := plan.strategy.link(rows):
+        levels = link.monthly(rows, rows.scores, rows.unnamed).after(checkpoint.levels)
+        found = _carrying(found, levels=levels.storable(MEMORY))
     if doubt := doubt_of_update(plan, found, window, past, began):
         return _without_update(plan, found, recent, doubt)
     if (kept := checkpoint.study) and (not shown or _answers(kept, degraded, changed)):
@@ -173,7 +178,7 @@ def _for_degradation(plan: Plan, found: Evaluation, window: WindowSummary, past:
     if not shown or (not found.site and _has_passed(plan, rows, degraded)):
         return _without_update(plan, found, recent, PASSED)
     # Flags have no level to forecast, so their degradation itself must outlast a season.
-    if plan.strategy.link(rows) is None and held[-1].span.end - began < OUTLASTS_A_SEASON:
+    if link is None and held[-1].span.end - began < OUTLASTS_A_SEASON:
         return _without_update(plan, found, recent, TOO_EARLY)
     found, searched = _select(plan, found, past, since, began, kept.study.winning_trial if kept else None, policy)
     if not found.study or not (found.study.winner or searched):  # It is cheap to try again.

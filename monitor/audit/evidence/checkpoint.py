@@ -9,6 +9,7 @@ from detectors.core.segment import Segment
 from detectors.performance.degradation import Measure
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Record, Study, Table
+from monitor.updates.levels import Levels
 
 _RESTUDY_GROWTH = 0.25
 # How far a column has moved in each direction, in units of a material change.
@@ -70,6 +71,8 @@ class Checkpoint(Record):
     degraded: Table[Subject, list[Measure]] = {}
     """The open alerts of degradation, each with the metrics that raised it. A subgroup's omit the whole model's."""
     degraded_since: date | None = None
+    levels: Levels | None = None
+    """The monthly levels since then, which outlive an export that holds only the latest rows."""
     located: Segment | None = None
     """The one site or group without which the whole model's alerts go away."""
     onset: date | None = None

@@ -36,6 +36,8 @@ class Cause(StrEnum):
     """The audit applies a correction that the log is not seen to hold. It never alerts."""
     OTHER_MODEL = "other_model"
     """The model's file does not give production's scores, which are the ones audited."""
+    REVIEW_DUE = "review_due"
+    """Something that needs no labels has moved, and no chart review covers those days."""
     NEW_SITE = "new_site"
     """The reference lacks the site. It never alerts."""
 

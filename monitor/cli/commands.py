@@ -314,19 +314,37 @@ def sample(
     size: Annotated[int, typer.Option(min=1, max=100_000)] = 200,
     window: Annotated[
         datetime | None,
-        _day("--window", "A day in the window, or in the reference.  [default: the last mature window]"),
+        _day(
+            "--window",
+            "A day in the window, or in the reference.  [default: the one that awaits a review, or else the last mature one]",
+        ),
     ] = None,
     stratified: Annotated[
-        bool, typer.Option("--stratified", help="Draw more of the high scores, with weights.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--stratified/--random",
+            help="Draw by strata, with weights.  [default: if there is a proxy_label]",
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
 ) -> None:
     """Draw unlabelled rows to a worksheet."""
     from monitor.cli.review import run_sample
 
-    run_sample(
-        _config(config).model(model), window.date() if window else None, size, out, stratified=stratified, seed=seed
-    )
+    run_sample(_config(config), model, window.date() if window else None, size, out, stratified=stratified, seed=seed)
+
+
+@review.command("status")
+def review_status(
+    config: ConfigFile,
+    model: OneModel,
+    window: Annotated[datetime | None, _day("--window", "A day in the window.  [default: as for sample]")] = None,
+    json: Json = False,
+) -> None:
+    """Say whether the reviews so far have decided: degraded, keep or continue."""
+    from monitor.cli.review import run_status
+
+    run_status(_config(config), model, window.date() if window else None, as_json=json)
 
 
 @review.command()

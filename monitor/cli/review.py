@@ -1,4 +1,4 @@
-"""driftrounds review: plan, sample and agreement."""
+"""driftrounds review: plan, sample, status and agreement."""
 
 import json
 import math
@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from detectors.core.finding import Cause
 from detectors.paired.agreement import kappa
 from detectors.performance.power import cases_to_see_drop
-from monitor.audit.evidence import budget
+from monitor.audit.decide.reviewed import BATCH
 from monitor.audit.evidence.pools import ENOUGH_EVENTS
 from monitor.audit.history.versions import VersionHistory
 from monitor.audit.reference.plan import Plan
@@ -22,9 +23,10 @@ from monitor.core.levels import merged
 from monitor.core.output import make_folder, write_new
 from monitor.core.periods import DAY, period_of
 from monitor.core.record import Metric
-from monitor.core.words import interval
+from monitor.core.words import interval, metric_name, sentence_case
 from monitor.jobs.recording import dry_run
 from monitor.jobs.review_sample import Unreviewed, draw_worksheet, span_to_review, unreviewed
+from monitor.jobs.review_status import review_status
 from monitor.prepare.parsing.words import is_yes_or_no, read_levels, read_yes_no
 from monitor.prepare.reader import Reader
 from monitor.sources.files.formats import read_files
@@ -94,24 +96,59 @@ def run_plan(
     _say_size("  In each of two periods, at p < 0.05", cases_to_see_drop(baseline, after, power=power), share, metric)
     if plan:
         size = plan.reference.flow.labelled_patients * share
-        # The audit's test is one-sided, and shares its budget with the other metrics.
-        strict = 2 * budget.alpha("performance", plan.version.periods.window) / len(plan.reference.tested)
-        for lead, alpha in (("at p < 0.05", 0.05), ("as strictly as an audit pages", strict)):
-            cases = cases_to_see_drop(baseline, after, size, alpha=alpha, power=power)
-            _say_size(f"  Against your reference, {lead}", cases, share, metric)
-        if total := labels_to_keep(plan):
+        _say_size(
+            "  Against your reference, at p < 0.05",
+            cases_to_see_drop(baseline, after, size, power=power),
+            share,
+            metric,
+        )
+        if plan.reference.reviewed:
+            say(f"A stratified sample needs far fewer. Review batches of {BATCH} until review status decides.")
+        elif total := labels_to_keep(plan):
             say(f"For an audit to rule out harm and say keep: {total:,} random rows, which may span several windows.")
         else:
             say("For an audit to rule out harm and say keep, the reference needs more labels.")
 
 
-def run_sample(model: Model, day: date | None, size: int, out: Path, *, stratified: bool, seed: int) -> None:
+def _day_to_review(config: Config, model: Model) -> date:
+    """One in the window for which a review has been asked between audits, or else in the last that has matured."""
+    run = dry_run(config, model)
+    if (check := run.ledger.between.interim) and any(a.finding.cause == Cause.REVIEW_DUE for a in check.interim.alerts):
+        return check.interim.through
+    return period_of((run.now - model.versions[0].outcome.label_delay).date(), model.schedule.window).start - DAY
+
+
+def run_status(config: Config, name: str, day: date | None, *, as_json: bool) -> None:
+    model = config.model(name)
+    version = model.version_on(day := day or _day_to_review(config, model))
+    if not version.outcome.reviews:
+        raise InputError(f'{name} has no reviews. Say where its worksheets are, as in reviews = "reviews/*.csv".')
+    status = review_status(dry_run(config, model), version, day)
+    window = status.window
+    if as_json:
+        span, figures = window.span.model_dump(mode="json"), {k: v.model_dump() for k, v in window.metrics.items()}
+        result = {"result": status.result, "next_batch": status.next_batch, "reason": status.reason}
+        print(json.dumps(result | {"window": span, "reviewed": window.counts.labelled, "metrics": figures}))
+        return
+    say(f"{name}, {window.span}: {status.result}. {status.reason}")
+    for metric in ("recall", "precision", "specificity", "proxy_sensitivity", "proxy_specificity"):
+        if (figure := window.metrics.get(metric)) and figure.value is not None:
+            say(f"  {sentence_case(metric_name(metric))}: {interval(figure)}")
+    if status.next_batch:
+        say(f"Draw the next batch with review sample --window {day} --size {status.next_batch} --stratified")
+
+
+def run_sample(
+    config: Config, name: str, day: date | None, size: int, out: Path, *, stratified: bool | None, seed: int
+) -> None:
+    model = config.model(name)
     now = model.schedule.local(datetime.now(UTC))
     version = model.version_on(now.date())
     # The reference of the version in use may lie in the time of an earlier one.
     if not (day and version.periods.reference.overlaps(period_of(day, "day"))):
-        day = day or period_of((now - model.versions[0].outcome.label_delay).date(), model.schedule.window).start - DAY
+        day = day or _day_to_review(config, model)
         version = model.version_on(day)
+    stratified = bool(version.outcome.proxy_label) if stratified is None else stratified
     span = span_to_review(version.periods, day)
     if span == version.periods.reference:
         seed += (day - span.start).days  # So a worksheet for each of its quarters is not the same one four times.

@@ -34,9 +34,14 @@ class OutcomeSettings(Section):
     competing: Values = []
     competing_time: str | None = None
     reviews: str | None = None
+    proxy_label: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.proxy_label and (self.task != "binary" or not self.reviews or self.proxy_label == self.label):
+            raise ValueError(
+                'has a proxy_label, which needs task = "binary", reviews, and a column other than the label'
+            )
         if self.task == "survival":
             return self._followed()
         if self.duration or self.competing:

@@ -71,7 +71,7 @@ class Version(Section):
         source, outcome = self.source, self.outcome
         named = [source.time, source.patient, source.id, source.stay, outcome.event_time, outcome.follow_up_end]
         named += [*source.where, *(source.outcomes.on if source.outcomes else [])]
-        named += [outcome.duration, outcome.competing_time]
+        named += [outcome.duration, outcome.competing_time, outcome.proxy_label]
         return list(
             dict.fromkeys(filter(None, [*named, *outcome.columns, *self.scoring.columns, *self.inputs.columns]))
         )

@@ -30,8 +30,10 @@ UNMATCHED, SILENT = "(unmatched)", "(silent)"
 FOLLOWED, LIMIT, CENSORED = "(followed)", "(limit)", "(censored)"
 # The part of a row's weight that is for follow-up, and the shift in log-odds that does its work in a likelihood.
 FOLLOW_UP_WEIGHT, OFFSET = "(follow-up weight)", "(offset)"
+# The proxy label, as 1, 0 or NaN; the worksheet that a row was reviewed on; and its stratum for review.
+PROXY, WORKSHEET, STRATUM = "(proxy)", "(worksheet)", "(stratum)"
 # What is learnt only after the prediction.
-AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK, UNMATCHED, SILENT, FOLLOWED, CENSORED)
+AFTERWARDS = (LEAD, TREATED, ACTED_ON, BLANK, UNMATCHED, SILENT, FOLLOWED, CENSORED, PROXY)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ METRICS = {
     "ici": ("ICI", "The average gap between predicted and true risk: 0 is right."),
     "event_rate": ("event rate", "The share of cases with the event."),
     "flag_rate": ("flag rate", "The share of cases at or above the threshold."),
+    "proxy_sensitivity": (
+        "sensitivity of the proxy",
+        "Of those with the event, the share that the proxy calls events.",
+    ),
+    "proxy_specificity": ("specificity of the proxy", "Of those without it, the share that the proxy does not."),
     "stay_auroc": ("AUROC per stay", "How well each stay's highest score ranks the stays."),
     "stay_recall": ("recall per stay", "Of stays with the event, the share flagged within the horizon before it."),
     "stay_specificity": ("specificity per stay", "Of stays without the event, the share never flagged."),

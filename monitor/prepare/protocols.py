@@ -22,8 +22,12 @@ class Coding(Protocol):
         """The scores in a column, or in one for each class or label; all NaN, in the right shape, for None."""
 
     def strata(self, rows: Rows, score_type: ScoreType | None) -> Ints:
-        """Groups, by score alone, within which rows are drawn for review with equal chance."""
+        """Groups of rows with like scores."""
         return np.zeros(len(rows), np.intp)
+
+    def review_strata(self, rows: Rows, score_type: ScoreType | None) -> Ints:
+        """Those within which rows are drawn for review with equal chance."""
+        return self.strata(rows, score_type)
 
 
 class Outputs(Protocol):

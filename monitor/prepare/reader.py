@@ -17,7 +17,8 @@ from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
-from monitor.prepare.labels.weighting import rebalanced, score_bands, weighted_for_treatment
+from monitor.prepare.labels.strata import weighted_for_review
+from monitor.prepare.labels.weighting import score_bands, weighted_for_treatment
 from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey
 from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
@@ -171,7 +172,7 @@ class Preparation:
             rows, incidence = weighted(rows, self.version.outcome, learnt)
             codebook = codebook.model_copy(update={"incidence": incidence})
         if self.version.outcome.reviews:
-            rows = rebalanced(rows, mature, self.task.strata(rows, score_type))
+            rows = weighted_for_review(rows, mature, self.task.review_strata(rows, score_type))
         if TREATED in rows.extras:
             binary = self.version.outcome.yes_or_no
             strata = self.task.strata(rows, score_type) if binary else score_bands(rows.scores)

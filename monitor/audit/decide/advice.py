@@ -4,6 +4,7 @@ from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.decide.evaluation import Evaluation
+from monitor.audit.decide.reviewed import is_stale
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.reference.plan import Plan
 from monitor.audit.reference.power import labels_to_keep
@@ -62,7 +63,10 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
     if window.unknowable:
         return reasons.for_unknowable(window)
     untested = [measure for measures in found.checkpoint.degraded_of("performance").values() for measure in measures]
-    if cause := reasons.why_not_keep(plan, found.whole, untested, found.support):
+    cause = reasons.why_not_keep(plan, found.whole, untested, None if found.sampled else found.support)
+    if found.sampled and (cause or is_stale(window)):
+        return reasons.for_more_reviews(plan, found.whole, cause or f"The reviews end on {window.last_outcome}.")
+    if cause:
         # With all that usually suffice, the next window's may settle it.
         more = window.labelled if found.labelled >= (labels_to_keep(plan) or 0) else MIN_PATIENTS
         return reasons.wanting(plan, found.labelled, cause, more, found.checkpoint.labels_needed)
@@ -76,6 +80,8 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
 def advise(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
     """The advice with what it means in patients: on the rows of its study for an update, or else on the window's."""
     advice, now = _decide(plan, window, found), cases_of(window.metrics)
+    if advice.action not in PAGING_ACTIONS and (request := reasons.review_due(found.findings)):
+        advice = request
     impact = found.study.impact if found.study and advice.candidate else now and Impact(deployed=now, advised=now)
     impact = impact and impact.model_copy(update={"reference": cases_of(plan.reference.record.metrics)})
     reason = " ".join([advice.reason, *reasons.cautions(window)])

@@ -60,6 +60,8 @@ class Evaluation:
     of_site: Sequence[Degradation] = ()
     began: date | None = None
     """These two are what is off there, its ruling first, and the onset of that."""
+    sampled: bool = False
+    """The labels are of a weighted sample of reviews, so `keep` rests on recall and specificity."""
     doubt: str | None = None
     """Why the labels that are missing could hide degradation."""
     update: Update | None = None

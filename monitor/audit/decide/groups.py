@@ -13,6 +13,7 @@ from detectors.core.finding import Finding, Subject
 from detectors.core.segment import Segment
 from detectors.performance.degradation import Degradation
 from monitor.audit.decide.evaluation import Policy
+from monitor.audit.decide.reviewed import is_sampled
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import Checkpoint, KnownChange, Pooled
@@ -88,12 +89,13 @@ def judge_groups(
     cut, first = (int(pool.rows.time.searchsorted(np.datetime64(day, "us"))) for day in (since, window.span.start))
     recent = Pool(Span(start=since, end=pool.span.end), pool.rows)
     of_reference = sum(not group.is_pair for group in plan.reference.subgroups)
+    sampled = is_sampled(plan, window.evidence)
     tested, onsets = dict[Segment, Sequence[Degradation]](), dict[Segment, date]()
 
     def rulings(members: Mapping[Segment, Ints], family: budget.Family, weight: float) -> list[Degradation]:
         members = {group: at for group, at in members.items() if len(at) and at[-1] >= first}
         # A contrast with the other patients means little while some of those are known to be off.
-        contrasted = {group: at for group, at in members.items() if apart in (None, group)}
+        contrasted = {group: at for group, at in members.items() if apart in (None, group) and not sampled}
         changes, doubted = _group_changes(plan, pool, contrasted, weight)
         onsets.update({group: min(change.onset for change in each) for group, each in changes.items()})
         tests = {

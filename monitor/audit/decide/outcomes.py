@@ -14,6 +14,7 @@ from monitor.audit.decide.doubts import doubt_of_keep
 from monitor.audit.decide.evaluation import Evaluation, Policy
 from monitor.audit.decide.groups import judge_groups
 from monitor.audit.decide.locating import blame, locate
+from monitor.audit.decide.reviewed import is_sampled, judge_reviews, review_pools
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import Checkpoint, KnownChange, Pooled
@@ -30,6 +31,7 @@ _FOLLOW_UP = timedelta(days=183)
 _INPUT_MEMORY = 300
 # A pool of many months is limited by how much they differ, and not by its rows.
 _ROWS_OF_MONTHS = 50_000
+_OF_A_SAMPLE = "The labels are of a sample of reviews, so the tests of recall and specificity stand in for this."
 Open = Mapping[Subject, list[Measure]]
 
 
@@ -47,10 +49,13 @@ def unjudged(plan: Plan, checkpoint: Checkpoint, reason: str, policy: Policy) ->
 def advance(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, policy: Policy) -> Checkpoint:
     """The checkpoint after a window's outcomes."""
     span, evidence, detectors = window.span, window.evidence, plan.detectors
-    if not checkpoint.statistics and (held := past.held(checkpoint.pooled)):  # An earlier release kept none.
-        rows = plan.established(past.pool(held).rows)
-        checkpoint = detectors.follow_months(checkpoint, rows, plan.baseline.streams(rows))
-    checkpoint = detectors.advance(checkpoint, plan.established(evidence), span.years * window.mature_share)
+    if is_sampled(plan, evidence):
+        checkpoint = checkpoint.model_copy(update={"changes": {}, "change_points": [], "in_doubt": False})
+    else:
+        if not checkpoint.statistics and (held := past.held(checkpoint.pooled)):  # An earlier release kept none.
+            rows = plan.established(past.pool(held).rows)
+            checkpoint = detectors.follow_months(checkpoint, rows, plan.baseline.streams(rows))
+        checkpoint = detectors.advance(checkpoint, plan.established(evidence), span.years * window.mature_share)
     pooled = list(checkpoint.pooled)
     # Between audits, by the month, so that the latest rows are not lost among a year's.
     for part in periods(span.start, window.last_outcome, "month") if policy.interim else [span]:
@@ -113,6 +118,11 @@ def _whole_tests(
     return tests
 
 
+def _unbounded(ruling: Degradation) -> Degradation:
+    """A ruling that `keep` does not wait for. A few hundred reviews can show it to be off, but seldom clear it."""
+    return ruling if ruling.status in ("alert", "watch") else replace(ruling, cleared=True, bounds=())
+
+
 def _still_open(before: Open, rulings: Sequence[Degradation], shared: Collection[Measure] = ()) -> Open:
     """The open alerts after some rulings. One that could not be tested remains."""
     ruled = {test.subject for test in rulings}
@@ -143,10 +153,20 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
         alpha = budget.FOLLOW_UP_ALPHA
     elif crossed and not policy.interim:
         alpha = max(alpha, budget.AFTER_ADWIN_ALPHA)
-    pools = _pools(past, held, began, suspect=bool(open_alerts or crossed))
+    sampled = is_sampled(plan, window.evidence)
+    pools = (
+        review_pools(past, checkpoint, window)
+        if sampled
+        else _pools(past, held, began, suspect=bool(open_alerts or crossed))
+    )
     pools = [Pool(pool.span, plan.established(pool.rows)) for pool in pools]
     tests = _whole_tests(tester, pools, changes) | {Subject("performance", *test.measure): [test] for test in of_inputs}
-    whole = rule(tests, (alpha, watch_alpha), open_alerts)
+    of_reviews = judge_reviews(plan, pools, policy, open_alerts) if sampled else []
+    others = {subject: each for subject, each in tests.items() if subject not in {test.subject for test in of_reviews}}
+    whole = [
+        *of_reviews,
+        *(_unbounded(test) if sampled else test for test in rule(others, (alpha, watch_alpha), open_alerts)),
+    ]
     if checkpoint.in_doubt:
         watched = [test for test in whole if test.watched is not None and test.bounds]
         likeliest = min(watched, key=lambda test: test.p_moved, default=None)
@@ -158,13 +178,15 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
     groups, of_site = blame(site, whole, judged)
 
     since = min((test.bounds_since for test in whole if test.bounds), default=pools[0].span.start)
-    if len(pools) > 1 and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
+    if len(pools) > 1 and not sampled and any(f.kind in DRIFT_KINDS and f.status == "alert" for f in window.findings):
         # The longer pool may reach back to before the drift, and the shortest may be enough.
         alone = rule(_whole_tests(tester, pools[:1]), (0.0, 0.0), {})
         since = pools[0].span.start if all(test.cleared for test in alone if test.bounds) else since
     # Patients who return are counted once, so a longer pool may be needed.
     support, labelled = max(plan.support(pool.rows) for pool in pools), max(len(pool.rows) for pool in pools)
-    found = Evaluation(checkpoint, whole=whole, groups=groups, support=support, labelled=labelled, since=since)
+    found = Evaluation(
+        checkpoint, whole=whole, groups=groups, support=support, labelled=labelled, since=since, sampled=sampled
+    )
     if of_site:
         there = judged.onsets.get(site := of_site[0].subject.segment) or (
             checkpoint.onset or began if found.degraded else None
@@ -182,9 +204,17 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
     ended = {} if of_whole or found.site else {"degraded_since": None, "study": None}
     checkpoint = checkpoint.model_copy(update=carried | ended | {"located": found.site} | of_others)
     expected = dict.fromkeys([*plan.reference.tested, *((name, None) for name in plan.version.checks.limits)])
-    untested = [subject for measure in expected if (subject := Subject("performance", *measure)) not in tests]
+    untested = [
+        subject
+        for measure in expected
+        if (subject := Subject("performance", *measure)) not in {test.subject for test in whole}
+    ]
     findings = [
-        *detectors.findings(checkpoint, window.span, whole, moved),
+        *(
+            detectors.unevaluable(_OF_A_SAMPLE)
+            if sampled
+            else detectors.findings(checkpoint, window.span, whole, moved)
+        ),
         *_findings(whole, window),
         *(Finding.of(subject, "not_evaluable", "It cannot be estimated from these rows.") for subject in untested),
         *_findings(groups, window),

@@ -9,6 +9,7 @@ from detectors.performance.attribution import Driver
 from monitor.audit.decide.advice import advise
 from monitor.audit.decide.evaluation import Evaluation, Policy, Progress, quiet
 from monitor.audit.decide.outcomes import advance, judge_outcomes, unjudged
+from monitor.audit.decide.reviewed import follow_signals, with_request
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.decide.updates import try_updates
 from monitor.audit.evidence.benign_drift import follow_drift
@@ -48,6 +49,7 @@ def evaluate(
     judged, reason = None, ""
     for window in windows:
         past.forget(checkpoint.pooled)
+        checkpoint = follow_signals(plan, checkpoint, window, policy)
         if unusable := _why_unusable(plan, window):
             past.remember(window.span, window.evidence)
             broken = [window.span] if window.faults or window.label_fault or window.gap else []
@@ -55,9 +57,10 @@ def evaluate(
         else:
             checkpoint, judged = advance(plan, checkpoint, window, past, policy), window
     if judged is None:
-        found = unjudged(plan, checkpoint, reason, policy)
+        found = with_request(plan, unjudged(plan, checkpoint, reason, policy), None)
         return found, advise(plan, windows[-1], found)
     found = try_updates(plan, judge_outcomes(plan, checkpoint, judged, past, policy), judged, past, policy)
+    found = with_request(plan, found, judged if judged is windows[-1] else None)
     return found, advise(plan, judged, found)
 
 

@@ -12,6 +12,7 @@ from detectors.performance.expected import expected_metrics
 from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
 from monitor.audit.checks.segment import leaves_site_out
+from monitor.audit.checks.signals import Signals
 from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.evidence import budget
 from monitor.audit.reference.fit import EFFECTS_SAMPLE, tabular_columns
@@ -64,6 +65,7 @@ class WindowSummary:
     """Why the outcomes cannot judge the model, be it the window's or the reference's."""
     blank: float | None = None
     """The share of mature rows without a label, where all should have one."""
+    signals: Signals | None = None
     all_sites_broken: bool = False
 
     @property
@@ -211,6 +213,8 @@ def summarise(plan: Plan, whole: Window) -> WindowSummary:
     gap = still_arriving(window, version.outcome, baseline, plan.reference.written)
     gap = one_sided(window, version.outcome, baseline) or gap
     metrics = recorded(baseline.metrics(labelled, scored)) if shown else _withheld(plan, reason)
+    if (reviewed := plan.reference.reviewed) and not shown and enough(scored.patients.count):
+        metrics |= recorded({"flag_rate": baseline.metrics(scored[:0], scored)["flag_rate"]})
     if shown:
         metrics = gap.withhold(metrics, baseline, scored) if gap else metrics
         metrics = knowable(metrics, treatment)
@@ -252,5 +256,6 @@ def summarise(plan: Plan, whole: Window) -> WindowSummary:
         unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
         gap=gap or _gap_in_reference(plan),
         blank=None if version.outcome.reviews or not shown else _blank(light[window.mature]),
+        signals=reviewed.signals(scored, baseline.traits.threshold or 0.0, of_everybody) if reviewed else None,
         all_sites_broken=all_broken,
     )

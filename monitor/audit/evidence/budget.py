@@ -26,6 +26,8 @@ FOLLOW_UP_ALPHA = 0.05
 AFTER_ADWIN_ALPHA = 0.002
 # A material estimate with this p-value is an early sign.
 EARLY_SIGN_ALPHA = 0.01
+# Daily checks of a growing run of rows err about as often as this many independent ones (Armitage 1969).
+_LOOKS_A_WINDOW = 8
 # A watch alerts nobody, so each family has a budget of its own for false ones.
 _YEARLY_WATCH = 0.05
 
@@ -37,6 +39,20 @@ def alpha(family: Family, length: Length) -> float:
 def interim_alpha() -> float:
     """The level of each family of an interim check: feeds, drift and outcomes. New days come once a day at most."""
     return alpha("interim", "day") / 3
+
+
+def review_alpha(length: Length) -> float:
+    """For a sample of reviews. The concept detectors cannot use one, so it has their share.
+
+    Holm's method leaves recall half of this, and a look after each batch about doubles that again (Pocock 1977).
+    Specificity is known so well that it spends nothing.
+    """
+    return (YEARLY_SHARES["sequential"] + YEARLY_SHARES["adwin"]) / WINDOWS_A_YEAR[length]
+
+
+def signal_alpha(length: Length, *, interim: bool) -> float:
+    """For a move of the scores or the wording, which asks for a review."""
+    return alpha("data", length) / (_LOOKS_A_WINDOW if interim else 1)
 
 
 def watch_alpha(length: Length) -> float:

@@ -54,7 +54,19 @@ class KeptStudy(Record):
         return self.labelled_since < (self.labelled_before if ample else _RESTUDY_GROWTH * self.study.rows)
 
 
+class ReviewWatch(Record):
+    """What a reviewed model's rows have shown without labels. Each is by signal."""
+
+    statistics: dict[str, Statistics] = {}
+    changes: dict[str, list[KnownChange]] = {}
+    due: dict[str, str] = {}
+    """What has moved since the last review that decided, in words."""
+    seen: dict[str, list[str]] = {}
+    """The moves of the scores and of wording that have been told of, with their words."""
+
+
 class Checkpoint(Record):
+    review: ReviewWatch = ReviewWatch()
     detectors: dict[str, dict[str, Any]] = {}
     """The states of river's detectors."""
     changes: dict[str, KnownChange] = {}

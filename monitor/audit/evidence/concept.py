@@ -32,6 +32,10 @@ def day_of(position: float) -> date:
     return _EPOCH + timedelta(days=position)
 
 
+def day_number(day: date) -> int:
+    return (day - _EPOCH).days
+
+
 def days_of(rows: Rows) -> Ints:
     return rows.time.astype("datetime64[D]").astype(np.int64)
 
@@ -109,9 +113,7 @@ class ConceptDetectors:
             so_far, doubt = later.then(new[:end]).latest(MEMORY), []
             for k, weight in enumerate(np.array(WEIGHTS) / len(self.starts)):
                 known = (c for c in (*earlier, *found) if c.stream == stream and c.coefficient in (k, None))
-                evidence = model.evidence(
-                    so_far, k, [((c.onset - _EPOCH).days, (c.detected - _EPOCH).days) for c in known]
-                )
+                evidence = model.evidence(so_far, k, [(day_number(c.onset), day_number(c.detected)) for c in known])
                 if weight * evidence.change < THRESHOLD:
                     doubt.append((weight, evidence))
                     continue

@@ -83,7 +83,7 @@ def _provisional(advice: Recommendation | None, alerts: Sequence[OpenAlert]) -> 
         return advice
     if faults:
         return reasons.for_faults(faults)
-    return reasons.for_untested(of_outcomes[0]) if of_outcomes else reasons.NOTHING_YET
+    return reasons.for_untested(of_outcomes[0]) if of_outcomes else reasons.review_due(findings) or reasons.NOTHING_YET
 
 
 @dataclass(frozen=True)

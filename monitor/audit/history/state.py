@@ -50,6 +50,11 @@ def _decided(audits: Sequence[Audit]) -> list[Audit]:
     return [audit for audit in audits if audit.recommendation.action != "insufficient_evidence"]
 
 
+def _is_measured(audit: Audit) -> bool:
+    """Whether it has a figure that takes outcomes."""
+    return any(metric.value is not None for name, metric in audit.metrics.items() if name != "flag_rate")
+
+
 def _awaiting(audits: Sequence[Audit], version: int, previous: ModelState | None) -> Awaiting | None:
     """What stood against an earlier version, if this one has no verdict of its own yet."""
     if _decided([audit for audit in audits if audit.version == version]):
@@ -120,9 +125,7 @@ def current_state(
         since=since,
         latest=current[-1].window if current else None,
         since_then=current[-1].recommendation.reason if current and current[-1] is not decided[-1] else None,
-        measured=next(
-            (a.window for a in reversed(current) if any(m.value is not None for m in a.metrics.values())), None
-        ),
+        measured=next((a.window for a in reversed(current) if _is_measured(a)), None),
         alerts=alerts,
         coped=current[-1].coped if current else [],
         source_stopped=stopped or bool(no_new_row),

@@ -20,6 +20,7 @@ from detectors.performance.input_effects import INPUT_EFFECTS, InputEffects
 from monitor.audit.checks.flow import FlowReference
 from monitor.audit.checks.labels import Gap, one_sided, written_share
 from monitor.audit.checks.segment import FEWEST_AT_A_SITE, SegmentReference, fit_sites
+from monitor.audit.checks.signals import ReviewedReference
 from monitor.audit.checks.treatment import knowable, treatment_of
 from monitor.audit.checks.volume import by_period
 from monitor.audit.evidence.concept import Start, Starts, days_of
@@ -27,10 +28,11 @@ from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
 from monitor.core.record import Record, Reference, Table, Treatment, recorded
-from monitor.core.rows import Rows
+from monitor.core.rows import STRATUM, Rows
 from monitor.core.segments import Membership, largest_pairs, rows_of_pair
 from monitor.prepare.reader import Window
 from monitor.tasks import StoredBaseline, Task
+from monitor.tasks.binary.baseline import BinaryBaseline
 from monitor.tasks.protocols import Caveats, Expectation
 
 # Enough rows to rank features by.
@@ -69,6 +71,7 @@ class FittedReference(Record):
     effects: InputEffects | None
     attribution: Attribution | None
     treatment: Treatment | None = None
+    reviewed: ReviewedReference | None = None
     gap: Gap | None = None
     written: Share | None = None
     """Where a blank means no event, the non-events that are written out all the same."""
@@ -96,7 +99,7 @@ def tabular_columns(inputs: InputSettings, rows: Rows) -> dict[str, Any]:
 
 def _design_effect(inputs: InputSettings, baseline: Expectation, rows: Rows) -> float:
     """Of patients who have several rows, if no column names them."""
-    if rows.patient is not None:
+    if rows.patient is not None or (STRATUM in rows.extras and (rows.weights != 1).any()):  # A sample scatters them.
         return 1.0
     levels = (
         rows.groups[name].codes == code for name in inputs.subgroups for code in np.unique(rows.groups[name].codes)[1:6]
@@ -214,6 +217,9 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         effects=_input_effects(inputs, baseline, capped),
         attribution=attribution,
         treatment=treatment,
+        reviewed=ReviewedReference.fit(baseline.sample(outcomes).posteriors(), scored, baseline.threshold)
+        if version.outcome.reviews and isinstance(baseline, BinaryBaseline)
+        else None,
         gap=gap,
         written=written_share(window),
     )

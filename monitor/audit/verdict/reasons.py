@@ -6,6 +6,7 @@ from datetime import date
 from detectors.core.disclosure import FEW, MIN_PATIENTS, enough
 from detectors.core.finding import Cause, Finding
 from detectors.performance.degradation import Degradation, Measure
+from monitor.audit.decide.reviewed import BATCH
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence.pools import ENOUGH_EVENTS
 from monitor.audit.reference.plan import Plan
@@ -33,6 +34,8 @@ def wanting(
     plan: Plan, labelled: int, cause: str, at_least: int = MIN_PATIENTS, before: int | None = None
 ) -> Recommendation:
     """Insufficient evidence. `labelled` are the rows that count so far, and `before` is the count given last time."""
+    if plan.reference.reviewed and plan.reference.reviewed.sampled:
+        return for_more_reviews(plan, (), cause)
     if (total := labels_to_keep(plan)) is None:
         reason = f"{cause} The reference has too few labels for any number of new ones to be enough: review more of it."
         return Recommendation(
@@ -43,6 +46,23 @@ def wanting(
         f", of {total:,} in all" if labelled < total and needed < total else ""
     )
     return Recommendation(action="insufficient_evidence", reason=f"{cause} About {amount}.", labels_needed=needed)
+
+
+def for_more_reviews(plan: Plan, rulings: Sequence[Degradation], cause: str) -> Recommendation:
+    reason = f"{cause} Review a batch of {BATCH} charts, then ask `driftrounds review status`."
+    posteriors = plan.reference.reviewed.posteriors if plan.reference.reviewed else {}
+    for test in rulings:  # Once the reference has most of the variance, its reviews are worth more than the window's.
+        before = posteriors.get(test.metric)
+        if before and test.moved and not test.cleared and 2 * before.draws().var() > test.moved[1] ** 2:
+            reason += f" The reference's own {test.metric} is now the less certain, so review more of that too."
+    return Recommendation(action="insufficient_evidence", reason=reason, labels_needed=BATCH)
+
+
+def review_due(findings: Sequence[Finding]) -> Recommendation | None:
+    if not (due := [f for f in findings if (f.cause, f.status) == (Cause.REVIEW_DUE, "alert")]):
+        return None
+    advice = Recommendation(action="investigate", reason=due[0].message, labels_needed=BATCH)
+    return with_change(advice, f"The model's flags or inputs have changed, and {BATCH} charts need review.")
 
 
 def too_few_labels(plan: Plan, window: WindowSummary) -> str | None:
@@ -182,14 +202,16 @@ def for_new_site(site: Finding) -> Recommendation:
     return Recommendation(action="insufficient_evidence", reason=f"{reason} {site.message}")
 
 
-def why_not_keep(plan: Plan, rulings: Sequence[Degradation], untested: Sequence[Measure], support: int) -> str | None:
+def why_not_keep(
+    plan: Plan, rulings: Sequence[Degradation], untested: Sequence[Measure], support: int | None
+) -> str | None:
     """What is left open, with its estimate. `untested` are the open alerts that these rows could not test."""
     undecided = sorted((test for test in rulings if test.blocks_keep), key=lambda test: test.p_adjusted or 1)
     estimates = " ".join(test.message for test in undecided[:2])
     if untested:
         names = _listed([metric_name(*measure) for measure in untested])
         return f"The harm that was found, in {names}, cannot be tested on these rows."
-    if support < ENOUGH_EVENTS:
+    if support is not None and support < ENOUGH_EVENTS:
         so_far = estimates or " ".join(test.message for test in rulings[:1])
         return f"There are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by. {so_far}".strip()
     if not any(test.bounds for test in rulings):

@@ -8,7 +8,7 @@ import pandas as pd
 from detectors.core.arrays import Array
 from monitor.config import Version
 from monitor.core.errors import InputError
-from monitor.core.rows import Rows, hash_texts, mix
+from monitor.core.rows import WORKSHEET, Rows, hash_texts, mix
 from monitor.prepare.parsing.codebook import Cells, Codebook, learn_codebook, survey
 from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
 from monitor.prepare.parsing.words import read_identifiers
@@ -38,19 +38,25 @@ class Reviews:
         if not files:  # The first worksheet has yet to be drawn.
             return
         request = Request([KEY, WEIGHT, version.source.id, *version.outcome.columns], [KEY, WEIGHT, version.source.id])
-        table = join_tables([read_file(path, request) for path in files], request)
+        table = join_tables(parts := [read_file(path, request) for path in files], request)
+        sheets = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        weighted = np.array([WEIGHT in map(str.strip, part.header) for part in parts])[sheets]
         learnt = learn_codebook(version, [survey(version, table)]).negatives
         negatives = {name: values or codebook.negatives.get(name, []) for name, values in learnt.items()}
         labels, keys = (
             coding.read_labels(Cells(table, version.source, Codebook(negatives=negatives))),
             _keys(table, version.source.id),
         )
-        weights = np.nan_to_num(read_numbers(table, WEIGHT, NumberStyle([WEIGHT], version.source.decimal)), nan=1.0)
+        weights = np.where(weighted, read_numbers(table, WEIGHT, NumberStyle([WEIGHT], version.source.decimal)), 1.0)
         reviewed = np.flatnonzero(np.isfinite(labels).reshape(len(table), -1).any(axis=1)) if len(table) else table.row
         verdicts = pd.DataFrame({"key": keys, "label": mix(np.zeros(len(table), np.uint64), labels)}).iloc[reviewed]
         for column, faulty, problem in (
             (version.source.id, pd.isna(keys[reviewed]), "the row has a label but no identifier."),
-            (WEIGHT, weights[reviewed] <= 0, "a weight must be above 0."),
+            (
+                WEIGHT,
+                ~(np.isfinite(weights) & (weights > 0))[reviewed],
+                "a weight must be a number above 0. Restore the one that was drawn.",
+            ),
             (
                 version.outcome.columns[0],
                 (verdicts.duplicated("key") & ~verdicts.duplicated()).to_numpy(),
@@ -61,6 +67,7 @@ class Reviews:
                 raise table.error(column, int(reviewed[faulty.argmax()]), problem)
         kept = reviewed[~verdicts.duplicated("key").to_numpy()]
         self.keys, self.labels, self.weights = pd.Index(keys[kept], dtype=object), labels[kept], weights[kept]
+        self.sheets = sheets[kept]
         self._numbers = pd.Index(np.array([_number(key) for key in self.keys], np.uint64))
         if not self._numbers.is_unique or 0 in self._numbers:
             raise InputError(
@@ -78,7 +85,8 @@ class Reviews:
         positions = self._positions(rows)
         found, labels, weights = positions >= 0, rows.labels.copy(), rows.weights.copy()
         labels[found], weights[found] = self.labels[positions[found]], self.weights[positions[found]]
-        return replace(rows, labels=labels, weights=weights)
+        sheets = np.where(found, self.sheets[positions], -1)
+        return replace(rows, labels=labels, weights=weights, extras=rows.extras | {WORKSHEET: sheets})
 
     def has_unmatched(self, rows: Rows) -> bool:
         return not self.keys.empty and len(set(self._positions(rows).tolist()) - {-1}) < len(self.keys)

@@ -1,4 +1,4 @@
-"""Which rows were treated, and the weights with which untreated or reviewed rows represent all."""
+"""Which rows were treated, and the weights with which untreated rows represent all."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,8 +16,6 @@ from monitor.sources.table import NOT_A_VALUE
 _NO_TREATMENT = ("no", "none", "untreated", "not treated", "no treatment", "not given")
 # Beyond this, a handful of patients would decide every figure.
 _MAX_WEIGHT = 20.0
-# Weights are written with two decimals.
-_ROUNDING = 0.01
 
 
 def names_the_untreated(keys: Collection[str]) -> bool:
@@ -62,18 +60,3 @@ def weighted_for_treatment(rows: Rows, mature: Bools, strata: Ints) -> Rows:
     eligible, untreated = mature & rows.has_score, rows.extras[TREATED] == 0
     factors = np.bincount(strata, eligible) / np.maximum(np.bincount(strata, eligible & untreated), 1)
     return replace(rows, extras=rows.extras | {UNTREATED_WEIGHT: np.clip(factors, 1, _MAX_WEIGHT)[strata]})
-
-
-def rebalanced(rows: Rows, mature: Bools, strata: Ints) -> Rows:
-    """Each worksheet represents all the rows unlabelled when it was drawn, so two, or half of one, do not add up."""
-    eligible = mature & rows.has_score
-    sampled = eligible & rows.has_label & (rows.weights != 1)
-    if not sampled.any():
-        return rows
-    if np.ptp(rows.weights[sampled]) == 0:
-        strata = np.zeros_like(strata)
-    wanted = np.bincount(strata, eligible & (sampled | ~rows.has_label))
-    factors = (wanted / np.maximum(np.bincount(strata, rows.weights * sampled), 1e-12))[strata]
-    if np.abs(factors[sampled] - 1).max() <= _ROUNDING:
-        return rows
-    return replace(rows, weights=rows.weights * np.where(sampled, factors, 1))

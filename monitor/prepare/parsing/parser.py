@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Floats
+from detectors.core.segment import level_key
 from monitor.config import Version
+from monitor.config.outcome import OutcomeSettings
 from monitor.core.rows import (
     ACTED_ON,
     BLANK,
     LEAD,
+    PROXY,
     SILENT,
     STAY,
     TREATED,
@@ -26,9 +29,9 @@ from monitor.prepare.joins.reviews import Reviews
 from monitor.prepare.labels.follow_up import read_follow_up
 from monitor.prepare.labels.weighting import treated_by_level, treated_by_time
 from monitor.prepare.parsing.codebook import Cells, Codebook, number_columns
-from monitor.prepare.parsing.words import read_identifiers, read_levels, read_notes
+from monitor.prepare.parsing.words import read_identifiers, read_levels, read_notes, with_synonyms
 from monitor.prepare.protocols import Coding
-from monitor.sources.table import RawTable
+from monitor.sources.table import NOT_A_VALUE, RawTable
 
 
 def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
@@ -40,6 +43,17 @@ def _identified(table: RawTable, column: str, content: Array) -> Array:
     if (unnamed := identifiers.absent).any():
         table.notes.add(f"'{column}' is empty in some rows: each counts as a patient of its own.")
     return np.where(unnamed, content, identifiers.hashes)
+
+
+def _read_proxy(cells: Cells, column: str, outcome: OutcomeSettings) -> Floats:
+    """It says yes or no, in the label's words or the usual ones. Any other answer, such as "unsure", is missing."""
+    codes, texts = cells.table.distinct(column)
+    yes, no = (with_synonyms([*named, usual]) for named, usual in ((outcome.positive, "yes"), (outcome.negative, "no")))
+    keys = [level_key(text) for text in texts]
+    answers = np.array([1.0 if key in yes else 0.0 if key in no else np.nan for key in keys])
+    if any(np.isnan(answers[code]) and keys[code] not in NOT_A_VALUE for code in np.unique(codes)):
+        cells.table.notes.add(f"Some values of '{column}' are neither yes nor no, nor 1 or 0: they count as missing.")
+    return np.asarray(answers[codes])
 
 
 class RowParser:
@@ -115,6 +129,8 @@ class RowParser:
         if outcome.blank_label == "negative" and outcome.columns and not outcome.horizon:
             written = [cells.yes_no(name, outcome.positive, outcome.negative) for name in outcome.columns]
             extras[BLANK] = np.isnan(written).all(axis=0).astype(float)
+        if outcome.proxy_label:
+            extras[PROXY] = _read_proxy(cells, outcome.proxy_label, outcome)
         extras |= self._treatment(cells, groups, time, event) | of_feeds
         if SILENT in extras:
             labels[extras[SILENT] == 1] = np.nan

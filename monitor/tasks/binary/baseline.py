@@ -21,9 +21,10 @@ from detectors.performance.flag_degradation import FlagRates, flag_harms
 from detectors.performance.metrics import BINARY_METRICS, ScoreType, binary_metrics
 from detectors.performance.risk_degradation import DISCRIMINATION, Discrimination, risk_harms
 from detectors.performance.stays import STAY_METRICS, alert_rate, stay_metrics
+from detectors.performance.stratified import FORMULAS, StratifiedSample
 from monitor.core.periods import DAY
 from monitor.core.record import Curves
-from monitor.core.rows import FOLLOW_UP_WEIGHT, LEAD, OFFSET, SILENT, STAY, TREATED, Rows
+from monitor.core.rows import FOLLOW_UP_WEIGHT, LEAD, OFFSET, PROXY, SILENT, STAY, STRATUM, TREATED, Rows
 from monitor.tasks.protocols import Baseline, Breakdown, Caveats, Series, Traits
 
 # The tail at which a reference is held to be worse than chance.
@@ -80,9 +81,25 @@ class BinaryBaseline(Baseline):
     def outcomes(self, rows: Rows) -> Outcomes:
         return outcomes_of(rows, self.threshold)
 
+    def sample(self, reviewed: Rows) -> StratifiedSample:
+        return StratifiedSample.of(self.outcomes(reviewed), reviewed.extras[STRATUM])
+
+    def _of_reviews(self, rows: Rows, scored: Rows) -> dict[str, Metric]:
+        """The figures that the strata's known sizes sharpen; the flag rate, of all rows; and the proxy's own."""
+        metrics = binary_metrics(self.outcomes(scored.as_non_events()), self.score_type, ["flag_rate"])
+        if len(rows) and (rows.weights != 1).any():
+            sample = self.sample(rows)
+            metrics |= {name: sample.metric(name) for name in FORMULAS}
+        if PROXY in rows.extras and enough(self.support(known := rows[np.isfinite(rows.extras[PROXY])])):
+            proxy = StratifiedSample.of(outcomes_of(known, 0.5, known.extras[PROXY]), known.extras[STRATUM])
+            metrics |= {"proxy_sensitivity": proxy.metric("recall"), "proxy_specificity": proxy.metric("specificity")}
+        return metrics
+
     def metrics(self, rows: Rows, scored: Rows | None = None) -> dict[str, Metric]:
-        outcomes, scored = self.outcomes(rows), rows if scored is None else scored
-        metrics = binary_metrics(outcomes, self.score_type)
+        metrics = binary_metrics(self.outcomes(rows), self.score_type)
+        if scored is not None and STRATUM in rows.extras:
+            metrics |= self._of_reviews(rows, scored)
+        scored = rows if scored is None else scored
         if self.horizon:
             days = scored.time.astype(np.int64) / 86_400e6
             stays = _whole_stays(rows, scored)

@@ -53,6 +53,14 @@ class BinaryTask(Task):
         threshold = DEFAULT_THRESHOLDS[kind] if self.scoring.threshold is None else self.scoring.threshold
         return np.digitize(rows.scores, [threshold / 4, threshold] if kind == "probability" else [threshold])
 
+    def review_strata(self, rows: Rows, score_type: ScoreType | None) -> Ints:
+        """0 is far below the threshold, 1 near it and 2 flagged. Points have no scale, so near is their top sixth."""
+        strata = self.strata(rows, score_type)
+        if "points" not in (score_type, self.scoring.score_type):
+            return strata
+        below = rows.scores[(strata == 0) & rows.has_score]
+        return np.where(strata == 1, 2, rows.scores > (np.quantile(below, 5 / 6) if len(below) else 0))
+
     def _event_position(self, classes: Any, own_positive: Any = None) -> int:
         keys = [level_key(str(name)) for name in classes]
         for wanted in (

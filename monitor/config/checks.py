@@ -1,8 +1,9 @@
 """What counts as degradation, and which updates are tried."""
 
-from typing import Annotated, Any, Self
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from detectors.concept.stream import RIVER_DETECTORS
 from detectors.performance.degradation import HarmLimits
@@ -51,9 +52,55 @@ class HarmSettings(Section):
         return HarmLimits(**self.model_dump())
 
 
+_TEXT_PREFIX = "text__"
+_Count = Annotated[int, Field(strict=True, ge=1)]
+_Rows = _Count | Annotated[float, Field(strict=True, ge=0, le=1)], "a number of rows, or a share of them"
+_Switch = Annotated[bool, Field(strict=True)], "true or false"
+# The parameters of TfidfVectorizer that a grid may vary: the type of each, and its words.
+_TEXT_KEYS: dict[str, tuple[Any, str]] = {
+    "ngram_range": (tuple[_Count, _Count], "the shortest and longest length, as in [[1, 3], [1, 6]]"),
+    "analyzer": (Literal["word", "char", "char_wb"], "word, char or char_wb"),
+    "min_df": _Rows,
+    "max_df": _Rows,
+    "max_features": (_Count, "a number of terms"),
+    "stop_words": (Literal["english"] | list[str], "english, or a list of words"),
+    **dict.fromkeys(["lowercase", "binary", "use_idf", "sublinear_tf"], _Switch),
+}
+
+
+def _text_value(name: str, value: Any) -> Any:
+    if name not in _TEXT_KEYS:
+        known = ", ".join(_TEXT_PREFIX + key for key in _TEXT_KEYS)
+        raise ValueError(f"has the unknown key {_TEXT_PREFIX}{name}; the keys for text are {known}")
+    kind, words = _TEXT_KEYS[name]
+    with suppress(ValidationError):
+        parsed = TypeAdapter(kind).validate_python(value)
+        if name != "ngram_range" or parsed[0] <= parsed[1]:
+            return parsed
+    raise ValueError(f"has {value!r} in {_TEXT_PREFIX}{name}, where each value must be {words}")
+
+
+def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One point of a grid, as the parameters of the estimator and those of the text encoding."""
+    text = {key.removeprefix(_TEXT_PREFIX): value for key, value in settings.items() if key.startswith(_TEXT_PREFIX)}
+    model = {key: value for key, value in settings.items() if not key.startswith(_TEXT_PREFIX)}
+    return model, {name: _text_value(name, value) for name, value in text.items()}
+
+
+def _checked_grid(grid: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    for key, values in grid.items():
+        for value in values:
+            split_settings({key: value})
+    return grid
+
+
 class UserEstimator(Section):
     estimator: str = Field(pattern=r"^\w+(\.\w+)+$")
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    grid: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], AfterValidator(_checked_grid)] = {}
+
+    @property
+    def tunes_text(self) -> bool:
+        return any(key.startswith(_TEXT_PREFIX) for key in self.grid)
 
 
 class UpdateSettings(Section):

@@ -46,6 +46,8 @@ class Version(Section):
                 raise ValueError(
                     f"has a term for '{term.column}', which needs a binary task and that column under {kind}"
                 )
+        if not inputs.text and any(entry.tunes_text for entry in self.checks.updates.estimators):
+            raise ValueError("has a text__ key in updates.estimators but no text column: list one under text")
         if inputs.measurements and not source.stay:
             raise ValueError('has measurements but no column to join them by: add stay = "..."')
         if outcome.horizon is not None and outcome.task != "survival" and not (source.stay or source.patient):

@@ -19,6 +19,7 @@ from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from detectors.core.arrays import Floats
+from monitor.config.checks import split_settings
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
 from monitor.core.rows import Rows
@@ -165,8 +166,8 @@ class Learners:
 
     def __init__(self, space: SearchSpace, strategy: Learning) -> None:
         self.space, self.inputs, self.scorer, self.strategy = space, space.inputs, space.scorer, strategy
-        # Encoding, of text above all, costs more than most fits, so the searched models share it.
-        self._encoders: dict[int, tuple[Rows, Any, Any]] = {}
+        # Encoding, of text above all, costs more than most fits, so the searched models that encode alike share it.
+        self._encoders: dict[tuple[int, str], tuple[Rows, Any, Any]] = {}
         self._encoded: dict[tuple[int, int], tuple[Rows, Any]] = {}
 
     def _candidate(self, complexity: Complexity, description: str, fit: Callable[[Rows], Fitted]) -> Candidate:
@@ -176,15 +177,16 @@ class Learners:
 
         return Candidate(complexity.action, complexity, description, guarded_fit)
 
-    def _encoder(self, rows: Rows) -> tuple[Any, Any]:
-        if id(rows) not in self._encoders:
-            encoder = preprocessor(self.inputs)
-            self._encoders[id(rows)] = (
+    def _encoder(self, rows: Rows, **text: Any) -> tuple[Any, Any]:
+        key = id(rows), repr(sorted(text.items()))
+        if key not in self._encoders:
+            encoder = preprocessor(self.inputs, **text)
+            self._encoders[key] = (
                 rows,
                 encoder,
                 _guarded(lambda: encoder.fit_transform(feature_frame(self.inputs, rows))),
             )
-        return self._encoders[id(rows)][1:]
+        return self._encoders[key][1:]
 
     def _encode(self, encoder: Any, rows: Rows) -> Any:
         key = id(encoder), id(rows)
@@ -194,7 +196,7 @@ class Learners:
 
     def _searched(self, complexity: Complexity, learner: Learner) -> Candidate:
         def fit(rows: Rows) -> Fitted:
-            encoder, matrix = self._encoder(rows)
+            encoder, matrix = self._encoder(rows, **learner.text)
             if learner.interactions:
                 period = self.space.training_period
                 old = period.holds(rows.time) if period else np.zeros(len(rows), bool)
@@ -216,8 +218,9 @@ class Learners:
             kind = load_object(entry.estimator, self.space.scoring.folder)
             for settings in ParameterGrid(entry.grid):
                 listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+                of_model, of_text = split_settings(settings)
                 try:
-                    configured.append(Learner(f"{kind.__name__}({listed})", kind(**settings)))
+                    configured.append(Learner(f"{kind.__name__}({listed})", kind(**of_model), text=of_text))
                 except TypeError as error:
                     raise InputError(f"updates.estimators: {error}") from None
         return [plain, *configured, *others]

@@ -27,9 +27,12 @@ _MAX_TERMS = 20_000
 _MAX_LEVELS = 30
 # Most learners fit each class or label apart, so beyond this many they must be small.
 _MANY_OUTCOMES = 5
+# An exact kernel SVM costs the square of the rows, so on text the kernel is approximated from this many of them.
+_TEXT_LANDMARKS = 200
 
 
-def preprocessor(inputs: InputSettings) -> ColumnTransformer:
+def preprocessor(inputs: InputSettings, **text: Any) -> ColumnTransformer:
+    """The encoder of a model's features. `text` overrides parameters of each text column's TfidfVectorizer."""
     imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=5, max_categories=_MAX_LEVELS)
     steps: list[tuple[str, Any, Any]] = [
@@ -38,8 +41,21 @@ def preprocessor(inputs: InputSettings) -> ColumnTransformer:
     ]
     for index, column in enumerate(inputs.text):
         words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, max_features=_MAX_TERMS, sublinear_tf=True)
-        steps.append((f"text{index}", words, column))
+        steps.append((f"text{index}", words.set_params(**text), column))
     return ColumnTransformer(steps, sparse_threshold=1.0 if inputs.text else 0.0)
+
+
+def _on_phrases(description: str, estimator: Any, longest: int) -> Learner:
+    return Learner(f"{description} (1- to {longest}-grams)", estimator, text={"ngram_range": (1, longest)})
+
+
+def _text_kernels(svm: Any) -> list[Learner]:
+    """SVMs with a kernel. TF-IDF rows have length 1, so gamma is 1 whatever the number of terms."""
+    shared = {"gamma": 1.0, "n_components": _TEXT_LANDMARKS, "random_state": 0}
+    return [
+        Learner("SVM with a polynomial kernel", make_pipeline(Nystroem("poly", degree=2, coef0=1, **shared), svm)),
+        Learner("SVM with a radial kernel", make_pipeline(Nystroem("rbf", **shared), svm)),
+    ]
 
 
 def _logistic(strength: float) -> LogisticRegression:
@@ -68,6 +84,10 @@ def classifiers(
             Learner("random forest", forest),
             Learner("logistic regression (C = 10)", _logistic(10.0), linear=True),
             Learner("linear SVM (C = 1)", svm(1.0)),
+            _on_phrases("linear SVM", svm(1.0), 6),
+            _on_phrases("random forest", forest, 6),
+            _on_phrases("linear SVM", svm(1.0), 3),
+            *_text_kernels(svm(1.0)),
         ]
     if outcomes > _MANY_OUTCOMES:
         forest = RandomForestClassifier(40, min_samples_leaf=10, max_samples=0.5, random_state=0)
@@ -94,11 +114,14 @@ def classifiers(
 def regressors(*, sparse: bool) -> list[Learner]:
     boosting = HistGradientBoostingRegressor(max_depth=3, min_samples_leaf=30, early_stopping=False, random_state=0)
     forest = RandomForestRegressor(50, min_samples_leaf=15, max_features=0.3, max_samples=0.5, random_state=0)
+    svm = LinearSVR(C=0.1, loss="squared_epsilon_insensitive", random_state=0)
+    of_text = [*(_on_phrases("linear regression", Ridge(), longest) for longest in (6, 3)), *_text_kernels(svm)]
     return [
         Learner("linear regression", Ridge(), linear=True),
         *([] if sparse else [Learner("gradient boosting (depth 3)", boosting)]),
         Learner("random forest", forest),
-        Learner("linear SVM", LinearSVR(C=0.1, loss="squared_epsilon_insensitive", random_state=0)),
+        Learner("linear SVM", svm),
+        *(of_text if sparse else []),
     ]
 
 

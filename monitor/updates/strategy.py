@@ -112,6 +112,8 @@ class Learner:
     """It is the plain linear model, at some strength of penalty."""
     interactions: bool = False
     """It is extended by the interactions that stand out; `estimator` is then not used."""
+    text: dict[str, Any] = field(default_factory=dict)
+    """The parameters of TfidfVectorizer in which its encoding of text differs from the default."""
 
 
 class Comparing(Protocol):

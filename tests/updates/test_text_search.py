@@ -1,0 +1,91 @@
+"""The search over encodings of text and kernels, on synthetic reports."""
+
+import numpy as np
+import pytest
+import skops.io
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+
+from monitor.updates.learners import classifiers, regressors
+from tests.logs import after, log, project
+
+KEYS = {"score": None, "artifact": "m.skops", "text": ["note"], "numeric": None, "categorical": None}
+FILLER = ["heart", "normal", "lungs", "clear", "bones", "intact", "stable", "mild"]
+
+
+def reports(seed):
+    """From 2021 both classes have the same runs of up to four words, and only five in a row tell them apart."""
+    frame, rng = log(1, rows=1200, seed=seed), np.random.default_rng(seed)
+    positive = frame["label"].to_numpy(bool) ^ (rng.random(len(frame)) < 0.03)
+
+    def note(event, late):
+        first, second = ("advised", "declined") if event else ("declined", "advised")
+        parts = [f"chest follow up scan {first}", f"liver follow up scan {second}"] if late else [first]
+        return " ".join(f"{part} end {rng.choice(FILLER)} start" for part in rng.permutation(parts))
+
+    return frame.assign(note=list(map(note, positive, after(frame, "2021-01-01"))))
+
+
+def exported(cli, folder, **updates):
+    frame = reports(1)
+    past = frame[~after(frame, "2021-01-01")]
+    deployed = make_pipeline(TfidfVectorizer(), LogisticRegression(C=100)).fit(past["note"], past["label"])
+    skops.io.dump(deployed, folder / "m.skops")
+    ran = cli("export", project(folder, frame, **KEYS, updates=updates), "--model=m", "--out", folder / "update")
+    assert ran.status == 0, ran.err
+    file = folder / "update" / "model.skops"
+    return skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file)), ran.err
+
+
+def auroc_on_new_reports(model):
+    frame = reports(2).loc[lambda rows: after(rows, "2021-01-01")]
+    return roc_auc_score(frame["label"], model.predict_proba(frame[["note"]])[:, 1])
+
+
+def test_longer_phrases_win_where_only_they_separate_the_classes(cli, tmp_path):
+    model, progress = exported(cli, tmp_path)
+    assert model["encode"].named_transformers_["text0"].ngram_range == (1, 6)
+    assert auroc_on_new_reports(model) > 0.9
+    assert "polynomial kernel" in progress and "radial kernel" in progress
+
+
+def test_a_users_grid_tunes_the_encoding_within_the_budget(cli, tmp_path):
+    grid = {"C": [10], "text__ngram_range": [[1, 4], [5, 5]], "text__use_idf": [False]}
+    estimators = [{"estimator": "sklearn.linear_model.LogisticRegression", "grid": grid}]
+    model, progress = exported(cli, tmp_path, estimators=estimators, max_fits=7)
+    words = model["encode"].named_transformers_["text0"]
+    assert (words.ngram_range, words.use_idf, model["model"].C) == ((5, 5), False, 10)
+    assert auroc_on_new_reports(model) > 0.9
+    assert "6-grams" not in progress
+
+
+@pytest.mark.parametrize(
+    ("grid", "text", "message"),
+    [
+        ({"text__ngrams": [[1, 6]]}, ["note"], "unknown key text__ngrams; the keys for text are text__ngram_range"),
+        ({"text__ngram_range": [1, 6]}, ["note"], "as in [[1, 3], [1, 6]]"),
+        ({"text__ngram_range": [[3, 1]]}, ["note"], "the shortest and longest length"),
+        ({"text__min_df": [1.5]}, ["note"], "a number of rows, or a share"),
+        ({"text__min_df": [2]}, None, "no text column"),
+    ],
+)
+def test_a_bad_grid_for_text_is_refused_before_any_study(cli, tmp_path, grid, text, message):
+    updates = {"estimators": [{"estimator": "sklearn.svm.LinearSVC", "grid": grid}]}
+    ran = cli("audit", project(tmp_path, log(1).assign(note="clear"), text=text, updates=updates))
+    assert ran.status == 2
+    assert message in " ".join(ran.err.split())
+
+
+def test_the_kernels_learn_a_combination_of_words_that_linear_models_cannot():
+    first, second = np.random.default_rng(0).integers(0, 2, (2, 400))
+    notes = [f"{['new', 'old'][a]} and {['growing', 'gone'][b]}" for a, b in zip(first, second, strict=True)]
+    matrix, labels = TfidfVectorizer().fit_transform(notes), first ^ second
+    for learners in (classifiers(sparse=True, width=1, probabilities=True), regressors(sparse=True)):
+        scores = {
+            learner.description: learner.estimator.fit(matrix[:300], labels[:300]).score(matrix[300:], labels[300:])
+            for learner in learners
+        }
+        assert min(scores["SVM with a polynomial kernel"], scores["SVM with a radial kernel"]) > 0.6
+        assert scores[learners[0].description] < min(0.9, scores["SVM with a polynomial kernel"])

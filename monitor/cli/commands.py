@@ -323,7 +323,7 @@ def sample(
         bool | None,
         typer.Option(
             "--stratified/--random",
-            help="Draw by strata, with weights.  [default: if there is a proxy_label]",
+            help="Draw by strata, with weights.  [default: with a proxy_label]",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,

@@ -66,7 +66,7 @@ def _model_card(spec: Version, update: Update, model: Any, modules: set[str]) ->
     """What it takes to run an update: its inputs, its threshold and the libraries that saved it."""
     inputs, scoring = spec.inputs, spec.scoring
     kinds = dict.fromkeys([*inputs.numbers, *inputs.embedding_columns], "number")
-    kinds |= dict.fromkeys(inputs.categorical, "category") | dict.fromkeys(inputs.text, "text")
+    kinds |= dict.fromkeys(inputs.leveled, "category") | dict.fromkeys(inputs.text, "text")
     own_score = "the model's own score, before any correction" + (", as a probability" if spec.logs_risks else "")
     columns = [scoring.name] if model is None else getattr(model, "feature_names_in_", kinds)
     installed = packages_distributions() if modules else {}
@@ -80,6 +80,7 @@ def _model_card(spec: Version, update: Update, model: Any, modules: set[str]) ->
         "recalibration": update.recalibration and update.recalibration.as_written(),
         "threshold": update.threshold,
         "impact": update.impact and update.impact.model_dump(mode="json"),
+        **({"impact_is_of": str(update.only)} if update.only else {}),
         "libraries": {"python": platform.python_version()}
         | {name: installed_version(name) for name in sorted(libraries)},
     }

@@ -6,6 +6,7 @@ from datetime import date
 from functools import partial
 from typing import Any
 
+from detectors.core.segment import Level
 from monitor.config import Version
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.periods import DAY, Span
@@ -34,6 +35,8 @@ class Update:
     impact: Impact | None = None
     rescaled: bool = False
     """A new model takes over from flags or points."""
+    only: Level | None = None
+    """The one site or group that it corrects, and that its impact is of."""
     instead: "Callable[[str], Update] | None" = field(default=None, compare=False, repr=False)
     """Another candidate of the same study, by name."""
 
@@ -71,6 +74,7 @@ class Update:
             reference,
             impact,
             fitted.estimator is not None and deployed.score_type in ("points", "flag"),
+            selection.forecast.only if selection.forecast else None,
             partial(cls.of, selection, study, scoring),
         )
 

@@ -140,7 +140,7 @@ def test_a_stratified_review_is_joined_back_with_its_weights(cli, tmp_path):
     rate = audit["metrics"]["event_rate"]
     assert (audit["labelled"], rate["value"]) == (
         1500,
-        pytest.approx(np.average(rows["label"], weights=rows["review_weight"])),
+        pytest.approx(np.average(rows["label"], weights=rows["review_weight"]), rel=1e-3),  # Weights are rounded.
     )
     assert rate["low"] < frame["label"][after(frame)].mean() < rate["high"]
     agreement = cli("review", "agreement", sheet, "--first=label", "--second=label_second", "--json").json

@@ -11,7 +11,7 @@ from monitor.prepare.scoring.rollout import DIFFERS, NOT_LIVE
 
 # Inputs that are amended after the prediction change a few scores.
 _FEW, _MOST = 0.1, 0.5
-_REMEDY = "Deploy it, and set since to its first day in use; or remove the version."
+_REMEDY = "Deploy it, with since as its first day in use. If it was withdrawn, add a version without it."
 
 
 def _check(cause: Cause, message: str, *, broken: bool) -> Check:

@@ -27,8 +27,9 @@ from detectors.core.estimate import Estimate, Metric, Undefined
 from detectors.core.outcomes import Outcomes
 from detectors.performance.degradation import Degradation, HarmLimits, worsening
 
-# Kerman's (2011) neutral prior: the posterior's median is then close to the share that was seen.
-_PRIOR = 1 / 3
+# Tests take Kerman's (2011) neutral prior, whose median is close to the share that was seen. Intervals take Jeffreys's,
+# which covers better where a large stratum's reviews hold no event.
+_NEUTRAL, _JEFFREYS = 1 / 3, 1 / 2
 # Enough to know a tail of 0.5% to a tenth of itself.
 _DRAWS = 20_000
 # A stored posterior is this many quantiles. They are aggregates of all strata, so none gives a small count away.
@@ -61,6 +62,7 @@ class StratifiedSample:
     reviewed: Floats
     rates: Floats
     flagged: Bools
+    prior: float = _NEUTRAL
 
     @classmethod
     def of(cls, outcomes: Outcomes, strata: Ints) -> "StratifiedSample":
@@ -76,9 +78,13 @@ class StratifiedSample:
     def _draws(self) -> tuple[Floats, Floats]:
         """Of each stratum's events and non-events. Its size varies too, as it would in another year."""
         rng, shape = np.random.default_rng(0), (_DRAWS, len(self.sizes))
-        rates = rng.beta(self.reviewed * self.rates + _PRIOR, self.reviewed * (1 - self.rates) + _PRIOR, shape)
+        rates = rng.beta(self.reviewed * self.rates + self.prior, self.reviewed * (1 - self.rates) + self.prior, shape)
         sizes = rng.gamma(self.sizes, size=shape)
         return sizes * rates, sizes * (1 - rates)
+
+    @cached_property
+    def _for_intervals(self) -> "StratifiedSample":
+        return replace(self, prior=_JEFFREYS)
 
     def _ratio(self, name: str, events: Floats, others: Floats) -> tuple[Floats, Floats]:
         positive = self.flagged
@@ -92,10 +98,10 @@ class StratifiedSample:
         part, whole = self._ratio(name, self.sizes * self.rates, self.sizes * (1 - self.rates))
         if not whole:
             return Undefined("no reviewed case bears on it")
-        value, draws = float(part / whole), self.draws(name)
+        value = float(part / whole)
 
         def bounds(tail: float) -> tuple[float, float]:
-            low, high = np.quantile(draws, [tail, 1 - tail])
+            low, high = np.quantile(self._for_intervals.draws(name), [tail, 1 - tail])
             return min(float(low), value), max(float(high), value)
 
         return Estimate(value, bounds)

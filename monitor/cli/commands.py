@@ -316,7 +316,7 @@ def sample(
         datetime | None,
         _day(
             "--window",
-            "A day in the window, or in the reference.  [default: the one that awaits a review, or else the last mature one]",
+            "A day in the window, or in the reference.  [default: one that awaits review, or the last mature one]",
         ),
     ] = None,
     stratified: Annotated[

@@ -51,9 +51,7 @@ def alerts(audit):
 
 def test_one_stratums_interval_is_scipys_beta():
     sample = StratifiedSample(np.array([5000.0]), np.array([60.0]), np.array([0.75]), np.array([True]))
-    assert sample.metric("precision").interval == pytest.approx(
-        stats.beta.interval(0.95, 45 + 1 / 3, 15 + 1 / 3), abs=0.004
-    )
+    assert sample.metric("precision").interval == pytest.approx(stats.beta.interval(0.95, 45.5, 15.5), abs=0.004)
 
 
 @pytest.mark.parametrize(("fall", "result"), [(True, "degraded"), (False, "keep")])

@@ -134,3 +134,12 @@ def test_a_blank_or_infinite_weight_is_refused(cli, tmp_path, weight):
     sheet.to_csv(path, index=False)
     ran = cli("audit", project.config)
     assert (ran.status, "review_weight" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize("heading", ["REVIEW_WEIGHT", "Review Weight"])
+def test_weights_count_however_their_heading_is_spelt(cli, tmp_path, heading):
+    project = Project(cli, tmp_path, reviews.reports(0, fall=False), proxy=True)
+    path = project.review("2021-01-01", 200)
+    before = project.status()
+    path.write_text(path.read_text().replace("review_weight", heading))
+    assert project.status() == before

@@ -14,7 +14,7 @@ from monitor.prepare.parsing.numbers import NumberStyle, read_numbers
 from monitor.prepare.parsing.words import read_identifiers
 from monitor.prepare.protocols import Coding
 from monitor.sources.files.formats import matching_files, read_file
-from monitor.sources.table import RawTable, Request, join_tables
+from monitor.sources.table import RawTable, Request, held, join_tables
 
 # A spreadsheet turns the identifier 0002 into 2. It leaves a key made of letters alone.
 KEY, WEIGHT = "review_key", "review_weight"
@@ -40,7 +40,7 @@ class Reviews:
         request = Request([KEY, WEIGHT, version.source.id, *version.outcome.columns], [KEY, WEIGHT, version.source.id])
         table = join_tables(parts := [read_file(path, request) for path in files], request)
         sheets = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        weighted = np.array([WEIGHT in map(str.strip, part.header) for part in parts])[sheets]
+        weighted = np.array([bool(held(part, [WEIGHT])) for part in parts])[sheets]
         learnt = learn_codebook(version, [survey(version, table)]).negatives
         negatives = {name: values or codebook.negatives.get(name, []) for name, values in learnt.items()}
         labels, keys = (

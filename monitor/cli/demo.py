@@ -19,6 +19,7 @@ def run_demo(folder: Path) -> int:
         write_hospital(folder, datetime.now(UTC).date())
     status = run_audit(config, None, None, as_json=False, fail_on_alert=False)
     say(f"\nAll of this data is synthetic. The files and their configuration are in {folder}, to copy from.")
+    say(f"{folder / 'chart-review'} has reports with a proxy label and no outcomes, for the manual's chart review.")
     say("See the evidence in the dashboard, at http://127.0.0.1:8000:\n")
     say(f"  driftrounds serve {shlex.quote(str(config))}\n")
     return status

@@ -68,6 +68,8 @@ def reports(rng: np.random.Generator, size: int, changed: bool) -> pd.DataFrame:
 CONFIG_NAME = "driftrounds.toml"
 _QUARTERS, _CHANGE = 20, 16
 _FIRST_YEAR, _TEMPLATE_YEAR, _REPORTS_A_DAY, _DISAGREEMENT = 2022, 2024, 10, 0.02
+# The proxy stands for a language model's answer. The new template does not trouble it.
+_PROXY_SENSITIVITY, _PROXY_SPECIFICITY, _PROXY_UNSURE = 0.9, 0.97, 0.01
 _VITALS = ["age", "respiratory_rate", "oxygen_saturation", "systolic_bp", "temperature"]
 Rng = np.random.Generator
 
@@ -128,7 +130,7 @@ def _log(make: Callable[[Rng, int, bool], pd.DataFrame], quarters: list[Span], s
 
 
 def _write_chart_review(folder: Path, today: date) -> None:
-    """A log without outcomes, and apart from it what two reviewers would find. The manual names its years."""
+    """A log with a proxy label and no outcomes, and, apart, two reviewers' answers. The manual names its years."""
     years = []
     for year in range(_FIRST_YEAR, today.year + 1):
         rng, size = np.random.default_rng(year), 365 * _REPORTS_A_DAY
@@ -136,7 +138,10 @@ def _write_chart_review(folder: Path, today: date) -> None:
         frame.insert(0, "accession", [f"R{year}-{number:04d}" for number in range(size)])
         frame.insert(1, "mrn", _patients(rng, size))
         frame.insert(2, "signed_on", pd.Timestamp(year, 1, 1) + pd.to_timedelta(frame.index // _REPORTS_A_DAY, "D"))
-        years.append(frame.assign(follow_up_second=frame["follow_up"] ^ (rng.random(size) < _DISAGREEMENT)))
+        frame["follow_up_second"] = frame["follow_up"] ^ (rng.random(size) < _DISAGREEMENT)
+        says_yes = rng.random(size) < np.where(frame["follow_up"], _PROXY_SENSITIVITY, 1 - _PROXY_SPECIFICITY)
+        frame["llm_says"] = np.select([rng.random(size) < _PROXY_UNSURE, says_yes], ["unsure", "yes"], "no")
+        years.append(frame)
     log = pd.concat(years).loc[lambda rows: rows["signed_on"] < pd.Timestamp(today)]
     folder.mkdir()
     labels = ["follow_up", "follow_up_second"]

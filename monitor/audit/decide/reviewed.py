@@ -105,8 +105,8 @@ def with_request(plan: Plan, found: Evaluation, window: WindowSummary | None) ->
     if cleared or found.checkpoint.degraded_of("performance"):
         watch = watch.model_copy(update={"due": {}})
     ask = (
-        f"No review has shown what that means for patients. Review {BATCH} {'more ' * bool(window)}charts from the "
-        "latest rows, with `driftrounds review sample`."
+        f"No review has shown what that means for patients. Review {BATCH} {'more ' * bool(window)}charts, with "
+        "`driftrounds review sample`."
     )
     message = " ".join([*watch.due.values(), ask]) if watch.due else "Nothing has moved that calls for a review."
     finding = Finding.of(REVIEW, "alert" if watch.due else "ok", message, cause=Cause.REVIEW_DUE)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED
 from monitor.core.record import Recommendation
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
-from monitor.core.words import ACTIONS, impact_rows
+from monitor.core.words import ACTIONS, case_tables
 from monitor.store.incidents import EventName
 from monitor.store.outbox import Message
 
@@ -47,12 +47,15 @@ def _alerts(state: ModelState) -> list[str]:
 
 def _verdict(advice: Recommendation) -> str:
     """As on the pages, with the table of patients as lines."""
-    rows = impact_rows(advice.impact) if advice.impact else []
-    table = [
-        f"{name}, per 1,000: {current.flagged} flagged, {current.missed} missed, {current.false_flags} needless flags"
-        for name, current, _ in rows
-    ]
-    return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *table, *cost_of(advice), advice.reason]))
+    lines = []
+    for table in case_tables(advice):
+        lines += [
+            f"{name}, per 1,000 {table.unit}: {cases.flagged} flagged, {cases.missed} missed, "
+            f"{cases.false_flags} needless flags"
+            for name, cases, _ in table.rows
+        ]
+        lines.append(table.title)
+    return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *lines, *cost_of(advice), advice.reason]))
 
 
 def about_decision(decision: Decision) -> News:

@@ -17,13 +17,13 @@ from monitor.cli.terminal import plain, print_table, progress, say, warn
 from monitor.config import Config, Model
 from monitor.core.errors import StoreError, describe
 from monitor.core.periods import window_name
-from monitor.core.record import Audit, Impact
+from monitor.core.record import Audit
 from monitor.core.state import CHOICES, Interim, ModelState, cost_of, lead_of
 from monitor.core.words import (
     ACTIONS,
-    IMPACT_HEADINGS,
+    CaseTable,
+    case_tables,
     count,
-    impact_rows,
     interval,
     metric_name,
     sentence_case,
@@ -115,14 +115,14 @@ def _so_far(interim: Interim) -> str:
     return f"{window_name(interim.window)} so far, up to {interim.through} (provisional): {shown}."
 
 
-def _show_impact(impact: Impact) -> None:
+def _show_cases(table: CaseTable) -> None:
     rows = (
-        [name + (", advised" if advised else ""), current.flagged, current.missed, current.false_flags]
-        for name, current, advised in impact_rows(impact)
+        [name + (", advised" if advised else ""), cases.flagged, cases.missed, cases.false_flags]
+        for name, cases, advised in table.rows
     )
     say()
-    print_table(IMPACT_HEADINGS, rows, right=IMPACT_HEADINGS[1:])
-    say()
+    print_table(table.headings, rows, right=table.headings[1:])
+    say(f"{table.title}\n", "dim")
 
 
 def show(result: Result) -> None:
@@ -142,8 +142,8 @@ def show(result: Result) -> None:
         say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
     if (advice := state.recommendation) and not state.awaiting:
         say(" ".join(lead_of(advice)), "bold")
-        if advice.impact:
-            _show_impact(advice.impact)
+        for table in case_tables(advice):
+            _show_cases(table)
         for paragraph in filter(None, [*cost_of(advice), advice.reason, state.caveat]):
             say(paragraph)
     else:

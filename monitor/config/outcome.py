@@ -27,6 +27,8 @@ class OutcomeSettings(Section):
     label_delay: Duration
     outcome_name: str | None = None
     """What a committee calls the outcome."""
+    outcome_unit: str | None = None
+    """Of a quantity."""
     event_time: str | None = None
     horizon: Duration | None = None
     follow_up_end: str | None = None
@@ -73,6 +75,11 @@ class OutcomeSettings(Section):
     def yes_or_no(self) -> bool:
         """Whether a row has one score, for one event."""
         return self.task in ("binary", "survival")
+
+    @property
+    def hourly(self) -> bool:
+        """Whether a stay is scored again and again, for an event within a horizon."""
+        return self.task == "binary" and self.horizon is not None
 
     @property
     def has_follow_up(self) -> bool:

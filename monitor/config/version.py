@@ -18,7 +18,7 @@ _PLACES = {"source", "engine", "reviews", "artifact", "artifact_sha256", "truste
 # These bear on how a window is judged, or on cells whose change shows in the rows, and not on the reference's fit.
 _BEYOND_REFERENCE = {
     *CheckSettings.model_fields,
-    *("outcome_name", "shadows", "baseline", "training", "time_format", "decimal", "missing", "sheet"),
+    *("outcome_name", "outcome_unit", "shadows", "baseline", "training", "time_format", "decimal", "missing", "sheet"),
 }
 
 

@@ -160,6 +160,14 @@ class Cases(Record):
     missed: int
     false_flags: int
 
+    @property
+    def events(self) -> int:
+        return self.flagged - self.false_flags + self.missed
+
+    @property
+    def missed_share(self) -> float:
+        return self.missed / max(self.events, 1)
+
 
 class Choice(Cases):
     threshold: float
@@ -174,6 +182,43 @@ class Impact(Record):
     same_threshold: Choice | None = None
     same_flags: Choice | None = None
     """The two ways to use an update: at the same risk, or flagging as many as now. `advised` is one of them."""
+    threshold: float | None = None
+    """The advised one, if it is new."""
+    scale: int = 1
+    """Thresholds times this are on the scale of the logged score: 100 for percentages."""
+    estimated: bool = False
+    """The update's counts are carried over from the rows on which it was tried."""
+
+
+Unit = Literal["patients", "predictions", "stays"]
+
+
+class FollowUp(Record):
+    days: int
+    """The median so far."""
+    to_horizon: float
+    """The share of patients scored long enough ago to have reached it."""
+    events: int | None
+
+
+class Evidence(Record):
+    """The labelled rows behind some figures, and those figures. Any that is of fewer than 11 patients is None."""
+
+    segment: str | None
+    """None for everybody."""
+    outcome: str | None
+    start: date
+    end: date
+    unit: Unit = "patients"
+    size: int | None = None
+    observed: float | None = None
+    expected: float | None = None
+    """The events, and the sum of the risks; or for a quantity, the two means."""
+    estimated: bool = False
+    """The rows are a sample, or are weighted for review, treatment or follow-up."""
+    cases: Cases | None = None
+    reference: Cases | None = None
+    followed: FollowUp | None = None
 
 
 class Study(Record):
@@ -217,6 +262,10 @@ class Recommendation(Record):
     impact: Impact | None = None
     """For a model with a threshold, where the outcomes allow it."""
     plain: Plain | None = None
+    evidence: Evidence | None = None
+    """The rows behind the headline and the impact."""
+    affected: list[Evidence] = []
+    """Each further site, group, class or label that the advice is about."""
 
 
 class Split(Record):

@@ -1,10 +1,14 @@
 """The one name and the one explanation of each term that readers meet."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding, Kind, Status
 from detectors.core.shares import percent
 from detectors.paired.difference import Difference
-from monitor.core.record import Action, Cases, Impact, Metric, Treatment
+from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Recommendation, Treatment
 
 # Name, then meaning.
 METRICS = {
@@ -103,6 +107,15 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def day_name(day: date) -> str:
+    return f"{day.day} {day:%B %Y}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
+
+
 def count(number: int | None) -> str:
     return f"under {MIN_PATIENTS} patients" if number is None else f"{number:,}"
 
@@ -139,19 +152,61 @@ def treatment_note(treatment: Treatment) -> str:
 # The advice in patients, as the rows of a small table for pages and the terminal.
 
 
-IMPACT_HEADINGS = ["Per 1,000 patients", "Flagged", "Missed", "Needless flags"]
+@dataclass(frozen=True)
+class CaseTable:
+    """Each row is a name, its cases, and whether it is the advised one."""
+
+    title: str
+    unit: str
+    rows: list[tuple[str, Cases, bool]]
+
+    @property
+    def headings(self) -> list[str]:
+        return [f"Per 1,000 {self.unit}", "Flagged", "Missed", "Needless flags"]
 
 
-def impact_rows(impact: Impact) -> list[tuple[str, Cases, bool]]:
-    """Each row's name and cases, and whether it is the advised one."""
+def on_scale(impact: Impact, threshold: float) -> str:
+    return f"{impact.scale * threshold:.3g}"
+
+
+def _impact_rows(impact: Impact) -> list[tuple[str, Cases, bool]]:
     rows = [("In the reference", impact.reference, False)] if impact.reference else []
     rows.append(("Now", impact.deployed, False))
-    found = False
+    found, updated = False, "Updated (estimate)" if impact.estimated else "Updated"
     for name, choice in {"same threshold": impact.same_threshold, "as many flagged": impact.same_flags}.items():
         if choice:
             advised = not found and choice.model_dump(exclude={"threshold"}) == impact.advised.model_dump()
-            rows.append((f"Updated, {name} (at {choice.threshold:.3g})", choice, advised))
+            rows.append((f"{updated}, {name} (at {on_scale(impact, choice.threshold)})", choice, advised))
             found |= advised
     if not found and impact.advised != impact.deployed:
-        rows.append(("Updated", impact.advised, True))
+        rows.append(
+            (
+                updated + (f" (at {on_scale(impact, impact.threshold)})" if impact.threshold else ""),
+                impact.advised,
+                True,
+            )
+        )
     return rows
+
+
+def _rows_of(evidence: Evidence) -> str:
+    whose = ", ".join(filter(None, [evidence.segment, evidence.outcome]))
+    counts = f"{count(evidence.size)} {evidence.unit}"
+    if evidence.estimated:
+        counts += " with a label, weighted to stand for all"
+    elif evidence.observed is not None:
+        counts += f", {evidence.observed:,.0f} with the outcome"
+    days = f"{day_name(evidence.start)} to {day_name(evidence.end)}"
+    return f"{f'For {whose}, now' if whose else 'Now'} is {days}: {counts}."
+
+
+def case_tables(advice: Recommendation) -> list[CaseTable]:
+    """That of the headline, and one for each further site, group, class or label. Older audits name no rows."""
+    each = [(advice.evidence, advice.impact)] if advice.impact else []
+    each += [(e, Impact(reference=e.reference, deployed=e.cases, advised=e.cases)) for e in advice.affected if e.cases]
+    return [
+        CaseTable(
+            _rows_of(evidence) if evidence else "", evidence.unit if evidence else "patients", _impact_rows(impact)
+        )
+        for evidence, impact in each
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from detectors.performance.degradation import Degradation
-from monitor.core.record import LOWER_IS_BETTER, Comparison, Impact, Study, Trial
+from monitor.core.record import LOWER_IS_BETTER, Comparison, Study, Trial
 from monitor.core.words import metric_name
 from monitor.updates.choosing import MAY_PASS
 from monitor.updates.strategy import Gate
@@ -59,7 +59,7 @@ def _gain(comparison: Comparison, criterion: str) -> str:
 def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapping[str, Gate]) -> list[str]:
     tried = [trial for trial in study.trials if trial.loss is not None]
     if winner.parameters.keys() == {"threshold"} and winner.action == "recalibrate":
-        sentences = [f"Moving the threshold to {winner.parameters['threshold']:.3g} helps."]
+        sentences = ["Moving the threshold helps."]
     elif winner.action == "recalibrate":
         fits = [trial.gain or 0.0 for trial in tried if trial.action in ("refit", "retrain") and len(gates) == 1]
         refit = (
@@ -71,22 +71,6 @@ def _for_winner(study: Study, winner: Trial, comparison: Comparison, gates: Mapp
         gain = _gain(comparison, study.criterion)
         sentences = [f"{lead}{winner.description} did better on the latest rows{gain}."]
     return sentences
-
-
-def _in_patients(impact: Impact | None) -> list[str]:
-    if impact is None:
-        return []
-    now, advised, same_risk, same_flags = impact.deployed, impact.advised, impact.same_threshold, impact.same_flags
-    change = f"would flag {advised.flagged} and miss {advised.missed}, against {now.flagged} and {now.missed} now"
-    if not same_risk or not same_flags or same_risk.flagged == same_flags.flagged:
-        return [f"Per 1,000 patients it {change}."]
-    if abs(advised.flagged - same_flags.flagged) < abs(advised.flagged - same_risk.flagged):
-        return [
-            f"To keep the same patients flagged, move the threshold to {same_flags.threshold:.3g}: left at "
-            f"{same_risk.threshold:.3g}, it would miss {same_risk.missed} per 1,000 patients, against {now.missed} now."
-        ]
-    other = f"A threshold of {same_flags.threshold:.3g} would flag as many as now, and miss {same_flags.missed}."
-    return [f"At the same threshold, per 1,000 patients it {change}.", other]
 
 
 def conclude(
@@ -109,7 +93,6 @@ def conclude(
         sentences = [
             *_for_winner(study, winner, comparison, gates),
             *([f"The model itself was not available, so its owner must {winner.action} it."] if surrogate else []),
-            *_in_patients(study.impact),
             *_what_stays_lost(degradations, winner, comparison),
             *failures,
         ]

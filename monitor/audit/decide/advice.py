@@ -1,17 +1,20 @@
 """The decision table. The first row that applies gives the advice."""
 
+from dataclasses import replace
+
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding
 from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.decide.evaluation import Evaluation
 from monitor.audit.decide.reviewed import is_stale
 from monitor.audit.decide.summary import WindowSummary
+from monitor.audit.evidence.pools import Past
 from monitor.audit.reference.plan import Plan
 from monitor.audit.reference.power import labels_to_keep
 from monitor.audit.verdict import reasons
-from monitor.audit.verdict.plain import in_plain_words
-from monitor.core.record import PAGING_ACTIONS, Impact, Recommendation
-from monitor.updates.comparing import cases_of
+from monitor.audit.verdict.figures import Figures
+from monitor.audit.verdict.verdict import Grounds, verdict
+from monitor.core.record import PAGING_ACTIONS, Recommendation
 
 
 def _unvalidated_sites(plan: Plan, window: WindowSummary, found: Evaluation) -> list[Finding]:
@@ -22,44 +25,43 @@ def _unvalidated_sites(plan: Plan, window: WindowSummary, found: Evaluation) -> 
     return [f for f in found.findings if f.kind == "subgroup" and f.segment in new and f.status != "ok"]
 
 
-def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
+def _without_evidence(plan: Plan, window: WindowSummary, found: Evaluation) -> Grounds | None:
+    """The advice where the outcomes cannot judge the model."""
     if faults := window.faults:
-        return reasons.for_faults(faults)
+        return Grounds(reasons.for_faults(faults), faults=faults)
     if cause := reasons.too_few_labels(plan, window):
         if window.site_faults and not window.label_fault:
-            return reasons.for_faults(window.site_faults)
+            return Grounds(reasons.for_faults(window.site_faults))
         if window.gap and window.gap.kind == "verification":  # No row so far counts towards a verdict.
-            return reasons.wanting(plan, 0, cause)
+            return Grounds(reasons.wanting(plan, 0, cause))
         unlabelled = (window.mature - (window.counts.labelled or 0) or window.mature) if window.label_fault else 0
-        return reasons.wanting(
-            plan,
-            found.labelled,
-            cause,
-            max(MIN_PATIENTS, unlabelled),
-            None if unlabelled else found.checkpoint.labels_needed,
-        )
+        before = None if unlabelled else found.checkpoint.labels_needed
+        return Grounds(reasons.wanting(plan, found.labelled, cause, max(MIN_PATIENTS, unlabelled), before))
     if found.unusable:
-        return reasons.wanting(plan, found.labelled, found.unusable)
+        return Grounds(reasons.wanting(plan, found.labelled, found.unusable))
     if invalid := plan.reference.caveats.invalid:
-        return Recommendation(action="investigate", reason=invalid)
+        return Grounds(Recommendation(action="investigate", reason=invalid))
+    return None
+
+
+def _to_act(plan: Plan, window: WindowSummary, found: Evaluation) -> Grounds | None:
     # Where treatment follows the flags, an update could stop flagging the patients whom it saves.
     may_update = not any(rows and rows.follows_flags for rows in (window.treatment, plan.reference.treatment))
-    if found.site:
-        return reasons.for_degradation(plan, window, found.of_site, found.began, found.study, may_update=may_update)
-    groups = [finding for finding in found.findings if finding.kind == "subgroup" and finding.status == "alert"]
+    groups = [test for test in found.groups if test.status == "alert"]
     # One degraded pair of groups shows in the inputs' effects too, and is then the better account.
-    if (degraded := found.degraded) and not (
-        len(groups) == 1 and [test.metric for test in degraded] == [INPUT_EFFECTS]
-    ):
-        onset = found.checkpoint.onset
-        return reasons.for_degradation(plan, window, degraded, onset, found.study, may_update=may_update)
-    offered = found.study and found.study.winning_trial and may_update and not (window.site_faults or window.unknowable)
-    if found.study and offered:
-        return reasons.for_better_update(found.study, groups)
+    of_a_pair = not found.site and len(groups) == 1 and [test.metric for test in found.degraded] == [INPUT_EFFECTS]
+    if (degraded := found.to_answer) and not of_a_pair:
+        advice = reasons.for_degradation(window, degraded, found.study, may_update=may_update)
+        return Grounds(advice, degraded, found.began if found.site else found.checkpoint.onset)
+    offered = may_update and not (window.site_faults or window.unknowable or of_a_pair)
+    if offered and found.study and found.study.winning_trial:
+        return Grounds(reasons.for_better_update(found.study, groups))
     if groups:
-        return reasons.for_groups(groups)
-    if window.site_faults:
-        return reasons.for_faults(window.site_faults)
+        return Grounds(reasons.for_groups(groups), groups)
+    return Grounds(reasons.for_faults(window.site_faults)) if window.site_faults else None
+
+
+def _to_keep(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
     if window.unknowable:
         return reasons.for_unknowable(window)
     untested = [measure for measures in found.checkpoint.degraded_of("performance").values() for measure in measures]
@@ -77,17 +79,15 @@ def _decide(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendat
     return reasons.for_keep(plan, window, found.whole, found.since)
 
 
-def advise(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
-    """The advice with what it means in patients: on the rows of its study for an update, or else on the window's."""
-    advice, now = _decide(plan, window, found), cases_of(window.metrics)
+def advise(plan: Plan, window: WindowSummary, found: Evaluation, past: Past) -> Recommendation:
+    grounds = _without_evidence(plan, window, found) or _to_act(plan, window, found)
+    new = [site.segment for site in _unvalidated_sites(plan, window, found)]
+    grounds = grounds or Grounds(_to_keep(plan, window, found), unvalidated=new)
+    advice = grounds.advice
     if advice.action not in PAGING_ACTIONS and (request := reasons.review_due(found.findings)):
         advice = request
-    impact = found.study.impact if found.study and advice.candidate else now and Impact(deployed=now, advised=now)
-    impact = impact and impact.model_copy(update={"reference": cases_of(plan.reference.record.metrics)})
     reason = " ".join([advice.reason, *reasons.cautions(window)])
-    on_outcomes = found.degraded or any(test.status == "alert" for test in found.groups)
-    if on_outcomes if advice.action in PAGING_ACTIONS else advice.labels_needed and not found.unusable:
+    if grounds.degraded or (advice.action not in PAGING_ACTIONS and advice.labels_needed and not found.unusable):
         reason = reasons.under_repeats(plan, reason)
-    return in_plain_words(
-        plan, window, advice.model_copy(update={"impact": impact, "reason": reason}), found.comparisons
-    )
+    grounds = replace(grounds, advice=advice.model_copy(update={"reason": reason}))
+    return verdict(Figures(plan, window, found, past), grounds)

@@ -1,6 +1,6 @@
 """An evaluation: the policy that it follows, and what it finds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -60,6 +60,8 @@ class Evaluation:
     of_site: Sequence[Degradation] = ()
     began: date | None = None
     """These two are what is off there, its ruling first, and the onset of that."""
+    distinct: Collection[Segment] = ()
+    """The groups whose difference from the other patients has changed."""
     sampled: bool = False
     """The labels are of a weighted sample of reviews, so `keep` rests on recall and specificity."""
     doubt: str | None = None

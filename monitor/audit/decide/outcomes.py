@@ -192,7 +192,7 @@ def judge_outcomes(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, pa
             checkpoint.onset or began if found.degraded else None
         )
         found = replace(found, site=site, of_site=of_site, began=there)
-    found = replace(found, doubt=doubt_of_keep(plan, found, past))
+    found = replace(found, distinct=set(judged.onsets), doubt=doubt_of_keep(plan, found, past))
 
     # While an alert is open, its degradation is as new as it was when it was shown.
     moved = [test for test in found.degraded if test.newly or (checkpoint.onset and not test.material)]

@@ -50,6 +50,8 @@ def evaluate(
     for window in windows:
         past.forget(checkpoint.pooled)
         checkpoint = follow_signals(plan, checkpoint, window, policy)
+        began = (checkpoint.broken_since or window.broke_on) if window.faults or window.site_faults else None
+        checkpoint = checkpoint.model_copy(update={"broken_since": began})
         if unusable := _why_unusable(plan, window):
             past.remember(window.span, window.evidence)
             broken = [window.span] if window.faults or window.label_fault or window.gap else []
@@ -58,10 +60,10 @@ def evaluate(
             checkpoint, judged = advance(plan, checkpoint, window, past, policy), window
     if judged is None:
         found = with_request(plan, unjudged(plan, checkpoint, reason, policy), None)
-        return found, advise(plan, windows[-1], found)
+        return found, advise(plan, windows[-1], found, past)
     found = try_updates(plan, judge_outcomes(plan, checkpoint, judged, past, policy), judged, past, policy)
     found = with_request(plan, found, judged if judged is windows[-1] else None)
-    return found, advise(plan, judged, found)
+    return found, advise(plan, judged, found, past)
 
 
 def _drivers(plan: Plan, found: Evaluation, past: Past) -> list[Driver]:

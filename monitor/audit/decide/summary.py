@@ -9,6 +9,7 @@ from detectors.core.finding import Cause, Check, Finding, judge
 from detectors.core.segment import EVERYBODY
 from detectors.core.shares import Share
 from detectors.performance.expected import expected_metrics
+from monitor.audit.checks.dating import first_day_of_fault
 from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
 from monitor.audit.checks.segment import leaves_site_out
@@ -23,6 +24,7 @@ from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subg
 from monitor.core.rows import TREATED, Rows
 from monitor.prepare.reader import Window
 from monitor.prepare.tally import Tally
+from monitor.tasks.binary.baseline import whole_stays
 from monitor.tasks.protocols import Breakdown, Expectation
 from monitor.updates.comparing import compare_shadows
 
@@ -56,6 +58,8 @@ class WindowSummary:
     labelled: int
     evidence: Rows
     """The labelled rows without features, and with batches thinned, for the checks that cross windows."""
+    judged: Rows
+    """The same without that thinning, and with whole stays, for the figures of the verdict."""
     input_sums: Floats | None
     tally: Tally
     treatment: Treatment | None
@@ -65,6 +69,8 @@ class WindowSummary:
     """Why the outcomes cannot judge the model, be it the window's or the reference's."""
     blank: float | None = None
     """The share of mature rows without a label, where all should have one."""
+    broke_on: date | None = None
+    """The day on which an input's fault began, if that was within the window."""
     signals: Signals | None = None
     all_sites_broken: bool = False
 
@@ -250,12 +256,14 @@ def summarise(plan: Plan, whole: Window) -> WindowSummary:
         curves=breakdown.curves,
         labelled=len(labelled),
         evidence=labelled.capped(plan.reference.daily_cap),
+        judged=whole_stays(labelled, scored) if version.outcome.hourly else labelled,
         input_sums=_input_sums(plan, rows) if shown else None,
         tally=window.tally,
         treatment=treatment,
         unknowable=NEED_THE_FLAGGED if few_untreated else frozenset(),
         gap=gap or _gap_in_reference(plan),
         blank=None if version.outcome.reviews or not shown else _blank(light[window.mature]),
+        broke_on=first_day_of_fault(whole.rows, findings, version.scoring.name, plan.among),
         signals=reviewed.signals(scored, baseline.traits.threshold or 0.0, of_everybody) if reviewed else None,
         all_sites_broken=all_broken,
     )

@@ -100,6 +100,8 @@ class Checkpoint(Record):
     """When such an update was last sought."""
     broken: list[Span] = []
     """The windows whose feeds or labels were at fault. No update learns from them."""
+    broken_since: date | None = None
+    """The day on which the fault of the latest window began, if that is known."""
     input_sums: list[list[float]] = []
     metric_history: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""

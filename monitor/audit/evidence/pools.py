@@ -132,6 +132,11 @@ class Past:
         parts = self._recall([window.span for window in windows if window.span.end >= span.start], self._evidence)
         return Pool(span, _stacked([parts[0].since(span.opens), *parts[1:]]))
 
+    def before(self, windows: Sequence[Pooled], since: date, later: Rows) -> Rows:
+        """Every labelled row of some windows since a day, however busy its day was, and then some later ones."""
+        earlier = replace(self, daily_cap=None).pool(windows, since).rows
+        return _stacked([earlier, later])
+
     def with_features(self, pooled: Sequence[Pooled], since: date, limit: int) -> tuple[Pool, int]:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)

@@ -71,7 +71,7 @@ def _as_of_now(summary: WindowSummary, alerts: Sequence[Finding], broken: Sequen
         return replace(summary, findings=findings)
     rest = rows[~np.any([span.holds(rows.time) for span in broken], axis=0)]
     labelled = summary.labelled * len(rest) // len(rows)
-    return replace(summary, findings=findings, evidence=rest, labelled=labelled, input_sums=None)
+    return replace(summary, findings=findings, evidence=rest, judged=rest, labelled=labelled, input_sums=None)
 
 
 def _provisional(advice: Recommendation | None, alerts: Sequence[OpenAlert]) -> Recommendation:

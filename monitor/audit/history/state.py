@@ -107,6 +107,9 @@ def current_state(
             and any(f.is_fault for f in decided[-1].findings)
         ):
             decided.pop()
+    # An old keep must not lead while a site that it never covered awaits validation.
+    if decided and decided[-1].recommendation.action == "keep" and current[-1].recommendation.affected:
+        decided.append(current[-1])
     decided = decided or current
     for audit in reversed(decided):
         if audit.recommendation.action != decided[-1].recommendation.action:

@@ -1,7 +1,7 @@
 """The fitted reference: aggregates of a period in which the model worked. Every window is judged against it."""
 
 from calendar import month_name
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -11,7 +11,8 @@ from pydantic import ConfigDict
 
 from detectors.concept.dependence import daily_cap, unnamed_repeats
 from detectors.core.arrays import first_largest
-from detectors.core.disclosure import FEW, enough
+from detectors.core.disclosure import FEW, enough, is_small
+from detectors.core.finding import Subject
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
 from detectors.performance.attribution import Attribution
@@ -27,13 +28,14 @@ from monitor.audit.evidence.concept import Start, Starts, days_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
-from monitor.core.record import Record, Reference, Table, Treatment, recorded
+from monitor.core.record import Cases, Record, Reference, Table, Treatment, recorded
 from monitor.core.rows import STRATUM, Rows
 from monitor.core.segments import Membership, largest_pairs, rows_of_pair
 from monitor.prepare.reader import Window
 from monitor.tasks import StoredBaseline, Task
-from monitor.tasks.binary.baseline import BinaryBaseline
-from monitor.tasks.protocols import Caveats, Expectation
+from monitor.tasks.binary.baseline import BinaryBaseline, whole_stays
+from monitor.tasks.counting import count
+from monitor.tasks.protocols import Baseline, Caveats, Expectation
 
 # Enough rows to rank features by.
 FEATURE_SAMPLE = 20_000
@@ -71,6 +73,8 @@ class FittedReference(Record):
     effects: InputEffects | None
     attribution: Attribution | None
     treatment: Treatment | None = None
+    cases: Table[Subject, Cases] = {}
+    """What the flags came to, for everybody, each group, and each class or label."""
     reviewed: ReviewedReference | None = None
     gap: Gap | None = None
     written: Share | None = None
@@ -136,6 +140,19 @@ def _input_effects(inputs: InputSettings, baseline: Expectation, rows: Rows) -> 
     return InputEffects(*calibration, columns)
 
 
+def _cases(
+    baseline: Baseline, rows: Rows, memberships: Mapping[str, Membership], pairs: Sequence[Segment]
+) -> dict[Subject, Cases]:
+    outcomes = dict.fromkeys(outcome for _, outcome in baseline.traits.tested)
+    counts = {Subject("performance", outcome=name): count(baseline, rows, name) for name in outcomes}
+    if isinstance(baseline, BinaryBaseline):
+        groups = {group: at for membership in memberships.values() for group, at in membership.divide(rows).items()}
+        groups |= {pair: rows_of_pair(pair, groups) for pair in pairs}
+        shown = {group: at for group, at in groups.items() if len(at) and not is_small(len(rows) - len(at))}
+        counts |= {Subject("performance", segment=group): count(baseline, rows[at]) for group, at in shown.items()}
+    return {subject: each.cases for subject, each in counts.items() if each.cases}
+
+
 def _refuse_unusable(version: Version, reference: Window) -> None:
     rows = reference.rows.without_features()
     remedy = (
@@ -143,7 +160,7 @@ def _refuse_unusable(version: Version, reference: Window) -> None:
         if version.outcome.reviews
         else ""
     )
-    for count, problem in (
+    for has_some, problem in (
         (len(rows), "has no rows. Check its dates against the time column"),
         (reference.mature.sum(), "has no mature rows yet: label_delay has not passed"),
         (rows.has_score.sum(), "has no scores"),
@@ -156,7 +173,7 @@ def _refuse_unusable(version: Version, reference: Window) -> None:
             f"has {FEW} untreated patients with a label. Check treatment and untreated",
         ),
     ):
-        if not count:
+        if not has_some:
             raise InputError(f"The reference ({reference.span}) {problem}.")
 
 
@@ -217,6 +234,11 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         effects=_input_effects(inputs, baseline, capped),
         attribution=attribution,
         treatment=treatment,
+        cases={}
+        if gap
+        else _cases(
+            baseline, whole_stays(outcomes, scored) if version.outcome.hourly else outcomes, memberships, pairs
+        ),
         reviewed=ReviewedReference.fit(baseline.sample(outcomes).posteriors(), scored, baseline.threshold)
         if version.outcome.reviews and isinstance(baseline, BinaryBaseline)
         else None,

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+
+import numpy as np
 
 from detectors.core.arrays import Bools
 from detectors.core.disclosure import enough
@@ -70,8 +72,9 @@ class Plan:
         return [self.reference.memberships[column] for column in columns]
 
     def among(self, rows: Rows, group: Segment) -> Bools:
-        """Which rows are of one site or subgroup."""
-        return self.reference.memberships[group.levels[0].column].among(rows, [group])
+        """Which rows are of a site, a subgroup or a pair."""
+        each = (self.reference.memberships[level.column].among(rows, [Segment.of(level)]) for level in group.levels)
+        return reduce(np.logical_and, each, np.ones(len(rows), bool))
 
     @property
     def measurable_groups(self) -> Grouping:

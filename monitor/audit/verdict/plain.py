@@ -1,13 +1,24 @@
-"""The advice in a committee's words: what to do, what changed, and what the update costs."""
+"""The advice in a committee's words: what to do, what the update costs, and what else to know."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
 
+from detectors.core.finding import holm
 from detectors.paired.difference import Difference
 from detectors.performance.degradation import Degradation
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.reference.plan import Plan
-from monitor.core.record import LINEAR_BASELINE, Action, Comparison, Impact, Metrics, Plain, Recommendation
+from monitor.core.record import (
+    LINEAR_BASELINE,
+    LOWER_IS_BETTER,
+    Action,
+    Comparison,
+    Evidence,
+    Impact,
+    Metrics,
+    Plain,
+    Recommendation,
+)
+from monitor.core.words import listed, metric_name, on_scale
 
 _ADVICE: dict[Action, str] = {
     "keep": "The model can stay in use as it is.",
@@ -23,36 +34,18 @@ _BY_CANDIDATE = {
 }
 # By which a rival is better where the difference is positive (1) or negative (-1). The first that both have decides.
 _BETTER = {"log_loss": -1, "mse": -1, "auroc": 1, "error_rate": -1}
+# The paired difference that says whether a group loses, for each metric that can alert.
+_MEASURED_BY = {"discrimination": "auroc", "bias": "mae", "precision": "specificity"}
+_MEASURED_BY |= {name: name for name in ("auroc", "recall", "specificity", "mae")}
 _AT_THRESHOLD = ("recall", "specificity")
 # The baseline matches the model if it is no further behind: in AUROC, in a rate, or as a share of the RMSE.
 _MATCHES = 0.01
 
 
-def change_in(plan: Plan, test: Degradation, since: date | None, where: str = "") -> str:
-    """One degradation as a sentence. Without a day, it was so in the reference too."""
-    name = test.outcome or plan.version.outcome.outcome_name
-    cases = f"cases of {name}" if name else "events"
-    if test.ratio is not None:
-        side = "more" if test.ratio > 1 else "fewer"
-        what = f"there have been {abs(test.ratio - 1):.0%} {side} {cases} than the model predicts"
-    elif test.aspect == "slope":
-        high, low = ("high", "low") if test.value < 1 else ("low", "high")
-        what = f"the model's high risks have been too {high}, and its low risks too {low}"
-    elif test.too_weak:
-        what = "the model has hardly told patients apart"
-    else:
-        what = {
-            "recall": f"the model has missed too many {cases}",
-            "precision": "too many of the model's flags have been needless",
-            "specificity": "too many of the model's flags have been needless",
-            "input_effects": "some inputs have come to mean something else for a patient's risk",
-        }.get(
-            test.metric,
-            "the model has told patients apart less well"
-            if test.aspect == "ranking"
-            else "the model's errors have been too large",
-        )
-    return f"{f'Since {since:%B %Y}' if since else 'From the start'}, {what}{where}."
+def advice_of(advice: Recommendation, evidence: Evidence | None) -> str:
+    if advice.action == "keep" and evidence and evidence.followed and evidence.followed.to_horizon < 1:
+        return "The model can stay in use: it has been right over the follow-up so far."
+    return _BY_CANDIDATE.get(advice.candidate or "", _ADVICE[advice.action])
 
 
 def _more(count: int, things: str) -> str:
@@ -60,31 +53,35 @@ def _more(count: int, things: str) -> str:
     return f"{abs(count)} {'more' if count > 0 else 'fewer'} {things}" if count else f"as many {things}"
 
 
-def _cost(impact: Impact | None, comparison: Comparison | None) -> str | None:
-    sentences = []
-    if impact:
+def _who_loses(comparison: Comparison, degraded: Sequence[Degradation]) -> str | None:
+    """In the measure that alerted, or else in the loss; with Holm's adjustment over the groups."""
+    measures = [*(_MEASURED_BY.get(test.metric, "") for test in degraded[:1]), *_BETTER, "recall"]
+    if not (name := next((name for name in measures if name in comparison.differences), None)):
+        return None
+    groups = [(str(g.segment), g.differences[name]) for g in comparison.subgroups if name in g.differences]
+    adjusted, sign = holm([change.p for _, change in groups]), -1 if name in LOWER_IS_BETTER else 1
+    if losers := [
+        group for (group, change), p in zip(groups, adjusted, strict=True) if p < 0.05 and sign * change.value < 0
+    ]:
+        return f"Its {metric_name(name)} would be worse for {listed(losers, 6)}."
+    return f"No group is shown to lose, in {metric_name(name)}." if groups else None
+
+
+def cost(
+    impact: Impact | None, evidence: Evidence | None, comparison: Comparison | None, degraded: Sequence[Degradation]
+) -> str | None:
+    sentences: list[str | None] = []
+    if impact and impact.threshold:
+        sentences.append(f"Move the threshold to {on_scale(impact, impact.threshold)}.")
+    if impact and evidence and (impact.advised != impact.deployed or impact.same_flags):
         missed, needless = (
             getattr(impact.advised, count) - getattr(impact.deployed, count) for count in ("missed", "false_flags")
         )
         sentences.append(
-            f"Per 1,000 patients, the update means {_more(missed, 'missed cases')} and "
-            f"{_more(needless, 'needless flags')}."
+            f"Per 1,000 {evidence.unit}, the update means {'about ' * impact.estimated}{_more(missed, 'missed cases')} "
+            f"and {_more(needless, 'needless flags')}."
         )
-    groups = comparison.subgroups if comparison else []
-    missing = [
-        (recall.value, group) for group in groups if (recall := group.differences.get("recall")) and recall.high < 0
-    ]
-    worse = [group for group in groups if _lead(group.differences) < 0]
-    if missing:
-        fall, group = min(missing, key=lambda pair: pair[0])
-        sentences.append(
-            f"{group.segment} loses most: {-100 * fall:.0f} more of every 100 of its cases would be missed."
-        )
-    elif worse:
-        sentences.append(f"{worse[0].segment} loses: its predictions would be less accurate.")
-    elif groups:
-        sentences.append("No group is shown to lose.")
-    return " ".join(sentences) or None
+    return " ".join(filter(None, [*sentences, _who_loses(comparison, degraded) if comparison else None])) or None
 
 
 def _lead(differences: Mapping[str, Difference]) -> int:
@@ -131,13 +128,14 @@ def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
     return [f"It warns in time of {recall:.0%} of stays with {name or 'the event'}{ahead}{cost}."]
 
 
-def _notes(plan: Plan, window: WindowSummary) -> list[str]:
-    notes = _per_stay(window.metrics, plan.version.outcome.outcome_name)
-    notes += filter(None, [plan.reference.caveats.season])
+def notes(plan: Plan, window: WindowSummary) -> list[str]:
+    said = _per_stay(window.metrics, plan.version.outcome.outcome_name)
+    said += filter(None, [plan.reference.caveats.season])
     threshold, precision = plan.baseline.traits.threshold, window.metrics.get("precision")
     # A threshold of risk says how many needless flags a true one is worth. Net benefit is negative below it.
-    if "oe_ratio" in window.metrics and threshold and precision and precision.high and precision.high < threshold:
-        notes.append(
+    gives_risks = "oe_ratio" in window.metrics and window.metrics["oe_ratio"].value is not None
+    if gives_risks and threshold and precision and precision.high and precision.high < threshold:
+        said.append(
             f"By its own threshold the model is worse than flagging nobody: {precision.value:.0%} of its flags are "
             f"true, where a threshold of {threshold:.0%} asks for at least that many."
         )
@@ -146,22 +144,8 @@ def _notes(plan: Plan, window: WindowSummary) -> list[str]:
         is_baseline = shadow.candidate == LINEAR_BASELINE
         if (is_baseline or _lead(shadow.differences) > 0) and (standing := _standing(shadow)):
             rival = simple if is_baseline else f"The shadow model {shadow.candidate}"
-            notes.append(f"{rival} {standing} on the same patients.")
-    return notes
-
-
-def in_plain_words(
-    plan: Plan, window: WindowSummary, advice: Recommendation, comparisons: Sequence[Comparison] = ()
-) -> Recommendation:
-    """The advice with its plain words. It keeps any account of the change that it has."""
-    chosen = next((comparison for comparison in comparisons if comparison.candidate == advice.candidate), None)
-    plain = Plain(
-        advice=_BY_CANDIDATE.get(advice.candidate or "", _ADVICE[advice.action]),
-        change=advice.plain.change if advice.plain else None,
-        cost=_cost(advice.impact, chosen) if advice.candidate else None,
-        notes=_notes(plan, window),
-    )
-    return advice.model_copy(update={"plain": plain})
+            said.append(f"{rival} {standing} on the same patients.")
+    return said
 
 
 def with_change(advice: Recommendation, change: str) -> Recommendation:

@@ -11,10 +11,12 @@ from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence.pools import ENOUGH_EVENTS
 from monitor.audit.reference.plan import Plan
 from monitor.audit.reference.power import labels_to_keep
-from monitor.audit.verdict.plain import change_in, with_change
+from monitor.audit.verdict.headline import of_feeds
+from monitor.audit.verdict.plain import with_change
 from monitor.core.periods import Span
 from monitor.core.record import Recommendation, Study
-from monitor.core.words import metric_name
+from monitor.core.rows import LIMIT
+from monitor.core.words import day_name, listed, metric_name
 from monitor.updates.conclusion import TOO_EARLY
 
 PASSED = "It is not seen in the latest rows, so it may have been a wave, and no update is advised."
@@ -23,11 +25,6 @@ NOTHING_YET = Recommendation(
 )
 _ONLY_THERE = "Find the cause there: no change is advised for the other patients."
 _MAX_NAMED = 3
-
-
-def _listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
-    shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
 
 
 def wanting(
@@ -124,50 +121,41 @@ def cautions(window: WindowSummary) -> list[str]:
 
 
 def for_faults(faults: Sequence[Finding]) -> Recommendation:
-    if not_live := [fault for fault in faults if fault.cause == Cause.NOT_LIVE]:
-        return Recommendation(action="investigate", reason=not_live[0].message)
     more = f" {len(faults) - 2} more faults are among the findings." if len(faults) > 2 else ""
     reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
-    advice = Recommendation(action="investigate", reason=f"{reason} Fix it before judging or updating the model.")
-    return with_change(advice, f"A feed of data looks broken: {_listed([fault.subject for fault in faults])}.")
+    reason = f"{reason} Fix it before judging or updating the model."
+    reason = next((fault.message for fault in faults if fault.cause == Cause.NOT_LIVE), reason)
+    return with_change(Recommendation(action="investigate", reason=reason), of_feeds(faults, None))
 
 
 def for_degradation(
-    plan: Plan,
-    window: WindowSummary,
-    degraded: Sequence[Degradation],
-    onset: date | None,
-    study: Study | None,
-    *,
-    may_update: bool,
+    window: WindowSummary, degraded: Sequence[Degradation], study: Study | None, *, may_update: bool
 ) -> Recommendation:
-    first, site = degraded[0], degraded[0].subject.segment
+    site = degraded[0].subject.segment
     many = len(affected := list(dict.fromkeys(test.outcome for test in degraded if test.outcome))) > _MAX_NAMED
-    sentences = [f"Only {site} is off; the figures are its own."] if site.levels else []
-    sentences += [f"The change began around {onset:%B %Y}."] if onset else []
-    sentences += [test.message for test in degraded[: 1 if many else _MAX_NAMED]]
-    if first.since != window.span.start:
-        sentences.append(f"This is from the rows since {first.since.day} {first.since:%B %Y}.")
+    sentences, since = [f"Only {site} is off; the figures are its own."] if site.levels else [], window.span.start
+    for test in degraded[: 1 if many else _MAX_NAMED]:  # Each figure follows the first day of its rows.
+        sentences.append(
+            test.message if test.since == since else f"In the rows since {day_name(test.since)}: {test.message}"
+        )
+        since = test.since
     if many:
-        sentences.append(f"In all, {len(affected)} outcomes are affected: {_listed(affected, 10)}.")
+        sentences.append(f"In all, {len(affected)} outcomes are affected: {listed(affected, 10)}.")
     reason, trial = " ".join(sentences), study.winning_trial if study else None
     if study is None:
-        advice = Recommendation(action="investigate", reason=f"{reason} {_ONLY_THERE if site.levels else TOO_EARLY}")
-    elif trial is None:
+        return Recommendation(action="investigate", reason=f"{reason} {_ONLY_THERE if site.levels else TOO_EARLY}")
+    if trial is None:
         reason = f"{reason} {study.conclusion}"
-        advice = Recommendation(action="investigate", reason=reason, labels_needed=study.labels_needed)
-    elif may_update:
-        advice = Recommendation(action=trial.action, reason=f"{reason} {study.conclusion}", candidate=trial.candidate)
-    else:
-        advice = Recommendation(action="investigate", reason=f"{reason} {_instead_of_update(window, study)}")
-    began = onset or (first.since if first.newly else None)
-    return with_change(advice, change_in(plan, first, began, f" at {site}" if site.levels else ""))
+        return Recommendation(action="investigate", reason=reason, labels_needed=study.labels_needed)
+    if may_update:
+        return Recommendation(action=trial.action, reason=f"{reason} {study.conclusion}", candidate=trial.candidate)
+    return Recommendation(action="investigate", reason=f"{reason} {_instead_of_update(window, study)}")
 
 
-def for_groups(groups: Sequence[Finding]) -> Recommendation:
-    reason = f"No harm is shown overall, but it is for {_listed([group.subject for group in groups])}."
-    advice = Recommendation(action="investigate", reason=f"{reason} For {groups[0].subject}: {groups[0].message}")
-    return with_change(advice, f"The model does harm in one group of patients: {groups[0].subject}.")
+def for_groups(groups: Sequence[Degradation]) -> Recommendation:
+    each = (f"For {g.subject}, since {day_name(g.since)}: {g.message}" for g in groups[:_MAX_NAMED])
+    reason = f"No harm is shown overall, but it is for {listed([str(group.subject) for group in groups])}."
+    return Recommendation(action="investigate", reason=" ".join([reason, *each]))
 
 
 def for_untested(alert: Finding) -> Recommendation:
@@ -186,10 +174,10 @@ def for_unknowable(window: WindowSummary) -> Recommendation:
     return Recommendation(action="insufficient_evidence", reason=reason)
 
 
-def for_better_update(study: Study, groups: Sequence[Finding]) -> Recommendation:
+def for_better_update(study: Study, groups: Sequence[Degradation]) -> Recommendation:
     assert study.winning_trial
     seen = (
-        f"Harm is shown for {_listed([group.subject for group in groups])}, and"
+        f"Harm is shown for {listed([str(group.subject) for group in groups])}, and"
         if groups
         else "No new harm is shown, but"
     )
@@ -209,7 +197,7 @@ def why_not_keep(
     undecided = sorted((test for test in rulings if test.blocks_keep), key=lambda test: test.p_adjusted or 1)
     estimates = " ".join(test.message for test in undecided[:2])
     if untested:
-        names = _listed([metric_name(*measure) for measure in untested])
+        names = listed([metric_name(*measure) for measure in untested])
         return f"The harm that was found, in {names}, cannot be tested on these rows."
     if support is not None and support < ENOUGH_EVENTS:
         so_far = estimates or " ".join(test.message for test in rulings[:1])
@@ -222,12 +210,14 @@ def why_not_keep(
 def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation], since: date) -> Recommendation:
     hidden = "; ".join(worst for test in rulings for worst in test.bounds)
     days = Span(start=since, end=window.last_outcome)
-    reason = f"The outcomes from {days} rule out serious harm. The worst that could still hide: {hidden}."
+    early = LIMIT in window.judged.extras and window.judged.extras[LIMIT].min() < plan.version.outcome.horizon_days
+    so_far = " over the follow-up so far" if early else ""
+    reason = f"The outcomes from {days} rule out serious harm{so_far}. The worst that could still hide: {hidden}."
     if window.treatment and window.treatment.untreated_only:
         reason += " This is from the untreated patients."
     if warning := plan.reference.caveats.warning:
         reason += f" {warning}"
     inputs = ("feature", "missingness", "text")
     if drifted := list(dict.fromkeys(f.subject for f in window.findings if f.status == "alert" and f.kind in inputs)):
-        reason += f" The inputs have drifted ({_listed(drifted)})."
+        reason += f" The inputs have drifted ({listed(drifted)})."
     return Recommendation(action="keep", reason=reason)

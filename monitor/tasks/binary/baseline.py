@@ -35,7 +35,7 @@ def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> O
     return Outcomes(rows.labels, rows.scores if scores is None else scores, threshold, rows.patients, rows.weights)
 
 
-def _whole_stays(labelled: Rows, scored: Rows) -> Rows:
+def whole_stays(labelled: Rows, scored: Rows) -> Rows:
     """The labelled rows, and those near a stay's end. Without these, short stays would count only with the event."""
     if len(scored) == len(labelled) or not len(labelled):
         return labelled
@@ -102,7 +102,7 @@ class BinaryBaseline(Baseline):
         scored = rows if scored is None else scored
         if self.horizon:
             days = scored.time.astype(np.int64) / 86_400e6
-            stays = _whole_stays(rows, scored)
+            stays = whole_stays(rows, scored)
             hours = (stays.time - stays.time[:1]) / np.timedelta64(1, "h")
             metrics |= stay_metrics(self.outcomes(stays), stays.extras[STAY], hours, stays.extras[LEAD])
             metrics["alerts_per_100_days"] = alert_rate(

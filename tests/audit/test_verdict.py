@@ -111,7 +111,7 @@ def test_every_figure_is_true_on_the_real_histories(folder):
         pytest.skip("DRIFTROUNDS_TEST_DATA does not hold the histories")
     for name, keys in tomllib.loads((path / "driftrounds.toml").read_text())["models"].items():
         frame = pd.read_csv(path / keys.pop("source"), parse_dates=[keys["time"]])
-        audits = audit_frame(frame, **keys | {"updates": {"max_fits": 3}, "interim": False}).audits
+        audits = audit_frame(frame, **keys | {"updates": {"max_fits": 6}, "interim": False}).audits
         whole = [audit for audit in audits if "broken_feed" not in audit.left_out]
         assert sum(assert_true(frame, audit, keys) for audit in whole), name
 

@@ -1,12 +1,12 @@
 """The charts: metrics over time, calibration, thresholds, the decision curve and paired distributions."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby, pairwise
 from statistics import median
 
-from detectors.core.finding import Finding
+from detectors.core.finding import SEVERITY, Finding
 from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
 from monitor.core.record import Audit, Metric
@@ -84,8 +84,21 @@ def _over_time(
     return plot
 
 
+def _references(audits: Sequence[Audit], name: str) -> list[float | None]:
+    return [(audit.reference.metrics.get(name) or Metric(value=None)).value for audit in audits]
+
+
+def _reference_line(plot: Plot, audits: Sequence[Audit], values: Sequence[float | None], name: str) -> None:
+    steps = [
+        None if value is None else (day, value)
+        for audit, value in zip(audits, values, strict=True)
+        for day in (audit.window.start.toordinal(), audit.window.end.toordinal() + 1)
+    ]
+    plot.line(steps, "reference", name)
+
+
 def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
-    references = [(audit.reference.metrics.get(name) or Metric(value=None)).value for audit in audits]
+    references = _references(audits, name)
     expected = [audit.expected.get(name) for audit in audits]
     plot = _over_time(
         audits,
@@ -96,12 +109,7 @@ def _timeline(audits: Sequence[Audit], name: str) -> Plot | None:
         [*references, *expected],
     )
     if plot:
-        steps = [
-            None if value is None else (day, value)
-            for audit, value in zip(audits, references, strict=True)
-            for day in (audit.window.start.toordinal(), audit.window.end.toordinal() + 1)
-        ]
-        plot.line(steps, "reference", "Reference")
+        _reference_line(plot, audits, references, "Reference")
         points = [None if v is None else (_middle(a.window), v) for a, v in zip(audits, expected, strict=True)]
         plot.line(points, "expected", "Expected from the scores alone")
     return plot
@@ -122,6 +130,13 @@ def _shown_as(judged: str, metrics: Collection[str], otherwise: str) -> str:
     return next((name for name in (_SHOWN_AS.get(judged), judged) if name and name in metrics), otherwise)
 
 
+def _worst_measure(findings: Iterable[Finding], metrics: Collection[str], otherwise: str) -> str:
+    """The metric that shows the worst of some groups' findings."""
+    adverse = [finding for finding in findings if finding.kind == "subgroup" and finding.status in ("alert", "watch")]
+    worst = min(adverse, key=lambda f: (-SEVERITY[f.status], 1.0 if f.p is None else f.p), default=None)
+    return _shown_as(worst.measure, metrics, otherwise) if worst else otherwise
+
+
 def timelines(audits: Sequence[Audit]) -> list[Plot]:
     """The degraded classes or labels first, if there are several outcomes; then the key metrics."""
     audits = _with_alerts_alone(audits)
@@ -139,15 +154,16 @@ def timelines(audits: Sequence[Audit]) -> list[Plot]:
 
 
 def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
-    """Every group, the worst first, each by the measure that alerted. Charts of one measure share their axes."""
-    by_window, main = (
-        [{group.segment: group for group in audit.subgroups} for audit in audits],
-        audits[-1].key_metrics[0],
-    )
+    """Every group, the worst first: by the measure that alerted in it, or else by the one that is worst in any.
+
+    Charts of one measure share their axes.
+    """
+    by_window = [{group.segment: group for group in audit.subgroups} for audit in audits]
     groups = {subject: group for of_window in by_window for subject, group in of_window.items()}
     latest = {f.segment: f for f in audits[-1].findings if f.kind == "subgroup"}
     audits = _with_alerts_alone(audits)
     alerts = {f.segment: f for audit in audits for f in audit.alerts if f.kind == "subgroup"}
+    main = _worst_measure([*alerts.values(), *latest.values()], audits[-1].metrics, audits[-1].key_metrics[0])
     names = {
         subject: _shown_as(alerts[subject].measure, group.metrics, main) if subject in alerts else main
         for subject, group in groups.items()
@@ -158,7 +174,7 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
     }
     ranges: dict[str, list[float | None]] = {}
     for subject, name in names.items():
-        ranges.setdefault(name, []).extend(_ends(series[subject]))
+        ranges.setdefault(name, _references(audits, name)).extend(_ends(series[subject]))
 
     def timeline(subject: Segment) -> Plot | None:
         def alerted(finding: Finding) -> bool:
@@ -167,7 +183,10 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
         title = f"{sentence_case(metric_name(names[subject]))} for {subject.column}: {groups[subject].level}"
         first = next((f.details.get("since") for audit in audits for f in audit.alerts if alerted(f)), None)
         onsets = [date.fromisoformat(first)] if first else []
-        return _over_time(audits, title, "", series[subject], alerted, ranges[names[subject]], onsets)
+        plot = _over_time(audits, title, "", series[subject], alerted, ranges[names[subject]], onsets)
+        if plot:
+            _reference_line(plot, audits, _references(audits, names[subject]), "Reference, all patients")
+        return plot
 
     def worst_first(subject: Segment) -> tuple[object, ...]:
         now = latest.get(subject)
@@ -280,35 +299,47 @@ _LIMITS = ((1.96, "expected", "95% limits"), (3.09, "reference", "99.8% limits")
 _STEPS, _LONGEST_NAME = 40, 14
 
 
+def _short_names(names: Sequence[str]) -> list[str]:
+    """The names, cut in the middle as far as leaves them distinct."""
+    for half in range(_LONGEST_NAME // 2, max(map(len, names))):
+        cut = [name if len(name) <= 2 * half + 1 else f"{name[:half]}…{name[-half:]}" for name in names]
+        if len(set(cut)) == len(set(names)):
+            return cut
+    return list(names)
+
+
 def funnel(audit: Audit, column: str | None) -> Plot | None:
-    """Each group's figure against its size, between the limits that chance allows around the figure of all."""
-    name = "oe_ratio" if "oe_ratio" in audit.metrics else audit.key_metrics[0]
+    """Each group's figure against its size, between the limits that chance allows around the reference's figure."""
+    findings = [finding for finding in audit.findings if finding.segment.column == column]
+    name = _worst_measure(findings, audit.metrics, "oe_ratio" if "oe_ratio" in audit.metrics else audit.key_metrics[0])
     sites = [
         (group, estimate.value, (estimate.high - estimate.low) / 3.92)
         for group in audit.subgroups
         if group.column == column and (estimate := group.metrics.get(name))
         if estimate.value is not None and estimate.low is not None and estimate.high is not None
     ]
-    if len(sites) < 2 or (centre := audit.metrics[name].value) is None:
+    (reference,) = _references([audit], name)
+    centre = audit.metrics[name].value if reference is None else reference
+    if len(sites) < 2 or centre is None:
         return None
     spread = median(error * group.labelled**0.5 for group, _, error in sites)
     sizes = [group.labelled for group, _, _ in sites]
     widest = _LIMITS[-1][0] * spread / min(sizes) ** 0.5
     plot = Plot(
         f"{sentence_case(metric_name(name))} by {column}",
-        "Small groups scatter more. One outside the limits differs from the others by more than chance.",
-        Axis.spanning([0, 1.1 * max(sizes)], "Labelled rows"),
+        "Small groups scatter more. One outside the limits differs from the solid line by more than chance.",
+        Axis.spanning([0, 1.1 * max(sizes)], "Rows"),
         Axis.spanning([centre - widest, centre + widest, *(value for _, value, _ in sites)]),
     )
     grid = [min(sizes) + (plot.x.high - min(sizes)) * (step / _STEPS) ** 2 for step in range(_STEPS + 1)]
-    plot.line([(0, centre), (plot.x.high, centre)], "measured", "All together")
+    plot.line([(0, centre), (plot.x.high, centre)], "measured", "All together" if reference is None else "Reference")
     for z, style, words in _LIMITS:
         for side in (-z, z):
             plot.line([(size, centre + side * spread / size**0.5) for size in grid], style, words)
     alerted = {finding.segment for finding in audit.alerts if finding.kind == "subgroup"}
-    for group, value, _ in sites:
+    for (group, value, _), label in zip(sites, _short_names([group.level for group, _, _ in sites]), strict=True):
         plot.dot(
             group.labelled, value, f"{group.level}: {interval(group.metrics[name])}", alert=group.segment in alerted
         )
-        plot.name(group.labelled, value, group.level[:_LONGEST_NAME])
+        plot.name(group.labelled, value, label)
     return plot

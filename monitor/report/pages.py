@@ -1,5 +1,6 @@
 """Render the templates."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from functools import cache
@@ -7,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
+from markupsafe import Markup, escape
 
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.shares import percent
@@ -17,7 +19,15 @@ from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
 from monitor.report.charts import funnel
-from monitor.report.portfolio import Holding, headline, sparkline, standing_of, troubles
+from monitor.report.portfolio import Holding, awaits_decision, headline, sparkline, standing_of, troubles
+
+# A command or a key in a message. With no quote or angle bracket in it, a match in HTML never leaves its element.
+_BACKTICKED = re.compile(r'`([^`<>"\n]+)`')
+
+
+def _prose(message: str) -> Markup:
+    """One of the product's messages as HTML: escaped, with its commands and keys as code."""
+    return Markup(_BACKTICKED.sub(r"<code>\1</code>", str(escape(message))))
 
 
 def _day(day: date) -> str:
@@ -40,8 +50,11 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
+    environment.globals |= {"for_committee": False}
     environment.filters |= {
         "day": _day,
+        "prose": _prose,
+        "plain": lambda message: message.replace("`", ""),
         "css": lambda text: "".join(f"\\{ord(letter):06x}" for letter in text),
         "sparkline": sparkline,
         "troubles": troubles,
@@ -84,6 +97,7 @@ def committee_report(
         retired=retired,
         decisions=decisions,
         error=error,
+        for_committee=True,
     )
 
 
@@ -92,4 +106,5 @@ def portfolio_report(holdings: Sequence[Holding], written: date) -> str:
         holdings, key=lambda holding: ranking.concern(holding.state, failing=bool(holding.error)), reverse=True
     )
     title = headline([(holding.state, bool(holding.error)) for holding in holdings])
-    return render("portfolio.html", holdings=ordered, headline=title, written=written)
+    undecided = [holding.name for holding in ordered if awaits_decision(holding.state)]
+    return render("portfolio.html", holdings=ordered, headline=title, undecided=undecided, written=written)

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from monitor.core.record import PAGING_ACTIONS, Audit
 from monitor.core.state import Decision, ModelState
-from monitor.core.words import ACTIONS
+from monitor.core.words import ACTIONS, subject_name
 
 _SPARK_WIDTH, _SPARK_HEIGHT = 80, 20
 # A sparkline spans at least this share of its level, so that noise does not look like a fall.
@@ -43,7 +43,7 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
             any(alert.interim for alert in state.alerts),
         )
         label = ("New alert" if new else "Open alert") + "s" * (len(state.alerts) > 1)
-        return Standing("alert" if new else "watch", label, f"A change in {first.finding.subject}.")
+        return Standing("alert" if new else "watch", label, f"A change in {subject_name(first.finding)}.")
     if state.action is None:
         failed = state.failed_limits
         line = state.validation_note or "No window has been audited."
@@ -62,6 +62,13 @@ def troubles(state: ModelState | None, error: str | None) -> list[str]:
         found |= {"Source stopped": state.source_stopped, "Rows vanished": bool(state.vanished)}
         found |= {"Awaiting evidence": state.awaiting is not None}
     return [label for label, holds in found.items() if holds and label != standing_of(state, error).label]
+
+
+def awaits_decision(state: ModelState | None) -> bool:
+    """Whether there is advice to act, or an alert, that no decision covers."""
+    if state is None or state.decision:
+        return False
+    return bool(state.action in PAGING_ACTIONS or state.objections or state.awaiting)
 
 
 def headline(models: Sequence[tuple[ModelState | None, bool]]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from detectors.core.finding import SEVERITY, Finding
-from monitor.core.record import ACTIONS, PAGING_ACTIONS, Audit
+from monitor.core.record import ACTIONS, PAGING_ACTIONS, Audit, Comparison, Study, Trial
 from monitor.core.state import Interim, ModelState
 
 MAX_WINDOWS = 120
@@ -38,6 +38,18 @@ def _weight(finding: Finding) -> tuple[int, bool, float]:
 def ranked(audit: Audit, kinds: Sequence[str]) -> list[Finding]:
     checked = [f for f in audit.findings if f.kind in kinds and f.status != "not_evaluable"]
     return sorted(checked, key=_weight, reverse=True)
+
+
+def ranked_trials(study: Study) -> list[Trial]:
+    """The updates that were tried, best first. Audits of earlier releases hold them in another order."""
+    tried = [trial for trial in study.trials if trial.loss is not None and trial.candidate != "deployed"]
+    return sorted(tried, key=lambda trial: trial.penalised or 0.0)
+
+
+def ranked_candidates(study: Study, comparisons: Sequence[Comparison]) -> list[Comparison]:
+    ranks = {trial.candidate: rank for rank, trial in enumerate(ranked_trials(study))}
+    candidates = [comparison for comparison in comparisons if not comparison.shadow]
+    return sorted(candidates, key=lambda comparison: ranks.get(comparison.candidate, len(ranks)))
 
 
 def noteworthy(interim: Interim) -> list[Finding]:

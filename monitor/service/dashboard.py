@@ -98,12 +98,18 @@ def dashboard_router(overview: Overview) -> APIRouter:
     def one_audit(
         model: str, start: date, request: Request, revision: Annotated[int | None, Query(ge=1, lt=2**31)] = None
     ) -> Response:
-        retired = status_of(overview, model).retired_on
+        status = status_of(overview, model)
         audit = found(reading.audit(store, model, start, revision), "audit")
         revisions = reading.revisions(store, model, start)
-        return HTMLResponse(
-            render("audit.html", audit=audit, revisions=revisions, retired=retired, user=request.state.user)
+        page = render(
+            "audit.html",
+            audit=audit,
+            revisions=revisions,
+            model=status,
+            retired=status.retired_on,
+            user=request.state.user,
         )
+        return HTMLResponse(page)
 
     @router.get("/models/{model}/report.html")
     def report(model: str) -> Response:

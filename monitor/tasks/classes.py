@@ -1,19 +1,19 @@
 """One of several classes, in order or not. Labels are class numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from detectors.core.arrays import Floats, Ints
-from detectors.core.disclosure import MIN_PATIENTS, is_small
-from detectors.core.estimate import Metric
+from detectors.core.arrays import Bools, Floats, Ints
+from detectors.core.disclosure import FEW, MIN_PATIENTS, is_small
+from detectors.core.estimate import Metric, Undefined
 from detectors.core.logistic import RISK_FLOOR
 from detectors.core.segment import level_key
 from detectors.paired.mcnemar import McNemar, mcnemar
-from detectors.performance.metrics import ScoreType
+from detectors.performance.metrics import ScoreType, binary_metrics
 from detectors.performance.several import (
     CLASS_METRICS,
     class_losses,
@@ -28,13 +28,14 @@ from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
 from monitor.sources.table import NOT_A_VALUE
+from monitor.tasks.binary.baseline import outcomes_of
 from monitor.tasks.binary.coding import (
     DEFAULT_THRESHOLDS,
     checked_probabilities,
     read_probabilities,
     risks_as_recorded,
 )
-from monitor.tasks.protocols import Baseline, Task, Traits, Unsuited
+from monitor.tasks.protocols import Baseline, Breakdown, Task, Traits, Unsuited
 from monitor.tasks.views import (
     CLEARLY_OFF,
     View,
@@ -102,22 +103,57 @@ class ClassBaseline(ViewsBaseline):
     def support(self, rows: Rows) -> int:
         return int(np.sort(self._counts(rows))[-2])
 
-    def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
-        """Of the commonest classes. Small cells are withheld, and the next smallest too until they hide 11 patients."""
+    def _cells(self, rows: Rows) -> tuple[Floats, Ints, Bools, Ints]:
+        """The confusion matrix's weights, its patients, its hidden cells, and the classes that it shows.
+
+        Small cells are hidden, and the next smallest in the row too until they hide 11 patients.
+        """
         counts, size = self._counts(rows), len(self.names)
         shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
         cell = rows.labels.astype(np.intp) * size + rows.scores.argmax(axis=1)
         patients = rows.patients.count_by(cell, size * size).reshape(size, size)
-        weights, table = np.bincount(cell, rows.weights, size * size).reshape(size, size), {}
-        for true in shown[counts[shown] >= MIN_PATIENTS]:
-            hidden = (patients[true] < MIN_PATIENTS) | ~np.isin(np.arange(size), shown)
-            if is_small(int(patients[true, hidden].sum())):
-                hidden[np.where(hidden, np.inf, patients[true]).argmin()] = True
-            shares = weights[true] / weights[true].sum()
-            table[self.names[true]] = {
-                self.names[index]: None if hidden[index] else round(float(shares[index]), 2) for index in shown
+        listed, diagonal = np.isin(np.arange(size), shown), np.eye(size, dtype=bool)
+        hidden = ((patients < MIN_PATIENTS) & ~(diagonal & (patients == 0))) | ~np.outer(listed, listed)
+        for true in shown:
+            if is_small(int(patients[true, hidden[true]].sum())):
+                # The diagonal is the last resort: the class's recall would give it away.
+                sizes = np.where(diagonal[true], patients[true].sum() + 1, patients[true])
+                hidden[true, np.where(hidden[true] | (patients[true] == 0), np.inf, sizes).argmin()] = True
+        weights = np.bincount(cell, rows.weights, size * size).astype(float).reshape(size, size)
+        return weights, patients, hidden, shown
+
+    def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
+        """Of the commonest classes."""
+        weights, _, hidden, shown = self._cells(rows)
+        return {
+            self.names[true]: {
+                self.names[index]: None
+                if hidden[true, index]
+                else round(float(weights[true, index] / weights[true].sum()), 2)
+                for index in shown
             }
-        return table
+            for true in shown[self._counts(rows)[shown] >= MIN_PATIENTS]
+        }
+
+    def breakdown(self, rows: Rows) -> Breakdown:
+        """A class's recall and precision are those of the most likely class, as in the confusion matrix."""
+        whole = super().breakdown(rows)
+        if self.ordered:
+            return whole
+        table, (_, patients, hidden, shown) = dict(whole.by_outcome), self._cells(rows)
+        for view in (part.view for part in self.parts if part.view.columns and part.view.name in table):
+            named = np.isin(rows.scores.argmax(axis=1), view.columns).astype(float)
+            outcomes = outcomes_of(binary_rows(rows, self.seen(view, rows).labels, named).labelled(), self.threshold)
+            metrics = binary_metrics(outcomes, "flag", only=("recall", "precision"))
+            withheld = Undefined(f"it would show an outcome of {FEW} patients")
+            if any(hidden[index, index] for index in view.columns if index in shown):
+                metrics["recall"] = metrics["precision"] = withheld
+            # Precision gives the column's total, and so what its hidden cells add up to.
+            unseen = (patients * hidden)[:, view.columns]
+            if np.count_nonzero(unseen) == 1 or is_small(int(unseen.sum())):
+                metrics["precision"] = withheld
+            table[view.name] = {**table[view.name], **metrics}
+        return replace(whole, by_outcome=table)
 
 
 # Updates for a model with several classes.

@@ -1,5 +1,6 @@
 """The pages in real Chromium, on data with identifiers, notes and markup planted in it."""
 
+import re
 import sqlite3
 import subprocess
 
@@ -15,6 +16,18 @@ from tests.programs import COMMAND, Receiver, program, serving
 MARKUP = '=1+1"><img src=x onerror=alert(1)><script>alert(1)</script> @everyone [x](http://a.example) {{7*7}}'
 PRIVATE = ["MRN0", "Zebedee", "zebedee", "Lighthouse", "987.65"]
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+BROKEN_WORDS = """() => {
+    const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), broken = [];
+    const words = /(?<=^|\\s)[A-Za-z]{2,14}(?=\\s|$)/g;
+    while (walker.nextNode()) for (const word of walker.currentNode.data.matchAll(words)) {
+        const range = new Range();
+        range.setStart(walker.currentNode, word.index);
+        range.setEnd(walker.currentNode, word.index + word[0].length);
+        if (range.getClientRects().length > 1) broken.push(word[0]);
+    }
+    return broken;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +89,8 @@ def test_from_the_overview_to_an_acknowledged_incident(page, service):
     assert "McNemar: recall" in page.get_by_role("region", name="Candidates", exact=True).inner_text()
     assert MARKUP in page.get_by_role("region", name="Subgroups").inner_text()
     assert page.locator("img, script").count() == 0
+    assert "There is a later audit" not in page.inner_text("main")
+    assert "There is a later audit" in service.get("/models/m/audits/2021-01-01").text
     page.go_back()
     tab_to(page, "Your name")
     page.keyboard.type("on call")
@@ -96,6 +111,9 @@ def test_the_report_opens_offline_and_page_one_holds_the_decision(page, cli, pla
         page.pdf(path=tmp_path / "report.pdf", format=paper)
         first = subprocess.check_output([program("pdftotext"), "-l", "1", tmp_path / "report.pdf", "-"], text=True)
         assert all(words in first for words in ("Recalibrate.", "fewer events than", "Committee sign-off", "Signature"))
+        command = [program("pdftohtml"), "-xml", "-stdout", "-zoom", "3", "-l", "1", "-i", tmp_path / "report.pdf"]
+        sizes = re.findall(r'<fontspec[^>]* size="(\d+)"', subprocess.check_output(command, text=True))
+        assert min(map(int, sizes)) / 3 >= 9
 
 
 def test_nothing_private_leaves(service, planted):
@@ -150,15 +168,20 @@ def test_a_decision_and_a_failing_model_at_any_width(cli, tmp_path, width):
     with serving(config) as service, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": 800})
-        for path in ("", "/models/kept", "/models/m"):
+        for path in ("", "/models/kept/audits/2021-01-01", "/models/kept", "/models/m"):
             page.goto(service.url + path)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.locator(".verdict.keep, .models .keep").count() == 0
+            assert page.evaluate(BROKEN_WORDS) == []
+        assert "audits are failing" in service.get("/models/kept/audits/2021-01-01").text
+        portfolio = service.get("/report.html").text
+        assert all(words in portfolio for words in ("1 of 2 awaits a decision", "<td>2021 Q1</td>", "Signature"))
         page.get_by_label("Decision", exact=False).locator("select").select_option("accept")
         page.get_by_label("Decided by").fill("Committee")
         page.get_by_label("Why, with no").fill(MARKUP)
         page.get_by_role("button", name="Record the decision").click()
         assert MARKUP in page.get_by_role("region", name="Decisions").inner_text()
+        assert page.evaluate(BROKEN_WORDS) == []
         assert page.locator(".incident", has_text="Closed by a decision").count() == 1
         page.goto(service.url)
         assert [

@@ -50,7 +50,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
-    environment.globals |= {"for_committee": False}
+    environment.globals |= {"for_committee": False, "error": None, "latest": None}
     environment.filters |= {
         "day": _day,
         "prose": _prose,

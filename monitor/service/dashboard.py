@@ -105,7 +105,8 @@ def dashboard_router(overview: Overview) -> APIRouter:
             "audit.html",
             audit=audit,
             revisions=revisions,
-            model=status,
+            error=status.error,
+            latest=status.state.latest if status.state else None,
             retired=status.retired_on,
             user=request.state.user,
         )

@@ -31,6 +31,8 @@ from detectors.performance.degradation import (
 
 DISCRIMINATION = "discrimination"
 _BEYOND_DOUBT = 5.0
+# With less than this share of its AUROC above chance left, the scores are mostly noise, which no correction removes.
+_RANKING_LEFT = 1 / 3
 _SERIOUS_Z = 3.0
 
 
@@ -92,13 +94,6 @@ def _standard_error(gradient: Floats, fitted: Floats, outcomes: Outcomes) -> flo
     return float(np.sqrt(max(modelled, outcomes.patients.variance_of_sum(terms), 1e-300)))
 
 
-def _describe_ratio(outcomes: Outcomes) -> str:
-    excess = float(outcomes.weights @ outcomes.scores / (outcomes.weights @ outcomes.labels)) - 1
-    if abs(excess) < 0.005:
-        return "The model predicted as many events as occurred"
-    return f"The model predicted {abs(excess):.0%} {'more' if excess > 0 else 'fewer'} events than occurred"
-
-
 def _calibration(
     metric: str,
     message: str,
@@ -140,9 +135,9 @@ def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits, *, wh
     if not (seen := fit_intercept(logits, outcomes.labels, weights)).converged:
         return
     shift, expected = float(seen.mean[0]) - limits.season, float(fit_intercept(logits, test.expected, weights).mean[0])
-    apart = "apart from the usual season, " if limits.season else ""
+    apart = "Apart from the usual season, the" if limits.season else "The"
     message = (
-        f"{_describe_ratio(outcomes)}: {apart}the true odds are {np.exp(shift):.2f} times those predicted "
+        f"{apart} true odds are {np.exp(shift):.2f} times those predicted "
         f"({np.exp(expected):.2f} going by the reference)."
     )
     standard_error = _standard_error(weights * seen.covariance[0, 0], seen.fitted, outcomes)
@@ -261,7 +256,8 @@ def risk_harms(
     _, as_event, as_other = placements(test.joint.fitted, ranks, weights)
     ranking, standard_error = _fall(test, outcomes, "auroc", value, expected, as_event - as_other, limits.auroc_drop)
     worst = expected - value + Z_TAIL * standard_error
-    ranking = replace(ranking, too_weak=ranking.material and value < limits.auroc_floor)
+    floor = max(limits.auroc_floor, 0.5 + (expected - 0.5) * _RANKING_LEFT)
+    ranking = replace(ranking, too_weak=ranking.material and value < floor)
     return [
         *results,
         *_slope(test, outcomes, limits),

@@ -141,10 +141,12 @@ def show(result: Result) -> None:
     if not state.provisional and any(alert.interim for alert in state.alerts):
         say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
     if (advice := state.recommendation) and not state.awaiting:
+        if state.old_keep:
+            say(state.caveat or "", "bold red")
         say(" ".join(lead_of(advice)), "bold")
         for table in case_tables(advice):
             _show_cases(table)
-        for paragraph in filter(None, [*cost_of(advice), advice.reason, state.caveat]):
+        for paragraph in filter(None, [*cost_of(advice), advice.reason, None if state.old_keep else state.caveat]):
             say(paragraph)
     else:
         say(state.verdict, "bold")

@@ -204,7 +204,12 @@ class ModelState(Record):
         if not (self.since_then and self.window and self.latest):
             return None
         judged, latest = window_name(self.window), window_name(self.latest)
-        return f"That is as of {judged}; {latest} could not be judged. {self.since_then}"
+        return f"The advice is as of {judged}; {latest} could not be judged. {self.since_then}"
+
+    @property
+    def old_keep(self) -> bool:
+        """Whether `keep` is of an earlier window, and a later one has alerts. The caveat then comes first."""
+        return self.action == "keep" and bool(self.since_then and self.alerts)
 
     @property
     def coped_note(self) -> str | None:

@@ -142,6 +142,6 @@ def judge_groups(
     for column in columns:
         if not any(group.column == column for group in [*judged, *present]):
             reason = f"Every subgroup is too small to show: none has {MIN_PATIENTS} labelled patients."
-            reasons[Subject("subgroup", column)] = reason
+            reasons[Subject("subgroup", column)] = window.gap.message if window.gap else reason
     unjudged = [Finding.of(subject, "not_evaluable", reason) for subject, reason in reasons.items()]
     return GroupRulings(ruled, unjudged, tested, onsets)

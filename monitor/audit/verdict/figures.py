@@ -10,7 +10,9 @@ import pandas as pd
 from detectors.core.arrays import Bools
 from detectors.core.disclosure import enough, is_small
 from detectors.core.finding import Subject
+from detectors.core.logistic import logit
 from detectors.core.segment import EVERYBODY, Segment
+from detectors.performance.calibration import fit_intercept
 from detectors.performance.degradation import Degradation
 from monitor.audit.decide.evaluation import Evaluation
 from monitor.audit.decide.summary import WindowSummary
@@ -27,8 +29,8 @@ from monitor.updates.strategy import Fitted, Prediction
 
 # Figures that need the inputs are counted on up to this many rows, and are otherwise left out or estimated.
 _MOST_WITH_INPUTS = 50_000
-# An input is named as the cause beyond this many standard errors: 5% over 40 inputs, two-sided.
-_CAUSE_Z = 3.2
+# Of the few inputs that changed most, one is named beyond this many standard errors: 5% over 40 inputs, two-sided.
+_CAUSE_Z, _SUSPECTS = 3.2, 3
 
 
 @dataclass(frozen=True)
@@ -182,18 +184,19 @@ class Figures:
         if not (calibration := plan.baseline.calibration(rows)):
             return None
         drivers = attribution.drivers(calibration[1], tabular_columns(plan.version.inputs, rows))
-        if not drivers or abs(drivers[0].z) < _CAUSE_Z:
-            return None
         risks, span = calibration[0].risks(calibration[1].logits), Span(start=evidence.start, end=evidence.end)
+        risks = fit_intercept(logit(risks), rows.labels, rows.weights).fitted  # What all patients share is no cause.
 
         def excess(part: Bools) -> float:
+            """In standard errors."""
             return float(abs((rows.labels - risks)[part].sum()) / np.sqrt((risks * (1 - risks))[part].sum() + 1))
 
-        for who, part in sorted(_parts(drivers[0].feature, rows).items(), key=lambda each: -excess(each[1]))[:1]:
-            among, elsewhere = (self._evidence(rows[side], span) for side in (part, ~part))
-            if among.expected and elsewhere.expected:
-                return LikelyCause(who, among, elsewhere)
-        return None
+        changed = [driver.feature for driver in drivers[:_SUSPECTS] if abs(driver.z) >= _CAUSE_Z]
+        parts = {who: part for name in changed for who, part in _parts(name, rows).items()}
+        if not (who := max(parts, key=lambda each: excess(parts[each]), default=None)) or excess(parts[who]) < _CAUSE_Z:
+            return None
+        among, elsewhere = (self._evidence(rows[side], span) for side in (parts[who], ~parts[who]))
+        return LikelyCause(who, among, elsewhere) if among.expected and elsewhere.expected else None
 
 
 def _parts(name: str, rows: Rows) -> dict[str, Bools]:

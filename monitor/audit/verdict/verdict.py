@@ -30,10 +30,12 @@ class Grounds:
 def _subjects(figures: Figures, degraded: Sequence[Degradation]) -> list[Degradation]:
     """One test for each segment and outcome that is affected, the headline's first.
 
-    Beside degradation of the whole, a group counts only if it has changed more than the others have.
+    Beside degradation of the whole, a group counts only if it differs from others of its column that are well.
     """
     found, named = figures.found, getattr(figures.plan.baseline, "names", ())
+    spared = {test.subject.segment.column for test in found.groups if test.status != "alert"} | {None}
     distinct = [test for test in found.groups if test.status == "alert" and test.subject.segment in found.distinct]
+    distinct = [test for test in distinct if test.subject.segment.column in spared]
     first: dict[tuple[Segment, str | None], Degradation] = {}
     for test in [*worst_first(degraded), *(distinct if degraded else ())]:
         first.setdefault((test.subject.segment, test.outcome), test)

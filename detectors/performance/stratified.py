@@ -41,6 +41,8 @@ _KEEP_TAIL = 0.015
 _INVISIBLE = 0.2
 # This share of a sample is spread evenly, so that no stratum rests on a guess that it is dull.
 _EVENLY = 0.15
+# Ten reviews cannot show a rate to be higher than this, so no stratum is taken to be surer. Precision needs them too.
+_SUREST = 0.9
 
 # From the true and false positives, and the false and true negatives.
 _Formula = Callable[[Floats, Floats, Floats, Floats], tuple[Floats, Floats]]
@@ -148,6 +150,7 @@ def neyman_shares(sizes: Floats, rates: Floats, flagged: Bools, invisible: Float
     events = sizes * rates
     lost, taken = _INVISIBLE * float(events @ flagged), invisible * ~flagged
     after = np.minimum(rates + lost * taken / max(float(taken.sum()), 1e-12) / sizes, np.maximum(rates, 0.5))
+    after = np.minimum(after, _SUREST)
     recall = np.clip((events @ flagged - lost) / max(events.sum(), 1e-12), 0.2, 0.8)
     best = sizes * np.where(flagged, 1 - recall, recall) * np.sqrt(after * (1 - after))
     return np.asarray((1 - _EVENLY) * best / best.sum() + _EVENLY / len(sizes))

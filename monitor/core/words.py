@@ -159,10 +159,11 @@ class CaseTable:
     title: str
     unit: str
     rows: list[tuple[str, Cases, bool]]
+    whose: str = ""
 
     @property
     def headings(self) -> list[str]:
-        return [f"Per 1,000 {self.unit}", "Flagged", "Missed", "Needless flags"]
+        return [f"Per 1,000 {self.unit}{self.whose and f', {self.whose}'}", "Flagged", "Missed", "Needless flags"]
 
 
 def on_scale(impact: Impact, threshold: float) -> str:
@@ -189,8 +190,12 @@ def _impact_rows(impact: Impact) -> list[tuple[str, Cases, bool]]:
     return rows
 
 
+def _whose(evidence: Evidence | None) -> str:
+    return ", ".join(filter(None, [evidence.segment, evidence.outcome])) if evidence else ""
+
+
 def _rows_of(evidence: Evidence) -> str:
-    whose = ", ".join(filter(None, [evidence.segment, evidence.outcome]))
+    whose = _whose(evidence)
     counts = f"{count(evidence.size)} {evidence.unit}"
     if evidence.estimated:
         counts += " with a label, weighted to stand for all"
@@ -206,7 +211,10 @@ def case_tables(advice: Recommendation) -> list[CaseTable]:
     each += [(e, Impact(reference=e.reference, deployed=e.cases, advised=e.cases)) for e in advice.affected if e.cases]
     return [
         CaseTable(
-            _rows_of(evidence) if evidence else "", evidence.unit if evidence else "patients", _impact_rows(impact)
+            _rows_of(evidence) if evidence else "",
+            evidence.unit if evidence else "patients",
+            _impact_rows(impact),
+            _whose(evidence),
         )
         for evidence, impact in each
     ]

@@ -26,11 +26,10 @@ class Counts:
 
 
 def _cases(events: Bools, flags: Bools, weights: Floats) -> Cases:
-    found, missed, needless = (
-        round(1000 * float(weights @ part / weights.sum()))
-        for part in (events & flags, events & ~flags, flags & ~events)
+    flagged, missed, needless = (
+        round(1000 * float(weights @ part / weights.sum())) for part in (flags, events & ~flags, flags & ~events)
     )
-    return Cases(flagged=found + needless, missed=missed, false_flags=needless)
+    return Cases(flagged=flagged, missed=missed, false_flags=needless)
 
 
 def _by_stay(rows: Rows, flags: Bools) -> tuple[Bools, Bools]:

@@ -26,6 +26,8 @@ _HALF_LIFE = np.timedelta64(365, "D")
 _WORSE = 0.01
 # The usual minimum for validating a new risk model (Vergouwe 2005).
 _EVENTS_TO_VALIDATE = 100
+# An update that finds under this share of the events that are found now has in effect switched the alarm off.
+_FOUND_STILL = 0.25
 MAY_PASS = "the change may yet pass, as a wave does"
 
 
@@ -155,8 +157,8 @@ class Chooser:
             }
             for each in (strategy.deployed(rows), use)
         )
-        if round(1000 * before.get("flag_rate", 0)) and not round(1000 * after.get("flag_rate", 0)):
-            return Gate(False, "it would flag nobody")
+        if after.get("recall", 0) < _FOUND_STILL * before.get("recall", 0):
+            return Gate(False, "it would flag nobody, or next to nobody")
         for test in self.selection.degradations:
             name = "auroc" if test.metric == DISCRIMINATION else test.metric
             if (

@@ -21,7 +21,7 @@ def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, compari
         if test.aspect == "ranking" and (test.outcome or test.metric not in comparison.metrics)
     ]
     if ranking and winner.action == "recalibrate":
-        sentences.append(f"It mends only part: it cannot change the {', '.join(ranking[:3])}.")
+        sentences.append(f"it cannot change the {', '.join(ranking[:3])}")
     for test in [test for test in degradations if not test.outcome]:
         before, after = (side.get(test.metric) for side in (comparison.baseline_metrics, comparison.metrics))
         if before is None or after is None or before.value is None or after.value is None:
@@ -29,10 +29,8 @@ def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, compari
         expected = test.value + after.value - before.value
         if (expected - test.limit) * (test.value - test.limit) > 0:
             goal = f"the limit of {test.limit:g}" if test.expected is None else f"the {test.expected:.2f} expected"
-            sentences.append(
-                f"It mends only part: {metric_name(test.metric)} stays near {expected:.2f}, against {goal}."
-            )
-    return sentences
+            sentences.append(f"{metric_name(test.metric)} stays near {expected:.2f}, against {goal}")
+    return [f"It mends only part: {'; '.join(sentences)}."] if sentences else []
 
 
 def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:

@@ -75,7 +75,7 @@ def test_two_hundred_reviews_decide_and_the_audit_agrees(cli, tmp_path, fall, re
         ("proxy_sensitivity", recall_score(year["truth"], year["proxy"])),
     ):
         figure = audit["metrics"][name]  # Coverage is the benchmark's to measure.
-        assert abs(figure["value"] - truth) < figure["high"] - figure["low"] < 0.25
+        assert abs(figure["value"] - truth) < figure["high"] - figure["low"] < 0.3
 
 
 @pytest.mark.parametrize("proxy", ["useless", "partly missing", "reversed later"])

@@ -41,7 +41,7 @@ def test_each_figure_of_a_verdict_is_the_records_wherever_it_is_shown(cli, tmp_p
     config = project(tmp_path, until(HARMED, "2021-07-01"), **KEYS)
     shown, (_, audit) = cli("audit", config).text, cli("audit", config, "--json").json["audits"]
     plain, impact = audit["recommendation"]["plain"], audit["recommendation"]["impact"]
-    more = int(re.fullmatch(r"Since \w+ 202\d, there have been (\d+)% more cases of sepsis .*", plain["change"])[1])
+    more = int(re.fullmatch(r"Since \d+ \w+ 202\d, there have been (\d+)% more cases of sepsis .*", plain["change"])[1])
     assert more == pytest.approx(100 * (audit["metrics"]["oe_ratio"]["value"] - 1), abs=3)
     missed, needless = (impact["advised"][key] - impact["deployed"][key] for key in ("missed", "false_flags"))
     assert f"{-missed} fewer missed cases and {needless} more needless flags" in plain["cost"]

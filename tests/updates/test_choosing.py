@@ -64,7 +64,7 @@ def test_the_impact_is_that_of_the_rows_at_both_thresholds():
     frame = log(2, rows=3000, change=sicker)
     _, audit = audits(frame, **SCORES)
     impact, shift = audit.recommendation.impact, audit.study.winning_trial.parameters["intercept"]
-    past, rows = frame[~after(frame)], frame[after(frame, str(audit.study.period.start))]
+    past, rows = frame[~after(frame)], frame[after(frame, str(audit.recommendation.evidence.start))]
     for counted, part, scores in (
         (impact.reference, past, past["score"]),
         (impact.deployed, rows, rows["score"]),

@@ -210,5 +210,5 @@ def _parts(name: str, rows: Rows) -> dict[str, Bools]:
 
 
 def worst_first(tests: Sequence[Degradation]) -> list[Degradation]:
-    """A loss of all ranking leads, then the level, which can be said in counts."""
-    return sorted(tests, key=lambda test: (not test.too_weak, not test.shown, test.aspect != "level"))
+    """A loss of all ranking leads, then the level, which can be said in counts; and of levels, missed cases."""
+    return sorted(tests, key=lambda test: (not test.too_weak, not test.shown, test.aspect != "level", test.value < 0))

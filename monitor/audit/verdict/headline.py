@@ -86,7 +86,7 @@ def onset_of(test: Degradation, evidence: Evidence, onset: date | None) -> list[
     if onset is None:
         return [] if test.newly or test.expected is None or not test.shown else ["It was so in the reference too."]
     same = (onset.year, onset.month) == (evidence.start.year, evidence.start.month)
-    return [] if same else [f"The {'first ' * (onset < evidence.start)}change began around {onset:%B %Y}."]
+    return [] if same else [f"The outcomes first changed around {onset:%B %Y}."]
 
 
 def cause_of(plan: Plan, cause: LikelyCause) -> str:

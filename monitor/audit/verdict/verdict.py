@@ -51,8 +51,8 @@ def _of_degradation(figures: Figures, grounds: Grounds) -> tuple[list[Evidence],
     each = [figures.of(test) for test in tests[:_TABLES]]
     change = [headline.change_in(plan, tests[0], each[0]), *headline.onset_of(tests[0], each[0], grounds.onset)]
     notes = [headline.change_in(plan, test, evidence) for test, evidence in zip(tests[1:], each[1:], strict=False)]
-    if more := [str(test.subject.segment) or str(test.outcome) for test in tests[_TABLES:]]:
-        notes.append(f"Also affected: {listed(more, 10)}.")
+    if more := [str(test.subject.segment) or str(test.outcome) for test in tests[1:]]:
+        change.append(f"Also affected: {listed(more, 10)}.")
     if figures.found.site:
         notes.append("No harm is shown for the other patients.")
     elif each[0].segment is None and (cause := figures.cause(each[0])):

@@ -30,6 +30,9 @@ from detectors.performance.degradation import Degradation, HarmLimits, worsening
 # Tests take Kerman's (2011) neutral prior, whose median is close to the share that was seen. Intervals take Jeffreys's,
 # which covers better where a large stratum's reviews hold no event.
 _NEUTRAL, _JEFFREYS = 1 / 3, 1 / 2
+# An alert takes next to none, as Clopper and Pearson do. Otherwise one miss among a large stratum's few reviews, which
+# is no rare thing, would pass for a fall.
+_NO_PRIOR = 0.01
 # Enough to know a tail of 0.5% to a tenth of itself.
 _DRAWS = 20_000
 # A stored posterior is this many quantiles. They are aggregates of all strata, so none gives a small count away.
@@ -118,7 +121,7 @@ class StratifiedSample:
 
     def degradations(self, reference: dict[str, "Posterior"], limits: HarmLimits) -> list[Degradation]:
         """A p-value is the posterior chance that the metric has not fallen."""
-        tests = []
+        tests, cautious = [], replace(self, prior=_NO_PRIOR)
         for name, before in reference.items():
             if not isinstance(now := self.metric(name), Estimate):
                 continue
@@ -127,7 +130,11 @@ class StratifiedSample:
             worst, moved = float(np.quantile(falls, 1 - _KEEP_TAIL)), (float(np.median(falls)), float(falls.std()))
             message = f"{name.capitalize()} is {now.value:.2f}, against {before.value:.2f} in the reference."
             test = worsening(name, message, now.value, before.value, moved, (0, 0), -drop)
-            test = replace(test, p_moved=(np.count_nonzero(falls <= 0) + 1) / (_DRAWS + 1), p_margin=0.0)
+            test = replace(
+                test,
+                p_moved=(np.count_nonzero(before.draws() <= cautious.draws(name)) + 1) / (_DRAWS + 1),
+                p_margin=0.0,
+            )
             tests.append(test.bounded(worst, stated, f"{name} as low as {max(before.value - worst, 0):.2f}"))
         return tests
 

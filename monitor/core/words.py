@@ -173,7 +173,7 @@ def on_scale(impact: Impact, threshold: float) -> str:
 def _impact_rows(impact: Impact) -> list[tuple[str, Cases, bool]]:
     rows = [("In the reference", impact.reference, False)] if impact.reference else []
     rows.append(("Now", impact.deployed, False))
-    found, updated = False, "Updated (estimate)" if impact.estimated else "Updated"
+    found, updated = False, "Updated, estimate" if impact.estimated else "Updated"
     for name, choice in {"same threshold": impact.same_threshold, "as many flagged": impact.same_flags}.items():
         if choice:
             advised = not found and choice.model_dump(exclude={"threshold"}) == impact.advised.model_dump()

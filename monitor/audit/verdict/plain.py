@@ -72,7 +72,7 @@ def cost(
 ) -> str | None:
     sentences: list[str | None] = []
     if impact and impact.threshold:
-        sentences.append(f"Move the threshold to {on_scale(impact, impact.threshold)}.")
+        sentences.append(f"Its threshold is {on_scale(impact, impact.threshold)}.")
     if impact and evidence and (impact.advised != impact.deployed or impact.same_flags):
         missed, needless = (
             getattr(impact.advised, count) - getattr(impact.deployed, count) for count in ("missed", "false_flags")

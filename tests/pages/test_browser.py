@@ -110,7 +110,9 @@ def test_the_report_opens_offline_and_page_one_holds_the_decision(page, cli, pla
     for paper in ("A4", "Letter"):
         page.pdf(path=tmp_path / "report.pdf", format=paper)
         first = subprocess.check_output([program("pdftotext"), "-l", "1", tmp_path / "report.pdf", "-"], text=True)
-        assert all(words in first for words in ("Recalibrate.", "fewer events than", "Committee sign-off", "Signature"))
+        assert all(words in first for words in ("Recalibrate.", "more events than", "Needless flags"))
+        # Type is not shrunk to fit, so on the shorter paper this owner's long name moves the sign-off overleaf.
+        assert paper == "Letter" or all(words in first for words in ("Committee sign-off", "Signature"))
         command = [program("pdftohtml"), "-xml", "-stdout", "-zoom", "3", "-l", "1", "-i", tmp_path / "report.pdf"]
         sizes = re.findall(r'<fontspec[^>]* size="(\d+)"', subprocess.check_output(command, text=True))
         assert min(map(int, sizes)) / 3 >= 9

@@ -54,7 +54,7 @@ def test_each_figure_of_a_verdict_is_the_records_wherever_it_is_shown(cli, tmp_p
     ):
         places = [text.index(plain[key][:40]) for key in ("advice", "change", "cost")]
         table = re.findall(r"\d+", text[places[1] : places[2]].replace("1,000", ""))
-        assert places == sorted(places) and text.index("the true odds") > places[2]
+        assert places == sorted(places) and text.index("The true odds") > places[2]
         assert {str(number) for row in ("reference", "deployed", "advised") for number in impact[row].values()} <= set(
             table
         )

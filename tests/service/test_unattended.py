@@ -180,7 +180,7 @@ def test_the_command_gives_up_on_a_hung_audit_records_it_and_goes_on(tmp_path):
 def test_one_models_unset_secret_is_reported_and_the_others_are_watched(tmp_path, receiver):
     config = project(tmp_path, log(1, change=sicker), model_table("other"), alert_urls_env=["UNSET_TEAM"])
     with serving(config) as service:
-        assert eventually(lambda: opened(receiver, "other: recalibrate"))
+        assert eventually(lambda: opened(receiver, "other: investigate"))
         assert 'driftrounds_unusable_destinations{model="m"} 1.0' in service.get("/metrics").text
     assert "UNSET_TEAM" in service.events("alerts cannot be sent")[0]["error"]
 

@@ -159,7 +159,7 @@ def write_hospital(folder: Path, today: date) -> None:
     _log(_readmission, quarters, 1500, "discharged_on").to_csv(folder / "readmission.csv", index=False)
 
     ward = _log(_deterioration, quarters, 1500, "observed_at")
-    ward.to_parquet(folder / "deterioration.parquet")
+    ward.assign(mrn=[f"W{number:06d}" for number in ward.index]).to_parquet(folder / "deterioration.parquet")
     past = ward[ward["observed_at"] < training_ends]
     encode = make_column_transformer((StandardScaler(), _VITALS), (OneHotEncoder(handle_unknown="ignore"), ["unit"]))
     model = make_pipeline(encode, LogisticRegression()).fit(past[[*_VITALS, "unit"]], past["icu_transfer"])

@@ -33,6 +33,9 @@ class Coding(Protocol):
 class Outputs(Protocol):
     """How a model's outputs become scores."""
 
+    is_quantity: bool = False
+    """The model predicts a quantity, and not classes or risks."""
+
     def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         """A fitted scikit-learn model's scores, and their kind."""
 

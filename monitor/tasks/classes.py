@@ -27,6 +27,7 @@ from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.scoring.probabilities import predict_probabilities
 from monitor.sources.table import NOT_A_VALUE
 from monitor.tasks.binary.baseline import outcomes_of
 from monitor.tasks.binary.coding import (
@@ -300,7 +301,7 @@ class ClassTask(Task):
         columns = self._positions(fitted)
         if not hasattr(estimator, "predict_proba"):
             return one_hot(columns[[fitted.index(name) for name in estimator.predict(inputs)]], len(self.names)), "flag"
-        return self._in_listed_order(estimator.predict_proba(inputs), fitted), "probability"
+        return self._in_listed_order(predict_probabilities(estimator, inputs), fitted), "probability"
 
     def from_array(self, output: Floats, classes: Sequence[Any] | None = None) -> Floats:
         # Classes that are only numbered from 0 are those listed, in their order.

@@ -27,6 +27,7 @@ from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Outputs
+from monitor.prepare.scoring.probabilities import predict_probabilities
 from monitor.prepare.scoring.thresholds import final_step, own_threshold
 from monitor.tasks.binary.coding import (
     DEFAULT_THRESHOLDS,
@@ -196,7 +197,7 @@ class LabelTask(Task):
     def from_estimator(self, estimator: Any, inputs: Any) -> tuple[Floats, ScoreType]:
         if not hasattr(estimator, "predict_proba"):
             return self._checked(np.asarray(estimator.predict(inputs), float)), "flag"
-        output = estimator.predict_proba(inputs)
+        output = predict_probabilities(estimator, inputs)
         if isinstance(output, list):  # One table a label, with one column if that label never varied.
             output = np.stack(
                 [of_label @ known for of_label, known in zip(output, estimator.classes_, strict=True)], axis=1

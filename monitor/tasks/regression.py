@@ -145,6 +145,8 @@ class QuantityStrategy(LossStrategy):
 
 
 class RegressionTask(Task):
+    is_quantity = True
+
     def __init__(self, outcome: OutcomeSettings, scoring: ScoringSettings) -> None:
         self.outcome, self.scoring = outcome, scoring
         if not isinstance(outcome.label, str) or isinstance(scoring.score, dict):

@@ -1,6 +1,7 @@
 """Score rows with an ONNX model. Each of its inputs is matched to the data by name or shape, or by `inputs`."""
 
 import os
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -54,10 +55,19 @@ def levels_of(graph: Any, name: str) -> list[str]:
 
 
 class OnnxScorer(BatchScorer):
-    def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, content: bytes) -> None:
+    def __init__(
+        self,
+        scoring: ScoringSettings,
+        inputs: InputSettings,
+        outputs: Outputs,
+        content: bytes,
+        signature: Sequence[str] = (),
+    ) -> None:
+        """`signature` names the columns that MLflow stacks for a graph with one input."""
         super().__init__(scoring, inputs, outputs)
         self._content = content
         wanted = self._session.get_inputs()
+        self._signature = list(signature) if len(wanted) == 1 else []
         for name in set(scoring.inputs) - {node.name for node in wanted}:
             raise InputError(f"{self.name} has no input '{name}'. Its inputs are {', '.join(n.name for n in wanted)}.")
         self._sources = {node.name: self._source_of(node) for node in wanted}
@@ -68,7 +78,7 @@ class OnnxScorer(BatchScorer):
             raise InputError(f'{self.name} has the outputs {", ".join(offered)}. Name the score\'s: output = "...".')
         self._output = scoring.output or likely[0]
         self._batch_size = next((n.shape[0] for n in wanted if n.shape and isinstance(n.shape[0], int)), None)
-        self.categorical = [name for name in inputs.categorical if name in self._sources.values()]
+        self.categorical = [name for name in inputs.categorical if name in [*self._sources.values(), *self._signature]]
         graph = self._graph()
         self.classes = classes_of(graph)
         known = {self._sources[node.name]: levels_of(graph, node.name) for node in wanted if "string" in node.type}
@@ -119,7 +129,12 @@ class OnnxScorer(BatchScorer):
         )
 
     def _table(self, columns: dict[str, Any], width: Any) -> Any:
-        """The numeric columns in their order; then, if the input is wide enough, summaries and embeddings."""
+        """The signature's columns, or the numeric ones and, if the input is that wide, summaries and embeddings."""
+        if absent := [name for name in self._signature if name not in columns]:
+            raise InputError(f"{self.name} takes the column '{absent[0]}'. List it under numeric or categorical.")
+        if self._signature:
+            signed = [columns[name] for name in self._signature]
+            return np.stack([as_numbers(x) if isinstance(x, pd.Categorical) else x for x in signed], axis=1)
         inputs = self.inputs
         choices = [
             [*inputs.numbers, *inputs.embedding_columns],

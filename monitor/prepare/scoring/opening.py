@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,6 +47,16 @@ _BOOSTER_TYPES = {
 _SKOPS, _XGBOOST, _LIGHTGBM = b"PK", b"{", b"tree"
 
 
+@dataclass(frozen=True)
+class Serving:
+    """How a model is called, as far as its MLmodel file or its file's name says."""
+
+    flavour: str | None = None
+    columns: tuple[str, ...] = ()
+    """The columns of its signature, in order."""
+    model_class: str | None = None
+
+
 def is_mlflow(scoring: ScoringSettings) -> bool:
     return str(scoring.artifact).startswith(_SCHEMES) or (scoring.folder / str(scoring.artifact)).is_dir()
 
@@ -71,16 +82,26 @@ def _folder(scoring: ScoringSettings) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _described(folder: Path, name: str | None) -> tuple[str, Path]:
-    """The flavour and the model's file."""
+def _signature_columns(description: Any) -> tuple[str, ...]:
+    """Empty if there is no signature, or one of tensors, arrays or unnamed columns."""
+    inputs = json.loads((description.get("signature") or {}).get("inputs") or "[]")
+    named = all(column["type"] not in ("tensor", "array") and isinstance(column.get("name"), str) for column in inputs)
+    return tuple(column["name"] for column in inputs) if named else ()
+
+
+def _described(folder: Path, name: str | None) -> tuple[Serving, Path]:
+    """How the model is served, and its file."""
     import yaml
 
     try:
-        flavours = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]
+        description = yaml.safe_load((folder / "MLmodel").read_bytes())
+        flavours, columns = description["flavors"], _signature_columns(description)
         files = [
-            (flavour, folder / flavours[flavour][key]) for flavour, key in _FLAVOURS.items() if flavour in flavours
+            (Serving(flavour, columns, flavours[flavour].get("model_class")), folder / flavours[flavour][key])
+            for flavour, key in _FLAVOURS.items()
+            if flavour in flavours
         ]
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
+    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{name} is not an MLflow model: it has no readable MLmodel file.") from None
     if not files:
         raise InputError(f"{name} has none of the flavours {', '.join(_FLAVOURS)}. Score it through a function.")
@@ -90,10 +111,14 @@ def _described(folder: Path, name: str | None) -> tuple[str, Path]:
 
 
 @contextmanager
-def _opened(scoring: ScoringSettings) -> Iterator[tuple[str, Path]]:
+def _opened(scoring: ScoringSettings) -> Iterator[tuple[Serving, Path]]:
     try:
-        with _folder(scoring) as folder:
-            yield _described(folder, scoring.artifact)
+        if is_mlflow(scoring):
+            with _folder(scoring) as folder:
+                yield _described(folder, scoring.artifact)
+        else:
+            file = scoring.folder / str(scoring.artifact)
+            yield Serving("onnx" if file.name.lower().endswith(".onnx") else None), file
     except ModuleNotFoundError as error:
         extra = "onnx" if error.name == "onnx" else "mlflow"
         raise InputError(
@@ -101,42 +126,42 @@ def _opened(scoring: ScoringSettings) -> Iterator[tuple[str, Path]]:
         ) from None
 
 
-def flavour_of(scoring: ScoringSettings) -> str:
-    with _opened(scoring) as (flavour, _):
-        return flavour
+def _with_weights(content: bytes, folder: Path, scoring: ScoringSettings) -> bytes:
+    """An ONNX model with the weights from other files put back, so that a pin covers them."""
+    import onnx
 
-
-def read_model(scoring: ScoringSettings) -> bytes:
-    """The model's file. MLflow keeps an ONNX model's weights beside it; they are put back, so a pin covers them."""
-    with _opened(scoring) as (flavour, file):
-        if flavour != "onnx":
-            return file.read_bytes()
-        import onnx
-
-        try:
-            return bytes(onnx.load(file).SerializeToString())
-        except Exception as error:
-            raise InputError(f"{scoring.artifact} cannot be loaded as ONNX ({type(error).__name__}).") from None
-
-
-def is_onnx(scoring: ScoringSettings) -> bool:
-    return flavour_of(scoring) == "onnx" if is_mlflow(scoring) else str(scoring.artifact).lower().endswith(".onnx")
+    try:
+        model = onnx.load_model_from_string(content)
+        graph_alone = model.SerializeToString()
+        onnx.load_external_data_for_model(model, str(folder))
+        whole = bytes(model.SerializeToString())
+    except Exception as error:
+        raise InputError(
+            f"{scoring.artifact} cannot be loaded as ONNX ({type(error).__name__}). If its weights are in another "
+            "file, that must be in the same folder."
+        ) from None
+    # A single file keeps its own checksum. The pin of an MLflow model has always been of the rewritten graph.
+    return content if whole == graph_alone and not is_mlflow(scoring) else whole
 
 
 def is_function(model: Any) -> bool:
     return callable(model) and not hasattr(model, "predict")
 
 
-def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str]:
-    """The bytes that are hashed are the bytes that are loaded."""
+def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str, Serving]:
+    """The model's bytes, their SHA-256, and how it is served. The bytes that are hashed are those that are loaded."""
     try:
-        content = read_model(scoring) if is_mlflow(scoring) else (scoring.folder / str(scoring.artifact)).read_bytes()
+        with _opened(scoring) as (serving, file):
+            content = file.read_bytes()
+            if serving.flavour == "onnx":
+                content = _with_weights(content, file.parent, scoring)
     except OSError as error:
         raise InputError(f"The artifact {scoring.artifact} cannot be read: {error.strerror}.") from None
     digest = hashlib.sha256(content).hexdigest()
     if scoring.artifact_sha256 and scoring.artifact_sha256.lower() != digest:
-        raise InputError(f"{scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.")
-    return content, digest
+        covered = f" With its weights, it is {digest}." if serving.flavour == "onnx" else ""
+        raise InputError(f"{scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.{covered}")
+    return content, digest, serving
 
 
 def _is_trusted(name: str, scoring: ScoringSettings) -> bool:
@@ -165,20 +190,31 @@ def _load_pickle(content: bytes) -> Any:
     return joblib.load(io.BytesIO(content))
 
 
-def _load_xgboost(content: bytes) -> Any:
+def _load_xgboost(content: bytes, model_class: str | None, is_quantity: bool) -> Any:
     """XGBoost's own format holds the trees and the objective, but not the settings that they were grown with."""
     import xgboost
 
     booster = xgboost.Booster(model_file=bytearray(content))
     objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
-    kind = xgboost.XGBClassifier if objective.startswith(("binary:", "multi:")) else xgboost.XGBRegressor
+    if not (is_quantity or objective.startswith(("binary:", "multi:", "reg:logistic"))):
+        raise InputError(
+            f"The XGBoost model's objective, {objective}, gives no probabilities. Check task, or score it through a "
+            "function."
+        )
+    # Only the scikit-learn wrapper stops at the best iteration. It marks the files that it saves.
+    if model_class.endswith(".Booster") if model_class else booster.attr("scikit_learn") is None:
+        booster.set_attr(best_iteration=None, best_score=None)
+    booster.set_attr(scikit_learn=None)  # The task chooses the wrapper: a regressor may give risks.
+    kind = xgboost.XGBRegressor if is_quantity else xgboost.XGBClassifier
     model = kind(n_estimators=booster.num_boosted_rounds(), enable_categorical="c" in (booster.feature_types or []))
-    model.load_model(bytearray(content))
+    model.load_model(booster.save_raw())
     model.base_score = None  # A refit finds its own intercept.
     return model
 
 
-def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tuple[Any, str]:
+def load_estimator(
+    content: bytes, digest: str, scoring: ScoringSettings, model_class: str | None = None, *, is_quantity: bool = False
+) -> tuple[Any, str]:
     """The model, and a sentence on versions to add to any error that it causes."""
     import sklearn
 
@@ -191,7 +227,7 @@ def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tup
     if content.startswith(_SKOPS) or str(scoring.artifact).lower().endswith(".skops"):
         load = partial(_load_skops, scoring=scoring)
     elif content.startswith(_XGBOOST):
-        load = _load_xgboost
+        load = partial(_load_xgboost, model_class=model_class, is_quantity=is_quantity)
     elif scoring.artifact_sha256:
         load = _load_pickle
     else:
@@ -217,13 +253,15 @@ def load_estimator(content: bytes, digest: str, scoring: ScoringSettings) -> tup
     return estimator, versions
 
 
-def _load(scoring: ScoringSettings) -> tuple[Any, str | None, str]:
-    """The configured model, the SHA-256 of its file, and a sentence on versions for its errors."""
+def _load(scoring: ScoringSettings, outputs: Outputs) -> tuple[Any, str | None, str, tuple[str, ...]]:
+    """The configured model, its file's SHA-256, a sentence on versions for its errors, and its signature's columns."""
     if scoring.function:
-        return *load_with_digest(scoring.function, scoring.folder), ""
-    content, digest = read_pinned(scoring)
-    model, versions = (content, "") if is_onnx(scoring) else load_estimator(content, digest, scoring)
-    return model, digest, versions
+        return *load_with_digest(scoring.function, scoring.folder), "", ()
+    content, digest, serving = read_pinned(scoring)
+    if serving.flavour == "onnx":
+        return content, digest, "", serving.columns
+    model, versions = load_estimator(content, digest, scoring, serving.model_class, is_quantity=outputs.is_quantity)
+    return model, digest, versions, serving.columns
 
 
 def open_scorer(
@@ -239,18 +277,18 @@ def open_scorer(
         of_file = scoring.model_copy(update={"score": None})
         scorer = LoggedScores(open_scorer(of_file, inputs, outputs, measurements) if scoring.has_file else None)
     else:
-        model, digest, versions = _load(scoring) if model is None else (model, None, "")
+        model, digest, versions, signature = _load(scoring, outputs) if model is None else (model, None, "", ())
         # Each kind is imported only when needed: scikit-learn and skops take seconds.
         if isinstance(model, bytes):
             from monitor.prepare.scoring.onnx_model import OnnxScorer
 
-            scorer = OnnxScorer(scoring, inputs, outputs, model)
+            scorer = OnnxScorer(scoring, inputs, outputs, model, signature)
         elif is_function(model) or scoring.function:
             scorer = FunctionScorer(scoring, inputs, outputs, model)
         else:
             from monitor.prepare.scoring.sklearn_model import SklearnScorer
 
-            scorer = SklearnScorer(scoring, inputs, outputs, model, versions)
+            scorer = SklearnScorer(scoring, inputs, outputs, model, versions, signature)
         scorer.digest = digest
     scorer.measurements = measurements
     return scorer

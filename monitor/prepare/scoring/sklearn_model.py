@@ -138,16 +138,23 @@ def _takes_bare_text(estimator: Any) -> bool:
 
 class SklearnScorer(Scorer):
     def __init__(
-        self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, estimator: Any, versions: str = ""
+        self,
+        scoring: ScoringSettings,
+        inputs: InputSettings,
+        outputs: Outputs,
+        estimator: Any,
+        versions: str = "",
+        signature: Sequence[str] = (),
     ) -> None:
-        """`versions` is a sentence to add to its errors."""
+        """`versions` is a sentence to add to its errors. `signature` names the columns of an array."""
         self.scoring, self.inputs, self.outputs, self._versions = scoring, inputs, outputs, versions
         self.estimator = estimator
         offered = [*inputs.numbers, *inputs.categorical, *inputs.text, *inputs.embedding_columns]
         names = list(getattr(estimator, "feature_names_in_", []))
         # LightGBM makes up names for the columns of an array.
         self._by_name = names != [f"Column_{index}" for index in range(len(names))]
-        self._columns = [column_named(name, offered) for name in names] if self._by_name else offered
+        self._columns = [column_named(name, offered) for name in names] if self._by_name else list(signature or offered)
+        self._signed = bool(signature)
         if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
                 f"{scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."
@@ -176,7 +183,8 @@ class SklearnScorer(Scorer):
             if name in columns and isinstance(fitted, pd.CategoricalDtype):
                 columns[name] = _as_categories(columns[name], fitted)
         frame = pd.DataFrame(columns, copy=False)
-        return frame if self._by_name else frame.to_numpy()
+        # A refit is exported without the signature, so it has to learn the columns' names.
+        return frame if self._by_name or self._signed else frame.to_numpy()
 
     def _usable(self, rows: Rows) -> Any:
         """Rows with no gap and no level that the model has not met."""
@@ -190,7 +198,10 @@ class SklearnScorer(Scorer):
         return usable
 
     def _predict(self, rows: Rows) -> Scored:
-        scores, score_type = self.outputs.from_estimator(self.estimator, self.model_inputs(rows))
+        inputs = self.model_inputs(rows)
+        scores, score_type = self.outputs.from_estimator(
+            self.estimator, inputs.to_numpy() if isinstance(inputs, pd.DataFrame) and not self._by_name else inputs
+        )
         return np.asarray(scores, float), score_type
 
     def score(self, rows: Rows) -> Scored:

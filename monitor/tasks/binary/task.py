@@ -17,6 +17,7 @@ from monitor.core.errors import InputError
 from monitor.core.rows import Rows
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.precision import Precision
+from monitor.prepare.scoring.probabilities import predict_probabilities
 from monitor.prepare.scoring.thresholds import own_threshold, positive_class
 from monitor.tasks.binary.baseline import BinaryBaseline, fit_binary
 from monitor.tasks.binary.coding import (
@@ -96,7 +97,7 @@ class BinaryTask(Task):
         event = self._event_of(estimator)
         if self.scoring.score_type != "flag":
             if hasattr(estimator, "predict_proba"):
-                return estimator.predict_proba(inputs)[:, event], "probability"
+                return predict_probabilities(estimator, inputs)[:, event], "probability"
             if hasattr(estimator, "decision_function"):
                 return estimator.decision_function(inputs) * (1 if event else -1), "points"
         return np.asarray(estimator.predict(inputs) == estimator.classes_[event], float), "flag"

@@ -15,9 +15,10 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 from monitor.core.errors import InputError
-from tests.logs import after, audits, log, project, reweighted
+from tests.logs import after, audits, log, project
 
 FRAME = log(1, rows=300)
 X, Y = FRAME[["lab", "age"]], FRAME["label"]  # The configuration lists them the other way round.
@@ -155,14 +156,15 @@ def test_xgboost_predicts_a_share_in_a_regression(audit, tmp_path, objective):
 
 @pytest.mark.slow
 def test_an_exported_refit_needs_no_signature(cli, mlflow, tmp_path):
-    model = LogisticRegression().fit(X.to_numpy(), Y)
+    model = DecisionTreeClassifier(max_depth=3, min_samples_leaf=50, random_state=0).fit(X.to_numpy(), Y)
     saving = {"signature": mlflow.models.infer_signature(X), "serialization_format": "skops", "pip_requirements": []}
-    mlflow.sklearn.save_model(model, tmp_path / "m", **saving)
-    config = project(tmp_path, log(3, change=reweighted), score=None, categorical=None, artifact="m")
+    mlflow.sklearn.save_model(model, tmp_path / "m", skops_trusted_types=["sklearn.tree._tree.Tree"], **saving)
+    frame = log(3, change=lambda log_odds, a, b: np.where((a > 0.5) & (b > 0), 2.0, -3.0))  # A tree learns this.
+    config = project(tmp_path, frame, score=None, categorical=None, artifact="m")
     cli("audit", config)
     exported = cli("export", config, "--model", "m", "--out", tmp_path / "update")
     assert exported.status == 0, exported.err
     file = tmp_path / "update" / "model.skops"
     refit = skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file))
-    assert isinstance(refit, LogisticRegression)
+    assert isinstance(refit, DecisionTreeClassifier)
     assert list(refit.feature_names_in_) == list(X)

@@ -4,7 +4,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -34,6 +34,16 @@ def _sample(file: IO[bytes]) -> bytes:
     return b"".join(ending)
 
 
+def _encoding(sample: bytes, name: str) -> str:
+    """Valid UTF-8 is UTF-8. A guess by language can prefer Windows-1252 for it."""
+    with suppress(UnicodeDecodeError):
+        sample.decode()
+        return "utf_8_sig"
+    if (match := charset_normalizer.from_bytes(sample, cp_isolation=["utf_16", "cp1252"], threshold=1).best()) is None:
+        raise InputError(f"{name} is not text in {_ENCODINGS}. Save it as UTF-8.")
+    return match.encoding
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[tuple[TextIO, int]]:
     """A file's text, to be read piece by piece with its line ends as they are; and its size in bytes, unpacked."""
@@ -48,13 +58,9 @@ def open_text(path: Path) -> Iterator[tuple[TextIO, int]]:
             for signature, kind in _NOT_TEXT.items():
                 if file.peek(len(signature)).startswith(signature):
                     raise InputError(f"{path.name} is not text, but {kind}.")
-            matches = charset_normalizer.from_bytes(
-                _sample(file), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-            )
-            if (match := matches.best()) is None:
-                raise InputError(f"{path.name} is not text in {_ENCODINGS}. Save it as UTF-8.")
+            encoding = _encoding(_sample(file), path.name)
             file.seek(0)
-            yield io.TextIOWrapper(file, match.encoding.replace("utf_8", "utf_8_sig"), newline=""), size
+            yield io.TextIOWrapper(file, encoding, newline=""), size
     except UnicodeError:
         raise InputError(f"{path.name} is not text in one of {_ENCODINGS} throughout. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:

@@ -165,6 +165,8 @@ class RawTable:
         rows = np.flatnonzero(codes == code)
         if SPREADSHEET_ERROR.fullmatch(text):
             shown, problem = f"'{text[:20]}'", "is a spreadsheet's error, and the value is lost. Fix the cell."
+            if text == "#NULL!":
+                problem += ' SPSS writes it for a missing value: if so, set missing = ["#NULL!"].'
         elif text.casefold() in _COMMON_WORDS:
             shown = f"'{text}'"
         else:

@@ -15,7 +15,7 @@ from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import mix, scramble
-from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
+from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_results, unread_notes
 from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.table import RawTable, Request
@@ -45,6 +45,8 @@ class _Facts:
     dates_only: bool
     digest: int
     notes: set[str]
+    unread: Array
+    """The stay of each result that is no number."""
 
 
 def _hashes(variable: Ints | int, stays: Array, times: Array, values: Floats) -> Array:
@@ -81,7 +83,8 @@ class _Reading:
         settings, main, (variable, counts) = self.settings, self.main, self._variables(table)
         table, variable = table.take(np.flatnonzero(variable >= 0)), variable[variable >= 0]
         style = NumberStyle([settings.value], main.decimal, main.percent or "number", main.missing, self.usual_decimal)
-        values, (stays, named) = read_numbers(table, settings.value, style), self.stay.read(table)
+        (values, unread), (stays, named) = read_results(table, settings.value, style), self.stay.read(table)
+        unread_stays = stays[unread]
         times = read_times(table, settings.time, main.timezone, main.time_format, missing=main.missing)
         rows = np.flatnonzero(np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & named)
         if len(rows) < len(table):
@@ -92,7 +95,7 @@ class _Reading:
         digest = int(_hashes(variable, stays, times, values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
         typed = [(stays[a:b], times[a:b], values[a:b]) for a, b in ends]
-        return _Facts(counts, dates_only, digest, table.notes), typed
+        return _Facts(counts, dates_only, digest, table.notes, unread_stays), typed
 
 
 class _Series:
@@ -170,6 +173,7 @@ class Measurements:
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
         self.notes = source.no_rows.notes.union(*(batch.notes for batch in facts))
+        self.notes |= unread_notes(settings.value, np.concatenate([batch.unread for batch in facts]))
         self._dates_only = all(batch.dates_only for batch in facts)
         self.digest = sum(batch.digest for batch in facts) % 2**64
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from detectors.core.arrays import Array, Bools, Floats
 from detectors.core.censoring import Incidence, longest_follow_up, still_followed
+from detectors.core.disclosure import enough
 from detectors.core.logistic import logit
 from detectors.core.segment import level_key
 from monitor.config.outcome import OutcomeSettings
@@ -53,6 +54,13 @@ def read_follow_up(cells: Cells, outcome: OutcomeSettings, time: Array) -> tuple
     horizon = outcome.horizon_days
     labels = np.where(np.isnan(days), np.nan, events & (days <= horizon))
     lost = ~events & ~others & (days < horizon)
+    # Such as 1825 days against 1826: years counted without their leap days lose at most a day each.
+    last = np.nanmax(days, initial=0)
+    if 0 < horizon - last <= np.ceil(horizon / 365) and enough(int((lost & (days == last)).sum())):
+        cells.table.notes.add(
+            f"Follow-up stops at {last:g} days, short of the horizon of {horizon:g}, so those rows count as lost. "
+            f'If it is capped there, set horizon = "{last:g}d".'
+        )
     return labels, {FOLLOWED: np.minimum(days, horizon), CENSORED: lost.astype(float)}
 
 

@@ -14,6 +14,7 @@ from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.scoring import Recalibration
 from monitor.config.source import SourceSettings
+from monitor.core.errors import InputError
 from monitor.core.record import Record
 from monitor.core.rows import Rows
 from monitor.prepare.labels.weighting import names_the_untreated
@@ -21,7 +22,7 @@ from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, re
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no, with_synonyms
 from monitor.prepare.scoring.surrogate import Surrogate
-from monitor.sources.table import RawTable
+from monitor.sources.table import NOT_A_VALUE, RawTable
 from monitor.sources.times import event_times, orders_shown
 
 
@@ -73,6 +74,7 @@ class Survey:
     marks: set[str]
     orders: dict[str, set[str]]
     treatments: set[str]
+    statuses: set[str]
 
 
 def number_columns(version: Version) -> list[str]:
@@ -106,7 +108,19 @@ def survey(version: Version, table: RawTable) -> Survey:
         marks_used(table, present(number_columns(version))),
         {name: orders_shown(table, name) for name in times},
         {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
+        {key for name in present([outcome.label]) if outcome.duration for key in count_values(table, name)},
     )
+
+
+def _refuse_doubtful_status(version: Version, statuses: set[str]) -> None:
+    """R's survival package codes censoring as 1 and death as 2, where the default takes 1 for the event."""
+    outcome = version.outcome
+    named = set(map(level_key, [*outcome.competing, *version.source.missing]))
+    if not outcome.positive and statuses - named - NOT_A_VALUE == {"1", "2"}:
+        raise InputError(
+            f"'{outcome.label}' holds 1 and 2 but no 0, so either may be the event. "
+            'Set positive = "2" if 1 means censored, as in R, or else positive = "1".'
+        )
 
 
 def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
@@ -116,6 +130,7 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         values |= {name: values.get(name, Counter()) + counts for name, counts in batch.values.items()}
         marks |= batch.marks
         orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
+    _refuse_doubtful_status(version, {key for batch in surveys for key in batch.statuses})
     positive = version.outcome.positive
     treatments = {key for batch in surveys for key in batch.treatments} - set(map(level_key, version.source.missing))
     return Codebook(

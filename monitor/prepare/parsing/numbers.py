@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detectors.core.arrays import Floats
+from detectors.core.arrays import Array, Bools, Floats
+from detectors.core.disclosure import FEW, enough
 from monitor.sources.files.gathering import plain_numbers, proves
-from monitor.sources.table import NOT_A_VALUE, RawTable, widened
+from monitor.sources.table import NOT_A_VALUE, SPREADSHEET_ERROR, RawTable, widened
 
 _NUMBER = re.compile(
     r"(?P<limit>[<>]=?|[≤≥])?(?P<sign>[-+]?)(?P<digits>[\d.,]*\d[.,]?)(?P<power>e[-+]?\d+)?(?P<percent>%)?"
@@ -19,6 +20,8 @@ _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|(?<=[<>=≤≥+-])\s+|\s+(
 # Full-width forms, and the typographic minus. NFKC would also turn a superscript power into a digit.
 _ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# What Epic's Clarity writes in ORD_NUM_VALUE for a result that is not a number.
+_CLARITY_NO_NUMBER = 9999999
 _FORMS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
@@ -106,6 +109,32 @@ def read_numbers(table: RawTable, column: str, style: NumberStyle) -> Floats:
         numbers = np.where(np.isinf(numbers), np.nan, numbers)
     codes = [float(text) for text in style.missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
     return np.where(listed, np.nan, numbers) if codes and (listed := np.isin(numbers, codes)).any() else numbers
+
+
+def read_results(table: RawTable, column: str, style: NumberStyle) -> tuple[Floats, Bools]:
+    """Lab results, and which rows have words or Clarity's 9999999 in place of one. Those are missing.
+
+    Text with a digit, such as "5 mg", may hold a result, and is still refused.
+    """
+    worded = np.zeros(len(table), bool)
+    if is_text(table.data[column]) and _plain_text(table, column, style) is None:
+        codes, texts = table.distinct(column)
+        blanks = NOT_A_VALUE | {text.casefold() for text in style.missing}
+        words = {
+            code: text
+            for code, text in enumerate(texts)
+            if not (re.search(r"\d", text) or text.casefold() in blanks or SPREADSHEET_ERROR.fullmatch(text))
+        }
+        worded, style = np.isin(codes, list(words)), replace(style, missing=[*style.missing, *words.values()])
+    numbers = read_numbers(table, column, style)
+    unread = worded | (numbers == _CLARITY_NO_NUMBER)
+    return np.where(unread, np.nan, numbers), unread
+
+
+def unread_notes(column: str, stays: Array) -> set[str]:
+    """The note that counts the results that are no numbers, given the stay of each."""
+    count = f"{len(stays):,} results" if enough(len(np.unique(stays))) else f"the results of {FEW} stays"
+    return {f"'{column}' has words or 9999999 for {count}: read as missing."} if len(stays) else set()
 
 
 def _written(table: RawTable, column: str, style: NumberStyle) -> Floats:

@@ -17,6 +17,7 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
 from monitor.core.decoding import open_text
@@ -41,6 +42,11 @@ _MAX_CELLS, _ANY_RECTANGLE, _CELLS_FOR_A_VALUE = 50_000_000, 4_000_000, 20
 _BATCH_CELLS = 200_000
 # A spreadsheet keeps 15 digits of a number.
 _EXACT_BELOW = 1e15
+_DATE_FORMS = {
+    "converted": r"^\d{4}-\d\d-(0[1-9]|1[0-2])(T|$)",
+    "past the 12th": r"^\d{4}-\d\d-(1[3-9]|[23]\d)(T|$)",
+    "text": r"^\s*((1[3-9]|[23]\d)[-/.]\d\d?|\d\d?[-/.](1[3-9]|[23]\d))[-/.](\d\d|\d{4})(\s|$)",
+}
 
 
 @dataclass
@@ -209,6 +215,24 @@ class _Sheet:
                 return
 
 
+def _refuse_half_converted(table: RawTable) -> None:
+    """Refuse a column whose dates are dates up to the 12th of a month, and text after it.
+
+    A spreadsheet that expects the other order of day and month swaps them where it can, and leaves the rest as text.
+    """
+    for name in table.data.column_names:
+        if pa.types.is_floating(table.data[name].type):
+            continue
+        cells = table.data[name].cast(pa.large_string())
+        found = {form: pc.index(pc.match_substring_regex(cells, p), True).as_py() for form, p in _DATE_FORMS.items()}
+        if found["text"] >= 0 and found["converted"] >= 0 and found["past the 12th"] < 0:
+            problem = (
+                "the date is text, while those up to the 12th of a month are dates. A spreadsheet has probably "
+                "swapped their day and month. Use the original export, or import the column as text."
+            )
+            raise table.error(name, found["text"], problem)
+
+
 def _chosen_sheet(path: Path, request: Request) -> _Sheet:
     try:
         _refuse_too_large(path, request.sheet)
@@ -242,4 +266,7 @@ def read_workbook(path: Path, request: Request, numbers: Sequence[str] = ()) -> 
                 f"{path.name}, row {row}, column '{wanted[position]}': the formula has no saved value. "
                 "Open the workbook in a spreadsheet, and save it again."
             )
-    return gather(partial(sheet.batches, path.name, found), request, numbers)
+    table = gather(partial(sheet.batches, path.name, found), request, numbers)
+    if request.columns:
+        _refuse_half_converted(table)
+    return table

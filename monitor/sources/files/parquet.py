@@ -30,7 +30,8 @@ _DATED = pa.types.is_timestamp, pa.types.is_date
 def open_parquet(path: File, **options: Any) -> Iterator[pq.ParquetFile]:
     where, filesystem = (path, None) if isinstance(path, Path) else (path.key, path.filesystem)
     try:
-        with pq.ParquetFile(where, filesystem=filesystem, **options) as file:
+        # Nanoseconds end in 2262, and would wrap Spark's 9999-12-31 round to 1816.
+        with pq.ParquetFile(where, filesystem=filesystem, coerce_int96_timestamp_unit="us", **options) as file:
             yield file
     except (pa.ArrowException, OSError):
         also = ", and can its store be reached" if filesystem else ""

@@ -16,6 +16,8 @@ from monitor.core.secrets import secret
 from monitor.sources.table import RawTable, Request, join_tables, match_columns, to_arrow
 
 ORIGIN = "The query"
+# Drivers' names for a 32-bit float. ODBC gives only the bits of its significand.
+_SINGLE_TYPES, _SINGLE_BITS = ("FLOAT", "REAL", "DB_TYPE_BINARY_FLOAT"), 24
 _TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|\S""", re.DOTALL)
 
 
@@ -54,12 +56,35 @@ def statement(source: Query) -> sa.TextClause:
     return sa.text(source.query[:end].strip().replace(":", r"\:") + "\n")
 
 
+def single_precision(result: sa.CursorResult[Any]) -> list[int]:
+    """The positions of the columns that the driver describes as 32-bit floats. Ask before fetching the rows."""
+    return [
+        position
+        for position, (_, kind, _, _, precision, *_) in enumerate(result.cursor.description if result.cursor else ())
+        if str(getattr(kind, "name", kind)).upper() in _SINGLE_TYPES or (kind is float and precision == _SINGLE_BITS)
+    ]
+
+
+def _as_single(values: pa.Array) -> pa.Array:
+    """Doubles as the 32-bit floats that a driver widened them from, unless that would lose digits."""
+    if not pa.types.is_float64(values.type):
+        return values
+    narrow = values.cast(pa.float32())
+    return narrow if narrow.cast(pa.float64()).equals(values) else values
+
+
 def to_table(
-    header: list[str], records: Sequence[Any], request: Request, origin: str = ORIGIN, first_row: int = 1
+    header: list[str],
+    records: Sequence[Any],
+    request: Request,
+    origin: str = ORIGIN,
+    first_row: int = 1,
+    singles: Sequence[int] = (),
 ) -> RawTable:
     found = match_columns(header, request, origin)
     columns = list(zip(*records, strict=True)) or [()] * len(header)
-    data = pa.table({name: to_arrow(columns[index]) for name, index in found.items()})
+    arrays = {index: to_arrow(columns[index]) for index in found.values()}
+    data = pa.table({name: _as_single(arrays[at]) if at in singles else arrays[at] for name, at in found.items()})
     return join_tables([RawTable.of(data, origin, header, first_row)], request)
 
 
@@ -93,4 +118,5 @@ def read_query(source: Query, folder: Path, request: Request) -> RawTable:
     with read_only(source, folder) as connection:
         narrow = narrowed(connection, source, request) if request.columns else None
         result = connection.execute(narrow[0] if narrow else statement(source))
-        return to_table(list(result.keys()), result.all(), request)
+        singles = single_precision(result)
+        return to_table(list(result.keys()), result.all(), request, singles=singles)

@@ -17,7 +17,7 @@ from monitor.config.source import Query, SourceSettings
 from monitor.core.periods import DAY, Span
 from monitor.sources.files.locations import stamp
 from monitor.sources.source import Days, Source
-from monitor.sources.sql.query import ORIGIN, narrowed, read_only, to_table
+from monitor.sources.sql.query import ORIGIN, narrowed, read_only, single_precision, to_table
 from monitor.sources.table import RawTable, Request, match_columns
 from monitor.sources.times import row_times
 
@@ -136,10 +136,10 @@ class SqlSource(Source):
         select = self._survey.of_span(rows, span)
         with read_only(self._query, self.settings.folder) as connection:
             result = connection.execution_options(stream_results=True).execute(select)
-            header, first = list(result.keys()), 1
+            header, first, singles = list(result.keys()), 1, single_precision(result)
             while True:
                 records = result.fetchmany(_BATCH_CELLS // len(header))
-                table = to_table(header, records, request, f"{ORIGIN} ({span})", first)
+                table = to_table(header, records, request, f"{ORIGIN} ({span})", first, singles)
                 if records and not self._survey.exact:
                     table = table.take(np.flatnonzero(span.holds(row_times(table, self.settings))))
                 yield table

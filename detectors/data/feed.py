@@ -84,7 +84,7 @@ def numeric_fault(
     detector: NumericDrift, after: Distribution, *, may_be_constant: bool = False, allowance: float = 0.0
 ) -> Check | None:
     subject, before = detector.subject, detector.reference
-    if not len(before.cuts) or not enough(after.patients.count):
+    if not len(before.cuts) or not enough(after.patients.count) or detector.is_same_constant(after):
         return None
     if after.values[0] == after.values[-1]:
         if may_be_constant or before.is_constant:

@@ -33,6 +33,8 @@ _DECILES = np.arange(1, 10) / 10
 _POWER_ROOM = 0.15
 # The outer twentieths are left out, so that no extreme value shows in the Wasserstein distance.
 _PERCENTILES = np.arange(5.5, 95) / 100
+# The precision of a 32-bit float: a change of export or of arithmetic moves a number by about this share.
+_ROUNDING = float(np.finfo(np.float32).eps)
 
 
 def ks_p(distance: float, margin: float, size: float) -> float:
@@ -80,6 +82,15 @@ class NumericDrift:
         self.subject, self.kind = subject, kind
         self.reference = Quantiles.of(Distribution(reference, patients))
 
+    def is_same_constant(self, window: Distribution) -> bool:
+        """Whether the reference and the window both hold one value, and the same one, but for rounding."""
+        before = self.reference
+        if not len(window.values) or not (before.is_constant or all(before.fenced)):
+            return False
+        ends = np.concatenate([before.quantiles([0, 1]), window.values[[0, -1]]])
+        # A constant of 0 has no scale. A column that varies keeps its own, however small.
+        return bool(np.ptp(ends) <= _ROUNDING * max(np.abs(ends).max(), 1.0 if before.is_constant else 0.0))
+
     def distance(self, window: Distribution, scale: float = 1.0) -> float:
         """The KS distance at the reference's cuts, after dividing the window's values by `scale`."""
         values = self.reference.values * scale
@@ -92,7 +103,7 @@ class NumericDrift:
             return refusal
         if not len(self.reference.cuts):
             return Check(self.kind, self.subject, "The reference has values from too few patients to summarise.")
-        distance = self.distance(current)
+        distance = 0.0 if self.is_same_constant(current) else self.distance(current)
         size = paired_size(self.reference.patients.effective, current.patients.effective)
         histogram = _histogram(self.reference, current)
         gaps = np.abs(current.quantiles(_PERCENTILES) - self.reference.quantiles(_PERCENTILES))

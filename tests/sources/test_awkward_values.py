@@ -1,5 +1,8 @@
 """Values that exports and drivers write in a form that is easily misread."""
 
+import struct
+import subprocess
+import sys
 from datetime import date, datetime
 
 import numpy as np
@@ -8,6 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from detectors.data.distribution import Distribution
+from detectors.data.feed import numeric_fault
+from detectors.data.numeric import NumericDrift
 from monitor.config.source import Query
 from monitor.core.decoding import read_text
 from monitor.core.errors import InputError
@@ -73,3 +79,66 @@ def test_words_and_nines_are_missing_results():
 def test_a_result_that_may_have_been_a_number_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         read_results(column("1.5", text), "x", STYLE)
+
+
+@pytest.mark.parametrize(("value", "noise"), [(0, 0), (0.001, 0), (37, 0), (37, 1e-9)])
+@pytest.mark.parametrize("later_noise", [0, 1e-9])
+def test_a_constant_that_moves_by_rounding_has_not_changed(value, noise, later_noise):
+    rng = np.random.default_rng(0)
+    detector = NumericDrift(value + noise * rng.normal(size=2000))
+    window = Distribution(value + 1e-9 + later_noise * rng.normal(size=2000))
+    assert detector.check(window).effect == 0
+    assert numeric_fault(detector, window) is None
+    assert detector.check(window.values + 0.001).material
+
+
+def test_a_column_of_tiny_values_still_drifts():
+    values = np.random.default_rng(0).normal(size=2000) * 1e-12
+    assert NumericDrift(values).check(values + 1e-12).material
+
+
+def xls(cells):
+    """A workbook of one sheet, with a 7 in each of these cells."""
+
+    def record(kind, form="", *values):
+        return struct.pack(f"<2H{form}", kind, struct.calcsize(f"<{form}"), *values)
+
+    def entry(name, kind, child, start, size):
+        fields = name.encode("utf-16-le"), 2 * len(name) + 2, kind, -1, -1, child, start, size
+        return struct.pack("<64sHBx3i36xiI4x", *fields)
+
+    stream = record(0x809, "2H12x", 0x600, 5) + record(0x85, "I2xBx1s", 37, 1, b"S") + record(0xA)
+    stream += record(0x809, "2H12x", 0x600, 16) + b"".join(record(0x203, "3Hd", *cell, 0, 7) for cell in cells)
+    header = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H6x9i", 62, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, -2, 0, -2, 0
+    )
+    table = struct.pack("<10i", -3, -2, *range(3, 10), -2)
+    directory = entry("Root Entry", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)
+    sectors = (header + bytes(4)).ljust(512, b"\xff") + table.ljust(512, b"\xff") + directory.ljust(512, b"\0")
+    return sectors + (stream + record(0xA)).ljust(4096, b"\0")
+
+
+def test_an_xls_with_far_cells_is_refused_before_it_is_loaded(tmp_path):
+    path = tmp_path / "a.xls"
+    path.write_bytes(xls([(0, 0), (1, 0)]))
+    assert len(read_workbook(path, Request(["7"]))) == 1
+    path.write_bytes(xls([(0, 0), (65535, 255)]))
+    with pytest.raises(InputError, match="row 65,536 and column IV"):
+        read_workbook(path, Request(["7"]))
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "message"), [("", 2, 'Set positive = "2"'), ('positive = "2"', 0, 'set horizon = "365d"')]
+)
+def test_a_status_of_1_and_2_and_short_follow_up_are_named(tmp_path, setting, code, message):
+    rows = [f"2022-03-{n % 28 + 1:02},{n / 400},{'100,2' if n % 3 == 0 else '365,1'}" for n in range(1, 400)]
+    (tmp_path / "a.csv").write_text("\n".join(["t,risk,days,status", *rows]))
+    (tmp_path / "a.toml").write_text(
+        '[models.m]\nsource = "a.csv"\ntime = "t"\nlabel_delay = "2d"\nwindow = "year"\ntask = "survival"\n'
+        'reference = { start = 2022-01-01, end = 2022-12-31 }\nscore = "risk"\nduration = "days"\nlabel = "status"\n'
+        f'horizon = "366d"\n{setting}'
+    )
+    command = [sys.executable, "-m", "monitor", "check", str(tmp_path / "a.toml")]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == code
+    assert message in done.stdout + done.stderr

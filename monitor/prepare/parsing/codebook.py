@@ -108,7 +108,7 @@ def survey(version: Version, table: RawTable) -> Survey:
         marks_used(table, present(number_columns(version))),
         {name: orders_shown(table, name) for name in times},
         {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
-        {key for name in present([outcome.label]) if outcome.duration for key in count_values(table, name)},
+        {key for name in present(outcome.columns) if outcome.duration for key in count_values(table, name)},
     )
 
 

@@ -4,6 +4,7 @@ The XML is read for what calamine does not say: how far a sheet reaches, and whi
 """
 
 import re
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from monitor.core.decoding import open_text
 from monitor.core.errors import InputError, suggestion
 from monitor.sources.files.gathering import ROWS_SEARCHED, gather, rate_header
+from monitor.sources.files.xls import xls_cells
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 _PIECE_BYTES = 2**22
@@ -123,10 +125,17 @@ def _ods_extents(book: ZipFile) -> list[Extent]:
     return found
 
 
+def _xls_extents(path: Path) -> list[Extent]:
+    found: dict[int, Extent] = {}
+    for sheet, row, column, cells in xls_cells(path):
+        found.setdefault(sheet, Extent(f"no. {sheet}")).reach(row, column, cells)
+    return list(found.values())
+
+
 def extents(path: Path, sheet: str | None) -> list[Extent]:
-    """Of the sheets that calamine will load, in .xlsx, .xlsm and .ods. The size that a sheet declares may be false."""
+    """Of the sheets that calamine will load, in any format but .xlsb. A sheet's declared size may be false."""
     if not is_zipfile(path):
-        return []
+        return _xls_extents(path)
     with ZipFile(path) as book:
         if "content.xml" in book.namelist():
             return _ods_extents(book)
@@ -244,7 +253,7 @@ def _chosen_sheet(path: Path, request: Request) -> _Sheet:
                 _Sheet.of(book.get_sheet_by_name(name, load_merged_cells=False), request)
                 for name in ([request.sheet] if request.sheet else names)
             ]
-    except (CalamineError, OSError, BadZipFile, ParseError, EOFError, zlib.error):
+    except (CalamineError, OSError, BadZipFile, ParseError, EOFError, zlib.error, struct.error):
         raise InputError(f"{path.name} {_why_unopened(path)}") from None
     best = max(sheets, key=lambda sheet: sheet.rating)
     if not best.header:

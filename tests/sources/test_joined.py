@@ -66,7 +66,7 @@ def test_unusable_measurements_are_not_counted_since_they_may_be_one_patients(tm
 
 
 def test_a_bad_measurement_is_reported_at_its_row(tmp_path, chart):
-    chart.assign(test="a", value=["1"] * 599 + ["pending"]).to_parquet(tmp_path / "chart.parquet")
+    chart.assign(test="a", value=["1"] * 599 + ["5 mg"]).to_parquet(tmp_path / "chart.parquet")
     with pytest.raises(InputError, match=r"chart\.parquet, row 600, column 'value'"):
         measurements(tmp_path, "chart.parquet")
 

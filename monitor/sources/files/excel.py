@@ -4,6 +4,7 @@ The XML is read for what calamine does not say: how far a sheet reaches, and whi
 """
 
 import re
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,11 +18,13 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
 from monitor.core.decoding import open_text
 from monitor.core.errors import InputError, suggestion
 from monitor.sources.files.gathering import ROWS_SEARCHED, gather, rate_header
+from monitor.sources.files.xls import xls_cells
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 _PIECE_BYTES = 2**22
@@ -41,6 +44,11 @@ _MAX_CELLS, _ANY_RECTANGLE, _CELLS_FOR_A_VALUE = 50_000_000, 4_000_000, 20
 _BATCH_CELLS = 200_000
 # A spreadsheet keeps 15 digits of a number.
 _EXACT_BELOW = 1e15
+_DATE_FORMS = {
+    "converted": r"^\d{4}-\d\d-(0[1-9]|1[0-2])(T|$)",
+    "past the 12th": r"^\d{4}-\d\d-(1[3-9]|[23]\d)(T|$)",
+    "text": r"^\s*((1[3-9]|[23]\d)[-/.]\d\d?|\d\d?[-/.](1[3-9]|[23]\d))[-/.](\d\d|\d{4})(\s|$)",
+}
 
 
 @dataclass
@@ -117,10 +125,17 @@ def _ods_extents(book: ZipFile) -> list[Extent]:
     return found
 
 
+def _xls_extents(path: Path) -> list[Extent]:
+    found: dict[int, Extent] = {}
+    for sheet, row, column, cells in xls_cells(path):
+        found.setdefault(sheet, Extent(f"no. {sheet}")).reach(row, column, cells)
+    return list(found.values())
+
+
 def extents(path: Path, sheet: str | None) -> list[Extent]:
-    """Of the sheets that calamine will load, in .xlsx, .xlsm and .ods. The size that a sheet declares may be false."""
+    """Of the sheets that calamine will load, in any format but .xlsb. A sheet's declared size may be false."""
     if not is_zipfile(path):
-        return []
+        return _xls_extents(path)
     with ZipFile(path) as book:
         if "content.xml" in book.namelist():
             return _ods_extents(book)
@@ -209,6 +224,24 @@ class _Sheet:
                 return
 
 
+def _refuse_half_converted(table: RawTable) -> None:
+    """Refuse a column whose dates are dates up to the 12th of a month, and text after it.
+
+    A spreadsheet that expects the other order of day and month swaps them where it can, and leaves the rest as text.
+    """
+    for name in table.data.column_names:
+        if pa.types.is_floating(table.data[name].type):
+            continue
+        cells = table.data[name].cast(pa.large_string())
+        found = {form: pc.index(pc.match_substring_regex(cells, p), True).as_py() for form, p in _DATE_FORMS.items()}
+        if found["text"] >= 0 and found["converted"] >= 0 and found["past the 12th"] < 0:
+            problem = (
+                "the date is text, while those up to the 12th of a month are dates. A spreadsheet has probably "
+                "swapped their day and month. Use the original export, or import the column as text."
+            )
+            raise table.error(name, found["text"], problem)
+
+
 def _chosen_sheet(path: Path, request: Request) -> _Sheet:
     try:
         _refuse_too_large(path, request.sheet)
@@ -220,7 +253,7 @@ def _chosen_sheet(path: Path, request: Request) -> _Sheet:
                 _Sheet.of(book.get_sheet_by_name(name, load_merged_cells=False), request)
                 for name in ([request.sheet] if request.sheet else names)
             ]
-    except (CalamineError, OSError, BadZipFile, ParseError, EOFError, zlib.error):
+    except (CalamineError, OSError, BadZipFile, ParseError, EOFError, zlib.error, struct.error):
         raise InputError(f"{path.name} {_why_unopened(path)}") from None
     best = max(sheets, key=lambda sheet: sheet.rating)
     if not best.header:
@@ -242,4 +275,7 @@ def read_workbook(path: Path, request: Request, numbers: Sequence[str] = ()) -> 
                 f"{path.name}, row {row}, column '{wanted[position]}': the formula has no saved value. "
                 "Open the workbook in a spreadsheet, and save it again."
             )
-    return gather(partial(sheet.batches, path.name, found), request, numbers)
+    table = gather(partial(sheet.batches, path.name, found), request, numbers)
+    if request.columns:
+        _refuse_half_converted(table)
+    return table

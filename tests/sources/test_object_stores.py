@@ -116,3 +116,18 @@ def test_no_message_holds_a_credential(lake):
     with enable_iam_authentication(), pytest.raises(InputError, match="s3://lake/log cannot be read") as refused:
         lake.read("log")
     assert "dummy" not in str(refused.value)
+
+
+def test_an_iceberg_table_is_refused(lake):
+    lake.put("ice/berg/data/site=a/0.parquet", FRAME)
+    lake.put("ice/berg/metadata/v1.metadata.json", b"{}")
+    for key in ["ice", "ice/berg", "ice/berg/data", "ice/berg/data/site=a", "ice/berg/data/*/*.parquet"]:
+        with pytest.raises(InputError, match="berg is an Iceberg table"):
+            lake.read(key)
+
+
+def test_a_delta_table_that_only_allows_deletion_vectors_is_read(lake, tmp_path):
+    write_deltalake(tmp_path, FRAME, configuration={"delta.enableDeletionVectors": "true"})
+    for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
+        lake.put(f"vectors/{path.relative_to(tmp_path).as_posix()}", path.read_bytes())
+    assert len(lake.read("vectors")) == len(FRAME)

@@ -253,3 +253,20 @@ def test_a_bad_key_is_refused_with_its_cause(spark, tmp_path, tables, message):
     write(tmp_path, **{"rows": ROWS, "stays": STAYS} | tables)
     with pytest.raises(InputError, match=message):
         opened(tmp_path, engine="spark", events=None, measurements=None, event_time="time")
+
+
+def test_a_url_inside_a_delta_or_an_iceberg_table_is_refused(spark, tmp_path):
+    from monitor.sources.spark.opening import read_at
+
+    write_deltalake(tmp_path / "delta", FRAME[:50], partition_by="sex")
+    (file,) = (tmp_path / "delta/sex=F").iterdir()
+    for part in ["sex=F", "sex=F/", "*/*.parquet", f"sex=F/{file.name}"]:
+        with pytest.raises(InputError, match="inside the Delta table delta"):
+            read_at(f"file://{tmp_path}/delta/{part}", tmp_path, spark)
+    (tmp_path / "ice/metadata").mkdir(parents=True)
+    FRAME[:50].drop(columns="time").to_parquet(tmp_path / "ice/data", partition_cols=["sex"])
+    assert read_at(f"file://{tmp_path}/ice/data", tmp_path, spark).count() == 50
+    (tmp_path / "ice/metadata/00001-9c12d441.metadata.json").write_text("{}")
+    for part in ["", "data", "data/sex=F", "data/*/*.parquet"]:
+        with pytest.raises(InputError, match="ice is an Iceberg table"):
+            read_at(f"file://{tmp_path}/ice/{part}", tmp_path, spark)

@@ -4,12 +4,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from monitor.core.errors import InputError
 from monitor.sources.table import RawTable, Request, match_columns
 
 DELTA_LOG = "_delta_log"
+# The two ways in which the Iceberg specification names a table's metadata.
+ICEBERG_METADATA = ("metadata/v[0-9]*.metadata.json*", "metadata/[0-9]*-*.metadata.json*")
 _POINTER = "_last_checkpoint"
 _ADDRESS = re.compile(r"(?P<store>[a-z][a-z\d]+://[^/?]*)(?P<key>[^?]*)\??(?P<options>.*)", re.DOTALL)
 _SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")
@@ -28,11 +31,37 @@ _REQUESTS_AT_ONCE = 8
 _END_BYTES = 2**14
 
 
+def iceberg_error(name: str) -> InputError:
+    return InputError(
+        f"{name} is an Iceberg table, whose folder also holds the rows that were replaced or deleted. "
+        'Read it with a query, or from a catalog, with engine = "spark" and source = { table = "..." }.'
+    )
+
+
+def possible_tables(path: PurePosixPath) -> list[PurePosixPath]:
+    """Where the root of a table that holds a path may be: above its partitions, and above Iceberg's data folder."""
+    table = next((folder for folder in (path, *path.parents) if "=" not in folder.name), path)
+    return [table, table.parent] if table.name == "data" and table.parent.name else [table]
+
+
 def needed_of_log(names: Sequence[str], read: Callable[[str], bytes]) -> list[str]:
     """The log's files, less those that its last checkpoint stands for."""
     pointer = re.search(rb'"version"\s*:\s*(\d+)', read(_POINTER)) if _POINTER in names else None
     first = int(pointer[1]) if pointer else 0
     return [name for name in names if not (version := re.match(r"\d{20}", name)) or int(version[0]) >= first]
+
+
+def _has_deletion_vectors(table: Any) -> bool:
+    """Whether a Delta table has any, or may have. Databricks allows them by default."""
+    from deltalake.exceptions import DeltaError
+
+    if "deletionVectors" not in (table.protocol().reader_features or []):
+        return False
+    try:
+        # Older releases of deltalake cannot say.
+        return not hasattr(table, "deletion_vectors") or any(batch.num_rows for batch in table.deletion_vectors())
+    except (DeltaError, OSError):  # A copy of the log lacks the vectors' files.
+        return True
 
 
 def live_names(root: Path, name: str) -> list[str]:
@@ -48,7 +77,7 @@ def live_names(root: Path, name: str) -> list[str]:
     except (DeltaError, OSError):
         raise InputError(f"The log of the Delta table {name} cannot be read. Is it whole?") from None
     mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
-    if mapped or "deletionVectors" in (table.protocol().reader_features or []):
+    if mapped or _has_deletion_vectors(table):
         raise InputError(
             f"The Delta table {name} uses deletion vectors or column mapping, so its files are not its rows. "
             'Read it from a catalog, with engine = "spark" and source = { table = "..." }.'
@@ -153,12 +182,19 @@ class Prefix:
         """What matches, less the files that a Delta table does not hold now; and whether a glob chose them."""
         listed = self._under(self._base)
         # The address may name one partition of a table.
-        table = next((folder for folder in (self._base, *self._base.parents) if "=" not in folder.name), self._base)
+        table, *above = possible_tables(self._base)
         logs: dict[PurePosixPath, list[PurePosixPath]] = {}
         for key in listed + (self._under(table / DELTA_LOG) if table != self._base else []):
             if DELTA_LOG in key.parent.parts and ".." not in key.parts:
                 logs.setdefault(PurePosixPath(*key.parts[: key.parts.index(DELTA_LOG)]), []).append(key)
         keys = [key for key in listed if not self._glob or _matches(key.relative_to(self._base).parts, self._glob)]
+        metadata = list(listed)
+        for root in {table, *above} - {self._base}:
+            with suppress(InputError):  # The credentials may reach no further than the address.
+                metadata += self._under(root / "metadata")
+        for root in {key.parent.parent for key in metadata if any(map(key.match, ICEBERG_METADATA))} - set(logs):
+            if any(key.is_relative_to(root) for key in keys):
+                raise iceberg_error(root.name)
         for root, log in logs.items():
             if any(key.is_relative_to(root) for key in keys):
                 live = self._live_in(root, log)
@@ -219,9 +255,12 @@ def _delta_files(root: Path) -> set[Path]:
 
 
 def live(files: Sequence[Path]) -> list[Path]:
-    """The files, less those that a Delta table has removed or has yet to commit."""
+    """The files, less those that a Delta table has removed or has yet to commit. Iceberg's are refused."""
     folders = {folder for parent in {path.parent for path in files} for folder in (parent, *parent.parents)}
     tables = {folder: _delta_files(folder) for folder in folders if (folder / DELTA_LOG).is_dir()}
+    for folder in folders - set(tables):  # A Delta table may keep Iceberg's metadata too.
+        if any(any(folder.glob(pattern)) for pattern in ICEBERG_METADATA):
+            raise iceberg_error(folder.name)
     return [
         path for path in files if all(path in listed for root, listed in tables.items() if path.is_relative_to(root))
     ]

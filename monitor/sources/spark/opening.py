@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +14,13 @@ from pyspark.sql import SparkSession, functions
 from monitor.config.source import Location, Query, SourceSettings, Table
 from monitor.core.errors import InputError
 from monitor.sources.files.formats import PARQUET, find_files
-from monitor.sources.files.locations import DELTA_LOG, partition_folders
+from monitor.sources.files.locations import (
+    DELTA_LOG,
+    ICEBERG_METADATA,
+    iceberg_error,
+    partition_folders,
+    possible_tables,
+)
 from monitor.sources.joined import JoinedSource, JoinedSources
 from monitor.sources.source import Source
 from monitor.sources.spark.jobs import spark_errors
@@ -36,12 +43,32 @@ def _session() -> Any:
     return SparkSession.builder.appName("driftrounds").config(conf=quiet).getOrCreate()
 
 
-def _is_delta(session: Any, url: str) -> bool:
+def _exists(session: Any, pattern: str) -> bool:
     try:
-        session.read.text(f"{url.rstrip('/')}/{DELTA_LOG}/*.json").columns  # noqa: B018  # Spark Connect is lazy.
+        session.read.text(pattern).columns  # noqa: B018  # Spark Connect is lazy.
     except AnalysisException:
         return False
     return True
+
+
+def _format_at(session: Any, url: str) -> str:
+    """Delta or Parquet. Part of a Delta table, or any of an Iceberg table, is refused: it holds replaced rows too."""
+    store = "".join(url.partition("://")[:2]) if "://" in url else "dbfs:"
+    path = PurePosixPath(url.removeprefix(store))
+    fixed = PurePosixPath(*takewhile(lambda name: not re.search(r"[*?\[{]", name), path.parts))
+    folders = {fixed, fixed.parent} if fixed.suffix.lower() in PARQUET and fixed.parent.name else {fixed}
+    roots = sorted({root for folder in folders for root in possible_tables(folder)}, reverse=True)
+    for root in dict.fromkeys([path, *roots]):
+        if _exists(session, f"{store}{root}/{DELTA_LOG}/*.json"):
+            if root != path:
+                raise InputError(
+                    f"The source lies inside the Delta table {root.name}, whose folders also hold the rows that were "
+                    "replaced or deleted. Name the table's own folder, and choose rows with `where`."
+                )
+            return "delta"
+        if _exists(session, f"{store}{root}/{{{','.join(ICEBERG_METADATA)}}}"):
+            raise iceberg_error(root.name)
+    return "parquet"
 
 
 def _with_accents(frame: Any, keys: list[str]) -> Any:
@@ -69,7 +96,7 @@ def read_at(location: str | Table, folder: Path, session: Any = None) -> Any:
             return session.read.table(location.table)
         reader = session.read.option("mergeSchema", "true")
         if is_url(location):
-            return reader.load(location, "delta" if _is_delta(session, location) else "parquet")
+            return reader.load(location, _format_at(session, location))
         files = find_files(location, folder)
         if partitions := partition_folders(files[0]):
             reader = reader.option("basePath", f"file://{partitions[-1].parent}")

@@ -42,8 +42,14 @@ def open_engine(address: str, folder: Path, setting: str) -> sa.Engine:
 
 def _code(cause: BaseException) -> str:
     """The SQLSTATE, or the driver's own name or number for the error."""
-    code = str(getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None) or (*cause.args, "")[0])
-    return code if re.fullmatch(r"[\dA-Z]{2}[\dP-S]\d\d|\d{4}|SQLITE_[A-Z_]+", code) else ""
+    first = (*cause.args, "")[0]
+    first = getattr(first, "full_code", first)  # As oracledb keeps it.
+    code = str(getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None) or first)
+    return (
+        code
+        if re.fullmatch(r"[\dA-Z]{2}[\dP-S]\d\d|HY[CT]\d\d|(ORA|DP[IY])-\d{4,5}|\d{4}|SQLITE_[A-Z_]+", code)
+        else ""
+    )
 
 
 def safe_message(error: sa.exc.SQLAlchemyError, url: sa.URL) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from monitor.core.errors import InputError
 from monitor.sources.files.delimited import read_delimited
 from monitor.sources.files.excel import read_workbook
+from monitor.sources.files.json_lines import is_json_lines, read_json_lines
 from monitor.sources.files.locations import File, Prefix, is_address, live, with_partitions
 from monitor.sources.files.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
@@ -60,8 +61,10 @@ def read_file(path: File, request: Request, numbers: Sequence[str] = ()) -> RawT
     """`numbers` are columns that will be read as numbers and as nothing else, so that their text need not be kept."""
     if not isinstance(path, Path) or path.suffix.lower() in PARQUET:
         table = read_parquet(path, request)
+    elif path.suffix.lower() in _WORKBOOKS:
+        table = read_workbook(path, request, numbers)
     else:
-        table = (read_workbook if path.suffix.lower() in _WORKBOOKS else read_delimited)(path, request, numbers)
+        table = (read_json_lines if is_json_lines(path) else read_delimited)(path, request, numbers)
     return with_partitions(table, path, request)
 
 

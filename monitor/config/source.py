@@ -39,6 +39,8 @@ class EventsTable(Section):
     source: Location
     type: str
     time: str
+    value: str | None = None
+    """Rows with 0, false or no in this column are not events."""
 
 
 class SourceSettings(Section):

@@ -26,6 +26,8 @@ TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
 UNTREATED_WEIGHT = "(untreated weight)"
 # These are 0 or 1 too: the outcomes table has no row for it; the events table fell silent within its horizon.
 UNMATCHED, SILENT = "(unmatched)", "(silent)"
+# True where an outcome in the events table lacks its time or value. The parser takes it out again.
+IN_DOUBT = "(in doubt)"
 # Days of follow-up, up to the horizon; the most that there could be so far; and 1 if it was lost before then.
 FOLLOWED, LIMIT, CENSORED = "(followed)", "(limit)", "(censored)"
 # The part of a row's weight that is for follow-up, and the shift in log-odds that does its work in a likelihood.

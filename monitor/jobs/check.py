@@ -73,7 +73,8 @@ def _matches(reader: Reader) -> set[str]:
     spans = {"In the reference": periods.reference}
     if last and last >= periods.first_audited_day:
         spans["Since the reference"] = Span(start=periods.first_audited_day, end=last)
-    return {
+    since = Span(start=periods.reference.start, end=max(last or periods.reference.end, periods.reference.end))
+    return set(joins.describe_unmatched(list(reader.source.survey(since, joins.matched)))) | {
         note for name, span in spans.items() for note in joins.describe(name, reader.source.survey(span, joins.count))
     }
 

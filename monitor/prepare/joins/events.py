@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
@@ -13,14 +13,16 @@ import pyarrow as pa
 from pandas.api.extensions import take
 
 from detectors.core.arrays import Array, Bools, Ints
+from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
 from monitor.core.rows import mix, scramble
-from monitor.prepare.parsing.words import common, count_texts, identifier_key
+from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
+from monitor.prepare.parsing.words import common, count_texts, with_synonyms
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request, header_key, held
+from monitor.sources.table import NOT_A_VALUE, RawTable, Request, header_key, held
 from monitor.sources.times import event_times
 
 Table = TypeVar("Table", bound=RawTable)
@@ -73,6 +75,8 @@ class _Facts:
     types: Counter[str]
     digests: dict[str, int]
     feeds: list[Feed]
+    timed: set[str]
+    """The types that have a time of day."""
     notes: set[str]
 
 
@@ -82,28 +86,63 @@ class _Events:
     times: Array
     places: dict[str, Ints]
     """For each type, its events as sorted numbers, owner * len(times) + time; then one that is past them all."""
+    doubtful: Array
+    """The owners of an outcome that lacks its time or its value."""
+    spellings: Spellings
 
 
-def _read(version: Version, key: Key, wanted: Sequence[str], table: RawTable) -> tuple[_Facts, _Events]:
-    main, settings = version.source, version.source.events
+def _happened(table: RawTable, column: str, wanted: Bools, missing: Sequence[str]) -> Array:
+    """1 for an event, 0 for a row that says there was none, and NaN for one that does not say."""
+    codes, texts = table.distinct(column)
+    meanings = dict.fromkeys(with_synonyms(["yes"]), 1.0) | dict.fromkeys(with_synonyms(["no"]), 0.0)
+    meanings |= dict.fromkeys([*NOT_A_VALUE, *map(level_key, missing)], np.nan)
+    values = np.array([meanings.get(level_key(text), -1.0) for text in texts])[codes]
+    if (unread := wanted & (values < 0)).any():
+        raise table.error(column, int(unread.argmax()), "events.value takes only 0/1, true/false or yes/no.")
+    return np.where(wanted, values, 1.0)
+
+
+def _undated(table: RawTable, column: str, times: Array) -> Bools:
+    """The rows whose time is empty, and not a placeholder for never."""
+    undated = np.isnat(times)
+    if len(rows := np.flatnonzero(undated)):
+        codes, texts = table.take(rows).distinct(column)
+        undated[rows] = np.array([level_key(text) in NOT_A_VALUE for text in texts], bool)[codes]
+    return np.asarray(undated)
+
+
+def _read(
+    version: Version, key: KeyColumns, site: str | None, wanted: Sequence[str], table: RawTable
+) -> tuple[_Facts, _Events]:
+    main, settings, outcome = version.source, version.source.events, version.outcome
     assert settings
     codes, names = table.undamaged(settings.type, main.missing)
-    (owners, named), times = key.read(table), event_times(table, settings.time, main)
-    types, usable = np.array([header_key(name) for name in names], object), named & ~np.isnat(times)
+    keys, times = key.read(table), event_times(table, settings.time, main)
+    types, nothing = np.array([header_key(name) for name in names], object), np.zeros(len(table), bool)
     of_type = {name: (types == header_key(name))[codes] for name in wanted}
+    used, usable = np.any([nothing, *of_type.values()], axis=0), keys.named & ~np.isnat(times)
+    values = _happened(table, settings.value, used, main.missing) if settings.value else np.ones(len(table))
+    owners = at_site(keys.exact, table, site, main, used & keys.named)
+    of_type = {name: rows & (values != 0) for name, rows in of_type.items()}
     for name in [name for name, rows in of_type.items() if not usable[rows].all()]:
-        table.notes.add(f"Some events of the type '{name}' lack a '{key.columns[0]}' or a time, and are not used.")
+        table.notes.add(f"Some events of the type '{name}' lack a '{key.names[0]}' or a time, and are not used.")
+    deciding = np.any([of_type.get(str(name), nothing) for name in (outcome.event_time, outcome.competing_time)], 0)
+    doubtful = owners[deciding & keys.named & (_undated(table, settings.time, times) | np.isnan(values))]
+    if len(doubtful) and outcome.horizon:
+        table.notes.add("Some outcomes in the events table lack a time or a value: their rows' labels are unknown.")
     owners, times = owners[usable], times[usable]
-    of_type = {name: rows[usable] for name, rows in of_type.items()}
+    of_type = {name: (rows & (values == 1))[usable] for name, rows in of_type.items()}
     # The outcome may stop coming while other types go on.
-    feeds = [times, *(times[rows] for name, rows in of_type.items() if name == version.outcome.event_time)]
-    hashes = scramble(mix(owners, times.view(np.uint64)))
-    digests = {name: int(hashes[rows].sum()) for name, rows in of_type.items()}
-    facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), table.notes)
+    feeds = [times, *(times[rows] for name, rows in of_type.items() if name == outcome.event_time)]
+    hashes, clocked = scramble(mix(owners, times.view(np.uint64))), times != times.astype("datetime64[D]")
+    digests = {name: int(hashes[rows].sum()) + int(scramble(doubtful).sum()) for name, rows in of_type.items()}
+    timed = {name for name, rows in of_type.items() if clocked[rows].any()}
+    facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), timed, table.notes)
     (owner, owners), (times, time) = pd.factorize(owners), np.unique(times.view(np.int64), return_inverse=True)
     place = owner * len(times) + time
     places = {name: np.sort(np.append(place[rows], _PAST_ALL)) for name, rows in of_type.items()}
-    return facts, _Events(pd.Index(owners), times.view("datetime64[us]"), places)
+    spellings = Spellings("events", pairs(keys.exact[keys.named], keys.loose[keys.named]))
+    return facts, _Events(pd.Index(owners), times.view("datetime64[us]"), places, doubtful, spellings)
 
 
 def _days(column: str, main: SourceSettings, table: RawTable) -> tuple[Array, Bools]:
@@ -117,14 +156,17 @@ class EventsJoin:
         main, settings = version.source, version.source.events
         assert settings
         keys = [name for name in (main.stay, main.patient) if name]
-        source = sources.open(settings.source, Request([*keys, settings.type, settings.time], keys))
+        sites = [site] if (site := version.inputs.site) and site not in keys else []
+        columns = [*keys, *sites, settings.type, settings.time, *filter(None, [settings.value])]
+        source = sources.open(settings.source, Request(columns, [*keys, *sites]))
         if not (found := held(table := source.no_rows, keys)):
             hint = suggestion(keys[0], table.header)
             raise InputError(f"{table.origins[0]}, the events table, has no column '{keys[0]}' to join by.{hint}")
         self.key, self._by_stay = found[0], found[0] == main.stay
-        self._key = key = identifier_key(self.key)
+        self._key, self.site = KeyColumns([self.key], main), next(iter(held(table, sites)), None)
+        self._horizon, key = version.outcome.horizon, self._key.candidates
         by_day = Key([settings.time], partial(_days, settings.time, main))
-        read = partial(_read, version, key, wanted)
+        read = partial(_read, version, self._key, self.site, wanted)
         facts, self._lookup = source.joined(Join("events", key, key, read, next, together=by_day))
         types = sum((batch.types for batch in facts), Counter[str]())
         self.columns = [name for name in wanted if header_key(name) in map(header_key, types)]
@@ -132,6 +174,8 @@ class EventsJoin:
             name = version.outcome.event_time or version.inputs.treatment_time
             problem = f"has no event of the type '{name}'.{suggestion(name, common(types))}" if name else "is not used."
             raise InputError(f"{table.origins[0]}, the events table, {problem} Name a type as event_time.")
+        outcomes = {version.outcome.event_time, version.outcome.competing_time, version.outcome.follow_up_end}
+        self._whole_days = outcomes.difference(*(batch.timed for batch in facts))
         self._feeds = list(map(Feed.concat, zip(*(batch.feeds for batch in facts), strict=True)))
         self.notes = table.notes.union(*(batch.notes for batch in facts))
         self.digest = [sum(batch.digests[name] for batch in facts) % 2**64 for name in self.columns]
@@ -139,17 +183,39 @@ class EventsJoin:
     def silences(self, reference: Span, until: datetime) -> Array:
         return np.concatenate([feed.silences(reference, until) for feed in self._feeds])
 
-    def matches(self, table: RawTable, batch: RawTable) -> Bools:
-        """Whether each row's stay or patient has an event of any type. The rows are from `batch`."""
-        return np.asarray(self._lookup.of(batch).owners.get_indexer(self._key.read(table)[0]) >= 0)
+    @property
+    def size(self) -> int | None:
+        """The stays or patients in the table, if it is held whole."""
+        return None if self._lookup.whole is None else len(self._lookup.whole.owners)
 
-    def join(self, table: Table, time: Array, batch: RawTable) -> Table:
-        """The rows with the time of each type: the stay's first, or the patient's next after the prediction."""
-        events, data = self._lookup.of(batch), table.data
-        owner, size = events.owners.get_indexer(self._key.read(table)[0]), max(len(events.times), 1)
-        start = owner * size + (0 if self._by_stay else events.times.searchsorted(time, "right"))
+    def _owners(self, table: RawTable, events: _Events) -> Array:
+        keys = events.spellings.resolve(table, self._key, self._key.read(table))
+        return at_site(keys, table, self.site, self._key.main)
+
+    def positions(self, table: RawTable, batch: RawTable) -> Ints:
+        """Each row's stay or patient among those with an event of any type, or -1. The rows are from `batch`."""
+        events = self._lookup.of(batch)
+        return np.asarray(events.owners.get_indexer(self._owners(table, events)))
+
+    def join(self, table: Table, time: Array, batch: RawTable) -> tuple[Table, Bools]:
+        """The rows with the time of each type, and those whose outcome is in doubt.
+
+        It is the stay's first event, or the patient's next after the prediction.
+        """
+        events, data, tick = self._lookup.of(batch), table.data, np.timedelta64(1, "us")
+        owners, midnight = self._owners(table, events), time.astype("datetime64[D]").astype(time.dtype)
+        owner, size = events.owners.get_indexer(owners), max(len(events.times), 1)
+        later_today = np.minimum(
+            midnight + np.timedelta64(1, "D") - tick, time + np.timedelta64(self._horizon or timedelta(days=1))
+        )
         for name in self.columns:
+            whole_days = name in self._whole_days
+            after = midnight - tick if whole_days else time
+            start = owner * size + (0 if self._by_stay else events.times.searchsorted(after, "right"))
             place = events.places[name][events.places[name].searchsorted(start)]
             found = np.where((owner >= 0) & (place // size == owner), place % size, -1)
-            data = data.append_column(name, pa.array(take(events.times, found, allow_fill=True), from_pandas=True))
-        return replace(table, data=data)
+            times = take(events.times, found, allow_fill=True)
+            if whole_days:  # An outcome dated on the day of a prediction follows it.
+                times = np.where(times == midnight, np.maximum(later_today, time + tick), times)
+            data = data.append_column(name, pa.array(times, from_pandas=True))
+        return replace(table, data=data), pd.Index(owners).isin(events.doubtful) & bool(self._horizon)

@@ -6,18 +6,18 @@ from datetime import date, datetime, timedelta
 
 import numpy as np
 
-from detectors.core.arrays import Array, Bools
+from detectors.core.arrays import Array, Bools, Ints
 from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.core.errors import InputError
-from monitor.core.rows import SILENT, UNMATCHED
+from monitor.core.rows import IN_DOUBT, SILENT, UNMATCHED
 from monitor.prepare.joins.events import EventsJoin
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.joins.outcomes import JoinedTable, OutcomesJoin
 from monitor.sources.joined import JoinedSources
 from monitor.sources.table import RawTable, Request
 
-_ROWS, _COHORT, _OUTCOMES, _EVENTS = "rows", "cohort", "outcomes", "events"
+_ROWS, _COHORT, _OUTCOMES, _EVENTS, _MEASUREMENTS = "rows", "cohort", "outcomes", "events", "measurements"
 
 
 class Joins:
@@ -30,7 +30,9 @@ class Joins:
         types = [name for name in later if name not in outcome.columns]
         self.events = EventsJoin(version, sources, types) if source.events else None
         wanted = [name for name in version.columns if not (self.events and name in self.events.columns)]
-        self.outcomes = OutcomesJoin(source.outcomes, sources, wanted, later) if source.outcomes else None
+        self.outcomes = (
+            OutcomesJoin(source.outcomes, sources, wanted, later, version.inputs.site) if source.outcomes else None
+        )
         charted = version.inputs.measurements
         self.measurements = Measurements(charted, source, sources) if charted else None
         offered = self.outcomes.columns if self.outcomes else []
@@ -82,8 +84,11 @@ class Joins:
         table.notes.update(*(join.notes for join in (self.outcomes, self.events, self.measurements) if join))
         if isinstance(table, JoinedTable) and self._absent_is_negative:
             extras[UNMATCHED] = (table.positions < 0).astype(float)
+        if self.measurements:
+            self.measurements.positions(table, batch)
         if self.events:
-            table, extras[SILENT] = self.events.join(table, time, batch), np.zeros(len(time))
+            table, extras[IN_DOUBT] = self.events.join(table, time, batch)
+            extras[SILENT] = np.zeros(len(time))
             reach = time + np.timedelta64(self.version.outcome.horizon or timedelta(0))
             for start, end in self._silences:
                 extras[SILENT][(reach > start) & (time < end)] = 1
@@ -91,23 +96,46 @@ class Joins:
 
     @property
     def active(self) -> bool:
-        return bool(self.outcomes or self.events or self.version.source.where)
+        return bool(self.outcomes or self.events or self.measurements or self.version.source.where)
+
+    def _positions(self, cohort: RawTable, batch: RawTable) -> dict[str, Ints]:
+        """For each joined table, the number of each row's match in it, or -1."""
+        long = {_EVENTS: self.events, _MEASUREMENTS: self.measurements}
+        found = {_OUTCOMES: cohort.positions} if isinstance(cohort, JoinedTable) else {}
+        return found | {name: join.positions(cohort, batch) for name, join in long.items() if join}
 
     def count(self, table: RawTable) -> Counter[str]:
         """A batch's rows, those in the cohort, and those of the cohort that each table matches."""
         cohort, _ = self.cohort(table)
-        counts = Counter({_ROWS: len(table), _COHORT: len(cohort)})
-        if isinstance(cohort, JoinedTable):
-            counts[_OUTCOMES] = int(np.sum(cohort.positions >= 0))
-        if self.events:
-            counts[_EVENTS] = int(self.events.matches(cohort, table).sum())
-        return counts
+        matches = {name: int(np.sum(found >= 0)) for name, found in self._positions(cohort, table).items()}
+        return Counter({_ROWS: len(table), _COHORT: len(cohort)} | matches)
+
+    def matched(self, table: RawTable) -> dict[str, Ints]:
+        """For each joined table, the numbers of its keys that the cohort's rows in a batch match."""
+        positions = self._positions(self.cohort(table)[0], table)
+        return {name: np.unique(found[found >= 0]) for name, found in positions.items()}
+
+    def describe_unmatched(self, batches: list[dict[str, Ints]]) -> list[str]:
+        """The other side of the account: the share of each table's keys that no row matches."""
+        notes, joins = [], {_OUTCOMES: self.outcomes, _EVENTS: self.events, _MEASUREMENTS: self.measurements}
+        for name, join in joins.items():
+            if join and join.size and batches:
+                share = 1 - len(np.unique(np.concatenate([batch[name] for batch in batches]))) / join.size
+                notes.append(f"{share:.0%} of the keys in the {name} table match no row from the reference on.")
+        return notes
 
     def _tables(self) -> dict[str, tuple[str, str]]:
         """Each joined table's key and the columns that it has to give, in words."""
         outcomes, events = self.outcomes, self.events
         tables = {_OUTCOMES: (_quoted(outcomes.on), _quoted(outcomes.columns))} if outcomes else {}
-        return tables | ({_EVENTS: (_quoted([events.key]), _quoted(events.columns))} if events else {})
+        if events:
+            tables[_EVENTS] = _quoted(filter(None, [events.key, events.site])), _quoted(events.columns)
+        if self.measurements:
+            tables[_MEASUREMENTS] = (
+                _quoted([str(self.version.source.stay)]),
+                _quoted(self.measurements.settings.variables),
+            )
+        return tables
 
     def refuse_empty(self, reference: Iterable[Counter[str]]) -> None:
         """Raise if the cohort or a join leaves nothing of the reference's batches."""
@@ -119,7 +147,7 @@ class Joins:
             if counts[_COHORT] and not counts[name]:
                 raise InputError(
                     f"No row of the reference matches the {name} table by {key}. Check that the table covers the "
-                    "reference, and that both write the key alike: 0002 is not 2."
+                    "reference, and that both write the key alike."
                 )
 
     def describe(self, period: str, batches: Iterable[Counter[str]]) -> list[str]:

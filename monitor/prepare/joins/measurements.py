@@ -15,6 +15,7 @@ from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import mix, scramble
+from monitor.prepare.joins.keys import KeyColumns, Spellings, pairs
 from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
 from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
@@ -22,8 +23,8 @@ from monitor.sources.table import RawTable, Request
 from monitor.sources.times import never, read_times, too_early
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
-_Typed = list[tuple[Array, Array, Floats]]
-"""The stays, times and values of each variable."""
+_Typed = tuple[list[tuple[Array, Array, Floats]], pd.Series]
+"""The stays, times and values of each variable; and the loose form of each stay."""
 _TYPES = np.uint64, np.int64, np.float64
 
 
@@ -42,7 +43,8 @@ class _Facts:
     """What one batch shows of the whole table."""
 
     variables: Counter[str]
-    dates_only: bool
+    timed: Bools
+    """For each variable, whether it has a time of day."""
     digest: int
     notes: set[str]
 
@@ -58,6 +60,7 @@ class _Reading:
     settings: MeasurementSettings
     main: SourceSettings
     stay: Key
+    loose: Key
     usual_decimal: str | None
 
     def _variables(self, table: RawTable) -> tuple[Ints, Counter[str]]:
@@ -74,7 +77,7 @@ class _Reading:
     def keys(self, table: RawTable) -> tuple[Array, Bools]:
         keys, usable = np.zeros(len(table), np.uint64), self._variables(table)[0] >= 0
         rows = np.flatnonzero(usable)
-        keys[rows], usable[rows] = self.stay.read(table.take(rows))
+        keys[rows], usable[rows] = self.loose.read(table.take(rows))
         return keys, usable
 
     def __call__(self, table: RawTable) -> tuple[_Facts, _Typed]:
@@ -88,11 +91,11 @@ class _Reading:
             table.notes.add("Some measurements lack a stay, a time or a value, and are not used.")
         rows = rows[np.argsort(variable[rows], kind="stable")]
         variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
-        dates_only = bool((times == times.astype("datetime64[D]")).all())
+        timed = np.isin(np.arange(len(settings.variables)), variable[times != times.astype("datetime64[D]")])
         digest = int(_hashes(variable, stays, times, values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
         typed = [(stays[a:b], times[a:b], values[a:b]) for a, b in ends]
-        return _Facts(counts, dates_only, digest, table.notes), typed
+        return _Facts(counts, timed, digest, table.notes), (typed, pairs(stays, self.loose.read(table)[0][rows]))
 
 
 class _Series:
@@ -135,21 +138,23 @@ class _Chart:
         # Buffers that grow in place: the memory of many small arrays would not be given back.
         buffers = defaultdict[int, list[bytearray]](lambda: [bytearray() for _ in _TYPES])
         stays = []
-        for typed in batches:
-            stays.append(pd.unique(np.concatenate([series[0] for series in typed])))
+        for typed, spellings in batches:
+            stays.append(spellings)
             for variable, columns in enumerate(typed):
                 for buffer, column in zip(buffers[variable], columns, strict=True):
                     buffer.extend(column.tobytes())
-        self._stays = pd.Index(pd.unique(np.concatenate(stays)))
+        loose = pd.concat(stays)
+        self.spellings = Spellings("measurements", loose[~loose.index.duplicated()])
+        self.stays = self.spellings.loose.index
         self._series = [
-            _Series(variable, self._stays, *map(np.frombuffer, buffers.pop(variable), _TYPES))
+            _Series(variable, self.stays, *map(np.frombuffer, buffers.pop(variable), _TYPES))
             for variable in list(buffers)
         ]
 
-    def seen(self, stays: Array, edges: Array) -> Iterator[tuple[_Series, Ints]]:
-        """Each variable's series, and the positions in it. An unknown stay comes before all others."""
-        numbers = self._stays.get_indexer(stays)
-        return ((series, series.seen(numbers, edges)) for series in self._series)
+    def seen(self, stays: Array, edges: list[Array]) -> Iterator[tuple[_Series, Ints]]:
+        """Each variable's series, and the positions of its edges in it. An unknown stay comes before all others."""
+        numbers = self.stays.get_indexer(stays)
+        return ((series, series.seen(numbers, times)) for series, times in zip(self._series, edges, strict=True))
 
 
 class Measurements:
@@ -160,25 +165,41 @@ class Measurements:
         self.settings, stay = settings, str(settings.stay or main.stay)
         request = Request([stay, settings.time, settings.variable, settings.value])
         source = (sources or JoinedSources(main)).open(settings.source, request, settings.time)
-        reading = _Reading(settings, main, identifier_key(stay), None)
+        reading = _Reading(settings, main, identifier_key(stay), KeyColumns([stay], main).candidates, None)
         if is_text(source.no_rows.data[settings.value]) and not main.decimal:
             marks = set[str]().union(*source.survey(reading.marks))
             reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
+        self._key = KeyColumns([str(main.stay)], main)
         key = Key([stay, settings.variable], reading.keys)
-        facts, self._lookup = source.joined(Join("measurements", key, identifier_key(str(main.stay)), reading, _Chart))
+        facts, self._lookup = source.joined(Join("measurements", key, self._key.candidates, reading, _Chart))
         counts = sum((batch.variables for batch in facts), Counter[str]())
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
         self.notes = source.no_rows.notes.union(*(batch.notes for batch in facts))
-        self._dates_only = all(batch.dates_only for batch in facts)
+        self._timed = np.any([batch.timed for batch in facts], axis=0)
         self.digest = sum(batch.digest for batch in facts) % 2**64
 
-    def _edges(self, times: Array, ago: list[timedelta]) -> Array:
-        times = times.astype("datetime64[us]")
-        if self._dates_only:  # A result dated today may have come after a prediction made at some hour of today.
-            midnight = times.astype("datetime64[D]").astype(times.dtype)
-            times = np.where(times > midnight, midnight - np.timedelta64(1, "us"), times)
-        return np.asarray(times[:, None] - np.array(ago, "timedelta64[us]"))
+    @property
+    def size(self) -> int | None:
+        """The stays in the table, if it is held whole."""
+        return None if self._lookup.whole is None else len(self._lookup.whole.stays)
+
+    def positions(self, table: RawTable, batch: RawTable) -> Ints:
+        """Each row's stay among those with a measurement, or -1. The rows are from `batch`.
+
+        It raises at a stay that the table writes in another way, since a model's inputs are found by the row's own.
+        """
+        chart, stays = self._lookup.of(batch), identifier_key(self._key.names[0]).read(table)[0]
+        chart.spellings.resolve(table, self._key, replace(self._key.read(table), exact=stays), strict=True)
+        return np.asarray(chart.stays.get_indexer(stays))
+
+    def _edges(self, times: Array, ago: list[timedelta]) -> list[Array]:
+        """For each variable, the times so long before each prediction."""
+        times, back = times.astype("datetime64[us]")[:, None], np.array(ago, "timedelta64[us]")
+        # A result dated today may have come after a prediction made at some hour of today.
+        midnight = times.astype("datetime64[D]").astype(times.dtype)
+        by_time, by_day = times - back, np.where(times > midnight, midnight - np.timedelta64(1, "us"), times) - back
+        return [by_time if timed else by_day for timed in self._timed]
 
     def summarise(self, stays: Array, times: Array, batch: RawTable | None = None) -> tuple[dict[str, Floats], Array]:
         """The features, and a hash of the measurements behind each row. The rows are from `batch`."""

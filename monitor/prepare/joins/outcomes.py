@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from detectors.core.arrays import Array, Bools, Ints
-from monitor.config.source import OutcomesTable, SourceSettings
+from detectors.core.arrays import Array, Ints
+from detectors.core.segment import level_key
+from monitor.config.source import OutcomesTable
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
-from monitor.prepare.parsing.words import read_identifiers
-from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request, held
-from monitor.sources.times import read_times
+from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
+from monitor.sources.joined import Join, JoinedSources
+from monitor.sources.table import BLANKS, RawTable, Request, held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,51 +32,58 @@ class JoinedTable(RawTable):
         return super().error(column, index, problem)
 
 
-def _keys(on: Sequence[str], main: SourceSettings, table: RawTable) -> tuple[Array, Bools]:
-    """A hash of each row's key, and whether all of the key is there."""
-    keys, named = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
-    for name in on:
-        if name == main.time:  # Two tables seldom write a time alike.
-            times = read_times(table, name, main.timezone, main.time_format, missing=main.missing)
-            keys, named = mix(keys, hash_texts(times)), named & ~np.isnat(times)
-        else:
-            identifiers = read_identifiers(table, name)
-            keys, named = mix(keys, identifiers.hashes), named & ~identifiers.absent
-    return keys, named
-
-
 @dataclass(frozen=True)
 class _Outcomes:
-    """The table, and the row of each key; then -1, for a key that it lacks."""
+    """The table, and its distinct rows with their keys, without and with the site."""
 
     table: RawTable
-    keys: pd.Index
     rows: Ints
+    keys: pd.Index
+    sited: pd.Index
+    spellings: Spellings
+
+    def refuse_conflicts(self, index: pd.Index, column: str) -> None:
+        if not index.is_unique:
+            second = int(index.duplicated().argmax())
+            table, first = self.table, self.rows[(index == index[second]).argmax()]
+            problem = (
+                f"{table.origins[table.origin[first]]}, row {table.row[first]} has the same key and other values, so "
+                "the join would multiply rows. Keep one row a key, or add a column to outcomes.on."
+            )
+            raise table.error(column, int(self.rows[second]), problem)
 
 
-def _read(key: Key, columns: Sequence[str], table: RawTable) -> tuple[tuple[int, set[str]], _Outcomes]:
+def _read(
+    key: KeyColumns, site: str | None, columns: Sequence[str], table: RawTable
+) -> tuple[tuple[int, set[str]], _Outcomes]:
     """A batch's digest and notes, and its rows by key."""
-    keys, named = key.read(table)
-    distinct = map(table.distinct, columns if len(table) else [])
-    cells = [hash_texts(np.array(texts, object))[codes] for codes, texts in distinct]
-    hashes, rows = scramble(reduce(mix, cells, keys)), np.flatnonzero(named)
+    keys, cells, filled = key.read(table), list[Array](), np.zeros(len(table), bool)
+    for name in columns if len(table) else []:
+        codes, texts = table.distinct(name)
+        cells.append(hash_texts(np.array(texts, object))[codes])
+        filled |= np.array([name != site and level_key(text) not in BLANKS for text in texts])[codes]
+    sited = at_site(keys.exact, table, site, key.main)
+    # REDCap repeats a key, with these cells empty, for each repeating instrument.
+    repeats = ~filled & pd.Index(sited).isin(sited[filled])
+    hashes = scramble(reduce(mix, cells, keys.exact))
+    rows = np.flatnonzero(keys.named & ~repeats)
     rows = rows[~pd.Index(hashes[rows]).duplicated()]
-    if not (index := pd.Index(keys[rows])).is_unique:
-        second = int(rows[index.duplicated().argmax()])
-        first = int((keys == keys[second]).argmax())
-        problem = (
-            f"{table.origins[table.origin[first]]}, row {table.row[first]} has the same key and other values, so "
-            "the join would multiply rows. Keep one row a key, or add a column to outcomes.on."
-        )
-        raise table.error(key.columns[0], second, problem)
-    if not named.all():
+    spellings = Spellings("outcomes", pairs(keys.exact[rows], keys.loose[rows]))
+    outcomes = _Outcomes(table, rows, pd.Index(keys.exact[rows]), pd.Index(sited[rows]), spellings)
+    outcomes.refuse_conflicts(outcomes.sited, key.names[0])
+    if not keys.named.all():
         table.notes.add("Some rows of the outcomes table lack a key, and are not used.")
-    return (int(hashes[rows].sum()), table.notes), _Outcomes(table, index, np.append(rows, -1))
+    return (int(hashes[rows].sum()), table.notes), outcomes
 
 
 class OutcomesJoin:
     def __init__(
-        self, settings: OutcomesTable, sources: JoinedSources, wanted: Sequence[str], preferred: Sequence[str]
+        self,
+        settings: OutcomesTable,
+        sources: JoinedSources,
+        wanted: Sequence[str],
+        preferred: Sequence[str],
+        site: str | None,
     ):
         """Of the `wanted` columns, those in `preferred` come from this table even if the source has them too."""
         self.on, self._preferred = settings.on, preferred
@@ -86,16 +93,28 @@ class OutcomesJoin:
         if not self.columns:
             hint = suggestion(preferred[0], table.header) if preferred else ""
             raise InputError(f"{table.origins[0]}, the outcomes table, has no column that the model uses.{hint}")
-        self._key = key = Key(self.on, partial(_keys, self.on, sources.main))
-        read = partial(_read, key, self.columns)
+        self._key, self._site = KeyColumns(self.on, sources.main), site if site in self.columns else None
+        key, read = self._key.candidates, partial(_read, self._key, self._site, self.columns)
         facts, self._lookup = source.joined(Join("outcomes", key, key, read, next, together=key))
         self.digest = sum(digest for digest, _ in facts) % 2**64
         self.notes = table.notes.union(*(notes for _, notes in facts))
 
+    @property
+    def size(self) -> int | None:
+        """The keys in the table, if it is held whole."""
+        return None if self._lookup.whole is None else len(self._lookup.whole.rows)
+
     def join(self, table: RawTable) -> JoinedTable:
         """The same rows. Those that match none have empty cells."""
-        (keys, named), other = self._key.read(table), self._lookup.of(table)
-        positions = other.rows[np.where(named, other.keys.get_indexer(keys), -1)]
+        keys, other = self._key.read(table), self._lookup.of(table)
+        site = self._site if self._site and held(table, [self._site]) else None
+        other.refuse_conflicts(index := other.sited if site else other.keys, self.on[0])
+        written = other.spellings.resolve(table, self._key, keys)
+        found = index.get_indexer(at_site(written, table, site, self._key.main))
+        if site and other.keys.is_unique:  # A row that names no site can still have only one match.
+            blank = index.get_indexer(mix(written, hash_texts(np.array([""], object))))
+            found = np.where(found < 0, blank, found)
+        positions = np.append(other.rows, -1)[np.where(keys.named, found, -1)]
         in_source = held(table, [name for name in self.columns if name not in self._preferred])
         joined, at = [name for name in self.columns if name not in in_source], pa.array(positions, mask=positions < 0)
         columns = dict(zip(table.data.column_names, table.data.columns, strict=True))

@@ -25,8 +25,12 @@ def review_keys(identifiers: Array) -> list[str]:
 
 
 def _keys(table: RawTable, column: str) -> Array:
-    keys, identifiers = read_identifiers(table, KEY).texts, read_identifiers(table, column).texts
-    return np.where(pd.isna(keys) & ~pd.isna(identifiers), np.array(review_keys(identifiers), object), keys)
+    """Each row's review key. The identifier, which a spreadsheet may have damaged, is read only where there is none."""
+    keys = read_identifiers(table, KEY).texts
+    if len(rows := np.flatnonzero(pd.isna(keys))):
+        identifiers = read_identifiers(table.take(rows), column).texts
+        keys[rows] = np.where(pd.isna(identifiers), identifiers, np.array(review_keys(identifiers), object))
+    return keys
 
 
 class Reviews:

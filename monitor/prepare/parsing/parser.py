@@ -13,6 +13,7 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.core.rows import (
     ACTED_ON,
     BLANK,
+    IN_DOUBT,
     LEAD,
     PROXY,
     SILENT,
@@ -133,7 +134,7 @@ class RowParser:
             extras[PROXY] = _read_proxy(cells, outcome.proxy_label, outcome)
         extras |= self._treatment(cells, groups, time, event) | of_feeds
         if SILENT in extras:
-            labels[extras[SILENT] == 1] = np.nan
+            labels[(extras[SILENT] == 1) | extras.pop(IN_DOUBT)] = np.nan
         patient = identified[0] if identified else None
         # A score at the moment of onset is no warning.
         too_late = time >= event if outcome.horizon and outcome.task == "binary" else time > event

@@ -1,0 +1,125 @@
+"""The keys by which tables are joined, and how a key finds its match after an export has respelt it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from detectors.core.arrays import Array, Bools
+from monitor.config.source import SourceSettings
+from monitor.core.rows import hash_texts, hashable, mix
+from monitor.prepare.parsing.words import Identifiers, read_identifiers, read_levels
+from monitor.sources.joined import Key
+from monitor.sources.table import RawTable
+from monitor.sources.times import read_times
+
+_UUID = r"\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Hashes of each row's key."""
+
+    exact: Array
+    loose: Array
+    """Without what exports damage: leading zeros and letter case."""
+    named: Bools
+    """All of the key is there."""
+    uniform: bool
+    """These keys are written in one way, so that zeros or case cannot be what tells two of them apart."""
+
+
+def _spellings(names: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Identifiers as they are compared exactly, and loosely. A UUID is the same however it is written (RFC 9562)."""
+    lower = names.str.lower()
+    if (uuids := lower.str.fullmatch(_UUID)).any():
+        lower = lower.mask(uuids, lower.str.replace(r"[-{}]", "", regex=True))
+        names = names.mask(uuids, lower)
+    return names, lower.str.replace(r"^0+(\d+)$", r"\1", regex=True)
+
+
+def _uniform(names: pd.Series) -> bool:
+    numbers = names[names.str.fullmatch(r"\d+")]
+    one_width = numbers.str.len().nunique() <= 1 or not numbers.str.match(r"0\d").any()
+    return bool(one_width and (names.equals(names.str.lower()) or names.equals(names.str.upper())))
+
+
+@dataclass(frozen=True)
+class KeyColumns:
+    """The columns that make a key."""
+
+    names: Sequence[str]
+    main: SourceSettings
+
+    def read(self, table: RawTable) -> Keys:
+        exact = loose = np.zeros(len(table), np.uint64)
+        named, uniform = np.ones(len(table), bool), True
+        for name in self.names:
+            if name == self.main.time:  # Two tables seldom write a time alike.
+                times = read_times(table, name, self.main.timezone, self.main.time_format, missing=self.main.missing)
+                exact, loose = (mix(hashes, hash_texts(times)) for hashes in (exact, loose))
+                named &= ~np.isnat(times)
+            else:
+                identifiers = read_identifiers(table, name)
+                written, plain = _spellings(identifiers.names)
+                exact = mix(exact, Identifiers(identifiers.codes, written).hashes)
+                loose = mix(loose, Identifiers(identifiers.codes, plain).hashes)
+                named &= ~identifiers.absent
+                uniform &= _uniform(written.iloc[pd.unique(identifiers.codes)].dropna())
+        return Keys(exact, loose, named, uniform)
+
+    def _loose(self, table: RawTable) -> tuple[Array, Bools]:
+        keys = self.read(table)
+        return keys.loose, keys.named
+
+    @property
+    def candidates(self) -> Key:
+        """It brings together all rows that may match, for `Spellings` to decide."""
+        return Key(self.names, self._loose)
+
+
+def pairs(exact: Array, loose: Array) -> pd.Series:
+    """The loose form of each distinct key, indexed by its exact one."""
+    first = ~pd.Index(exact).duplicated()
+    return pd.Series(loose[first], exact[first])
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """The ways in which a joined table writes its keys."""
+
+    table: str
+    loose: pd.Series
+    """As `pairs` gives them."""
+
+    def resolve(self, rows: RawTable, columns: KeyColumns, keys: Keys, *, strict: bool = False) -> Array:
+        """The rows' keys as the table writes them.
+
+        It raises where two keys may or may not be one patient's; if `strict`, wherever the table respells a key.
+        """
+        near = self.loose[self.loose.isin(keys.loose[keys.named])]
+        foreign = near[~near.index.isin(keys.exact[keys.named])]
+        if foreign.empty:
+            return keys.exact
+        respelt = pd.Index(keys.loose).isin(foreign) & keys.named
+        doubtful = respelt & (pd.Index(keys.loose).isin(near[near.duplicated()]) | (strict or not keys.uniform))
+        if doubtful.any():
+            problem = (
+                f"the {self.table} table has this key with other leading zeros or letter case, so it "
+                "may be another patient's. Write the keys alike in both."
+            )
+            raise rows.error(columns.names[0], int(doubtful.argmax()), problem)
+        rows.notes.add(f"The {self.table} table writes some keys with other leading zeros or letter case: matched.")
+        return np.where(respelt, foreign.index.to_numpy()[pd.Index(foreign).get_indexer(keys.loose)], keys.exact)
+
+
+def at_site(keys: Array, table: RawTable, site: str | None, main: SourceSettings, needed: Bools | None = None) -> Array:
+    """The keys, made distinct for each site. The `needed` rows must name theirs."""
+    if site is None:
+        return keys
+    levels = read_levels(table, site, main.missing)
+    if needed is not None and (blank := needed & (levels.codes < 0)).any():
+        problem = "the site is empty, and it is part of the key. Fill it in, or leave the column out of this table."
+        raise table.error(site, int(blank.argmax()), problem)
+    return mix(keys, hashable(levels))

@@ -229,6 +229,7 @@ class Reader:
         source = open_source(version.source, joins.request, now, order, supplied.frame, since, only_numbers(version))
         joined.bring_to(source)
         joins.find_silences(source.last_day, now)
+        joins.find_mismatches(source)
         learning = codebook is None
         if codebook is None:
             batches = source.survey(

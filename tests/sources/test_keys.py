@@ -1,6 +1,7 @@
 """Joined tables give the true labels, or a refusal, however an export wrote their keys, times and values."""
 
 import uuid
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ import pytest
 
 from monitor.config import parse_model
 from monitor.core.errors import InputError
-from monitor.core.rows import IN_DOUBT, hash_texts
+from monitor.core.rows import IN_DOUBT, SILENT, hash_texts
 from monitor.prepare.joins.joins import Joins
 from monitor.sources.files.formats import read_files
+from monitor.sources.opening import open_source
 
 NOON = np.datetime64("2022-03-01T12:00", "us")
 EVENTS = {"event_time": "death", "horizon": "1d", "events": {"source": "other.csv", "type": "type", "time": "at"}}
@@ -95,3 +97,25 @@ def test_a_lab_dated_today_is_unseen_though_others_have_times(tmp_path):
 def test_a_repeated_key_with_an_empty_label_is_no_conflict(tmp_path):
     _, table, *_ = joined(tmp_path, {"id": ["1"]}, {"id": ["1"] * 3, "y": ["", "1", ""]}, TABLES["outcomes"])
     assert present(table, "y") == [True]
+
+
+def test_measurements_are_those_of_the_rows_site(tmp_path):
+    log, other = {"id": ["1", "1"], "site": ["A", "B"]}, {"id": ["1"], "site": ["B"], "at": "2022-03-01 09:00"}
+    labs = joined(tmp_path, log, other, TABLES["measurements"] | {"site": "site"})[0].measurements
+    owners = labs.owners(hash_texts(np.array(log["id"], object)), {"site": pd.Categorical(log["site"])})
+    assert labs.summarise(owners, np.full(2, NOON))[0]["death_count"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("spoil", [str, "X{}".format, lambda key: key[:-2]])
+def test_events_that_stop_matching_leave_labels_unknown(tmp_path, spoil):
+    rng, times = np.random.default_rng(0), pd.date_range("2022-01-01", "2023-12-31", freq="12h")
+    log = pd.DataFrame({"t": times, "id": (np.arange(len(times)) + 500_000).astype(str), "risk": 0.3})
+    events = log[rng.random(len(log)) < 0.3].assign(type="death", at=lambda df: df["t"] + pd.Timedelta(hours=3))
+    events["id"] = events["id"].mask(
+        (events["t"].dt.year == 2023) & (rng.random(len(events)) < 0.4), events["id"].map(spoil)
+    )
+    joins = joined(tmp_path, log.to_dict("list"), events.to_dict("list"), EVENTS)[0]
+    joins.find_mismatches(open_source(joins.version.source, joins.request, datetime(2024, 6, 1)))
+    silent = joins(read_files("log.csv", tmp_path, joins.request), times.to_numpy("datetime64[us]"))[2][SILENT]
+    assert not silent[times < "2022-12-30"].any()
+    assert set(silent[(times.year == 2023)]) == {spoil is not str}

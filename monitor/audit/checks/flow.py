@@ -14,7 +14,7 @@ from monitor.audit.checks.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
 from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNMATCHED, Rows
-from monitor.prepare.joins.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS
+from monitor.prepare.joins.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS, STOPPED, UNMATCHED_EXTRA
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -22,11 +22,8 @@ _DUPLICATES_EXTRA = 0.05
 _LABELS_DRIED = 0.6
 # Where a blank means no event, a dead label feed shows only as events vanishing. Elsewhere, all of them must.
 _EVENTS_VANISHED = 0.1
-# An outcomes table that lacks less than this share of the rows lists everyone. To lack as much again is a fault.
-_UNMATCHED_EXTRA = 0.1
 # A run of rows without a match is judged as if matches had become this much rarer, as events may in a season.
 _MATCHES_SLACK = 0.5
-_STOPPED = 1e-3
 # A month is off season with this share of the usual events, at 5% over a year's twelve months.
 _OFF_SEASON, _SEASON_ALPHA = 1 / 3, 0.05 / 12
 
@@ -140,22 +137,24 @@ class FlowReference:
         """The fault, if a joined table has stopped where its silence would read as a run of non-events."""
         if SILENT in mature.extras and enough(mature[mature.extras[SILENT] == 1].patients.count):
             message = (
-                "The events table has a gap far longer than any in the reference, so the outcomes of rows in it are "
-                "unknown. Likely cause: events no longer reach the table, or label_delay is too short."
+                "The events table has a gap far longer than any in the reference, or far more events that match no "
+                "row, so the outcomes of these rows are unknown. Likely cause: events no longer reach the table, its "
+                "keys have changed, or label_delay is too short."
             )
             return _check(Cause.LABELS, message, 0.0, broken=True)
         if self.unmatched is None or UNMATCHED not in mature.extras:
             return None
         cases, before = _cases(mature), self.unmatched
         share, p = _unmatched(cases), _p_of_run(cases.extras[UNMATCHED] == 1, _MATCHES_SLACK * (1 - before.value))
-        if before.value < _UNMATCHED_EXTRA < share.value - before.value:
+        # An outcomes table that lacks so few of the rows lists everyone. To lack as much again is a fault.
+        if before.value < UNMATCHED_EXTRA < share.value - before.value:
             p = min(p, p_of_rise(before, share))
         message = (
             f"Cases that the outcomes table lacks: {share}, against {before} in the reference. Too many of them, or "
             "too many in a row, to be non-events. Likely cause: outcomes no longer reach the table, its keys have "
             "changed, or label_delay is too short."
         )
-        return _check(Cause.LABELS, message, p, broken=True) if p < _STOPPED else None
+        return _check(Cause.LABELS, message, p, broken=True) if p < STOPPED else None
 
     def _lull(self, labelled: Rows) -> Check | None:
         """The fault, if these rows' events have stopped while the table's others go on, as one site's may."""

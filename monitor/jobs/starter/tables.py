@@ -18,6 +18,7 @@ from monitor.core.errors import InputError
 from monitor.jobs.starter import roles
 from monitor.jobs.starter.columns import Column, profile
 from monitor.prepare.parsing.numbers import NumberStyle
+from monitor.prepare.parsing.words import is_yes_or_no, with_synonyms
 from monitor.sources.files.formats import matching_files, read_files
 from monitor.sources.table import RawTable, Request, header_key
 from monitor.sources.times import read_times
@@ -168,7 +169,8 @@ class Joined:
         # A value that is only ever 0 or 1 says whether an event happened.
         if measured := [column for column in values if len(column.levels) > 2]:
             return self._join_measurements(other, source, key, names | {"value": measured[0].name})
-        return self._join_events(other, source, key, names)
+        flags = [column.name for column in values if is_yes_or_no(list(column.levels))]
+        return self._join_events(other, source, key, names | ({"value": flags[0]} if flags else {}))
 
     def _unique_key(self, other: Export, shared: Mapping[str, str]) -> dict[str, str] | None:
         options = [{name: theirs} for name, theirs in shared.items()]
@@ -215,6 +217,8 @@ class Joined:
         if not types:
             return "too few patients have any one type of event"
         events = pd.DataFrame({role: other.keys(name) for role, name in names.items()}).dropna().sort_values("time")
+        if "value" in names:
+            events = events[~events["value"].map(level_key).isin(with_synonyms(["no"]))]
         rows = pd.DataFrame({"key": self.export.keys(key), "at": self.export.times(self.time)})
 
         def times_of(of_type: pd.DataFrame) -> pd.Series:
@@ -225,7 +229,7 @@ class Joined:
             return found["time"].set_axis(known.index).reindex(rows.index)
 
         self._add({name: pa.array(times_of(events[events["type"] == kind])) for kind, name in types.items()})
-        self.sections["events"] = {"source": source, "type": names["type"], "time": names["time"]}
+        self.sections["events"] = {"source": source} | {role: name for role, name in names.items() if role != "key"}
         self.key = key
         return None
 

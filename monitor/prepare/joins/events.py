@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.extensions import take
+from scipy.stats import fisher_exact
 
 from detectors.core.arrays import Array, Bools, Ints
+from detectors.core.disclosure import enough
 from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.source import SourceSettings
@@ -29,6 +31,8 @@ Table = TypeVar("Table", bound=RawTable)
 _PAST_ALL = np.iinfo(np.int64).max
 # A silence outlasts a long weekend, and so many times the reference's mean gap and its longest.
 LONG_WEEKEND, MEAN_GAPS, LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
+# A joined feed is broken if its unmatched share rises by so much, with a p-value below this.
+UNMATCHED_EXTRA, STOPPED = 0.1, 1e-3
 
 
 @dataclass(frozen=True)
@@ -188,9 +192,31 @@ class EventsJoin:
         """The stays or patients in the table, if it is held whole."""
         return None if self._lookup.whole is None else len(self._lookup.whole.owners)
 
+    def mismatches(self, name: str, matched: Ints, reference: Span, windows: Sequence[Span]) -> Array:
+        """The start and end of each window in which far more events of a type than in the reference match no row."""
+        events = self._lookup.of(None)
+        owner, time = np.divmod(events.places[name][:-1], max(len(events.times), 1))
+        # Keys that were cut short merge many patients into a few, so each day of a key counts.
+        cases = pd.DataFrame({"owner": owner, "day": events.times[time].astype("datetime64[D]")}).drop_duplicates()
+        days, orphaned = cases["day"].to_numpy("datetime64[us]"), ~cases["owner"].isin(matched).to_numpy()
+
+        def unmatched(span: Span) -> tuple[int, int]:
+            within = orphaned[span.holds(days)]
+            return int(within.sum()), len(within)
+
+        (before, usual), found = unmatched(reference), []
+        for span in windows if usual else []:
+            lost, total = unmatched(span)
+            if enough(lost) and lost / total > before / usual + UNMATCHED_EXTRA:
+                counts = [[lost, total - lost], [before, usual - before]]
+                if fisher_exact(counts, alternative="greater").pvalue < STOPPED:
+                    found.append([span.opens, span.closes])
+        return np.array(found, "datetime64[us]").reshape(-1, 2)
+
     def _owners(self, table: RawTable, events: _Events) -> Array:
         keys = events.spellings.resolve(table, self._key, self._key.read(table))
-        return at_site(keys, table, self.site, self._key.main)
+        listed = pd.Index(keys).isin(events.spellings.loose.index) if self.site else None
+        return at_site(keys, table, self.site, self._key.main, listed)
 
     def positions(self, table: RawTable, batch: RawTable) -> Ints:
         """Each row's stay or patient among those with an event of any type, or -1. The rows are from `batch`."""

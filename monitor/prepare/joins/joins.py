@@ -9,12 +9,15 @@ import numpy as np
 from detectors.core.arrays import Array, Bools, Ints
 from detectors.core.segment import level_key
 from monitor.config import Version
+from monitor.config.source import Query
 from monitor.core.errors import InputError
+from monitor.core.periods import Span, periods
 from monitor.core.rows import IN_DOUBT, SILENT, UNMATCHED
 from monitor.prepare.joins.events import EventsJoin
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.joins.outcomes import JoinedTable, OutcomesJoin
 from monitor.sources.joined import JoinedSources
+from monitor.sources.source import Source
 from monitor.sources.table import RawTable, Request
 
 _ROWS, _COHORT, _OUTCOMES, _EVENTS, _MEASUREMENTS = "rows", "cohort", "outcomes", "events", "measurements"
@@ -34,7 +37,7 @@ class Joins:
             OutcomesJoin(source.outcomes, sources, wanted, later, version.inputs.site) if source.outcomes else None
         )
         charted = version.inputs.measurements
-        self.measurements = Measurements(charted, source, sources) if charted else None
+        self.measurements = Measurements(charted, source, sources, version.inputs.site) if charted else None
         offered = self.outcomes.columns if self.outcomes else []
         self.request = Request(
             [name for name in wanted if not (name in offered and name in later)],
@@ -55,6 +58,21 @@ class Joins:
             lag = outcome.label_delay - (horizon if outcome.task == "binary" else timedelta(0))
             until = min(now - lag, datetime.combine(last_row, datetime.min.time()) + horizon)
             self._silences = self.events.silences(self.version.periods.reference, until)
+
+    def find_mismatches(self, source: Source) -> None:
+        """Note the windows whose events have stopped matching. It reads every key, so a query or Spark is spared."""
+        settings, last = self.version.periods, source.last_day
+        if not (self.events and self.events.size and last) or isinstance(self.version.source.source, Query):
+            return
+        if (name := self.version.outcome.event_time) is None or name not in self.events.columns:
+            return
+        if windows := list(periods(settings.first_audited_day, last, settings.window)):
+            # An event after the last row may be of a patient who has yet to be scored.
+            windows = [Span(start=span.start, end=min(span.end, last)) for span in windows]
+            batches = source.survey(Span(start=settings.reference.start, end=last), self.matched)
+            matched = np.concatenate([np.empty(0, np.intp), *(batch[_EVENTS] for batch in batches)])
+            found = self.events.mismatches(name, matched, settings.reference, windows)
+            self._silences = np.concatenate([self._silences, found])
 
     @property
     def digest(self) -> list[object]:

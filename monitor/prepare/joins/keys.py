@@ -80,7 +80,7 @@ class KeyColumns:
 
 
 def pairs(exact: Array, loose: Array) -> pd.Series:
-    """The loose form of each distinct key, indexed by its exact one."""
+    """The looser form of each distinct key, indexed by its exact one."""
     first = ~pd.Index(exact).duplicated()
     return pd.Series(loose[first], exact[first])
 
@@ -120,6 +120,8 @@ def at_site(keys: Array, table: RawTable, site: str | None, main: SourceSettings
         return keys
     levels = read_levels(table, site, main.missing)
     if needed is not None and (blank := needed & (levels.codes < 0)).any():
-        problem = "the site is empty, and it is part of the key. Fill it in, or leave the column out of this table."
+        problem = (
+            "the site is empty, and it is part of the key. Fill it in, or leave the column out of the joined table."
+        )
         raise table.error(site, int(blank.argmax()), problem)
     return mix(keys, hashable(levels))

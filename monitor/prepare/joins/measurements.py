@@ -1,7 +1,7 @@
 """Labs and vitals in a long table, as summaries and as sequences. Nothing from after a prediction gets in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
@@ -14,17 +14,17 @@ from detectors.core.segment import level_key
 from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
-from monitor.core.rows import mix, scramble
-from monitor.prepare.joins.keys import KeyColumns, Spellings, pairs
+from monitor.core.rows import hashable, mix, scramble
+from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
 from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_numbers
 from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request
+from monitor.sources.table import RawTable, Request, held
 from monitor.sources.times import never, read_times, too_early
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
-_Typed = tuple[list[tuple[Array, Array, Floats]], pd.Series]
-"""The stays, times and values of each variable; and the loose form of each stay."""
+_Typed = tuple[list[tuple[Array, Array, Floats]], pd.Series, pd.Series]
+"""The owners (stays at a site), times and values of each variable; each stay's loose form; each owner's stay."""
 _TYPES = np.uint64, np.int64, np.float64
 
 
@@ -61,6 +61,7 @@ class _Reading:
     main: SourceSettings
     stay: Key
     loose: Key
+    site: str | None
     usual_decimal: str | None
 
     def _variables(self, table: RawTable) -> tuple[Ints, Counter[str]]:
@@ -89,21 +90,28 @@ class _Reading:
         rows = np.flatnonzero(np.isfinite(values) & ~(np.isnat(times) | too_early(times) | never(times)) & named)
         if len(rows) < len(table):
             table.notes.add("Some measurements lack a stay, a time or a value, and are not used.")
+        owners = at_site(stays, table, self.site, main, named)
         rows = rows[np.argsort(variable[rows], kind="stable")]
+        owners = owners[rows]
         variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
         timed = np.isin(np.arange(len(settings.variables)), variable[times != times.astype("datetime64[D]")])
-        digest = int(_hashes(variable, stays, times, values).sum())
+        digest = int(_hashes(variable, owners, times, values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
-        typed = [(stays[a:b], times[a:b], values[a:b]) for a, b in ends]
-        return _Facts(counts, timed, digest, table.notes), (typed, pairs(stays, self.loose.read(table)[0][rows]))
+        typed = [(owners[a:b], times[a:b], values[a:b]) for a, b in ends]
+        return _Facts(counts, timed, digest, table.notes), (
+            typed,
+            pairs(stays, self.loose.read(table)[0][rows]),
+            pairs(owners, stays),
+        )
 
 
 class _Series:
     """One variable, by stay, then by time, then by value."""
 
-    def __init__(self, variable: int, known: pd.Index, stays: Array, times: Array, values: Array) -> None:
+    def __init__(self, variable: int, known: pd.Series, owners: Array, times: Array, values: Array) -> None:
         self._times, time = np.unique(times, return_inverse=True)
-        keys = known.get_indexer(stays) * (len(self._times) + 1) + time + 1
+        keys = known.index.get_indexer(owners)
+        stays, keys = known.to_numpy()[keys], keys * (len(self._times) + 1) + time + 1
         order = np.argsort(keys)
         self._keys = keys = keys[order]
         # Ties are few, and a sort by two keys is slow.
@@ -137,18 +145,16 @@ class _Chart:
     def __init__(self, batches: Iterator[_Typed]) -> None:
         # Buffers that grow in place: the memory of many small arrays would not be given back.
         buffers = defaultdict[int, list[bytearray]](lambda: [bytearray() for _ in _TYPES])
-        stays = []
-        for typed, spellings in batches:
-            stays.append(spellings)
+        found = []
+        for typed, *keys in batches:
+            found.append(keys)
             for variable, columns in enumerate(typed):
                 for buffer, column in zip(buffers[variable], columns, strict=True):
                     buffer.extend(column.tobytes())
-        loose = pd.concat(stays)
-        self.spellings = Spellings("measurements", loose[~loose.index.duplicated()])
-        self.stays = self.spellings.loose.index
+        loose, known = (keys[~keys.index.duplicated()] for keys in map(pd.concat, zip(*found, strict=True)))
+        self.spellings, self.stays = Spellings("measurements", loose), known.index
         self._series = [
-            _Series(variable, self.stays, *map(np.frombuffer, buffers.pop(variable), _TYPES))
-            for variable in list(buffers)
+            _Series(variable, known, *map(np.frombuffer, buffers.pop(variable), _TYPES)) for variable in list(buffers)
         ]
 
     def seen(self, stays: Array, edges: list[Array]) -> Iterator[tuple[_Series, Ints]]:
@@ -159,13 +165,19 @@ class _Chart:
 
 class Measurements:
     def __init__(
-        self, settings: MeasurementSettings, main: SourceSettings, sources: JoinedSources | None = None
+        self,
+        settings: MeasurementSettings,
+        main: SourceSettings,
+        sources: JoinedSources | None = None,
+        site: str | None = None,
     ) -> None:
         """The table is written as the model's `main` one is."""
         self.settings, stay = settings, str(settings.stay or main.stay)
-        request = Request([stay, settings.time, settings.variable, settings.value])
+        sites = [site] if site else []
+        request = Request([stay, settings.time, settings.variable, settings.value, *sites], sites)
         source = (sources or JoinedSources(main)).open(settings.source, request, settings.time)
-        reading = _Reading(settings, main, identifier_key(stay), KeyColumns([stay], main).candidates, None)
+        self.site = next(iter(held(source.no_rows, sites)), None)
+        reading = _Reading(settings, main, identifier_key(stay), KeyColumns([stay], main).candidates, self.site, None)
         if is_text(source.no_rows.data[settings.value]) and not main.decimal:
             marks = set[str]().union(*source.survey(reading.marks))
             reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
@@ -191,7 +203,11 @@ class Measurements:
         """
         chart, stays = self._lookup.of(batch), identifier_key(self._key.names[0]).read(table)[0]
         chart.spellings.resolve(table, self._key, replace(self._key.read(table), exact=stays), strict=True)
-        return np.asarray(chart.stays.get_indexer(stays))
+        return np.asarray(chart.stays.get_indexer(at_site(stays, table, self.site, self._key.main)))
+
+    def owners(self, stays: Array, groups: Mapping[str, pd.Categorical]) -> Array:
+        """The stays as `summarise` and `sequences` take them: with their site, if the table has one."""
+        return mix(stays, hashable(groups[self.site])) if self.site else stays
 
     def _edges(self, times: Array, ago: list[timedelta]) -> list[Array]:
         """For each variable, the times so long before each prediction."""

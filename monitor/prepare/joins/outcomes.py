@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from detectors.core.arrays import Array, Ints
+from detectors.core.arrays import Array, Bools, Ints
 from detectors.core.segment import level_key
 from monitor.config.source import OutcomesTable
 from monitor.core.errors import InputError, suggestion
@@ -53,6 +53,11 @@ class _Outcomes:
             raise table.error(column, int(self.rows[second]), problem)
 
 
+def _siteless(keys: Array, sited: Array) -> Bools:
+    """Which keys `at_site` gave an empty site."""
+    return np.asarray(sited == mix(keys, hash_texts(np.array([""], object))))
+
+
 def _read(
     key: KeyColumns, site: str | None, columns: Sequence[str], table: RawTable
 ) -> tuple[tuple[int, set[str]], _Outcomes]:
@@ -64,7 +69,8 @@ def _read(
         filled |= np.array([name != site and level_key(text) not in BLANKS for text in texts])[codes]
     sited = at_site(keys.exact, table, site, key.main)
     # REDCap repeats a key, with these cells empty, for each repeating instrument.
-    repeats = ~filled & pd.Index(sited).isin(sited[filled])
+    answered = pd.Index(keys.exact).isin(keys.exact[filled])
+    repeats = ~filled & np.where(_siteless(keys.exact, sited), answered, pd.Index(sited).isin(sited[filled]))
     hashes = scramble(reduce(mix, cells, keys.exact))
     rows = np.flatnonzero(keys.named & ~repeats)
     rows = rows[~pd.Index(hashes[rows]).duplicated()]
@@ -110,10 +116,13 @@ class OutcomesJoin:
         site = self._site if self._site and held(table, [self._site]) else None
         other.refuse_conflicts(index := other.sited if site else other.keys, self.on[0])
         written = other.spellings.resolve(table, self._key, keys)
-        found = index.get_indexer(at_site(written, table, site, self._key.main))
-        if site and other.keys.is_unique:  # A row that names no site can still have only one match.
-            blank = index.get_indexer(mix(written, hash_texts(np.array([""], object))))
-            found = np.where(found < 0, blank, found)
+        sited = at_site(written, table, site, self._key.main)
+        found = index.get_indexer(sited)
+        if site and other.keys.is_unique:  # Where either row names no site, there is still only one match.
+            unsited = _siteless(written, sited) | pd.Index(written).isin(
+                other.keys[_siteless(other.keys.to_numpy(), index.to_numpy())]
+            )
+            found = np.where(unsited, other.keys.get_indexer(written), found)
         positions = np.append(other.rows, -1)[np.where(keys.named, found, -1)]
         in_source = held(table, [name for name in self.columns if name not in self._preferred])
         joined, at = [name for name in self.columns if name not in in_source], pa.array(positions, mask=positions < 0)

@@ -115,7 +115,7 @@ class RowParser:
         if source.stay or (outcome.horizon and identified):
             extras[STAY] = identified[-1]
         if self.measurements:
-            summaries, hashes = self.measurements.summarise(extras[STAY], time, batch)
+            summaries, hashes = self.measurements.summarise(self.measurements.owners(extras[STAY], groups), time, batch)
             features, joined = features | summaries, [*joined, hashes]
         content = reduce(mix, joined, content)
         if source.id:

@@ -62,7 +62,7 @@ class Scorer:
         """The measurements before each row, step by step. `taker` names what asks for them."""
         if self.measurements is None:
             raise InputError(f"{taker} takes sequences, which are built from a measurements table. Add one.")
-        return self.measurements.sequences(rows.extras[STAY], rows.time)
+        return self.measurements.sequences(self.measurements.owners(rows.extras[STAY], rows.groups), rows.time)
 
     def score(self, rows: Rows) -> Scored:
         raise NotImplementedError

@@ -95,7 +95,7 @@ def test_a_lab_dated_today_is_unseen_though_others_have_times(tmp_path):
 
 
 def test_a_repeated_key_with_an_empty_label_is_no_conflict(tmp_path):
-    _, table, *_ = joined(tmp_path, {"id": ["1"]}, {"id": ["1"] * 3, "y": ["", "1", ""]}, TABLES["outcomes"])
+    _, table, *_ = joined(tmp_path, {"id": ["1"]}, {"id": ["1"] * 3, "y": ["", "1", "NA"]}, TABLES["outcomes"])
     assert present(table, "y") == [True]
 
 
@@ -119,3 +119,9 @@ def test_events_that_stop_matching_leave_labels_unknown(tmp_path, spoil):
     silent = joins(read_files("log.csv", tmp_path, joins.request), times.to_numpy("datetime64[us]"))[2][SILENT]
     assert not silent[times < "2022-12-30"].any()
     assert set(silent[(times.year == 2023)]) == {spoil is not str}
+
+
+def test_a_table_with_both_spellings_tells_them_apart(tmp_path):
+    _, table, *_ = joined(tmp_path, {"id": ["2"]}, {"id": ["02", "2"], "y": [1, 0]}, TABLES["outcomes"])
+    assert [int(value) for value in table.data["y"].to_pylist()] == [0]
+    assert any("kept apart" in note for note in table.notes)

@@ -103,6 +103,11 @@ class Spellings:
         if foreign.empty:
             return keys.exact
         respelt = pd.Index(keys.loose).isin(foreign) & keys.named
+        # A table that has both 0002 and 2 tells them apart.
+        if (apart := respelt & pd.Index(keys.exact).isin(near.index)).any():
+            rows.notes.add(f"The {self.table} table has keys that differ only in leading zeros or case: kept apart.")
+        if not (respelt := respelt & ~apart).any():
+            return keys.exact
         doubtful = respelt & (pd.Index(keys.loose).isin(near[near.duplicated()]) | (strict or not keys.uniform))
         if doubtful.any():
             problem = (
@@ -111,6 +116,7 @@ class Spellings:
             )
             raise rows.error(columns.names[0], int(doubtful.argmax()), problem)
         rows.notes.add(f"The {self.table} table writes some keys with other leading zeros or letter case: matched.")
+        foreign = foreign.drop_duplicates()
         return np.where(respelt, foreign.index.to_numpy()[pd.Index(foreign).get_indexer(keys.loose)], keys.exact)
 
 

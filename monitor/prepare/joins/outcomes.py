@@ -15,7 +15,7 @@ from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
 from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
 from monitor.sources.joined import Join, JoinedSources
-from monitor.sources.table import BLANKS, RawTable, Request, held
+from monitor.sources.table import NOT_A_VALUE, RawTable, Request, held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ def _read(
     for name in columns if len(table) else []:
         codes, texts = table.distinct(name)
         cells.append(hash_texts(np.array(texts, object))[codes])
-        filled |= np.array([name != site and level_key(text) not in BLANKS for text in texts])[codes]
+        filled |= np.array([name != site and level_key(text) not in NOT_A_VALUE for text in texts])[codes]
     sited = at_site(keys.exact, table, site, key.main)
     # REDCap repeats a key, with these cells empty, for each repeating instrument.
     answered = pd.Index(keys.exact).isin(keys.exact[filled])

@@ -34,7 +34,7 @@ def counts(url, folder):
     return found
 
 
-def opened(receiver, advice="recalibrate"):
+def opened(receiver, advice="investigate"):
     return [title for title in receiver.titles if advice in title]
 
 
@@ -256,14 +256,14 @@ def test_a_dead_receiver_gets_its_alerts_when_it_returns(tmp_path, receiver):
     receiver.dead = False
     with serving(config) as service:
         eventually(lambda: "driftrounds_undelivered_messages 0.0" in service.get("/metrics").text)
-    assert ["recalibrate" in title for title in receiver.titles] == [True, False]
+    assert ["investigate" in title for title in receiver.titles] == [True, False]
 
 
 @slow
 def test_a_hung_audit_is_stopped_retried_and_reported_and_blocks_no_other(tmp_path, receiver):
     other = model_table("other", numeric=None, categorical=None)
     with serving(held_project(tmp_path, other + QUICK + 'audit_timeout = "15s"')) as service:
-        assert service.audited("other")["recommendation"]["action"] == "recalibrate"
+        assert service.audited("other")["recommendation"]["action"] == "investigate"
         (title,) = eventually(lambda: opened(receiver, "m: its audit is failing"))
         assert "audit_timeout" in service.status()["runs"]["last_error"]
         (tmp_path / "hold").unlink()

@@ -3,7 +3,7 @@
 A month's estimate of a coefficient is a baseline + a season + the month's own effect + a change + sampling error, and
 is normal. A year says little of how large the season and the months' effects are, so every result is averaged over
 their sizes and patterns. The statistic is the Bayes factor of a material step or ramp, at any onset, against none or
-a slight one. With one change a year as the prior, that is the Shiryaev-Roberts statistic (Pollak 1987).
+a slight one. With one change a year as the prior, that is the Shiryaev-Roberts statistic.
 
 The priors are in *steps*: the change that a stream is watched for, such as odds x1.5. They were set by the simulation
 in `benchmarks/change_point.py`, which gives their false alerts and delays.

@@ -2,7 +2,7 @@
 
 Every row's stratum is known: its flag or score, and any proxy label. Reviews give each stratum's event rate. That is
 drawn from a Beta posterior, and a metric is formed from the draws and the strata's sizes. A proxy only sorts rows into
-strata, so a poor one costs power and cannot bias. This is two-phase sampling (Neyman 1938).
+strata, so a poor one costs power and cannot bias. This is two-phase sampling.
 
 >>> import numpy as np
 >>> sample = StratifiedSample(
@@ -27,11 +27,11 @@ from detectors.core.estimate import Estimate, Metric, Undefined
 from detectors.core.outcomes import Outcomes
 from detectors.performance.degradation import Degradation, HarmLimits, worsening
 
-# Tests take Kerman's (2011) neutral prior, whose median is close to the share that was seen. Intervals take Jeffreys's,
+# Tests take a neutral prior, whose median is close to the share that was seen. Intervals take Jeffreys's,
 # which covers better where a large stratum's reviews hold no event.
 _NEUTRAL, _JEFFREYS = 1 / 3, 1 / 2
-# An alert takes next to none, as Clopper and Pearson do. Otherwise one miss among a large stratum's few reviews, which
-# is no rare thing, would pass for a fall.
+# An alert takes Clopper and Pearson's: one case that the model got right in each stratum, and next to none that it got
+# wrong. Otherwise one miss among a large stratum's few reviews, which is no rare thing, would pass for a fall.
 _NO_PRIOR = 0.01
 # Enough to know a tail of 0.5% to a tenth of itself.
 _DRAWS = 20_000
@@ -67,7 +67,8 @@ class StratifiedSample:
     reviewed: Floats
     rates: Floats
     flagged: Bools
-    prior: float = _NEUTRAL
+    prior: tuple[float, float] = (_NEUTRAL, _NEUTRAL)
+    """The cases added to each stratum that the model got right, and wrong."""
 
     @classmethod
     def of(cls, outcomes: Outcomes, strata: Ints) -> "StratifiedSample":
@@ -83,13 +84,14 @@ class StratifiedSample:
     def _draws(self) -> tuple[Floats, Floats]:
         """Of each stratum's events and non-events. Its size varies too, as it would in another year."""
         rng, shape = np.random.default_rng(0), (_DRAWS, len(self.sizes))
-        rates = rng.beta(self.reviewed * self.rates + self.prior, self.reviewed * (1 - self.rates) + self.prior, shape)
+        events, others = np.where(self.flagged, *self.prior), np.where(~self.flagged, *self.prior)
+        rates = rng.beta(self.reviewed * self.rates + events, self.reviewed * (1 - self.rates) + others, shape)
         sizes = rng.gamma(self.sizes, size=shape)
         return sizes * rates, sizes * (1 - rates)
 
     @cached_property
     def _for_intervals(self) -> "StratifiedSample":
-        return replace(self, prior=_JEFFREYS)
+        return replace(self, prior=(_JEFFREYS, _JEFFREYS))
 
     def _ratio(self, name: str, events: Floats, others: Floats) -> tuple[Floats, Floats]:
         positive = self.flagged
@@ -121,7 +123,7 @@ class StratifiedSample:
 
     def degradations(self, reference: dict[str, "Posterior"], limits: HarmLimits) -> list[Degradation]:
         """A p-value is the posterior chance that the metric has not fallen."""
-        tests, cautious = [], replace(self, prior=_NO_PRIOR)
+        tests, cautious = [], replace(self, prior=(1.0, _NO_PRIOR))
         for name, before in reference.items():
             if not isinstance(now := self.metric(name), Estimate):
                 continue

@@ -111,9 +111,8 @@ def test_reviews_find_a_fall_in_recall_and_confirm_its_update(cli, data, tmp_pat
 
     registry.log(2001)
     status = registry.review_until_decided(2001)
-    assert status["result"] == "keep"
     audit = registry.audit(2001)
-    assert (action(audit), ("performance", "recall") in alerts(audit)) == ("keep", False)
+    assert (action(audit) == "keep", ("performance", "recall") in alerts(audit)) == (status["result"] == "keep", False)
 
     # Against all the hidden labels of a year that neither model has seen.
     notes, path = years[2001][["SYMPTOM_TEXT"]], "update/model.skops"
@@ -121,6 +120,11 @@ def test_reviews_find_a_fall_in_recall_and_confirm_its_update(cli, data, tmp_pat
     cases = pd.DataFrame({"label": truth[notes.index], "old": model.predict(notes["SYMPTOM_TEXT"])})
     cases["new"] = (update.predict_proba(notes)[:, 1] >= 0.5).astype(int)
     cases.to_csv("cases.csv", index=False)
+    # The narratives go on drifting, so a review may find specificity lower. The hidden labels must then agree.
+    specificity = 1 - cases["new"][cases["label"] == 0].mean()
+    if status["result"] != "keep":
+        assert ("performance", "specificity") in alerts(audit)
+        assert specificity < audit["reference"]["metrics"]["specificity"]["value"] - 0.025
     events, recall = cases[cases["label"] == 1], status["metrics"]["recall"]
     assert events["old"].mean() < recall["low"] <= events["new"].mean() <= recall["high"]
     compared = registry.run("compare", "cases.csv", "--label=label", "--baseline=old", "--candidate=new", "--json").json

@@ -114,6 +114,12 @@ def test_a_review_is_asked_for_between_audits_and_its_result_ends_the_request(cl
     assert [alert.finding.subject for alert in state().alerts] == ["recall"]
 
 
+def test_a_broken_feed_does_not_say_that_nothing_has_moved(cli, tmp_path):
+    frame = reviews.reports(0, fall=False)
+    project = Project(cli, tmp_path, frame.assign(score=frame["score"].mask(frame["time"] >= "2021-02")), proxy=True)
+    assert [f["status"] for f in project.audit()["findings"] if f["subject"] == "review"] == ["not_evaluable"]
+
+
 def test_reviews_of_the_spring_do_not_vouch_for_the_year(cli, tmp_path):
     frame = reviews.reports(1, fall=False)
     project = Project(cli, tmp_path, frame[frame["time"] < "2021-05-01"], proxy=True)

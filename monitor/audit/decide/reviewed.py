@@ -96,19 +96,21 @@ def follow_signals(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, po
     )
 
 
-def with_request(plan: Plan, found: Evaluation, window: WindowSummary | None) -> Evaluation:
-    """The evaluation with its finding on whether a review is due. `window` is the latest, if it was judged."""
+def with_request(plan: Plan, found: Evaluation, latest: WindowSummary, *, judged: bool) -> Evaluation:
+    """The evaluation with its finding on whether a review is due. `judged` is of the latest window's reviews."""
     if plan.reference.reviewed is None:
         return found
     watch, tested = found.checkpoint.review, [test for test in found.whole if test.bounds]
-    cleared = window and not is_stale(window) and tested and all(test.cleared for test in tested)
+    cleared = judged and not is_stale(latest) and tested and all(test.cleared for test in tested)
     if cleared or found.checkpoint.degraded_of("performance"):
         watch = watch.model_copy(update={"due": {}})
     ask = (
-        f"No review has shown what that means for patients. Review {BATCH} {'more ' * bool(window)}charts, with "
+        f"No review has shown what that means for patients. Review {BATCH} {'more ' * judged}charts, with "
         "`driftrounds review sample`."
     )
     message = " ".join([*watch.due.values(), ask]) if watch.due else "Nothing has moved that calls for a review."
     finding = Finding.of(REVIEW, "alert" if watch.due else "ok", message, cause=Cause.REVIEW_DUE)
+    if not watch.due and (latest.faults or not latest.signals or not any(latest.signals.statistics.values())):
+        finding = replace(finding, status="not_evaluable", message="There are no sound rows to watch.")
     checkpoint = found.checkpoint.model_copy(update={"review": watch})
     return replace(found, checkpoint=checkpoint, findings=[*found.findings, finding])

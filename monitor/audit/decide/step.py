@@ -59,10 +59,10 @@ def evaluate(
         else:
             checkpoint, judged = advance(plan, checkpoint, window, past, policy), window
     if judged is None:
-        found = with_request(plan, unjudged(plan, checkpoint, reason, policy), None)
+        found = with_request(plan, unjudged(plan, checkpoint, reason, policy), windows[-1], judged=False)
         return found, advise(plan, windows[-1], found, past)
     found = try_updates(plan, judge_outcomes(plan, checkpoint, judged, past, policy), judged, past, policy)
-    found = with_request(plan, found, judged if judged is windows[-1] else None)
+    found = with_request(plan, found, windows[-1], judged=judged is windows[-1])
     return found, advise(plan, judged, found, past)
 
 

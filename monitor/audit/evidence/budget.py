@@ -26,7 +26,7 @@ FOLLOW_UP_ALPHA = 0.05
 AFTER_ADWIN_ALPHA = 0.002
 # A material estimate with this p-value is an early sign.
 EARLY_SIGN_ALPHA = 0.01
-# Daily checks of a growing run of rows err about as often as this many independent ones (Armitage 1969).
+# Daily checks of a growing run of rows count as this many independent ones (`benchmarks/reviews.py`).
 _LOOKS_A_WINDOW = 8
 # A watch alerts nobody, so each family has a budget of its own for false ones.
 _YEARLY_WATCH = 0.05
@@ -44,8 +44,8 @@ def interim_alpha() -> float:
 def review_alpha(length: Length) -> float:
     """For a sample of reviews. The concept detectors cannot use one, so it has their share.
 
-    Holm's method leaves recall half of this, and a look after each batch about doubles that again (Pocock 1977).
-    Specificity is known so well that it spends nothing.
+    Holm's method leaves recall half of this, and in `benchmarks/reviews.py` a look after each batch about triples it.
+    Where events are rare, specificity is known so well that it spends next to nothing.
     """
     return (YEARLY_SHARES["sequential"] + YEARLY_SHARES["adwin"]) / WINDOWS_A_YEAR[length]
 

@@ -64,6 +64,8 @@ class Joins:
         settings, last = self.version.periods, source.last_day
         if not (self.events and self.events.size and last) or isinstance(self.version.source.source, Query):
             return
+        if self.version.source.where:  # The events of patients outside the cohort rightly match no row.
+            return
         if (name := self.version.outcome.event_time) is None or name not in self.events.columns:
             return
         if windows := list(periods(settings.first_audited_day, last, settings.window)):

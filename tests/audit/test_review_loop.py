@@ -118,7 +118,9 @@ def test_reviews_find_a_fall_in_recall_and_confirm_its_update(cli, data, tmp_pat
     notes, path = years[2001][["SYMPTOM_TEXT"]], "update/model.skops"
     update = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
     cases = pd.DataFrame({"label": truth[notes.index], "old": model.predict(notes["SYMPTOM_TEXT"])})
-    cases["new"] = (update.predict_proba(notes)[:, 1] >= 0.5).astype(int)
+    # A refit takes the text as the model did, and a new model takes a table.
+    inputs = notes if hasattr(update, "feature_names_in_") else notes["SYMPTOM_TEXT"]
+    cases["new"] = (update.predict_proba(inputs)[:, 1] >= 0.5).astype(int)
     cases.to_csv("cases.csv", index=False)
     # The narratives go on drifting, so a review may find specificity lower. The hidden labels must then agree.
     specificity = 1 - cases["new"][cases["label"] == 0].mean()

@@ -113,8 +113,6 @@ class Degradation:
     """The scores alone have shown it, beyond doubt; the labels need only confirm it."""
     inputs: tuple[str, ...] = ()
     """Those that its message names."""
-    ratio: float | None = None
-    """Events that occurred over those predicted, for a degradation of the level."""
     serious: bool = False
     """It is beyond the non-inferiority margin, beyond doubt. Only a season that the reference had excuses that."""
     too_weak: bool = False

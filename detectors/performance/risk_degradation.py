@@ -145,12 +145,9 @@ def _intercept(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits, *, wh
     limit, worst = float(np.log(limits.odds_factor)), abs(shift) + Z_TAIL * np.hypot(standard_error, limits.season_sd)
     result = _calibration("calibration_intercept", message, shift, expected, change, standard_error, 0, (-limit, limit))
     could_hide = f"odds that are off by a factor of {np.exp(min(worst, 10)):.2f}"
-    stated, ratio = (
-        float(np.log(limits.stated.odds_factor)),
-        float(weights @ outcomes.labels / (weights @ outcomes.scores)),
-    )
+    stated = float(np.log(limits.stated.odds_factor))
     serious = whole and abs(shift) - _SERIOUS_Z * standard_error > stated
-    yield replace(result, serious=serious, ratio=ratio).bounded(worst, stated, could_hide)
+    yield replace(result, serious=serious).bounded(worst, stated, could_hide)
 
 
 def _slope(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) -> Iterator[Degradation]:

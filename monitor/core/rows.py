@@ -20,6 +20,8 @@ _TABLES = ("features", "groups", "extras")
 STAY, LEAD, LOGGED = "(stay)", "(lead)", "(logged)"
 # Another: what `content` would be if no id were configured.
 WITHOUT_ID = "(without id)"
+# With measurements: 1 if the prediction was made in the second pass of the hour that a change of clocks repeats.
+FOLD = "(fold)"
 # These are 0 or 1: the row was treated; treatment came then or within its horizon; its label was an empty cell.
 TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
 # The rows that an untreated one stands for.

@@ -1,4 +1,4 @@
-"""Dates and times, as wall-clock times in the model's zone, and the placeholders that systems write for none."""
+"""Dates and times, as wall-clock times in the model's zone or as instants, and the placeholders for none."""
 
 import calendar
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,8 @@ _SHORT_DATE = re.compile(r"(\d\d?)([-/. ])(\d\d?)\2(\d\d?)(?!\d)")
 _MAX_UNIX_SECONDS = 2.6e11
 # Any later, and the wall clock of an eastern zone would pass the year 9999.
 _LAST_MOMENT = pd.Timestamp("9999-12-31", tz="UTC")
+# Python can give no zone's offset in the first and last days of its calendar, where only placeholders are.
+_WITH_OFFSETS = np.datetime64("0001-01-03", "us"), np.datetime64("9999-12-29", "us")
 Readings = dict[str, str]
 
 
@@ -56,6 +59,11 @@ def too_early(times: Array) -> Bools:
 def never(times: Array) -> Bools:
     days = times.astype("datetime64[D]")
     return np.asarray((days >= np.datetime64("2262-01-01")) | np.isin(days, _ENDS))
+
+
+def has_clock(times: Array) -> Bools:
+    """Which have a time of day other than midnight."""
+    return np.asarray(times > times.astype("datetime64[D]"))
 
 
 def future_from(now: datetime) -> datetime:
@@ -200,6 +208,15 @@ def orders_shown(table: RawTable, column: str) -> set[str]:
     return {order for options in readings if len(options) == 1 for order in options}
 
 
+def clocks_shown(table: RawTable, column: str, settings: SourceSettings) -> set[bool]:
+    """True if some of the column's events have a time of day, and False if some have none."""
+    try:
+        times = event_times(table, column, settings, "day-first")  # The order does not change a time of day.
+    except InputError:  # It is reported when the rows are typed, with the order known.
+        return set()
+    return set(np.unique(has_clock(times[~np.isnat(times)])).tolist())
+
+
 def row_times(table: RawTable, settings: SourceSettings, usual: str | None = None) -> Array:
     """When each prediction was made."""
     # A placeholder date stays as it is, so that its rows are counted alike in every kind of source.
@@ -234,6 +251,40 @@ def _listed_days(missing: Sequence[str]) -> list[str]:
 def _local(moments: pd.Series, zone: str) -> Array:
     moments = moments.dt.as_unit("us").dt.tz_convert("UTC").clip(upper=_LAST_MOMENT)
     return np.asarray(moments.dt.tz_convert(zone).dt.tz_localize(None), "datetime64[us]")
+
+
+def _in_utc(times: Array, zone: str, ambiguous: Any = "NaT", nonexistent: Any = "NaT") -> Array:
+    moments = pd.DatetimeIndex(times.astype("datetime64[us]").clip(*_WITH_OFFSETS))
+    return np.array(moments.tz_localize(zone, ambiguous, nonexistent).tz_convert(None), "datetime64[us]")
+
+
+def instants(times: Array, zone: str, later: Bools | bool = False) -> Array:
+    """Wall-clock times in UTC. Where a change of clocks repeats or skips one, `later` says on which side it is."""
+    if zone == "UTC":
+        return times.astype("datetime64[us]", copy=False)
+    found = _in_utc(times, zone)
+    doubtful = np.isnat(found) & ~np.isnat(times)
+    for rows, first, shift in (doubtful, True, "shift_backward"), (doubtful & later, False, "shift_forward"):
+        found[rows] = _in_utc(times[rows], zone, np.full(rows.sum(), first), shift)
+    return found
+
+
+def is_later(table: RawTable, column: str, settings: SourceSettings, times: Array, *, unknown: bool) -> Bools:
+    """Which of a column's wall-clock `times` are after the change of clocks that repeats them, as `datetime.fold` says.
+
+    Those without an offset to tell are `unknown`: the caller chooses the side that cannot leak.
+    """
+    later, zone = np.zeros(len(times), bool), settings.timezone
+    if len(rows := np.flatnonzero(np.isnat(_in_utc(times, zone)) & ~np.isnat(times))):
+        # Only a time with an offset reads differently in two zones. These few rows may not show the order of day and
+        # month, so only the time of day is compared.
+        utc, elsewhere = (
+            _wall_clock(table.take(rows), column, other, settings.time_format, "day-first", ())
+            for other in ("UTC", "Etc/GMT+1")
+        )
+        second = (utc - instants(times[rows], zone, later=True)) % np.timedelta64(DAY) == np.timedelta64(0, "us")
+        later[rows] = np.where(utc == elsewhere, unknown, second)
+    return later
 
 
 def read_times(

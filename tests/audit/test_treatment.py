@@ -70,10 +70,10 @@ def test_with_a_horizon_rows_are_treated_from_the_time_on():
     hour, never = np.timedelta64(1, "h"), np.full(4, np.datetime64("NaT", "us"))
     time = np.datetime64("2021-01-01", "us") + np.array([0, 15, 20, 21]) * hour
     start = np.full(4, time[2])
-    is_treated, acted_on = treated_by_time(time, start, never, 12 * hour)
+    is_treated, acted_on = treated_by_time(start - time, never - time, 12 * hour)
     assert is_treated.tolist() == [False, False, True, True] and acted_on.tolist() == [False, True, True, True]
-    assert not treated_by_time(time, start, start - hour, None)[0].any()
-    assert not np.any(treated_by_time(time, never, never, 12 * hour))
+    assert not treated_by_time(start - time, start - hour - time, None)[0].any()
+    assert not np.any(treated_by_time(never - time, never - time, 12 * hour))
 
 
 def test_a_quantity_is_judged_on_the_untreated():

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
@@ -25,7 +25,7 @@ from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
 from monitor.prepare.parsing.words import common, count_texts, with_synonyms
 from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.table import NOT_A_VALUE, RawTable, Request, header_key, held
-from monitor.sources.times import event_times
+from monitor.sources.times import event_times, has_clock, instants, is_later
 
 Table = TypeVar("Table", bound=RawTable)
 _PAST_ALL = np.iinfo(np.int64).max
@@ -87,7 +87,10 @@ class _Facts:
 @dataclass(frozen=True)
 class _Events:
     owners: pd.Index
+    instants: Array
+    """Distinct, and in order."""
     times: Array
+    """Their wall-clock times."""
     places: dict[str, Ints]
     """For each type, its events as sorted numbers, owner * len(times) + time; then one that is past them all."""
     doubtful: Array
@@ -134,19 +137,21 @@ def _read(
     doubtful = owners[deciding & keys.named & (_undated(table, settings.time, times) | np.isnan(values))]
     if len(doubtful) and outcome.horizon:
         table.notes.add("Some outcomes in the events table lack a time or a value: their rows' labels are unknown.")
-    owners, times = owners[usable], times[usable]
+    moments = instants(times, main.timezone, is_later(table, settings.time, main, times, unknown=False))
+    owners, times, moments = owners[usable], times[usable], moments[usable]
     of_type = {name: (rows & (values == 1))[usable] for name, rows in of_type.items()}
     # The outcome may stop coming while other types go on.
     feeds = [times, *(times[rows] for name, rows in of_type.items() if name == outcome.event_time)]
-    hashes, clocked = scramble(mix(owners, times.view(np.uint64))), times != times.astype("datetime64[D]")
+    hashes, clocked = scramble(mix(owners, moments.view(np.uint64))), has_clock(times)
     digests = {name: int(hashes[rows].sum()) + int(scramble(doubtful).sum()) for name, rows in of_type.items()}
     timed = {name for name, rows in of_type.items() if clocked[rows].any()}
     facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), timed, table.notes)
-    (owner, owners), (times, time) = pd.factorize(owners), np.unique(times.view(np.int64), return_inverse=True)
-    place = owner * len(times) + time
+    (owner, owners), (moments, time) = pd.factorize(owners), np.unique(moments.view(np.int64), return_inverse=True)
+    place, clocks = owner * len(moments) + time, np.empty(len(moments), times.dtype)
+    clocks[time] = times
     places = {name: np.sort(np.append(place[rows], _PAST_ALL)) for name, rows in of_type.items()}
     spellings = Spellings("events", pairs(keys.exact[keys.named], keys.loose[keys.named]))
-    return facts, _Events(pd.Index(owners), times.view("datetime64[us]"), places, doubtful, spellings)
+    return facts, _Events(pd.Index(owners), moments.view(clocks.dtype), clocks, places, doubtful, spellings)
 
 
 def _days(column: str, main: SourceSettings, table: RawTable) -> tuple[Array, Bools]:
@@ -178,8 +183,8 @@ class EventsJoin:
             name = version.outcome.event_time or version.inputs.treatment_time
             problem = f"has no event of the type '{name}'.{suggestion(name, common(types))}" if name else "is not used."
             raise InputError(f"{table.origins[0]}, the events table, {problem} Name a type as event_time.")
-        outcomes = {version.outcome.event_time, version.outcome.competing_time, version.outcome.follow_up_end}
-        self._whole_days = outcomes.difference(*(batch.timed for batch in facts))
+        self._outcomes = {version.outcome.event_time, version.outcome.competing_time, version.outcome.follow_up_end}
+        self.whole_days = set(self.columns).difference(*(batch.timed for batch in facts))
         self._feeds = list(map(Feed.concat, zip(*(batch.feeds for batch in facts), strict=True)))
         self.notes = table.notes.union(*(batch.notes for batch in facts))
         self.digest = [sum(batch.digests[name] for batch in facts) % 2**64 for name in self.columns]
@@ -226,22 +231,22 @@ class EventsJoin:
     def join(self, table: Table, time: Array, batch: RawTable) -> tuple[Table, Bools]:
         """The rows with the time of each type, and those whose outcome is in doubt.
 
-        It is the stay's first event, or the patient's next after the prediction.
+        It is the stay's first event, or the patient's next after the prediction. An outcome dated on its day is next.
         """
-        events, data, tick = self._lookup.of(batch), table.data, np.timedelta64(1, "us")
-        owners, midnight = self._owners(table, events), time.astype("datetime64[D]").astype(time.dtype)
+        events, data, main = self._lookup.of(batch), table.data, self._key.main
+        owners, midnight = self._owners(table, events), time.astype("datetime64[D]")
         owner, size = events.owners.get_indexer(owners), max(len(events.times), 1)
-        later_today = np.minimum(
-            midnight + np.timedelta64(1, "D") - tick, time + np.timedelta64(self._horizon or timedelta(days=1))
-        )
         for name in self.columns:
-            whole_days = name in self._whole_days
-            after = midnight - tick if whole_days else time
-            start = owner * size + (0 if self._by_stay else events.times.searchsorted(after, "right"))
-            place = events.places[name][events.places[name].searchsorted(start)]
+            if self._by_stay:
+                passed = np.zeros(len(time), np.intp)
+            elif name in self.whole_days & self._outcomes:
+                passed = events.instants.searchsorted(instants(midnight, main.timezone))
+            else:
+                later = is_later(table, main.time, main, time, unknown=True)
+                passed = events.instants.searchsorted(instants(time, main.timezone, later), "right")
+            place = events.places[name][events.places[name].searchsorted(owner * size + passed)]
             found = np.where((owner >= 0) & (place // size == owner), place % size, -1)
-            times = take(events.times, found, allow_fill=True)
-            if whole_days:  # An outcome dated on the day of a prediction follows it.
-                times = np.where(times == midnight, np.maximum(later_today, time + tick), times)
-            data = data.append_column(name, pa.array(times, from_pandas=True))
+            times, zone = (events.times, None) if name in self.whole_days else (events.instants, "UTC")
+            column = pa.array(take(times, found, allow_fill=True), pa.timestamp("us", zone), from_pandas=True)
+            data = data.append_column(name, column)
         return replace(table, data=data), pd.Index(owners).isin(events.doubtful) & bool(self._horizon)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,12 +21,12 @@ from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, re
 from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.table import RawTable, Request, held
-from monitor.sources.times import never, read_times, too_early
+from monitor.sources.times import has_clock, instants, is_later, never, read_times, too_early
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
-_Typed = tuple[list[tuple[Array, Array, Floats]], pd.Series, pd.Series]
-"""The owners (stays at a site), times and values of each variable; each stay's loose form; each owner's stay."""
-_TYPES = np.uint64, np.int64, np.float64
+_Typed = tuple[list[tuple[Array, Array, Bools, Floats]], pd.Series, pd.Series]
+"""Each variable's owners (stays at a site), times, `is_later` and values; each stay's loose form; each owner's stay."""
+_TYPES = "uint64", "datetime64[us]", "bool", "float64"
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,12 @@ class _Reading:
             table.notes.add("Some measurements lack a stay, a time or a value, and are not used.")
         owners = at_site(stays, table, self.site, main, named)
         rows = rows[np.argsort(variable[rows], kind="stable")]
-        owners = owners[rows]
+        owners, later = owners[rows], is_later(table, settings.time, main, times, unknown=True)[rows]
         variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
-        timed = np.isin(np.arange(len(settings.variables)), variable[times != times.astype("datetime64[D]")])
-        digest = int(_hashes(variable, owners, times, values).sum())
+        timed = np.isin(np.arange(len(settings.variables)), variable[has_clock(times)])
+        digest = int(_hashes(variable, owners, instants(times, main.timezone, later), values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
-        typed = [(owners[a:b], times[a:b], values[a:b]) for a, b in ends]
+        typed = [(owners[a:b], times[a:b], later[a:b], values[a:b]) for a, b in ends]
         return _Facts(counts, timed, digest, table.notes, unread_stays), (
             typed,
             pairs(stays, self.loose.read(table)[0][rows]),
@@ -109,10 +110,12 @@ class _Reading:
 
 
 class _Series:
-    """One variable, by stay, then by time, then by value."""
+    """One variable, by stay, then by instant, then by value."""
 
-    def __init__(self, variable: int, known: pd.Series, owners: Array, times: Array, values: Array) -> None:
-        self._times, time = np.unique(times, return_inverse=True)
+    def __init__(
+        self, variable: int, known: pd.Series, zone: str, owners: Array, times: Array, later: Array, values: Array
+    ) -> None:
+        self._times, time = np.unique(instants(times, zone, later).view(np.int64), return_inverse=True)
         keys = known.index.get_indexer(owners)
         stays, keys = known.to_numpy()[keys], keys * (len(self._times) + 1) + time + 1
         order = np.argsort(keys)
@@ -125,7 +128,7 @@ class _Series:
         self.running_hash = np.cumsum(np.append(np.uint64(0), _hashes(variable, stays, times, values)[order]))
 
     def seen(self, stays: Ints, edges: Array) -> Ints:
-        """For each stay and each of its times, the position after its measurements up to then."""
+        """For each stay and each of its instants, the position after its measurements up to then."""
         keys = stays[:, None] * (len(self._times) + 1) + self._times.searchsorted(edges.view(np.int64), "right")
         return np.asarray(self._keys.searchsorted(keys, "right"))
 
@@ -145,7 +148,7 @@ class _Series:
 class _Chart:
     """Typed batches, made searchable."""
 
-    def __init__(self, batches: Iterator[_Typed]) -> None:
+    def __init__(self, zone: str, batches: Iterator[_Typed]) -> None:
         # Buffers that grow in place: the memory of many small arrays would not be given back.
         buffers = defaultdict[int, list[bytearray]](lambda: [bytearray() for _ in _TYPES])
         found = []
@@ -157,7 +160,8 @@ class _Chart:
         loose, known = (keys[~keys.index.duplicated()] for keys in map(pd.concat, zip(*found, strict=True)))
         self.spellings, self.stays = Spellings("measurements", loose), known.index
         self._series = [
-            _Series(variable, known, *map(np.frombuffer, buffers.pop(variable), _TYPES)) for variable in list(buffers)
+            _Series(variable, known, zone, *map(np.frombuffer, buffers.pop(variable), _TYPES))
+            for variable in list(buffers)
         ]
 
     def seen(self, stays: Array, edges: list[Array]) -> Iterator[tuple[_Series, Ints]]:
@@ -186,7 +190,8 @@ class Measurements:
             reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
         self._key = KeyColumns([str(main.stay)], main)
         key = Key([stay, settings.variable], reading.keys)
-        facts, self._lookup = source.joined(Join("measurements", key, self._key.candidates, reading, _Chart))
+        chart = partial(_Chart, main.timezone)
+        facts, self._lookup = source.joined(Join("measurements", key, self._key.candidates, reading, chart))
         counts = sum((batch.variables for batch in facts), Counter[str]())
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
@@ -213,17 +218,24 @@ class Measurements:
         """The stays as `summarise` and `sequences` take them: with their site, if the table has one."""
         return mix(stays, hashable(groups[self.site])) if self.site else stays
 
-    def _edges(self, times: Array, ago: list[timedelta]) -> list[Array]:
-        """For each variable, the times so long before each prediction."""
-        times, back = times.astype("datetime64[us]")[:, None], np.array(ago, "timedelta64[us]")
-        # A result dated today may have come after a prediction made at some hour of today.
-        midnight = times.astype("datetime64[D]").astype(times.dtype)
-        by_time, by_day = times - back, np.where(times > midnight, midnight - np.timedelta64(1, "us"), times) - back
+    def _edges(self, times: Array, later: Bools | bool, ago: list[timedelta]) -> list[Array]:
+        """For each variable, the instants so long before each prediction. Whole days go by the calendar."""
+        times, back, zone = times.astype("datetime64[us]"), np.array(ago, "timedelta64[us]"), self._key.main.timezone
+        by_time = by_day = instants(times, zone, later)[:, None] - back
+        if not self._timed.all():
+            # A result dated today may have come after a prediction made at some hour of today.
+            known = np.where(has_clock(times), times.astype("datetime64[D]") - np.timedelta64(1, "us"), times)
+            by_day = instants((known[:, None] - back).ravel(), zone, later=True).reshape(by_time.shape)
         return [by_time if timed else by_day for timed in self._timed]
 
-    def summarise(self, stays: Array, times: Array, batch: RawTable | None = None) -> tuple[dict[str, Floats], Array]:
-        """The features, and a hash of the measurements behind each row. The rows are from `batch`."""
-        edges = self._edges(times, [self.settings.look_back, timedelta(0)])
+    def summarise(
+        self, stays: Array, times: Array, batch: RawTable | None = None, later: Bools | bool = False
+    ) -> tuple[dict[str, Floats], Array]:
+        """The features, and a hash of the measurements behind each row. The rows are from `batch`.
+
+        `times` are on the wall clock, and `later` is as `instants` takes it.
+        """
+        edges = self._edges(times, later, [self.settings.look_back, timedelta(0)])
         features, hashes = dict[str, Floats](), np.zeros(len(times), np.uint64)
         chart = self._lookup.of(batch)
         for name, (series, bounds) in zip(self.settings.variables, chart.seen(stays, edges), strict=True):
@@ -231,13 +243,13 @@ class Measurements:
             features |= {f"{name}_{summary}": series.summary(summary, bounds) for summary in self.settings.summaries}
         return features, hashes
 
-    def sequences(self, stays: Array, times: Array) -> Sequences:
+    def sequences(self, stays: Array, times: Array, later: Bools | bool = False) -> Sequences:
         settings, steps = self.settings, self.settings.steps
         if steps > MAX_STEPS:
             raise InputError(f"look_back holds more than {MAX_STEPS:,} steps. Set a longer measurements.step.")
         if (chart := self._lookup.whole) is None:
             raise InputError("Spark joins measurements as summaries only. For sequences, audit the model locally.")
-        edges = self._edges(times, [min(n * settings.step, settings.look_back) for n in range(steps, -1, -1)])
+        edges = self._edges(times, later, [min(n * settings.step, settings.look_back) for n in range(steps, -1, -1)])
         values, mask = np.zeros((2, len(times), steps, len(settings.variables)), np.float32)
         for index, (series, seen) in enumerate(chart.seen(stays, edges)):
             values[:, :, index] = np.where(seen[:, 1:] > seen[:, :1], series.values[seen[:, 1:] - 1], 0)

@@ -11,6 +11,7 @@ from detectors.core.logistic import logit
 from detectors.core.segment import level_key
 from monitor.config.outcome import OutcomeSettings
 from monitor.core.rows import CENSORED, FOLLOW_UP_WEIGHT, FOLLOWED, LIMIT, OFFSET, Rows
+from monitor.prepare.labels.timeline import Elapsed, Timeline
 from monitor.prepare.parsing.codebook import Cells
 from monitor.prepare.parsing.words import with_synonyms
 from monitor.sources.table import NOT_A_VALUE
@@ -38,19 +39,24 @@ def _from_status(cells: Cells, outcome: OutcomeSettings) -> tuple[Floats, Bools,
     return np.where(blank & ~events & ~others, np.nan, days), events, others
 
 
-def _from_times(cells: Cells, outcome: OutcomeSettings, time: Array) -> tuple[Floats, Bools, Bools]:
-    event, other, end = (
-        np.nan_to_num((cells.times(name) - time) / _DAY, nan=np.inf)
-        for name in (outcome.event_time, outcome.competing_time, outcome.follow_up_end)
-    )
-    first = np.minimum(event, other)
-    days = np.where(np.isfinite(first), first, end)
-    return np.where(days < 0, np.nan, days), np.isfinite(event) & (event <= other), other < event
+def _days(elapsed: Array) -> Floats:
+    return np.asarray(np.nan_to_num(elapsed / _DAY, nan=np.inf))
 
 
-def read_follow_up(cells: Cells, outcome: OutcomeSettings, time: Array) -> tuple[Floats, dict[str, Floats]]:
+def _from_times(timeline: Timeline, outcome: OutcomeSettings, event: Elapsed) -> tuple[Floats, Bools, Bools]:
+    other, end = timeline.until(outcome.competing_time), timeline.until(outcome.follow_up_end)
+    # An event wins a tie, which a shared day is if either has no time.
+    events = ~np.isnat(event.first) & ~(other.last < event.first)
+    others = ~np.isnat(other.first) & ~events
+    followed = np.where(_days(end.last) >= outcome.horizon_days, _days(end.last), _days(end.outcome))
+    days = np.select([events, others], [_days(event.outcome), _days(other.outcome)], followed)
+    return np.where(np.minimum(days, _days(other.outcome)) < 0, np.nan, days), events, others
+
+
+def read_follow_up(timeline: Timeline, outcome: OutcomeSettings, event: Elapsed) -> tuple[Floats, dict[str, Floats]]:
     """Whether the event was seen within the horizon; the days until then; and whether follow-up was lost first."""
-    days, events, others = _from_status(cells, outcome) if outcome.duration else _from_times(cells, outcome, time)
+    cells = timeline.cells
+    days, events, others = _from_status(cells, outcome) if outcome.duration else _from_times(timeline, outcome, event)
     horizon = outcome.horizon_days
     labels = np.where(np.isnan(days), np.nan, events & (days <= horizon))
     lost = ~events & ~others & (days < horizon)

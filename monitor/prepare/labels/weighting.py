@@ -29,8 +29,8 @@ def treated_by_level(levels: pd.Categorical, untreated: Sequence[str]) -> Bools:
     return np.asarray(np.array([*(level_key(name) not in keys for name in levels.categories), False])[levels.codes])
 
 
-def treated_by_time(time: Array, start: Array, event: Array, horizon: np.timedelta64 | None) -> tuple[Bools, Bools]:
-    """The rows that count as treated, and those that treatment accompanied or followed.
+def treated_by_time(start: Array, event: Array, horizon: np.timedelta64 | None) -> tuple[Bools, Bools]:
+    """The rows that count as treated, and those that treatment accompanied or followed. Times are from the prediction.
 
     Treatment from the event on cannot have prevented it. With a horizon, a row scored before the treatment is
     still judged: leaving it out would select rows by their future, and keep only those whose event came first.
@@ -38,7 +38,7 @@ def treated_by_time(time: Array, start: Array, event: Array, horizon: np.timedel
     in_time = ~np.isnat(start) & ~(event <= start)
     if horizon is None:
         return in_time, in_time
-    return start <= time, in_time & (start <= time + horizon)
+    return start <= np.timedelta64(0, "us"), in_time & (start <= horizon)
 
 
 def score_bands(scores: Floats) -> Ints:

@@ -23,7 +23,7 @@ from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no, with_synonyms
 from monitor.prepare.scoring.surrogate import Surrogate
 from monitor.sources.table import NOT_A_VALUE, RawTable
-from monitor.sources.times import event_times, orders_shown
+from monitor.sources.times import clocks_shown, event_times, orders_shown
 
 
 def common_levels(rows: Rows, name: str) -> list[str]:
@@ -40,6 +40,8 @@ class Codebook(Record):
     decimal: str | None = None
     date_orders: dict[str, str] = {}
     """This and the decimal mark settle only what a table leaves open."""
+    whole_days: list[str] = []
+    """The columns of events in which the reference has dates, and no time of day."""
     levels: dict[str, dict[str, str]] = {}
     """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
     apart: dict[str, list[str]] = {}
@@ -73,6 +75,7 @@ class Survey:
     values: dict[str, Counter[str]]
     marks: set[str]
     orders: dict[str, set[str]]
+    clocks: dict[str, set[bool]]
     treatments: set[str]
     statuses: set[str]
 
@@ -101,12 +104,12 @@ def survey(version: Version, table: RawTable) -> Survey:
 
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
-    times = present([version.source.time, outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time])
-    times += present([outcome.competing_time])
+    events = present([outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time, outcome.competing_time])
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),
-        {name: orders_shown(table, name) for name in times},
+        {name: orders_shown(table, name) for name in [*present([version.source.time]), *events]},
+        {name: clocks_shown(table, name, version.source) for name in events},
         {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
         {key for name in present(outcome.columns) if outcome.duration for key in count_values(table, name)},
     )
@@ -126,7 +129,9 @@ def _refuse_doubtful_status(version: Version, statuses: set[str]) -> None:
 def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
     """The codebook without its levels, which are named once the rows are typed."""
     values, marks, orders = dict[str, Counter[str]](), set[str](), dict[str, set[str]]()
+    clocks = dict[str, set[bool]]()
     for batch in surveys:
+        clocks |= {name: clocks.get(name, set()) | shown for name, shown in batch.clocks.items()}
         values |= {name: values.get(name, Counter()) + counts for name, counts in batch.values.items()}
         marks |= batch.marks
         orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
@@ -141,6 +146,7 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         },
         decimal=marks.pop() if len(marks) == 1 else None,
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
+        whole_days=[name for name, shown in clocks.items() if shown == {False}],
         untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
     )
 
@@ -164,7 +170,5 @@ class Cells:
         negative = negative or (self.codebook.negatives.get(column, []) if positive else [])
         return read_yes_no(self.table, column, positive, negative, self.settings.missing, blank)
 
-    def times(self, column: str | None) -> Array:
-        if column is None:
-            return np.full(len(self.table), np.datetime64("NaT", "us"))
+    def times(self, column: str) -> Array:
         return event_times(self.table, column, self.settings, self.codebook.date_orders.get(column))

@@ -13,6 +13,7 @@ from monitor.config.outcome import OutcomeSettings
 from monitor.core.rows import (
     ACTED_ON,
     BLANK,
+    FOLD,
     IN_DOUBT,
     LEAD,
     PROXY,
@@ -28,11 +29,13 @@ from monitor.core.rows import (
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.joins.reviews import Reviews
 from monitor.prepare.labels.follow_up import read_follow_up
+from monitor.prepare.labels.timeline import Timeline
 from monitor.prepare.labels.weighting import treated_by_level, treated_by_time
 from monitor.prepare.parsing.codebook import Cells, Codebook, number_columns
 from monitor.prepare.parsing.words import read_identifiers, read_levels, read_notes, with_synonyms
 from monitor.prepare.protocols import Coding
 from monitor.sources.table import NOT_A_VALUE, RawTable
+from monitor.sources.times import is_later
 
 
 def _content(time: Array, scores: Floats, columns: dict[str, Any]) -> Array:
@@ -63,6 +66,7 @@ class RowParser:
         self.version, self.coding, self.codebook = version, coding, codebook
         self.reviews = Reviews(version, coding, codebook) if version.outcome.reviews else None
         self.measurements = self.joins.measurements if version.inputs.measurements else None
+        self._whole_days = {*codebook.whole_days, *(self.joins.events.whole_days if self.joins.events else ())}
         self.digest = [*([self.reviews.digest] if self.reviews else []), *self.joins.digest]
 
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
@@ -80,17 +84,15 @@ class RowParser:
             features[name] = np.stack([cells.numbers(column, percent) for column in columns], axis=1)
         return features, {name: levels[name] for name in inputs.groupings}
 
-    def _treatment(
-        self, cells: Cells, groups: dict[str, pd.Categorical], time: Array, event: Array
-    ) -> dict[str, Array]:
+    def _treatment(self, timeline: Timeline, groups: dict[str, pd.Categorical], event: Array) -> dict[str, Array]:
         inputs, horizon = self.version.inputs, self.version.outcome.horizon
         if inputs.treatment_time:
-            start = cells.times(inputs.treatment_time)
-            treated, acted_on = treated_by_time(time, start, event, np.timedelta64(horizon) if horizon else None)
+            start = timeline.until(inputs.treatment_time).first
+            treated, acted_on = treated_by_time(start, event, np.timedelta64(horizon) if horizon else None)
         elif not inputs.treatment:
             return {}
         elif self.codebook.untreated_unknown:
-            cells.table.notes.add(
+            timeline.cells.table.notes.add(
                 f"No level of '{inputs.treatment}' plainly means untreated, so treated patients are judged too. "
                 'Name it, as in untreated = ["usual care"].'
             )
@@ -115,16 +117,20 @@ class RowParser:
         if source.stay or (outcome.horizon and identified):
             extras[STAY] = identified[-1]
         if self.measurements:
-            summaries, hashes = self.measurements.summarise(self.measurements.owners(extras[STAY], groups), time, batch)
+            later = is_later(table, source.time, source, time, unknown=False)
+            owners, extras[FOLD] = self.measurements.owners(extras[STAY], groups), later.astype(float)
+            summaries, hashes = self.measurements.summarise(owners, time, batch, later)
             features, joined = features | summaries, [*joined, hashes]
         content = reduce(mix, joined, content)
         if source.id:
             extras[WITHOUT_ID] = reduce(mix, joined, without_id)
-        event = cells.times(outcome.event_time)
+        timeline = Timeline(cells, time, outcome.horizon, self._whole_days)
+        event = timeline.until(outcome.event_time)
+        hours = event.outcome / np.timedelta64(1, "h")
         if outcome.horizon:
-            labels, follow_up = read_follow_up(cells, outcome, time)
+            labels, follow_up = read_follow_up(timeline, outcome, event)
             extras |= follow_up if outcome.has_follow_up else {}
-            extras[LEAD] = np.where(labels == 1, (event - time) / np.timedelta64(1, "h"), np.nan)
+            extras[LEAD] = np.where(labels == 1, hours, np.nan)
         else:
             labels = self.coding.read_labels(cells)
         if outcome.blank_label == "negative" and outcome.columns and not outcome.horizon:
@@ -132,12 +138,12 @@ class RowParser:
             extras[BLANK] = np.isnan(written).all(axis=0).astype(float)
         if outcome.proxy_label:
             extras[PROXY] = _read_proxy(cells, outcome.proxy_label, outcome)
-        extras |= self._treatment(cells, groups, time, event) | of_feeds
+        extras |= self._treatment(timeline, groups, event.outcome) | of_feeds
         if SILENT in extras:
             labels[(extras[SILENT] == 1) | extras.pop(IN_DOUBT)] = np.nan
         patient = identified[0] if identified else None
         # A score at the moment of onset is no warning.
-        too_late = time >= event if outcome.horizon and outcome.task == "binary" else time > event
+        too_late = hours <= 0 if outcome.horizon and outcome.task == "binary" else hours < 0
         rows = Rows(time, content, patient, labels, scores, np.ones(len(time)), too_late, features, groups, extras)
         if self.reviews is None:
             return rows

@@ -15,7 +15,7 @@ from monitor.config.inputs import InputSettings
 from monitor.config.scoring import ScoringSettings
 from monitor.core.errors import InputError
 from monitor.core.levels import as_spelt, shared_keys
-from monitor.core.rows import LOGGED, STAY, Rows
+from monitor.core.rows import FOLD, LOGGED, STAY, Rows
 from monitor.core.usercode import parameters_of
 from monitor.prepare.joins.measurements import Measurements, Sequences
 from monitor.prepare.parsing.codebook import Codebook, common_levels
@@ -62,7 +62,8 @@ class Scorer:
         """The measurements before each row, step by step. `taker` names what asks for them."""
         if self.measurements is None:
             raise InputError(f"{taker} takes sequences, which are built from a measurements table. Add one.")
-        return self.measurements.sequences(self.measurements.owners(rows.extras[STAY], rows.groups), rows.time)
+        owners = self.measurements.owners(rows.extras[STAY], rows.groups)
+        return self.measurements.sequences(owners, rows.time, rows.extras[FOLD] == 1)
 
     def score(self, rows: Rows) -> Scored:
         raise NotImplementedError

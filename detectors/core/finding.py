@@ -30,6 +30,8 @@ class Cause(StrEnum):
     LOW_VOLUME = "low_volume"
     """Far fewer rows than usual, but enough to judge by."""
     LABELS = "labels"
+    MEASUREMENTS = "measurements"
+    """Far more stays than usual have no row in the table of measurements."""
     NOT_LIVE = "not_live"
     """The configured update is not in production's scores."""
     APPLIED_HERE = "applied_here"

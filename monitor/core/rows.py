@@ -28,6 +28,8 @@ TREATED, ACTED_ON, BLANK = "(treated)", "(acted on)", "(blank)"
 UNTREATED_WEIGHT = "(untreated weight)"
 # These are 0 or 1 too: the outcomes table has no row for it; the events table fell silent within its horizon.
 UNMATCHED, SILENT = "(unmatched)", "(silent)"
+# So are these: the outcomes table has no row for it, where that is no non-event; its stay has no measurement.
+UNLISTED, UNMEASURED = "(unlisted)", "(unmeasured)"
 # True where an outcome in the events table lacks its time or value. The parser takes it out again.
 IN_DOUBT = "(in doubt)"
 # Days of follow-up, up to the horizon; the most that there could be so far; and 1 if it was lost before then.

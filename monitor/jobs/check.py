@@ -16,10 +16,10 @@ from monitor.audit.history.versions import Run, VersionHistory
 from monitor.audit.reference.plan import Plan
 from monitor.config import Config, Model, Version
 from monitor.core.errors import InputError
-from monitor.core.periods import Span
 from monitor.core.usercode import load_object
 from monitor.jobs.recording import dry_run
-from monitor.prepare.reader import Reader, Window
+from monitor.prepare.joins.account import Account
+from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
 # No larger fall is possible.
@@ -65,20 +65,6 @@ def _sizes(measures: Measures, window: Window) -> list[float]:
     return [window.rows.patients.count, len(labelled), measures.support(labelled) if len(labelled) else 0]
 
 
-def _matches(reader: Reader) -> set[str]:
-    """What the cohort and the joins make of the reference's rows, and of those since."""
-    joins, periods, last = reader.parser.joins, reader.preparation.version.periods, reader.source.last_day
-    if not joins.active:
-        return set()
-    spans = {"In the reference": periods.reference}
-    if last and last >= periods.first_audited_day:
-        spans["Since the reference"] = Span(start=periods.first_audited_day, end=last)
-    since = Span(start=periods.reference.start, end=max(last or periods.reference.end, periods.reference.end))
-    return set(joins.describe_unmatched(list(reader.source.survey(since, joins.matched)))) | {
-        note for name, span in spans.items() for note in joins.describe(name, reader.source.survey(span, joins.count))
-    }
-
-
 def _readiness(run: Run, version: Version, until: date | None) -> Readiness:
     plan, reader = VersionHistory(run, version, until).plan()
     windows, reference, updates = reader.closed_windows(until), plan.reference, version.checks.updates
@@ -88,7 +74,8 @@ def _readiness(run: Run, version: Version, until: date | None) -> Readiness:
     sizes = [measured for measured in reader.apply(windows, partial(_sizes, plan.baseline)) if measured[1]]
     sizes = sizes or [[size / len(version.periods.reference_periods) for size in whole]]
     typical = map(median, zip(*sizes, strict=True))
-    return Readiness(plan, len(windows), reader.source.last_day, reader.source.notes | _matches(reader), *typical)
+    account = Account(reader.parser.joins, reader.parser.reviews).describe(reader.source)
+    return Readiness(plan, len(windows), reader.source.last_day, reader.source.notes | account, *typical)
 
 
 def check_model(config: Config, model: Model) -> Iterator[Readiness | str]:

@@ -14,6 +14,7 @@ from detectors.performance.metrics import ScoreType
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
 from monitor.core.rows import LOGGED, TREATED, WITHOUT_ID, Rows, canonical_order
+from monitor.prepare.joins.account import Account
 from monitor.prepare.joins.joins import Joins
 from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
@@ -229,15 +230,17 @@ class Reader:
         source = open_source(version.source, joins.request, now, order, supplied.frame, since, only_numbers(version))
         joined.bring_to(source)
         joins.find_silences(source.last_day, now)
-        joins.find_mismatches(source)
+        account = Account(joins)
+        joins.distrust(account.mismatches(source))
         learning = codebook is None
         if codebook is None:
             batches = source.survey(
-                version.periods.reference, lambda table: (joins.count(table), survey(version, joins.cohort(table)[0]))
+                version.periods.reference, lambda table: (account.count(table), survey(version, joins.cohort(table)[0]))
             )
-            joins.refuse_empty(counts for counts, _ in batches)
+            account.refuse_empty(counts for counts, _ in batches)
             codebook = learn_codebook(version, [shown for _, shown in batches])
         parser = RowParser(version, task, codebook, joins)
+        Account(joins, parser.reviews).refuse_misshapen(source)
         scorer = open_scorer(version.scoring, version.inputs, task, parser.measurements, supplied.estimator)
         reader = cls(source, parser, Preparation(version, task.at_threshold(scorer.threshold), codebook, scorer, now))
         return reader._knowing_rollout() if learning and version.logs_risks else reader

@@ -49,7 +49,7 @@ def _cut(batches: Sequence[_ByTime], span: Span) -> Iterator[Rows]:
 class Source(ABC):
     """A new kind of source implements `batches` and, if it can do so cheaply, `fingerprint` and `size`.
 
-    `survey` and `map` run work on the batches in this process. Spark overrides them to run it where the rows are.
+    The surveys and `map` run work on the batches in this process. Spark overrides them to run it where the rows are.
     """
 
     last_day: date | None
@@ -75,6 +75,12 @@ class Source(ABC):
     def survey(self, span: Span, inspect: Callable[[RawTable], Made]) -> list[Made]:
         """What `inspect` makes of each batch of the span's rows, as they are stored."""
         return list(map(inspect, self.batches(span, self.request.columns)))
+
+    def survey_dated(
+        self, span: Span, columns: Sequence[str], inspect: Callable[[RawTable, Array], Made]
+    ) -> list[Made]:
+        """As `survey`, with each row's time. Only `columns`, which include the time, need be read."""
+        return [inspect(table, row_times(table, self.settings)) for table in self.batches(span, columns)]
 
     def map(self, spans: Sequence[Span], parse: Parse, use: Use[Made]) -> Iterator[Made]:
         """What `use` makes of each span's typed rows, in order."""
@@ -126,6 +132,11 @@ class WholeTable(Source):
 
     def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
         yield self._table.select(columns).take(np.flatnonzero(span.holds(self._times)))
+
+    def survey_dated(
+        self, span: Span, columns: Sequence[str], inspect: Callable[[RawTable, Array], Made]
+    ) -> list[Made]:
+        return [inspect(table, self._times[span.holds(self._times)]) for table in self.batches(span, columns)]
 
     def _typed(self, span: Span, parse: Parse) -> Iterator[Rows]:
         # Typed in one go, since any value of a file may show how its others are written.

@@ -1,18 +1,23 @@
 """Joined tables give the true labels, or a refusal, however an export wrote their keys, times and values."""
 
+import hashlib
+import sqlite3
 import uuid
-from datetime import datetime
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from monitor import audit_frame
 from monitor.config import parse_model
 from monitor.core.errors import InputError
-from monitor.core.rows import IN_DOUBT, SILENT, hash_texts
+from monitor.core.rows import IN_DOUBT, hash_texts
 from monitor.prepare.joins.joins import Joins
+from monitor.prepare.joins.reviews import review_keys
 from monitor.sources.files.formats import read_files
-from monitor.sources.opening import open_source
+from tests.hospitals import Hospital
+from tests.logs import after, log, project
 
 NOON = np.datetime64("2022-03-01T12:00", "us")
 EVENTS = {"event_time": "death", "horizon": "1d", "events": {"source": "other.csv", "type": "type", "time": "at"}}
@@ -25,6 +30,9 @@ TABLES = {
 DAMAGES = {
     "zeros": (lambda n: f"{n:07}", lambda key: key.lstrip("0")),
     "padding": (str, lambda key: key.zfill(12)),
+    "thousands": (lambda n: str(n + 1000), lambda key: f"{int(key):,}"),
+    "spaces": (lambda n: str(n + 1000), lambda key: f"{int(key):,}".replace(",", "\N{NO-BREAK SPACE}")),
+    "full-width": (str, lambda key: "".join(chr(0xFF10 + int(digit)) for digit in key)),
     "case": (lambda n: f"ab{n}", str.upper),
     "uuid": (lambda n: str(uuid.UUID(int=n * 7**35)), lambda key: f"{{{key.upper()}}}"),
     "exponent": (str, lambda key: f"{key[0]}.{key[1:]}E+{len(key) - 1:02}"),
@@ -106,22 +114,204 @@ def test_measurements_are_those_of_the_rows_site(tmp_path):
     assert labs.summarise(owners, np.full(2, NOON))[0]["death_count"].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("spoil", [str, "X{}".format, lambda key: key[:-2]])
-def test_events_that_stop_matching_leave_labels_unknown(tmp_path, spoil):
-    rng, times = np.random.default_rng(0), pd.date_range("2022-01-01", "2023-12-31", freq="12h")
-    log = pd.DataFrame({"t": times, "id": (np.arange(len(times)) + 500_000).astype(str), "risk": 0.3})
-    events = log[rng.random(len(log)) < 0.3].assign(type="death", at=lambda df: df["t"] + pd.Timedelta(hours=3))
-    events["id"] = events["id"].mask(
-        (events["t"].dt.year == 2023) & (rng.random(len(events)) < 0.4), events["id"].map(spoil)
-    )
-    joins = joined(tmp_path, log.to_dict("list"), events.to_dict("list"), EVENTS)[0]
-    joins.find_mismatches(open_source(joins.version.source, joins.request, datetime(2024, 6, 1)))
-    silent = joins(read_files("log.csv", tmp_path, joins.request), times.to_numpy("datetime64[us]"))[2][SILENT]
-    assert not silent[times < "2022-12-30"].any()
-    assert set(silent[(times.year == 2023)]) == {spoil is not str}
-
-
 def test_a_table_with_both_spellings_tells_them_apart(tmp_path):
     _, table, *_ = joined(tmp_path, {"id": ["2"]}, {"id": ["02", "2"], "y": [1, 0]}, TABLES["outcomes"])
     assert [int(value) for value in table.data["y"].to_pylist()] == [0]
     assert any("kept apart" in note for note in table.notes)
+
+
+HOUR = pd.Timedelta(hours=1)
+ROWS = log(2, rows=600).assign(mrn=lambda df: (df["mrn"].str[3:].astype(int) * 137 + 10**6).astype(str))
+SPOILS = {
+    "cut": lambda key: key[:-2],
+    "prefixed": "X{}".format,
+    "hashed": lambda key: hashlib.sha256(key.encode()).hexdigest()[:12],
+    "exponent": lambda key: f"{key[0]}.{key[1:]}E+06",
+    "rounded": lambda key: f"{int(key):.2E}",
+    "padded": lambda key: key.zfill(12),
+    "renumbered": lambda key: str(int(key) + 1),
+}
+BY_TIME = {"label": None, "event_time": "death", "horizon": "1d", "label_delay": "1d", "stay": "mrn"}
+KINDS = ["events", "outcomes", "only events as outcomes", "measurements", "reviews"]
+
+
+def other_table(kind, rows=ROWS):
+    """A table to join, with the `time` of each of its rows' scores; and the settings that join it."""
+    if kind == "events":
+        table = rows[rows["label"] == 1].assign(type="death", at=rows["time"] + 3 * HOUR)
+        return table[["mrn", "time", "type", "at"]], BY_TIME | {"events": EVENTS["events"]}
+    if kind == "measurements":
+        table = rows.assign(type="death", at=rows["time"] - HOUR, y=rows["score"])[["mrn", "time", "type", "at", "y"]]
+        scored = {"score": None, "function": "last_lab.py:score", "numeric": None, "categorical": None}
+        return table, scored | {"stay": "mrn", "measurements": LABS | {"summaries": ["last"]}}
+    table, outcomes = rows[["mrn", "time", "label"]], {"outcomes": {"source": "other.csv", "on": "mrn"}}
+    if kind == "only events as outcomes":
+        return table[table["label"] == 1], outcomes | {"blank_label": "negative"}
+    return table, outcomes if kind == "outcomes" else {"id": "mrn", "reviews": "other.csv"}
+
+
+def spoilt(table, spoil, share, since, seed=0):
+    hit = after(table, since) & (np.random.default_rng(seed).random(len(table)) < share)
+    return table.assign(mrn=table["mrn"].mask(hit, table["mrn"].map(spoil)))
+
+
+@pytest.fixture
+def run(cli, tmp_path, monkeypatch):
+    """Runs a command on the rows, as a file, a query or a cohort among others, and on a table beside them."""
+    monkeypatch.setenv("EHR", f"sqlite:///{tmp_path / 'ehr.db'}")
+    (tmp_path / "last_lab.py").write_text("def score(frame):\n    return frame['death_last'].fillna(0.01)\n")
+
+    def command(table, keys, engine="file", rows=ROWS, arguments=("audit", "--json")):
+        (tmp_path / "driftrounds.db").unlink(missing_ok=True)
+        table.drop(columns="time").to_csv(tmp_path / "other.csv", index=False)
+        rows = rows if "measurements" in keys else rows.drop(columns="label")
+        if engine == "query":
+            with closing(sqlite3.connect(tmp_path / "ehr.db")) as connection:
+                rows.to_sql("scores", connection, if_exists="replace", index=False)
+            keys = keys | {"source": {"url_env": "EHR", "query": "select * from scores"}}
+        keys = keys | {"subgroups": None, "interim": False} | ({"where": {"sex": "F"}} if engine == "where" else {})
+        return cli(arguments[0], project(tmp_path, rows, **keys), *arguments[1:])
+
+    return command
+
+
+def figures(audit):
+    return audit["labelled"], *(audit["metrics"][name]["value"] for name in ("event_rate", "auroc"))
+
+
+def is_broken(audit):
+    return any((finding["kind"], finding["status"]) == ("quality", "alert") for finding in audit["findings"])
+
+
+def damages():
+    """Every table, engine and damage. The quick suite has each table on each engine, with a damage that varies."""
+    for row, kind in enumerate(KINDS):
+        for column, engine in enumerate(["file", "query", "where"]):
+            for number, name in enumerate(SPOILS):
+                # Without times, such keys cannot be told from other patients'. `check` counts them.
+                if name != "renumbered" or kind not in ("only events as outcomes", "reviews"):
+                    marks = () if number == (row + column) % 3 else pytest.mark.slow
+                    yield pytest.param(kind, engine, name, 100 * row + 10 * column + number, marks=marks)
+
+
+UNDAMAGED = {}
+
+
+@pytest.mark.parametrize(("kind", "engine", "damage", "seed"), list(damages()))
+def test_damaged_keys_never_change_a_figure_silently(run, kind, engine, damage, seed):
+    rng, (table, keys) = np.random.default_rng(seed), other_table(kind)
+    if (kind, engine) not in UNDAMAGED:
+        UNDAMAGED[kind, engine] = run(table, keys, engine).json["audits"]
+    assert [is_broken(audit) for audit in UNDAMAGED[kind, engine]] == [False, False]
+    since, share = rng.choice(["2021-01-01", "2021-02-10", "2021-04-01"]), rng.choice([0.5, 1])
+    ran = run(spoilt(table, SPOILS[damage], share, since, seed), keys, engine)
+    if ran.status:
+        assert (ran.status, "'mrn'" in ran.err) == (2, True), ran.err
+        return
+    for audit, undamaged in zip(ran.json["audits"], UNDAMAGED[kind, engine], strict=True):
+        if figures(audit) != figures(undamaged):
+            assert is_broken(audit)
+            assert audit["recommendation"]["action"] not in ("keep", "recalibrate", "refit", "retrain")
+
+
+def test_other_patients_events_neither_alert_nor_hide_damage(run):
+    table, keys = other_table("events")
+    table = pd.concat([table.assign(mrn=(table["mrn"].astype(int) + n).astype(str)) for n in range(8)])
+    assert list(map(is_broken, run(table, keys).json["audits"])) == [False, False]
+    damaged = spoilt(table, SPOILS["prefixed"], 0.3, "2021-04-10")
+    assert list(map(is_broken, run(damaged, keys).json["audits"])) == [False, True]
+
+
+def test_a_cohort_is_not_broken_by_new_patients_outside_it(run):
+    rows = ROWS[after(ROWS) | (ROWS["sex"] == "F")]
+    assert not any(map(is_broken, run(*other_table("events", rows), "where", rows).json["audits"]))
+
+
+def test_keys_that_are_cut_to_earlier_patients_keys_are_seen(run):
+    rows = ROWS.assign(mrn=ROWS.index.astype(str))
+    table, keys = other_table("events", rows)
+    damaged = spoilt(table, lambda key: key[:-1], 0.5, "2021-04-10")
+    assert list(map(is_broken, run(damaged, keys | {"stay": None, "patient": "mrn"}, rows=rows).json["audits"])) == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("kind", ["outcomes", "measurements"])
+@pytest.mark.parametrize(("until", "broken"), [("2021-05-05", False), ("2021-05-09", True)])
+def test_a_short_downtime_is_no_broken_feed(run, kind, until, broken):
+    table, keys = other_table(kind)
+    audits = run(table[~table["time"].between("2021-05-01", until)], keys).json["audits"]
+    assert list(map(is_broken, audits)) == [False, broken]
+
+
+def test_a_feed_that_is_fixed_clears(run):
+    table, keys = other_table("events")
+    table = pd.concat(
+        [spoilt(table[~after(table, "2021-02-20")], SPOILS["cut"], 1, "2021-01-10"), table[after(table, "2021-02-20")]]
+    )
+    assert list(map(is_broken, run(table, keys).json["audits"])) == [True, False]
+
+
+@pytest.mark.parametrize(("moved", "count"), [(30, "30"), (3, "fewer than 11")])
+def test_check_counts_events_at_another_site(run, moved, count):
+    table, keys = other_table("events")
+    table["site"] = np.where(np.arange(len(table)) < moved, "B", "A")
+    text = run(table, keys | {"site": "site"}, rows=ROWS.assign(site="A"), arguments=["check"]).text
+    assert f"events of {count} keys are recorded at another site" in text
+    assert "Since the reference, 0% of the 'death' events follow no row" in text
+
+
+@pytest.mark.parametrize("engine", ["file", "query"])
+def test_check_accounts_for_both_sides_of_reviews(run, engine):
+    table, keys = other_table("reviews")
+    sheet = pd.concat([table[::2], table[:600].assign(mrn=lambda df: df["mrn"].map(SPOILS["renumbered"]))])
+    text = run(sheet, keys, engine, arguments=["check"]).text
+    assert "In the reference, 50% of the rows match the reviews table by 'mrn'" in text
+    assert "25% of the keys in the reviews table match no row" in text
+
+
+@pytest.mark.parametrize("damage", ["cut", "rounded"])
+def test_a_worksheet_with_whole_review_keys_needs_no_intact_id(run, damage):
+    table, keys = other_table("reviews")
+    sheet = table.assign(review_key=review_keys(table["mrn"].to_numpy(object)), mrn=table["mrn"].map(SPOILS[damage]))
+    found, expected = (list(map(figures, run(each, keys).json["audits"])) for each in (sheet, table))
+    assert found == expected
+    assert sum(labelled for labelled, *_ in found) == after(ROWS).sum()
+
+
+def audit_with_joins(folder, hospital):
+    """A healthy hospital's audits, with a cohort, transfers, other patients' events, and stays without a lab."""
+    rng, rows = np.random.default_rng(hospital.seed), hospital.frame.assign(stay=lambda df: df.index)
+    key, late = rng.choice(["mrn", "stay"]), rng.random(len(rows)) < rng.choice([0, 0.05])
+    at = rows["time"] + np.where(late, rng.uniform(24, 24_000, len(rows)), 3) * HOUR
+    events = rows.assign(type="death", at=at)[(rows["label"] == 1) | late]
+    events["site"] = events["site"].mask(rng.random(len(events)) < 0.03, "Elsewhere")
+    others = events.sample(frac=rng.choice([0, 0.3, 3]), replace=True, random_state=rng)
+    events = pd.concat([events, others.assign(mrn="Q" + others["mrn"].str[1:], stay=others["stay"] + 10**7)])
+    labs = rows.assign(type="death", at=rows["time"] - HOUR, y=rows["lab"])
+    # More stays have a lab in winter.
+    labs = labs[
+        rng.random(len(rows)) < rng.choice([0.4, 0.9]) + hospital.season / 10 * np.cos(rows["time"].dt.month / 2)
+    ]
+    tables = {"events": events[[key, "site", "type", "at"]], "labs": labs[["stay", "type", "at", "y"]]}
+    for name, table in (tables | {"stays": rows[["stay", "sex"]].sample(frac=0.97, random_state=rng)}).items():
+        table.to_parquet(folder / f"{name}.parquet")
+    keys = BY_TIME | {
+        "stay": "stay",
+        "where": {"ward": ["Medicine", "Surgery"]} if hospital.seed % 2 else None,
+        "events": EVENTS["events"] | {"source": str(folder / "events.parquet")},
+        "measurements": LABS | {"source": str(folder / "labs.parquet"), "summaries": ["last"]},
+        "outcomes": {"source": str(folder / "stays.parquet"), "on": "stay"},
+    }
+    return audit_frame(rows.drop(columns="sex"), as_of=hospital.end.date(), **hospital.settings(**keys)).audits
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2, 6])
+def test_a_healthy_hospitals_joins_are_not_broken(tmp_path, seed):
+    hospital = Hospital.drawn(seed, fault=None, label_delay=0, season=0.3, window="quarter", windows=8, rows=400)
+    findings = [finding for audit in audit_with_joins(tmp_path, hospital) for finding in audit.findings]
+    of_joins = [finding for finding in findings if finding.cause in ("labels", "measurements")]
+    assert len(of_joins) >= 16
+    assert [finding.message for finding in of_joins if finding.status == "alert"] == []

@@ -14,6 +14,7 @@ from monitor.config import parse_model
 from monitor.core.errors import InputError
 from monitor.core.periods import Span
 from monitor.core.rows import SILENT
+from monitor.prepare.joins.account import Account
 from monitor.prepare.parsing.codebook import Codebook
 from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
@@ -209,10 +210,8 @@ def test_keys_match_and_feeds_fall_silent_as_they_do_locally_in_any_batches(spar
     assert (on_spark.digest, on_spark.tally) == (local.digest, local.tally)
     assert local.rows.extras[SILENT].sum() > 100
     assert readers[0].source.notes == readers[1].source.notes
-    matched = [
-        each_reader.parser.joins.describe("All", each_reader.source.survey(span, each_reader.parser.joins.count))
-        for each_reader in readers
-    ]
+    accounts = [(Account(reader.parser.joins), reader.source) for reader in readers]
+    matched = [account.describe_rows("All", source.survey(span, account.count)) for account, source in accounts]
     assert matched[0] == matched[1]
     assert "98% of the rows match the outcomes table" in matched[0][0]
     with pytest.raises(InputError, match="For sequences, audit the model locally"):
@@ -224,6 +223,15 @@ def test_keys_match_and_feeds_fall_silent_as_they_do_locally_in_any_batches(spar
     assert now.fingerprint(span) != before.fingerprint(span)
     for name in ("outcomes", "events", "measurements"):
         assert getattr(now.parser.joins, name).digest != getattr(before.parser.joins, name).digest
+
+
+def test_events_that_stop_matching_are_found_as_they_are_locally(spark, tmp_path):
+    damaged = EVENTS["at"].between("2021-02-01", "2021-04-01")
+    events = EVENTS.assign(stay=EVENTS["stay"].mask(damaged, "visit " + EVENTS["stay"]))
+    write(tmp_path, rows=ROWS, stays=STAYS, events=events, labs=LABS)
+    march = Span(start="2021-03-01", end="2021-03-20")
+    for engine in ("local", "spark"):
+        assert opened(tmp_path, engine=engine).read(march).rows.extras[SILENT].mean() == 1
 
 
 def test_survival_in_a_frame_with_patients_from_the_outcomes_table_equals_the_local_one(spark, tmp_path):

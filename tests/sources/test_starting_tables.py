@@ -76,6 +76,13 @@ def test_a_long_table_gives_the_event(drafted, key):
     assert (keys["event_time"], keys.get("stay", keys["patient"])) == ("relapse", key)
 
 
+def test_a_column_that_says_which_rows_are_events_is_drafted(drafted):
+    at = days_later(6).fillna(FRAME["time"] + pd.Timedelta(days=1))
+    events = pd.DataFrame({"mrn": FRAME["mrn"], "Type": "relapse", "At": at, "Value": FRAME["label"]})
+    keys = drafted("--horizon=7d", events=events, log=FRAME.drop(columns="label"))
+    assert keys["events"] == {"source": "events.csv", "type": "Type", "time": "At", "value": "Value"}
+
+
 @pytest.mark.parametrize("empty", [{}, {"died": np.nan}])
 def test_without_labels_the_next_step_is_a_review(cli, tmp_path, monkeypatch, empty):
     monkeypatch.chdir(tmp_path)

@@ -13,8 +13,9 @@ from detectors.data.feed import p_of_fewer, p_of_rise
 from monitor.audit.checks.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
-from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNMATCHED, Rows
-from monitor.prepare.joins.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS, STOPPED, UNMATCHED_EXTRA
+from monitor.core.rows import LEAD, LIMIT, SILENT, STAY, UNLISTED, UNMATCHED, UNMEASURED, Rows
+from monitor.prepare.joins.account import STOPPED, UNMATCHED_EXTRA
+from monitor.prepare.joins.events import LONG_WEEKEND, LONGEST_GAPS, MEAN_GAPS
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
@@ -39,8 +40,14 @@ def _cases(rows: Rows) -> Rows:
     return rows if owners is None else rows[~pd.Index(owners).duplicated()]
 
 
-def _unmatched(cases: Rows) -> Share:
-    return Share.of(cases.extras[UNMATCHED] == 1, cases.patients)
+def _unmatched(rows: Rows, key: str) -> Share | None:
+    """The share of cases that a joined table lacks, if the rows have that key of `extras`."""
+    cases = _cases(rows)
+    return Share.of(cases.extras[key] == 1, cases.patients) if key in rows.extras else None
+
+
+def _outcomes_key(rows: Rows) -> str:
+    return UNMATCHED if UNMATCHED in rows.extras else UNLISTED
 
 
 def _longest_run(holds: Bools) -> range:
@@ -52,6 +59,17 @@ def _longest_run(holds: Bools) -> range:
 def _p_of_run(unmatched: Bools, rate: float) -> float:
     """A bound on the chance of so long a run without a match, if each case has one at this rate."""
     return min(1.0, float((1 + len(unmatched) * rate) * (1 - rate) ** len(_longest_run(unmatched))))
+
+
+def _p_of_unmatched(rows: Rows, key: str, before: Share, *, risen: bool) -> float:
+    """That so many cases in a row lack a match; or, if the share has `risen` materially, so many in all."""
+    cases = _cases(rows)
+    unmatched = cases.extras[key] == 1
+    p, run = _p_of_run(unmatched, _MATCHES_SLACK * (1 - before.value)), _longest_run(unmatched)
+    # A night's downtime leaves a run too. That matters only where it would read as non-events.
+    if key != UNMATCHED and run and cases.time[run[-1]] - cases.time[run[0]] <= LONG_WEEKEND:
+        p = 1.0
+    return min(p, p_of_rise(before, Share.of(unmatched, cases.patients))) if risen else p
 
 
 def _longest_lull(labelled: Rows) -> int | None:
@@ -88,15 +106,18 @@ class FlowReference:
     support: int
     labelled_patients: int
     unmatched: Share | None = None
-    """Cases that the outcomes table lacks, where those count as non-events."""
+    """Cases that the outcomes table lacks."""
     longest_lull: int | None = None
     off_season: tuple[int, ...] = ()
     """The months of the year, from 0, in or beside which it had hardly any events."""
+    unmeasured: Share | None = None
+    """Stays that the table of measurements lacks."""
 
     @classmethod
     def fit(cls, periods: PeriodSettings, measures: Measures, reference: Window) -> "FlowReference":
         rows = reference.rows.without_features()
         labelled, duplicates = rows.labelled(), Share.of(reference.repeats.repeated, rows.patients).coarsened()
+        unmatched, unmeasured = _unmatched(rows[reference.mature], _outcomes_key(rows)), _unmatched(rows, UNMEASURED)
         return cls(
             Volume.fit(periods, reference),
             duplicates,
@@ -105,14 +126,30 @@ class FlowReference:
             Share.of(~rows.accounted_for[reference.mature], rows.patients[reference.mature]).coarsened(),
             measures.support(labelled),
             labelled.patients.count,
-            _unmatched(_cases(rows[reference.mature])).coarsened() if UNMATCHED in rows.extras else None,
+            unmatched and unmatched.coarsened(),
             _longest_lull(rows.with_outcomes()),
             _off_season(measures, labelled),
+            unmeasured and unmeasured.coarsened(),
         )
 
     def checks(self, window: Window, outcome: OutcomeSettings, measures: Measures) -> list[Check]:
         volume = self.volume.check(window.size, window.span.days, few=is_small(window.rows.patients.count))
-        return [volume, self.repeated(window), self._labels(window, outcome, measures)]
+        return [volume, self.repeated(window), self._labels(window, outcome, measures), *self._measurements(window)]
+
+    def _measurements(self, window: Window) -> list[Check]:
+        rows, before = window.rows.without_features(), self.unmeasured
+        if before is None or (share := _unmatched(rows, UNMEASURED)) is None:
+            return []
+        if not enough(rows.patients.count):
+            return [_check(Cause.MEASUREMENTS, f"The window has {FEW} patients.")]
+        p = _p_of_unmatched(rows, UNMEASURED, before, risen=share.value - before.value > UNMATCHED_EXTRA)
+        message = f"Stays that the table of measurements lacks: {share}, against {before} in the reference."
+        if p < STOPPED:
+            message += (
+                " Too many of them, or too many in a row, for chance. Likely cause: measurements no longer reach the "
+                "table, or its keys have changed."
+            )
+        return [_check(Cause.MEASUREMENTS, message, p, broken=p < STOPPED)]
 
     def repeated(self, window: Window) -> Check:
         if not enough(window.rows.patients.count):
@@ -134,24 +171,23 @@ class FlowReference:
         return _check(Cause.DUPLICATES, message, min(tests, default=1.0), broken=bool(tests))
 
     def _joined_feed(self, mature: Rows) -> Check | None:
-        """The fault, if a joined table has stopped where its silence would read as a run of non-events."""
-        if SILENT in mature.extras and enough(mature[mature.extras[SILENT] == 1].patients.count):
+        """The fault, if the table of outcomes or of events has stopped, or has stopped matching."""
+        if SILENT in mature.extras and mature.extras[SILENT].any():
             message = (
                 "The events table has a gap far longer than any in the reference, or far more events that match no "
                 "row, so the outcomes of these rows are unknown. Likely cause: events no longer reach the table, its "
-                "keys have changed, or label_delay is too short."
+                "keys have changed, it has begun to cover other patients, or label_delay is too short."
             )
             return _check(Cause.LABELS, message, 0.0, broken=True)
-        if self.unmatched is None or UNMATCHED not in mature.extras:
+        before, key = self.unmatched, _outcomes_key(mature)
+        if before is None or (share := _unmatched(mature, key)) is None:
             return None
-        cases, before = _cases(mature), self.unmatched
-        share, p = _unmatched(cases), _p_of_run(cases.extras[UNMATCHED] == 1, _MATCHES_SLACK * (1 - before.value))
-        # An outcomes table that lacks so few of the rows lists everyone. To lack as much again is a fault.
-        if before.value < UNMATCHED_EXTRA < share.value - before.value:
-            p = min(p, p_of_rise(before, share))
+        # Where no match means no event, fewer matches may be fewer events, unless the table lists nearly everyone.
+        lists_all = key == UNLISTED or before.value < UNMATCHED_EXTRA
+        p = _p_of_unmatched(mature, key, before, risen=lists_all and share.value - before.value > UNMATCHED_EXTRA)
         message = (
             f"Cases that the outcomes table lacks: {share}, against {before} in the reference. Too many of them, or "
-            "too many in a row, to be non-events. Likely cause: outcomes no longer reach the table, its keys have "
+            "too many in a row, for chance. Likely cause: outcomes no longer reach the table, its keys have "
             "changed, or label_delay is too short."
         )
         return _check(Cause.LABELS, message, p, broken=True) if p < STOPPED else None

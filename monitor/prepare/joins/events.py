@@ -11,17 +11,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.extensions import take
-from scipy.stats import fisher_exact
 
 from detectors.core.arrays import Array, Bools, Ints
-from detectors.core.disclosure import enough
 from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
 from monitor.core.periods import Span
 from monitor.core.rows import mix, scramble
-from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
+from monitor.prepare.joins.keys import KeyColumns, Keys, Spellings, at_site, pairs
 from monitor.prepare.parsing.words import common, count_texts, with_synonyms
 from monitor.sources.joined import Join, JoinedSources, Key
 from monitor.sources.table import NOT_A_VALUE, RawTable, Request, header_key, held
@@ -31,8 +29,6 @@ Table = TypeVar("Table", bound=RawTable)
 _PAST_ALL = np.iinfo(np.int64).max
 # A silence outlasts a long weekend, and so many times the reference's mean gap and its longest.
 LONG_WEEKEND, MEAN_GAPS, LONGEST_GAPS = np.timedelta64(4, "D"), 20, 2
-# A joined feed is broken if its unmatched share rises by so much, with a p-value below this.
-UNMATCHED_EXTRA, STOPPED = 0.1, 1e-3
 
 
 @dataclass(frozen=True)
@@ -82,6 +78,8 @@ class _Facts:
     timed: set[str]
     """The types that have a time of day."""
     notes: set[str]
+    cases: pd.DataFrame
+    """As `EventsJoin.cases`."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +116,13 @@ def _undated(table: RawTable, column: str, times: Array) -> Bools:
     return np.asarray(undated)
 
 
+def _cases(keys: Keys, owners: Array, times: Array, of_type: dict[str, Bools]) -> pd.DataFrame:
+    days = times.astype("datetime64[D]").astype("datetime64[us]")
+    events = pd.DataFrame({"key": keys.exact, "owner": owners, "length": keys.length, "day": days})
+    counts = {name: events[rows].value_counts(sort=False) for name, rows in of_type.items()}
+    return pd.concat(counts, names=["type"]).reset_index(name="events") if counts else pd.DataFrame()
+
+
 def _read(
     version: Version, key: KeyColumns, site: str | None, wanted: Sequence[str], table: RawTable
 ) -> tuple[_Facts, _Events]:
@@ -137,6 +142,7 @@ def _read(
     doubtful = owners[deciding & keys.named & (_undated(table, settings.time, times) | np.isnan(values))]
     if len(doubtful) and outcome.horizon:
         table.notes.add("Some outcomes in the events table lack a time or a value: their rows' labels are unknown.")
+    cases = _cases(keys, owners, times, {name: rows & (values == 1) for name, rows in of_type.items()})
     moments = instants(times, main.timezone, is_later(table, settings.time, main, times, unknown=False))
     owners, times, moments = owners[usable], times[usable], moments[usable]
     of_type = {name: (rows & (values == 1))[usable] for name, rows in of_type.items()}
@@ -145,7 +151,7 @@ def _read(
     hashes, clocked = scramble(mix(owners, moments.view(np.uint64))), has_clock(times)
     digests = {name: int(hashes[rows].sum()) + int(scramble(doubtful).sum()) for name, rows in of_type.items()}
     timed = {name for name, rows in of_type.items() if clocked[rows].any()}
-    facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), timed, table.notes)
+    facts = _Facts(count_texts(codes, names), digests, list(map(Feed.of, feeds)), timed, table.notes, cases)
     (owner, owners), (moments, time) = pd.factorize(owners), np.unique(moments.view(np.int64), return_inverse=True)
     place, clocks = owner * len(moments) + time, np.empty(len(moments), times.dtype)
     clocks[time] = times
@@ -187,6 +193,8 @@ class EventsJoin:
         self.whole_days = set(self.columns).difference(*(batch.timed for batch in facts))
         self._feeds = list(map(Feed.concat, zip(*(batch.feeds for batch in facts), strict=True)))
         self.notes = table.notes.union(*(batch.notes for batch in facts))
+        self.cases = pd.concat([batch.cases for batch in facts], ignore_index=True)
+        """The number of `events` of each `type`, `day` and `owner` (a `key` at a site), with the key's `length`."""
         self.digest = [sum(batch.digests[name] for batch in facts) % 2**64 for name in self.columns]
 
     def silences(self, reference: Span, until: datetime) -> Array:
@@ -197,26 +205,11 @@ class EventsJoin:
         """The stays or patients in the table, if it is held whole."""
         return None if self._lookup.whole is None else len(self._lookup.whole.owners)
 
-    def mismatches(self, name: str, matched: Ints, reference: Span, windows: Sequence[Span]) -> Array:
-        """The start and end of each window in which far more events of a type than in the reference match no row."""
-        events = self._lookup.of(None)
-        owner, time = np.divmod(events.places[name][:-1], max(len(events.times), 1))
-        # Keys that were cut short merge many patients into a few, so each day of a key counts.
-        cases = pd.DataFrame({"owner": owner, "day": events.times[time].astype("datetime64[D]")}).drop_duplicates()
-        days, orphaned = cases["day"].to_numpy("datetime64[us]"), ~cases["owner"].isin(matched).to_numpy()
-
-        def unmatched(span: Span) -> tuple[int, int]:
-            within = orphaned[span.holds(days)]
-            return int(within.sum()), len(within)
-
-        (before, usual), found = unmatched(reference), []
-        for span in windows if usual else []:
-            lost, total = unmatched(span)
-            if enough(lost) and lost / total > before / usual + UNMATCHED_EXTRA:
-                counts = [[lost, total - lost], [before, usual - before]]
-                if fisher_exact(counts, alternative="greater").pvalue < STOPPED:
-                    found.append([span.opens, span.closes])
-        return np.array(found, "datetime64[us]").reshape(-1, 2)
+    def keys_of(self, table: RawTable, batch: RawTable) -> pd.DataFrame:
+        """Each row's `key`, `owner` and `length`, as in `cases`. The rows are from `batch`."""
+        written = self._lookup.of(batch).spellings.nearest(keys := self._key.read(table))
+        owners = at_site(written, table, self.site, self._key.main)
+        return pd.DataFrame({"key": written, "owner": owners, "length": keys.length})
 
     def _owners(self, table: RawTable, events: _Events) -> Array:
         keys = events.spellings.resolve(table, self._key, self._key.read(table))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools
+from detectors.core.arrays import Array, Bools, Ints
 from monitor.config.source import SourceSettings
 from monitor.core.rows import hash_texts, hashable, mix
 from monitor.prepare.parsing.words import Identifiers, read_identifiers, read_levels
@@ -15,6 +15,7 @@ from monitor.sources.table import RawTable
 from monitor.sources.times import read_times
 
 _UUID = r"\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?"
+_GROUPED = r"\d{1,3}(?:[, ]\d{3})+"
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,18 @@ class Keys:
     """All of the key is there."""
     uniform: bool
     """These keys are written in one way, so that zeros or case cannot be what tells two of them apart."""
+    length: Ints
+    """The characters in the loose form. A key that was cut short, prefixed or hashed has another number."""
 
 
 def _spellings(names: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Identifiers as they are compared exactly, and loosely. A UUID is the same however it is written (RFC 9562)."""
+    """Identifiers as they are compared exactly, and loosely.
+
+    A UUID is the same however it is written (RFC 9562), and so is a number in full-width digits or in thousands.
+    """
+    if names.str.contains(r"[^0-9A-Za-z_-]", na=False).any():
+        names = names.str.normalize("NFKC")
+        names = names.mask(names.str.fullmatch(_GROUPED), names.str.replace(r"[, ]", "", regex=True))
     lower = names.str.lower()
     if (uuids := lower.str.fullmatch(_UUID)).any():
         lower = lower.mask(uuids, lower.str.replace(r"[-{}]", "", regex=True))
@@ -54,7 +63,7 @@ class KeyColumns:
 
     def read(self, table: RawTable) -> Keys:
         exact = loose = np.zeros(len(table), np.uint64)
-        named, uniform = np.ones(len(table), bool), True
+        named, uniform, length = np.ones(len(table), bool), True, np.zeros(len(table), np.int64)
         for name in self.names:
             if name == self.main.time:  # Two tables seldom write a time alike.
                 times = read_times(table, name, self.main.timezone, self.main.time_format, missing=self.main.missing)
@@ -66,8 +75,9 @@ class KeyColumns:
                 exact = mix(exact, Identifiers(identifiers.codes, written).hashes)
                 loose = mix(loose, Identifiers(identifiers.codes, plain).hashes)
                 named &= ~identifiers.absent
+                length += plain.str.len().fillna(0).to_numpy(np.int64)[identifiers.codes]
                 uniform &= _uniform(written.iloc[pd.unique(identifiers.codes)].dropna())
-        return Keys(exact, loose, named, uniform)
+        return Keys(exact, loose, named, uniform, length)
 
     def _loose(self, table: RawTable) -> tuple[Array, Bools]:
         keys = self.read(table)
@@ -93,6 +103,14 @@ class Spellings:
     loose: pd.Series
     """As `pairs` gives them."""
 
+    def nearest(self, keys: Keys) -> Array:
+        """The keys as the table writes them, with no doubts raised: for counting matches, and not for making them."""
+        near = self.loose[self.loose.isin(keys.loose)]
+        first = near.drop_duplicates()
+        found = pd.Index(first).get_indexer(keys.loose)
+        as_written = (found < 0) | pd.Index(keys.exact).isin(near.index)
+        return np.where(as_written, keys.exact, np.append(first.index.to_numpy(), np.uint64(0))[found])
+
     def resolve(self, rows: RawTable, columns: KeyColumns, keys: Keys, *, strict: bool = False) -> Array:
         """The rows' keys as the table writes them.
 
@@ -111,7 +129,8 @@ class Spellings:
         doubtful = respelt & (pd.Index(keys.loose).isin(near[near.duplicated()]) | (strict or not keys.uniform))
         if doubtful.any():
             problem = (
-                f"the {self.table} table has this key with other leading zeros or letter case, so it "
+                f"the {self.table} table has this key with other leading zeros or letter case, or in another form, "
+                "so it "
                 "may be another patient's. Write the keys alike in both."
             )
             raise rows.error(columns.names[0], int(doubtful.argmax()), problem)

@@ -1,5 +1,6 @@
 """A table with one row a key, whose columns are joined to the source's rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial, reduce
@@ -60,8 +61,8 @@ def _siteless(keys: Array, sited: Array) -> Bools:
 
 def _read(
     key: KeyColumns, site: str | None, columns: Sequence[str], table: RawTable
-) -> tuple[tuple[int, set[str]], _Outcomes]:
-    """A batch's digest and notes, and its rows by key."""
+) -> tuple[tuple[int, set[str], Counter[int]], _Outcomes]:
+    """A batch's digest, notes and lengths of keys, and its rows by key."""
     keys, cells, filled = key.read(table), list[Array](), np.zeros(len(table), bool)
     for name in columns if len(table) else []:
         codes, texts = table.distinct(name)
@@ -79,7 +80,7 @@ def _read(
     outcomes.refuse_conflicts(outcomes.sited, key.names[0])
     if not keys.named.all():
         table.notes.add("Some rows of the outcomes table lack a key, and are not used.")
-    return (int(hashes[rows].sum()), table.notes), outcomes
+    return (int(hashes[rows].sum()), table.notes, Counter(keys.length[rows].tolist())), outcomes
 
 
 class OutcomesJoin:
@@ -102,13 +103,19 @@ class OutcomesJoin:
         self._key, self._site = KeyColumns(self.on, sources.main), site if site in self.columns else None
         key, read = self._key.candidates, partial(_read, self._key, self._site, self.columns)
         facts, self._lookup = source.joined(Join("outcomes", key, key, read, next, together=key))
-        self.digest = sum(digest for digest, _ in facts) % 2**64
-        self.notes = table.notes.union(*(notes for _, notes in facts))
+        self.digest = sum(digest for digest, _, _ in facts) % 2**64
+        self.notes = table.notes.union(*(notes for _, notes, _ in facts))
+        self.lengths = sum((lengths for _, _, lengths in facts), Counter[int]())
+        """How many of its keys have each length."""
 
     @property
     def size(self) -> int | None:
         """The keys in the table, if it is held whole."""
         return None if self._lookup.whole is None else len(self._lookup.whole.rows)
+
+    def lengths_in(self, table: RawTable) -> set[int]:
+        """The lengths of the source's keys."""
+        return set(np.unique(self._key.read(table).length).tolist())
 
     def join(self, table: RawTable) -> JoinedTable:
         """The same rows. Those that match none have empty cells."""

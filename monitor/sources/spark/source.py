@@ -138,8 +138,14 @@ class SparkSource(Source):
         return frame.where(reduce(or_, near)).mapInArrow(run, BLOBS)
 
     def survey(self, span: Span, inspect: Callable[[RawTable], Made]) -> list[Made]:
+        return self.survey_dated(span, self.request.columns, lambda table, _: inspect(table))
+
+    def survey_dated(
+        self, span: Span, columns: Sequence[str], inspect: Callable[[RawTable, Array], Made]
+    ) -> list[Made]:
         def work(table: RawTable, times: Array) -> Entries:
-            return [(0, inspect(table.take(np.flatnonzero(span.holds(times)))))]
+            rows = np.flatnonzero(span.holds(times))
+            return [(0, inspect(table.take(rows), times[rows]))]
 
         return [made for _, made in collected(self._on_executors([span], work))] if self._days.rows(span) else []
 

@@ -4,6 +4,7 @@ import struct
 import subprocess
 import sys
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -125,6 +126,14 @@ def test_an_xls_with_far_cells_is_refused_before_it_is_loaded(tmp_path):
     path.write_bytes(xls([(0, 0), (65535, 255)]))
     with pytest.raises(InputError, match="row 65,536 and column IV"):
         read_workbook(path, Request(["7"]))
+
+
+@pytest.mark.parametrize(("suffix", "reach"), [("xls", "65,536 and column IV"), ("xlsb", "5,052 and column BXY")])
+def test_far_cells_in_workbooks_from_other_writers(suffix, reach):
+    folder = Path(__file__).with_name("workbooks")
+    assert len(read_workbook(folder / f"near.{suffix}", Request(["a"]))) == 50
+    with pytest.raises(InputError, match=f"values reach row {reach}"):
+        read_workbook(folder / f"far.{suffix}", Request(["a"]))
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from monitor.core.decoding import open_text
 from monitor.core.errors import InputError, suggestion
 from monitor.sources.files.gathering import ROWS_SEARCHED, gather, rate_header
 from monitor.sources.files.xls import xls_cells
+from monitor.sources.files.xlsb import xlsb_cells
 from monitor.sources.table import RawTable, Request, match_columns, without_empty_rows
 
 _PIECE_BYTES = 2**22
@@ -125,20 +126,22 @@ def _ods_extents(book: ZipFile) -> list[Extent]:
     return found
 
 
-def _xls_extents(path: Path) -> list[Extent]:
+def _binary_extents(runs: Iterator[tuple[int, int, int, int]]) -> list[Extent]:
     found: dict[int, Extent] = {}
-    for sheet, row, column, cells in xls_cells(path):
+    for sheet, row, column, cells in runs:
         found.setdefault(sheet, Extent(f"no. {sheet}")).reach(row, column, cells)
     return list(found.values())
 
 
 def extents(path: Path, sheet: str | None) -> list[Extent]:
-    """Of the sheets that calamine will load, in any format but .xlsb. A sheet's declared size may be false."""
+    """Of the sheets that calamine will load. A sheet's declared size may be false."""
     if not is_zipfile(path):
-        return _xls_extents(path)
+        return _binary_extents(xls_cells(path))
     with ZipFile(path) as book:
         if "content.xml" in book.namelist():
             return _ods_extents(book)
+        if "xl/workbook.bin" in book.namelist():
+            return _binary_extents(xlsb_cells(book))
         return [_xlsx_extent(book, name, part) for name, part in _xlsx_parts(book).items() if sheet in (None, name)]
 
 

@@ -68,6 +68,16 @@ def test_a_column_that_cannot_be_read_is_refused(tmp_path, text, column, problem
         read_files("log.jsonl", tmp_path, Request([column]))
 
 
+def test_a_folder_gives_its_json_lines_unless_it_has_parquet(tmp_path):
+    (tmp_path / "log/site=a").mkdir(parents=True)
+    for name in ("1.ndjson", "manifest.json", ".2.ndjson"):
+        write(tmp_path / "log/site=a" / name, [{"x": 1}])
+    (tmp_path / "log/site=a/3.jsonl.gz").write_bytes(gzip.compress(b'{"x": 3}'))
+    assert read_files("log", tmp_path, Request()).data.to_pydict() == {"x": ["1", "3"], "site": ["a", "a"]}
+    pd.DataFrame({"x": [4]}).to_parquet(tmp_path / "log/4.parquet")
+    assert read_files("log", tmp_path, Request()).data.to_pydict() == {"x": [4]}
+
+
 def test_init_drafts_a_servers_log(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     records = (
@@ -81,8 +91,8 @@ def test_init_drafts_a_servers_log(cli, tmp_path, monkeypatch):
     assert {key: keys[key] for key in expected} == expected
 
 
-@pytest.mark.parametrize("standard", ["FHIR", "OMOP"])
-def test_a_recipe_gives_the_true_outcomes(tmp_path, monkeypatch, standard):
+@pytest.mark.parametrize(("standard", "as_folder"), [("FHIR", False), ("FHIR", True), ("OMOP", False)])
+def test_a_recipe_gives_the_true_outcomes(tmp_path, monkeypatch, standard, as_folder):
     frame = log(2, rows=500)
     rows = list(frame.assign(visit=frame["time"] + pd.Timedelta(days=3)).itertuples())
     subject = [{"subject": {"reference": f"Patient/{row.Index}"}} for row in rows]
@@ -95,6 +105,8 @@ def test_a_recipe_gives_the_true_outcomes(tmp_path, monkeypatch, standard):
         for row in rows
     )
     write(tmp_path / "fhir/Encounter.000.ndjson", encounters)
+    write(tmp_path / "fhir/Patient.000.ndjson", ({"id": row.Index} for row in rows))
+    write(tmp_path / "fhir/Observation.000.ndjson", ({"valueInteger": 1} | of for of in subject))
     with closing(sqlite3.connect(tmp_path / "omop.db")) as database, database:
         database.execute("CREATE TABLE visit_occurrence (person_id, visit_concept_id, visit_start_datetime)")
         visits = [(row.Index, 9201 if row.label else 9202, str(row.visit)) for row in rows]
@@ -102,6 +114,7 @@ def test_a_recipe_gives_the_true_outcomes(tmp_path, monkeypatch, standard):
     monkeypatch.setenv("OMOP_URL", "sqlite:///omop.db")
     manual = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
     recipe = re.search(rf"### Outcomes from {standard}.*?```toml(.*?)```", manual, re.DOTALL)[1]
+    recipe = recipe.replace("/Encounter*.ndjson", "") if as_folder else recipe
     (version,) = parse_model("admission", tomllib.loads(recipe)["models"]["admission"], tmp_path).versions
     reader = Reader.open(version, task_of(version), datetime(2021, 7, 1))
     labels = reader.read(Span(start="2021-01-01", end="2021-03-31")).rows.labels

@@ -92,6 +92,12 @@ def test_objects_folders_and_globs(lake):
             lake.read(key)
 
 
+def test_json_lines_are_refused_with_the_cause(lake):
+    lake.put("fhir/Encounter.ndjson", b'{"id": 1}\n')
+    with pytest.raises(InputError, match=r"matches Encounter\.ndjson, but only \.parquet .* Copy"):
+        lake.read("fhir")
+
+
 def test_a_delta_table_gives_its_live_rows(lake, tmp_path):
     frame = FRAME.assign(site=["a b", "c"] * (len(FRAME) // 2))
     write_deltalake(tmp_path, frame[:40], partition_by="site")

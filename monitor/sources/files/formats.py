@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import TypeVar
 
 from monitor.core.errors import InputError
 from monitor.sources.files.delimited import read_delimited
 from monitor.sources.files.excel import read_workbook
-from monitor.sources.files.json_lines import is_json_lines, read_json_lines
+from monitor.sources.files.json_lines import is_json_lines, named_json_lines, read_json_lines
 from monitor.sources.files.locations import File, Prefix, is_address, live, with_partitions
 from monitor.sources.files.parquet import read_parquet
 from monitor.sources.table import RawTable, Request, join_tables
 
 PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_Listed = TypeVar("_Listed", bound=PurePath)
+
+
+def _table_in_folder(files: list[_Listed]) -> list[_Listed]:
+    """A folder's Parquet files or, if it has none, its JSON Lines."""
+    return [file for file in files if file.suffix.lower() in PARQUET] or list(filter(named_json_lines, files))
 
 
 def _matching_objects(prefix: Prefix) -> Sequence[File]:
@@ -20,11 +27,13 @@ def _matching_objects(prefix: Prefix) -> Sequence[File]:
         keys = [prefix.pattern]
     else:
         keys, chosen = prefix.keys()
-        keys = [
-            key for key in keys if (chosen or key.suffix.lower() in PARQUET) and not _set_aside(key, prefix.pattern)
-        ]
+        keys = [key for key in keys if not _set_aside(key, prefix.pattern)]
+        keys = keys if chosen else _table_in_folder(keys)
     if other := [key.name for key in keys if key.suffix.lower() not in PARQUET]:
-        raise InputError(f"{prefix.shown} matches {other[0]}, but only .parquet files are read from an object store.")
+        raise InputError(
+            f"{prefix.shown} matches {other[0]}, but only .parquet files are read from an object store. Copy other "
+            "files to a folder, or mount the store as one."
+        )
     return prefix.objects(keys)
 
 
@@ -35,11 +44,12 @@ def matching_files(pattern: str, folder: Path) -> Sequence[File]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        matches = [match for match in path.rglob("*") if match.suffix.lower() in PARQUET]
+        matches = list(path.rglob("*"))
     else:
         root = Path(path.anchor) if Path(pattern).expanduser().is_absolute() else folder
         matches = list(root.glob(str(path.relative_to(root))))
-    return live(sorted(match for match in matches if match.is_file() and not _set_aside(match, path)))
+    files = sorted(match for match in matches if match.is_file() and not _set_aside(match, path))
+    return live(_table_in_folder(files) if path.is_dir() else files)
 
 
 def _set_aside(match: PurePath, pattern: PurePath) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,6 @@ from monitor.core.errors import InputError
 from monitor.sources.files.gathering import gather
 from monitor.sources.table import RawTable, Request, as_text, header_key, match_columns
 
-_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 _BLOCK_CHARACTERS = 2**22  # As for CSV.
 # Of a list whose items are not asked for by position. An embedding would otherwise give thousands of columns.
 _ITEMS_LISTED = 20
@@ -24,9 +23,14 @@ _CONSTANTS = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"?|NaN|-?Infinity')
 
 
+def named_json_lines(path: PurePath) -> bool:
+    """Whether the name leaves no doubt. In a folder, a .json file may be a manifest."""
+    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+
+
 def is_json_lines(path: Path) -> bool:
     """Whether a file is named so or, as a server's log may, just begins with a record."""
-    if Path(path.name.lower().removesuffix(".gz")).suffix in _SUFFIXES:
+    if named_json_lines(path) or path.name.lower().endswith((".json", ".json.gz")):
         return True
     try:
         with path.open("rb") as file:

@@ -4,6 +4,7 @@ import hashlib
 import re
 
 import joblib
+import lightgbm
 import numpy as np
 import onnx
 import onnxruntime
@@ -35,7 +36,7 @@ def mlflow(monkeypatch):
 @pytest.fixture
 def audit(cli, tmp_path):
     def run(artifact, **changes):
-        config = project(tmp_path, FRAME, score=None, categorical=None, artifact=artifact, **changes)
+        config = project(tmp_path, FRAME, score=None, artifact=artifact, **{"categorical": None} | changes)
         return cli("audit", config, "--json")
 
     return run
@@ -87,6 +88,61 @@ def test_an_objective_without_probabilities_is_named(audit, tmp_path):
     assert "reg:squarederror, gives no probabilities" in audit("m.json").err
 
 
+@pytest.mark.parametrize("artifact", ["m.json", "m.pkl"])
+def test_hinge_loss_is_audited_as_the_flag_that_it_gives(audit, tmp_path, artifact):
+    model = xgboost.XGBClassifier(objective="binary:hinge", n_estimators=20, n_jobs=1).fit(X[:600], Y[:600])
+    model.get_booster().save_model(tmp_path / "m.json")
+    joblib.dump(make_pipeline(model), tmp_path / "m.pkl")
+    metrics = audit(artifact, artifact_sha256=sha256(tmp_path / artifact)).json["audits"][-1]["metrics"]
+    assert metrics["recall"]["value"] == pytest.approx(model.predict(X)[after(FRAME) & (Y == 1)].mean(), abs=1e-3)
+    assert metrics["auroc"] == {"value": None, "reason": "the model gives yes or no, not a score"}
+
+
+def test_a_pickled_xgboost_booster(audit, tmp_path):
+    joblib.dump(booster := trained("binary:logistic"), file := tmp_path / "m.pkl")
+    assert_served(audit("m.pkl", artifact_sha256=sha256(file)), booster.predict(xgboost.DMatrix(X)))
+
+
+def light_booster(objective, inputs=X, labels=Y, **more):
+    """It keeps the trees after its best iteration."""
+    fitted, held_out = (lightgbm.Dataset(inputs[rows], labels[rows]) for rows in (slice(600), slice(600, None)))
+    stopping = {"valid_sets": [held_out], "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
+    settings = {"objective": objective, "num_threads": 1, "verbose": -1, **more}
+    return lightgbm.train(settings, fitted, keep_training_booster=True, **stopping)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["text", "pickle", "mlflow"])
+def test_a_lightgbm_booster_stops_at_its_best_iteration(audit, mlflow, tmp_path, form):
+    inputs = X.assign(ward=FRAME["ward"].astype("category"))
+    booster, file = light_booster("binary", inputs), tmp_path / "m"
+    served = booster.predict(inputs)
+    assert np.abs(served - booster.predict(inputs, num_iteration=-1)).max() > 0.1
+    if form == "mlflow":
+        mlflow.lightgbm.save_model(booster, file, pip_requirements=[])
+        served = mlflow.pyfunc.load_model(str(file)).predict(inputs)
+        (file,) = file.glob("model.*")
+    elif form == "text":
+        booster.save_model(file)
+    else:
+        joblib.dump(booster, file)
+    assert_served(audit("m", artifact_sha256=sha256(file), categorical=["ward"]), served)
+
+
+def test_a_lightgbm_boosters_objective_is_followed(audit, tmp_path):
+    joblib.dump(booster := light_booster("regression", labels=FRAME["score"]), file := tmp_path / "m.pkl")
+    assert "regression, gives no probabilities" in audit("m.pkl", artifact_sha256=sha256(file)).err
+    errors = (booster.predict(X) - FRAME["score"])[after(FRAME)]
+    ran = audit("m.pkl", artifact_sha256=sha256(file), task="regression", label="score", threshold=None)
+    assert ran.json["audits"][-1]["metrics"]["mae"]["value"] == pytest.approx(errors.abs().mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:2000], lambda text: text.replace("num_leaves=", "leaves=")])
+def test_a_damaged_lightgbm_file_is_refused(audit, tmp_path, damage):
+    (tmp_path / "m.txt").write_text(damage(light_booster("binary").model_to_string()))
+    assert "cannot be loaded" in audit("m.txt").err
+
+
 @pytest.mark.parametrize("logged", [False, True])
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_early_stopping_follows_the_class(audit, mlflow, tmp_path, wrapped, logged):
@@ -129,6 +185,14 @@ def test_a_pin_covers_onnx_weights_in_a_second_file(audit, tmp_path):
     assert "has changed" in audit("m.onnx", artifact_sha256=pin).err
     weights.unlink()
     assert "must be in the same folder" in audit("m.onnx").err
+
+
+def test_another_model_class_is_another_model(audit, mlflow, tmp_path):
+    mlflow.xgboost.save_model(trained("binary:logistic"), tmp_path / "m", pip_requirements=[])
+    assert audit("m").status != 2
+    file = tmp_path / "m/MLmodel"
+    file.write_text(file.read_text().replace("core.Booster", "sklearn.XGBClassifier"))
+    assert "is not the file that version 1 was audited with" in audit("m").err
 
 
 def test_a_single_onnx_file_keeps_its_checksum(audit, tmp_path):

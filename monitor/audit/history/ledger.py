@@ -45,7 +45,9 @@ class StoredReference(Record):
     settings: str
     """A hash of the settings that it was fitted under."""
     model: str | None
-    """The SHA-256 of the model's file."""
+    """The SHA-256 of the model's file, as the release that first audited it took it."""
+    served: str | None = None
+    """The SHA-256 of all that the model's scores depend on. Releases before 0.3 stored none."""
 
 
 @dataclass(frozen=True)

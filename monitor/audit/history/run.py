@@ -141,7 +141,7 @@ def check_between_audits(model: Model, moment: datetime, ledger: Ledger, progres
     if (fingerprint := _fingerprint(run, model, of_files, last_row)) is None or fingerprint != ledger.between.source:
         unsettled = _unsettled(run, version, previous)
         reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=unsettled.start)
-        if reader.preparation.scorer.digest != stored.model:
+        if reader.preparation.scorer.served_digest != (stored.served or stored.model):
             return None
         last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
         of_rows = of_files or reader.fingerprint(unsettled)

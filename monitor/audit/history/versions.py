@@ -116,6 +116,11 @@ def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis) -> boo
     return not completes and _is_small_step(plan.reference, counts.rows - audit.rows, counts.labelled - audit.labelled)
 
 
+def _is_other_kind(old: FittedReference, new: FittedReference) -> bool:
+    """Whether the scores are now tested by other metrics, as flags are that a release took for probabilities."""
+    return old.baseline.traits.key_metrics != new.baseline.traits.key_metrics
+
+
 def _is_broken(audit: Audit) -> bool:
     return any(finding.kind == "quality" and finding.cause != Cause.OTHER_MODEL for finding in audit.alerts)
 
@@ -134,6 +139,7 @@ class VersionHistory:
         self.reader = Reader.open(version, task_of(version), run.now, codebook, run.supplied)
         self.past: Past | None = None
         """What this run's audits have read, for an interim check that follows them."""
+        self._complete_digest()
         self.model_changed = self._model_changed()
         self.recounts = self._recount()
         self.of_reference = self.recounts.get(version.periods.reference) if self.stored else None
@@ -143,11 +149,22 @@ class VersionHistory:
             gone = self.of_reference is not None and not any(block.rows for block in self.of_reference.now.blocks)
             self.lost = self.lost - set(vanished(list(self.recounts.values()), self._aged_out())) if gone else set()
 
+    def _complete_digest(self) -> None:
+        """Note today's weights and signature in a reference from before 0.3, so that a change of them shows."""
+        stored, digests = self.stored, self.reader.preparation.scorer.digests
+        if stored and digests and stored.served is None and stored.model in (digests.file, digests.pinned):
+            self.stored = stored.model_copy(update={"served": digests.served})
+            self.ledger.references[self.version.number] = self.stored
+
     def _model_changed(self) -> bool:
         """Whether the model's file is another than was audited. Only a restatement of the version in use allows it."""
-        scoring, digest = self.version.scoring, self.reader.preparation.scorer.digest
+        scoring, scorer = self.version.scoring, self.reader.preparation.scorer
         audited = {entry.audit.provenance.model for entry in self.entries.values()} - {None}
-        if digest and audited and digest not in audited and (self.until or not self.run.restate):
+        fitted_with = (self.stored.served or self.stored.model) if self.stored else None
+        is_other = (digests := scorer.digests) and (
+            audited.isdisjoint({digests.file, digests.pinned}) or fitted_with not in (None, digests.served)
+        )
+        if audited and is_other and (self.until or not self.run.restate):
             raise InputError(
                 f"{scoring.artifact or scoring.function} is not the file that version {self.version.number} was "
                 "audited with, and those audits stand. If it is a new model, add "
@@ -155,7 +172,7 @@ class VersionHistory:
                 f"as version {self.version.number + 1}, with since (its first day in use) and its own reference. If "
                 "the past should be scored again with this file, run driftrounds audit --restate."
             )
-        return self.stored is not None and self.stored.model != digest
+        return self.stored is not None and fitted_with != scorer.served_digest
 
     def _recount(self) -> dict[Span, Recount]:
         """The reference and each audited window, in order, against the source."""
@@ -209,7 +226,7 @@ class VersionHistory:
 
     def _settle_reference(self) -> StoredReference:
         """The stored reference; or a new one, if its rows have grown, or its settings or the model have changed."""
-        stored, span, digest = self.stored, self.version.periods.reference, self.reader.preparation.scorer.digest
+        stored, span, scorer = self.stored, self.version.periods.reference, self.reader.preparation.scorer
         # Later audits cannot be made again without their rows, and their checkpoints belong to the stored reference.
         missing = sorted((lost for lost in self.lost if lost.start >= span.start), key=lambda lost: lost.start)
         joined: dict[Segment, SegmentReference] = {}
@@ -246,8 +263,12 @@ class VersionHistory:
             reference=reference.joining({site: old for site, old in joined.items() if site not in reference.segments}),
             basis=self._basis(span, tally),
             settings=self.version.reference_digest,
-            model=digest,
+            # The windows' fingerprints rest on it, so for the same model it stays as it was first taken.
+            model=stored.model if stored and not self.model_changed else scorer.digest,
+            served=scorer.served_digest,
         )
+        if stored and self.same_settings and not self.model_changed and _is_other_kind(stored.reference, reference):
+            self.run = replace(self.run, restate=True)  # No checkpoint serves a reference of another kind.
         self.ledger.references[self.version.number] = fitted
         return fitted
 

@@ -1,7 +1,7 @@
 """The scorer's interface, the scorers that need no library, and the spellings in which a scorer gets its levels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,11 +41,22 @@ def feature_frame(inputs: InputSettings, rows: Rows) -> pd.DataFrame:
     return pd.DataFrame(columns | {name: np.asarray(columns[name], object) for name in inputs.categorical}, copy=False)
 
 
+@dataclass(frozen=True)
+class Digests:
+    """The SHA-256 of a model, at three extents. They are equal for a model that is one file."""
+
+    file: str
+    """Of its main file alone."""
+    pinned: str
+    """With ONNX weights from other files. This is the one in artifact_sha256 and in an audit's provenance."""
+    served: str
+    """With an MLflow model's signature and class too: all that its scores depend on."""
+
+
 class Scorer:
     file: "Scorer | None" = None
     """The model that logged scores are checked against."""
-    digest: str | None = None
-    """The SHA-256 of the model's file."""
+    digests: Digests | None = None
     estimator: Any = None
     """A scikit-learn model that can be fitted again, if there is one."""
     opaque = False
@@ -57,6 +68,14 @@ class Scorer:
     levels: Mapping[str, Sequence[str]] = {}
     """The words that it knows in each of those, where it lists its levels."""
     measurements: Measurements | None = None
+
+    @property
+    def digest(self) -> str | None:
+        return self.digests.pinned if self.digests else None
+
+    @property
+    def served_digest(self) -> str | None:
+        return self.digests.served if self.digests else None
 
     def sequences(self, rows: Rows, taker: str) -> Sequences:
         """The measurements before each row, step by step. `taker` names what asks for them."""
@@ -86,7 +105,7 @@ class LoggedScores(Scorer):
     def __init__(self, file: Scorer | None = None) -> None:
         self.file = file
         if file:
-            self.digest, self.estimator, self.opaque = file.digest, file.estimator, file.opaque
+            self.digests, self.estimator, self.opaque = file.digests, file.estimator, file.opaque
             self.threshold = file.threshold
 
     def model_inputs(self, rows: Rows) -> Any:

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from monitor.core.errors import InputError
 from monitor.core.usercode import load_with_digest
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.protocols import Outputs
-from monitor.prepare.scoring.base import FunctionScorer, LoggedScores, Scorer, missing_library
+from monitor.prepare.scoring.base import Digests, FunctionScorer, LoggedScores, Scorer, missing_library
 
 _SCHEMES = ("models:/", "runs:/", "file:")
 # The key under which each flavour names its file.
@@ -148,20 +149,31 @@ def is_function(model: Any) -> bool:
     return callable(model) and not hasattr(model, "predict")
 
 
-def read_pinned(scoring: ScoringSettings) -> tuple[bytes, str, Serving]:
+def _digests(file: bytes, content: bytes, serving: Serving) -> Digests:
+    pinned, called = hashlib.sha256(content).hexdigest(), [serving.columns, serving.model_class]
+    served = hashlib.sha256(json.dumps([pinned, *called], default=str).encode()).hexdigest() if any(called) else pinned
+    return Digests(pinned if file is content else hashlib.sha256(file).hexdigest(), pinned, served)
+
+
+def read_pinned(scoring: ScoringSettings) -> tuple[bytes, Digests, Serving]:
     """The model's bytes, their SHA-256, and how it is served. The bytes that are hashed are those that are loaded."""
     try:
         with _opened(scoring) as (serving, file):
-            content = file.read_bytes()
+            content = main = file.read_bytes()
             if serving.flavour == "onnx":
                 content = _with_weights(content, file.parent, scoring)
     except OSError as error:
         raise InputError(f"The artifact {scoring.artifact} cannot be read: {error.strerror}.") from None
-    digest = hashlib.sha256(content).hexdigest()
-    if scoring.artifact_sha256 and scoring.artifact_sha256.lower() != digest:
-        covered = f" With its weights, it is {digest}." if serving.flavour == "onnx" else ""
+    digests = _digests(main, content, serving)
+    if (pin := (scoring.artifact_sha256 or digests.pinned).lower()) != digests.pinned:
+        if pin == digests.file:
+            raise InputError(
+                f"artifact_sha256 covers the graph of {scoring.artifact}, but not its weights. If you trust those, set "
+                f'artifact_sha256 = "{digests.pinned}".'
+            )
+        covered = f" With its weights, it is {digests.pinned}." if serving.flavour == "onnx" else ""
         raise InputError(f"{scoring.artifact} has changed: its SHA-256 is not the one in artifact_sha256.{covered}")
-    return content, digest, serving
+    return content, digests, serving
 
 
 def _is_trusted(name: str, scoring: ScoringSettings) -> bool:
@@ -188,6 +200,21 @@ def _load_pickle(content: bytes) -> Any:
     import joblib
 
     return joblib.load(io.BytesIO(content))
+
+
+def _load_lightgbm(content: bytes) -> Any:
+    import lightgbm
+
+    text = content.decode()
+    if "end of trees" not in text:
+        raise EOFError
+    # Given the trees' sizes, LightGBM parses them in threads, where any damage ends the process.
+    return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
+
+
+def _is_booster(model: Any, library: str) -> bool:
+    """Whether it is a library's own Booster, and not its scikit-learn class. The library need not be installed."""
+    return type(model).__name__ == "Booster" and type(model).__module__.startswith(f"{library}.")
 
 
 def _load_xgboost(content: bytes, model_class: str | None, is_quantity: bool) -> Any:
@@ -218,16 +245,13 @@ def load_estimator(
     """The model, and a sentence on versions to add to any error that it causes."""
     import sklearn
 
-    if content.startswith(_LIGHTGBM):
-        raise InputError(
-            f"{scoring.artifact} is a bare LightGBM Booster. Save the LGBMClassifier or LGBMRegressor, or score it "
-            "through a function."
-        )
     load: Callable[[bytes], Any]
     if content.startswith(_SKOPS) or str(scoring.artifact).lower().endswith(".skops"):
         load = partial(_load_skops, scoring=scoring)
     elif content.startswith(_XGBOOST):
         load = partial(_load_xgboost, model_class=model_class, is_quantity=is_quantity)
+    elif content.startswith(_LIGHTGBM):
+        load = _load_lightgbm
     elif scoring.artifact_sha256:
         load = _load_pickle
     else:
@@ -239,6 +263,8 @@ def load_estimator(
         warnings.simplefilter("always", sklearn.exceptions.InconsistentVersionWarning)
         try:
             estimator, failure = load(content), None
+            if _is_booster(estimator, "xgboost"):
+                estimator = _load_xgboost(estimator.save_raw(), "xgboost.core.Booster", is_quantity)
         except InputError:
             raise
         except ModuleNotFoundError as error:
@@ -253,15 +279,18 @@ def load_estimator(
     return estimator, versions
 
 
-def _load(scoring: ScoringSettings, outputs: Outputs) -> tuple[Any, str | None, str, tuple[str, ...]]:
-    """The configured model, its file's SHA-256, a sentence on versions for its errors, and its signature's columns."""
+def _load(scoring: ScoringSettings, outputs: Outputs) -> tuple[Any, Digests | None, str, tuple[str, ...]]:
+    """The configured model, its digests, a sentence on versions for its errors, and its signature's columns."""
     if scoring.function:
-        return *load_with_digest(scoring.function, scoring.folder), "", ()
-    content, digest, serving = read_pinned(scoring)
+        function, code = load_with_digest(scoring.function, scoring.folder)
+        return function, Digests(code, code, code) if code else None, "", ()
+    content, digests, serving = read_pinned(scoring)
     if serving.flavour == "onnx":
-        return content, digest, "", serving.columns
-    model, versions = load_estimator(content, digest, scoring, serving.model_class, is_quantity=outputs.is_quantity)
-    return model, digest, versions, serving.columns
+        return content, digests, "", serving.columns
+    model, versions = load_estimator(
+        content, digests.pinned, scoring, serving.model_class, is_quantity=outputs.is_quantity
+    )
+    return model, digests, versions, serving.columns
 
 
 def open_scorer(
@@ -277,7 +306,7 @@ def open_scorer(
         of_file = scoring.model_copy(update={"score": None})
         scorer = LoggedScores(open_scorer(of_file, inputs, outputs, measurements) if scoring.has_file else None)
     else:
-        model, digest, versions, signature = _load(scoring, outputs) if model is None else (model, None, "", ())
+        model, digests, versions, signature = _load(scoring, outputs) if model is None else (model, None, "", ())
         # Each kind is imported only when needed: scikit-learn and skops take seconds.
         if isinstance(model, bytes):
             from monitor.prepare.scoring.onnx_model import OnnxScorer
@@ -285,10 +314,14 @@ def open_scorer(
             scorer = OnnxScorer(scoring, inputs, outputs, model, signature)
         elif is_function(model) or scoring.function:
             scorer = FunctionScorer(scoring, inputs, outputs, model)
+        elif _is_booster(model, "lightgbm"):
+            from monitor.prepare.scoring.lightgbm_model import LightGBMScorer
+
+            scorer = LightGBMScorer(scoring, inputs, outputs, model, signature)
         else:
             from monitor.prepare.scoring.sklearn_model import SklearnScorer
 
             scorer = SklearnScorer(scoring, inputs, outputs, model, versions, signature)
-        scorer.digest = digest
+        scorer.digests = digests
     scorer.measurements = measurements
     return scorer

@@ -6,20 +6,22 @@ import numpy as np
 from scipy.special import expit
 
 from monitor.core.errors import InputError
+from monitor.prepare.scoring.thresholds import final_step
 
 
-def _gives_log_odds(estimator: Any) -> bool:
-    if hasattr(estimator, "best_estimator_"):
-        return _gives_log_odds(estimator.best_estimator_)
-    if hasattr(estimator, "steps"):
-        return _gives_log_odds(estimator.steps[-1][1])
-    return getattr(estimator, "objective", None) == "binary:logitraw"
+def _objective(estimator: Any) -> Any:
+    return getattr(final_step(estimator), "objective", None)
+
+
+def gives_flags(estimator: Any) -> bool:
+    """Whether `predict_proba` gives decisions, 0 or 1, as it does with XGBoost's hinge loss."""
+    return bool(_objective(estimator) == "binary:hinge")
 
 
 def predict_probabilities(estimator: Any, inputs: Any) -> Any:
     """The result of `predict_proba`, with XGBoost's log-odds converted. Other values outside 0 to 1 are refused."""
     output = estimator.predict_proba(inputs)
-    if _gives_log_odds(estimator):
+    if _objective(estimator) == "binary:logitraw":
         output = expit(output)
         if output.shape[1] == 2 and estimator.predict(inputs).ndim == 1:  # The first column was 1 - log-odds.
             output[:, 0] = 1 - output[:, 1]

@@ -20,6 +20,7 @@ from monitor.core.rows import Rows
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Outputs
 from monitor.prepare.scoring.base import Scored, Scorer, flat_features
+from monitor.prepare.scoring.probabilities import gives_flags
 from monitor.prepare.scoring.thresholds import has_threshold
 
 
@@ -168,7 +169,8 @@ class SklearnScorer(Scorer):
         return self.outputs.as_classes_of(self.estimator, targets)
 
     def as_recorded(self, scores: Floats) -> Floats:
-        precision = Precision.of(scores) if hasattr(self.estimator, "predict_proba") else None
+        gives_risks = hasattr(self.estimator, "predict_proba") and not gives_flags(self.estimator)
+        precision = Precision.of(scores) if gives_risks else None
         outputs = self.outputs.at_threshold(self.threshold)
         return outputs.as_recorded(scores, "probability", precision) if precision else scores
 
@@ -197,11 +199,14 @@ class SklearnScorer(Scorer):
                 usable &= pd.Series(_as_fitted(column, fitted)).isin(_listed(fitted)).to_numpy()
         return usable
 
+    def run(self, inputs: Any) -> Scored:
+        scores, score_type = self.outputs.from_estimator(self.estimator, inputs)
+        return scores, "flag" if score_type == "probability" and gives_flags(self.estimator) else score_type
+
     def _predict(self, rows: Rows) -> Scored:
         inputs = self.model_inputs(rows)
-        scores, score_type = self.outputs.from_estimator(
-            self.estimator, inputs.to_numpy() if isinstance(inputs, pd.DataFrame) and not self._by_name else inputs
-        )
+        as_array = isinstance(inputs, pd.DataFrame) and not self._by_name
+        scores, score_type = self.run(inputs.to_numpy() if as_array else inputs)
         return np.asarray(scores, float), score_type
 
     def score(self, rows: Rows) -> Scored:

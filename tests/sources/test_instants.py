@@ -3,13 +3,19 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 
 from monitor.config import parse_model
+from monitor.config.source import Query, SourceSettings
+from monitor.core.errors import InputError
 from monitor.core.rows import CENSORED, FOLLOWED, LEAD, TREATED
 from monitor.prepare.reader import Reader
+from monitor.sources.opening import open_source
+from monitor.sources.sql import query
+from monitor.sources.table import Request
 from monitor.sources.times import instants
 from monitor.tasks import task_of
 
@@ -176,3 +182,16 @@ def test_competing_events_and_ends_of_follow_up_have_whole_days(tmp_path, place)
     columns, keys = {"death": death, "left": left, "seen": seen}, {"competing_time": "left", "follow_up_end": "seen"}
     rows = followed(tmp_path, place, ["2023-03-01 14:00"] * len(cases), columns, "30d", **keys)
     np.testing.assert_allclose([rows.labels, rows.extras[CENSORED], rows.extras[FOLLOWED]], expected)
+
+
+@pytest.mark.parametrize("start", ["", "set threads = 1; "], ids=["by day", "whole"])
+def test_a_column_whose_zone_the_driver_drops_is_refused_with_its_fix(tmp_path, monkeypatch, start):
+    # Oracle cannot run here, so DuckDB's zoned type is listed in place of its.
+    monkeypatch.setattr(query, "_ZONE_LOST", ["TIMESTAMP WITH TIME ZONE"])
+    monkeypatch.setenv("WAREHOUSE", f"duckdb:///{tmp_path}/w.duckdb")
+    duckdb.connect(tmp_path / "w.duckdb").close()
+    text = f"{start}select timestamp '2023-06-01 12:00' as t, timestamptz '2023-06-01 18:00Z' as died"
+    settings, now = SourceSettings(source=Query(url_env="WAREHOUSE", query=text), time="t"), datetime(2024, 1, 1)
+    assert str(open_source(settings, Request(["t"]), now).last_day) == "2023-06-01"
+    with pytest.raises(InputError, match=r"'died' has a time zone.*SYS_EXTRACT_UTC\("):
+        open_source(settings, Request(["t", "died"]), now)

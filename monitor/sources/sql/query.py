@@ -18,6 +18,8 @@ from monitor.sources.table import RawTable, Request, join_tables, match_columns,
 ORIGIN = "The query"
 # Drivers' names for a 32-bit float. ODBC gives only the bits of its significand.
 _SINGLE_TYPES, _SINGLE_BITS = ("FLOAT", "REAL", "DB_TYPE_BINARY_FLOAT"), 24
+# oracledb gives these as times without a zone, and has no setting to keep it.
+_ZONE_LOST = ("DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ")
 _TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|\S""", re.DOTALL)
 
 
@@ -56,12 +58,28 @@ def statement(source: Query) -> sa.TextClause:
     return sa.text(source.query[:end].strip().replace(":", r"\:") + "\n")
 
 
+def _type_name(kind: object) -> str:
+    return str(getattr(kind, "name", kind)).upper()
+
+
+def _refuse_lost_zones(result: sa.CursorResult[Any], request: Request) -> None:
+    """Raise at a wanted column whose times the driver would give without their zone. Ask before fetching the rows."""
+    described = result.cursor.description if result.cursor else ()
+    for position in match_columns([column[0] for column in described], request, ORIGIN).values():
+        name, kind, *_ = described[position]
+        if _type_name(kind) in _ZONE_LOST:
+            raise InputError(
+                f"{ORIGIN}'s column '{name}' has a time zone, which Oracle's driver drops. Select it as "
+                f"""TO_CHAR(SYS_EXTRACT_UTC("{name}"), 'YYYY-MM-DD"T"HH24:MI:SS.FF6"Z"') AS "{name}"."""
+            )
+
+
 def single_precision(result: sa.CursorResult[Any]) -> list[int]:
     """The positions of the columns that the driver describes as 32-bit floats. Ask before fetching the rows."""
     return [
         position
         for position, (_, kind, _, _, precision, *_) in enumerate(result.cursor.description if result.cursor else ())
-        if str(getattr(kind, "name", kind)).upper() in _SINGLE_TYPES or (kind is float and precision == _SINGLE_BITS)
+        if _type_name(kind) in _SINGLE_TYPES or (kind is float and precision == _SINGLE_BITS)
     ]
 
 
@@ -104,6 +122,7 @@ def narrowed(connection: sa.Connection, source: Query, request: Request) -> tupl
     """
     try:
         with connection.execute(no_rows(source)) as probe:
+            _refuse_lost_zones(probe, request)
             described = list(probe.cursor.description)
     except sa.exc.DBAPIError:
         connection.rollback()
@@ -118,5 +137,6 @@ def read_query(source: Query, folder: Path, request: Request) -> RawTable:
     with read_only(source, folder) as connection:
         narrow = narrowed(connection, source, request) if request.columns else None
         result = connection.execute(narrow[0] if narrow else statement(source))
+        _refuse_lost_zones(result, request)
         singles = single_precision(result)
         return to_table(list(result.keys()), result.all(), request, singles=singles)

@@ -3,6 +3,8 @@
 Every rule asks for a gross change, and returns None when the window does not look like its fault.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
@@ -52,7 +54,7 @@ def emptied(
         f"{subject} is empty for {after}, against {before} in the reference. "
         "Likely cause: a renamed field, a failed join or a stopped interface."
     )
-    return _fault(subject, Cause.EMPTY, message, p_of_rise(before, after, allowance))
+    return replace(_fault(subject, Cause.EMPTY, message, p_of_rise(before, after, allowance)), effect=after.published)
 
 
 def _stuck(subject: str, share_before: float, n: float, m: float) -> Check | None:

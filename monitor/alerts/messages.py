@@ -1,13 +1,15 @@
 """What is said about an incident."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED
-from monitor.core.record import Recommendation
+from detectors.core.finding import Finding
+from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED, Grounds
+from monitor.core.record import DRIFT_KINDS, Recommendation
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.words import ACTIONS, case_tables
-from monitor.store.incidents import EventName
+from monitor.store.incidents import ENDINGS, EventName
 from monitor.store.outbox import Message
 
 _MAX_ALERTS_LISTED = 5
@@ -33,7 +35,9 @@ _ENDINGS = {
     FAILING: "Audits run again.",
     AWAITING: "The version in use has been shown to work, and no alert stands.",
 }
-_WITHDRAWN = "The provisional page is withdrawn: newer rows no longer show its cause."
+_WITHDRAWN = "The provisional alert is withdrawn: newer rows no longer show its cause."
+_RECONFIGURED = "The model's settings have changed. Under the new ones, no alert is open."
+_RESTATED = "The audits were restated from the source as it is now, and no alert is open."
 
 
 def _alerts(state: ModelState) -> list[str]:
@@ -41,8 +45,12 @@ def _alerts(state: ModelState) -> list[str]:
         f"{alert.finding.subject} ({alert.finding.kind}{', provisional' * alert.interim}): {alert.finding.message}"
         for alert in sorted(state.alerts, key=lambda alert: not alert.interim)
     ]
-    more = [f"And {len(listed) - _MAX_ALERTS_LISTED} more."] if len(listed) > _MAX_ALERTS_LISTED else []
-    return [*listed[:_MAX_ALERTS_LISTED], *more]
+    return _some(listed)
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = [f"And {len(lines) - _MAX_ALERTS_LISTED} more."] if len(lines) > _MAX_ALERTS_LISTED else []
+    return [*lines[:_MAX_ALERTS_LISTED], *more]
 
 
 def _verdict(advice: Recommendation) -> str:
@@ -58,11 +66,25 @@ def _verdict(advice: Recommendation) -> str:
     return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *lines, *cost_of(advice), advice.reason]))
 
 
-def about_decision(decision: Decision) -> News:
-    return News("a decision stands", f"{decision.summary} The cause has not ended.", CHOICES[decision.decision][1])
+def about_decision(decision: Decision, dropped: str = "") -> News:
+    happened = " ".join(filter(None, [dropped, decision.summary, "What it covers has not ended."]))
+    return News("a decision is in force", happened, CHOICES[decision.decision][1])
 
 
-def about_state(level: str, state: ModelState) -> News:
+def unwatched(alerts: Sequence[Finding], state: ModelState) -> str:
+    """What became of those of some alerts whose subjects are no longer watched."""
+    reasons = dict.fromkeys(f"{alert.subject} {why}." for alert in alerts if (why := state.unwatched(alert)))
+    return " ".join(_some(list(reasons)))
+
+
+def about_unwatched(dropped: str) -> News:
+    to_do = "If that was not intended, put it right. Otherwise, nothing more for this incident."
+    return News(
+        "an alert can no longer be checked", f"{dropped} Its cause was not seen to end. No alert is open now.", to_do
+    )
+
+
+def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()) -> News:
     """The news of a model or source incident at this level."""
     since = f" since {state.last_row}" if state.last_row else ""
     stopped = f"No row has arrived{since}, so the model is not being watched."
@@ -87,32 +109,42 @@ def about_state(level: str, state: ModelState) -> News:
             "The alert ends once outcomes under the change have earned keep."
         )
         if any(alert.interim for alert in state.alerts):
-            to_do += " A provisional alert is from a look between audits, and is withdrawn if its cause ends."
+            to_do += " A provisional alert is from an interim check, and is withdrawn if its cause ends."
         return News("its data have changed", "\n".join(_alerts(state)), to_do)
     assert state.recommendation and state.window, "any other level is advice to act"
     name, meaning = ACTIONS[state.recommendation.action]
+    subjects = _some(list(dict.fromkeys(f"{f.subject}." for f in undecided if f.kind not in (*DRIFT_KINDS, "concept"))))
+    open_now = " ".join(["Open alerts:", *subjects]) if len(subjects) > 1 else None
+    happened = "\n".join(filter(None, [_verdict(state.recommendation), state.masked_note, open_now]))
     if state.provisional:
-        to_do = f"{meaning} This page is withdrawn if newer rows show that its cause has ended."
-        return News(f"{name.lower()}, provisionally", f"{_verdict(state.recommendation)} {state.caveat}", to_do)
-    return News(name.lower(), _verdict(state.recommendation), meaning, f"/audits/{state.window.start}")
+        to_do = f"{meaning} This alert is withdrawn if newer rows show that its cause has ended."
+        return News(f"{name.lower()}, provisionally", f"{happened} {state.caveat}", to_do)
+    return News(name.lower(), happened, meaning, f"/audits/{state.window.start}")
 
 
 def about_failure(error: str) -> News:
-    to_do = "Mend the cause. The service retries by itself, and the earlier advice stands until then."
+    to_do = "Fix the cause. The service retries by itself, and the earlier advice stands until then."
     return News("its audit is failing", error, to_do)
 
 
-def about_ending(level: str, note: str | None = None, *, withdrawn: bool = False) -> News:
+def about_ending(level: str) -> News:
     """The news that an incident at this level is resolved. It speaks of that incident alone."""
-    ending = " ".join(filter(None, [_WITHDRAWN if withdrawn else _ENDINGS.get(level, "No alert stands now."), note]))
-    return News("resolved", ending, "Nothing more for this incident.")
+    return News("resolved", _ENDINGS.get(level, "No alert is open now."), "Nothing more for this incident.")
+
+
+def about_health(level: str, state: ModelState, grounds: Grounds | None, *, restated: bool) -> News:
+    """The news that a model incident is resolved, which says so if it took more than new rows."""
+    news = about_ending(level)
+    if grounds and grounds.settings and state.scope and grounds.settings != state.scope.settings:
+        why = _RECONFIGURED if grounds.version == state.version else news.what_happened
+    else:
+        why = _RESTATED if restated else _WITHDRAWN if grounds and grounds.interim else news.what_happened
+    return replace(news, what_happened=" ".join(filter(None, [why, state.coped_note])))
 
 
 def message(model: str, number: int, event: EventName, level: str, news: News) -> Message:
-    severity = {"resolved": "success", "decided": "success", "retired": "warning"}.get(event)
-    happened = {"awaiting": "stays open", "decided": "closed by a decision", "retired": "closed, model retired"}.get(
-        event, event
-    )
+    severity = {"resolved": "success", "decided": "success", "retired": "warning", "closed": "warning"}.get(event)
+    happened = ENDINGS.get(event) or ("stays open" if event in ("awaiting", "returned") else event)
     return Message(
         title=f"driftrounds: {model}: {news.headline} (incident {number} {happened})",
         body=f"Model: {model}\nWhat happened: {news.what_happened}\nWhat to do: {news.what_to_do}",

@@ -10,7 +10,7 @@ from monitor.alerts.incidents import ModelIncidents
 from monitor.config import Config
 from monitor.core.decoding import read_text
 from monitor.core.errors import InputError
-from monitor.store import Store, reading, writing
+from monitor.store import Store, decisions, reading, writing
 
 
 def _file_key(config: Config, store: Store) -> str:
@@ -54,7 +54,8 @@ def follow_configuration(config: Config, store: Store, moment: datetime) -> list
                 if returned:
                     writing.record_return(connection, name)
                     if state:
-                        ModelIncidents(connection, name, moment).follow_state(state, state)
+                        state = ModelIncidents(connection, name, moment).follow_state(state, state)
+                        decisions.store_state(connection, state, moment)
     retired = []
     for name in sorted(runs.keys() - config.models.keys()):
         files = listings.get(name, {})

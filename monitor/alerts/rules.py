@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from datetime import date
 
 from detectors.core.finding import Finding
-from monitor.audit.evidence.benign_drift import is_within, moves
+from monitor.alerts.cover import is_covered
+from monitor.audit.history.state import is_void
 from monitor.core.record import DRIFT_KINDS, PAGING_ACTIONS, Action, Record
-from monitor.core.state import Awaiting, Decision, ModelState
+from monitor.core.state import Awaiting, ModelState
 from monitor.store.incidents import EventName
 
 # A model incident's level is its advice to act, or one of these.
 DRIFT, AWAITING, INVALID = "drift", "awaiting evidence", "fails its limits"
 STOPPED, VANISHED = "stopped", "rows vanished"
 FAILING = "failing"
+_UPDATES = ("recalibrate", "refit", "retrain")
 
 
 class Grounds(Record):
@@ -28,6 +30,13 @@ class Grounds(Record):
     """An interim check raised it, so a later one may answer it."""
     validation: bool = False
     """The reference failed its limits, so meeting them answers it too."""
+    alerts: list[Finding] = []
+    """Those that were open at the last run."""
+    told: list[Finding] | None = None
+    """Those that its messages have told of. None if an earlier release sent them."""
+    of_a_feed: bool = False
+    """Its last message was of a broken feed."""
+    settings: str | None = None
 
 
 def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
@@ -36,6 +45,8 @@ def _needs_keep(grounds: Grounds, state: ModelState) -> bool:
 
 def is_answered(grounds: Grounds, state: ModelState) -> bool:
     """Whether the state has looked again at what a model incident rests on."""
+    if grounds.version == state.version and is_void(grounds.alerts, state.scope) and not grounds.of_a_feed:
+        return True
     if grounds.interim and grounds.version == state.version and state.interim:
         return True
     if grounds.validation and grounds.version == state.version and (state.failed_limits or state.meets_limits):
@@ -109,85 +120,36 @@ def source_level(state: ModelState, grounds: Grounds | None) -> str | None:
     return STOPPED if grounds else None
 
 
-def transition(history: Sequence[str], level: str | None) -> EventName | None:
-    """The event that takes an incident to `level`, which is None if nothing is wrong.
+def has_news(alerts: Sequence[Finding], told: Sequence[Finding], level: str) -> bool:
+    """Whether an incident has an alert that no message has told of. Beside advice to act, drift is none."""
+    matters = [alert for alert in alerts if level == DRIFT or alert.kind not in DRIFT_KINDS]
+    return not all(is_covered(alert, told) for alert in matters)
 
-    `history` holds the levels that the open incident has had, oldest first, and is empty if none is open. Advice that
-    flickers between levels already announced has only "changed", which is recorded and not sent.
+
+def transition(
+    sent: Sequence[str], level: str | None, *, news: bool = False, of_a_feed: bool = False
+) -> EventName | None:
+    """The message that takes an incident to `level`, which is None if nothing is wrong. None if there is no news.
+
+    `sent` holds the levels of the open incident's messages, oldest first, and is empty if none is open. `news` says
+    that there is a new or grown alert, and `of_a_feed` that the broken feed of the last message no longer leads.
     """
-    if not history:
+    if not sent:
         return "opened" if level else None
-    current = history[-1]
+    last = sent[-1]
     if level is None:
         return "resolved"
-    if level == current:
-        return None
+    if level == last:
+        return "escalated" if news else "returned" if of_a_feed else None
     if level == AWAITING:
         return "awaiting"
     if level in (DRIFT, STOPPED):
         return "eased"
-    if current in (DRIFT, STOPPED, AWAITING):
+    if news or last in (DRIFT, STOPPED, AWAITING):
         return "escalated"
-    last_lull = max((index for index, past in enumerate(history) if past in (DRIFT, AWAITING)), default=0)
-    # A named update is news after "investigate", too.
-    news = current == "investigate" or INVALID in (current, level)
-    worse = news or PAGING_ACTIONS.index(level) > PAGING_ACTIONS.index(current)
-    return "escalated" if worse and level not in history[last_lull:] else "changed"
-
-
-# Whether a decision still stands: it covers what the committee saw, and nothing materially worse.
-
-
-_IDEALS = {"calibration_intercept": 0.0, "calibration_slope": 1.0}
-# The step of a user's own limit, which has no expected value to measure from.
-_STEP_OF_A_LIMIT = 0.05
-# A group's figures are noisier than the whole's.
-_STEPS_FOR_A_GROUP = 2
-_OF_OUTCOMES = ("performance", "subgroup")
-
-
-def _no_worse(now: Finding, then: Finding) -> bool:
-    """Whether a degradation has grown by less than the step that made it material."""
-    if now.effect is None or then.effect is None or then.threshold is None:
-        return True
-    origin = _IDEALS.get(then.measure, then.details.get("expected"))
-    if origin is None:
-        side, step = then.effect - then.threshold, _STEP_OF_A_LIMIT
-    else:
-        side, step = then.threshold - origin, abs(then.threshold - origin)
-        if (now.effect - origin) * side < 0 and abs(now.effect - origin) > step:  # It has turned.
-            return False
-    growth = (now.effect - then.effect) * (1 if side >= 0 else -1)
-    return bool(growth < step * (_STEPS_FOR_A_GROUP if now.kind == "subgroup" else 1))
-
-
-def _is_covered(now: Finding, seen: Sequence[Finding]) -> bool:
-    same = [earlier for earlier in seen if earlier.about == now.about]
-    degradations = [earlier for earlier in seen if earlier.kind in _OF_OUTCOMES]
-    if now.kind in ("concept", "label") and (degradations or same):  # The tests of degradation say how large these are.
-        return True
-    if now.kind in DRIFT_KINDS:
-        return any(not moves(earlier) or is_within(moves(now), moves(earlier)) for earlier in same)
-    if now.kind not in _OF_OUTCOMES:
-        return any(earlier.cause == now.cause for earlier in same)
-    # A group may come to show a degradation of the whole model as its own evidence grows.
-    alike = [
-        earlier
-        for earlier in degradations
-        if (earlier.measure, earlier.outcome) == (now.measure, now.outcome)
-        and (earlier in same or earlier.kind == "performance")
-    ]
-    return any(_no_worse(now, earlier) for earlier in alike)
-
-
-def stands(decision: Decision, state: ModelState, today: date) -> bool:
-    if decision.until and today >= decision.until:
-        return False
-    if decision.version != state.version:  # The promised update has come, and has yet to be judged.
-        waits = state.awaiting is not None and not state.objections and state.action not in PAGING_ACTIONS
-        return decision.decision == "update" and waits
-    if decision.decision == "retire":
-        return True
-    if state.action in PAGING_ACTIONS and not state.alerts and decision.action not in PAGING_ACTIONS:
-        return False
-    return all(_is_covered(finding, decision.alerts) for finding in state.objections)
+    last_lull = max((index for index, past in enumerate(sent) if past in (DRIFT, AWAITING)), default=0)
+    # The same degradation is no news without its update, or with one that has been told of.
+    if level == "investigate" or level in sent[last_lull:]:
+        return "returned" if of_a_feed else None
+    smaller = last in _UPDATES and level in _UPDATES and _UPDATES.index(level) < _UPDATES.index(last)
+    return "eased" if smaller else "escalated"

@@ -150,8 +150,10 @@ def show(result: Result) -> None:
             say(paragraph)
     else:
         say(state.verdict, "bold")
+    if advice and state.masked_note:
+        say(state.masked_note, "bold red")
     if state.decision:
-        say(f"A decision stands. {state.decision.summary}", "bold")
+        say(f"A decision is in force. {state.decision.summary}", "bold")
     for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
         same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
         mark = " (provisional)" if interim else ""

@@ -43,6 +43,7 @@ class Choice(StrEnum):
     defer = "defer"
     update = "update"
     retire = "retire"
+    withdraw = "withdraw"
 
 
 class ResultTable(StrEnum):
@@ -244,11 +245,12 @@ def acknowledge(
     number: Annotated[int, typer.Argument(min=1, max=2**31 - 1)],
     by: Annotated[str, typer.Option(metavar="NAME")],
     note: Annotated[str, typer.Option(help="It stays on record.")],
+    note_only: Annotated[bool, typer.Option("--note-only", help="Add the note, and leave who has it.")] = False,
 ) -> None:
     """Record who has taken an incident on."""
     from monitor.cli.operate import run_acknowledge
 
-    run_acknowledge(_config(config), number, by, note)
+    run_acknowledge(_config(config), number, by, note, take=not note_only)
 
 
 @app.command()
@@ -260,7 +262,7 @@ def decide(
     note: Annotated[str, typer.Option(help="Why. It stays on record.")],
     until: Annotated[datetime | None, _day("--until", "The day on which it ends. A deferral needs one.")] = None,
 ) -> None:
-    """Record a committee's decision. While it stands, the model pages only if it gets worse."""
+    """Record a committee's decision. It quiets the alerts that are shown now, while they last and get no worse."""
     from monitor.cli.operate import run_decide
 
     run_decide(_config(config), model, decision.value, by, note, until.date() if until else None)

@@ -16,6 +16,7 @@ from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError, StoreError
 from monitor.core.output import write_new
 from monitor.core.state import CHOICES, Choice
+from monitor.report.portfolio import awaits_decision
 from monitor.store import Store
 from monitor.store.incidents import Incident, list_incidents
 
@@ -47,10 +48,7 @@ def _existing_store(config: Config) -> Store:
 
 
 def _ending(incident: Incident) -> str:
-    if not incident.resolved_at:
-        return ""
-    how = "model retired" if incident.retired else "decided" if incident.decided else "resolved"
-    return f"{how} {incident.resolved_at.date()}"
+    return f"{incident.ending} {incident.resolved_at.date()}" if incident.resolved_at else ""
 
 
 def show_incidents(config: Config, *, resolved_too: bool) -> None:
@@ -61,17 +59,19 @@ def show_incidents(config: Config, *, resolved_too: bool) -> None:
     )
 
 
-def run_acknowledge(config: Config, number: int, user: str, note: str) -> None:
-    if not acknowledge(_existing_store(config), number, user, note, datetime.now(UTC)):
+def run_acknowledge(config: Config, number: int, user: str, note: str, *, take: bool) -> None:
+    if not acknowledge(_existing_store(config), number, user, note, datetime.now(UTC), take=take):
         raise InputError(f"There is no incident {number}.")
-    say(f"Incident {number} is acknowledged.")
+    say(f"Incident {number} is acknowledged." if take else f"The note is on incident {number}.")
 
 
 def run_decide(config: Config, name: str, choice: Choice, user: str, note: str, until: date | None) -> None:
     store = _existing_store(config)
-    decision = decide(store, config.model(name).name, choice, user, note, datetime.now(UTC), until)
+    decision, state = decide(store, config.model(name).name, choice, user, note, datetime.now(UTC), until)
     Courier(config, store).finish()
     say(f"{decision.summary}\n{CHOICES[choice][1]}")
+    if awaits_decision(state):
+        say(f"\nThis still awaits a decision. {state.verdict}", "bold")
 
 
 def run_backup(config: Config, out: Path) -> None:

@@ -19,6 +19,7 @@ Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insu
 ACTIONS: tuple[Action, ...] = ("keep", "insufficient_evidence", "recalibrate", "refit", "retrain", "investigate")
 PAGING_ACTIONS = ACTIONS[2:]
 DRIFT_KINDS = frozenset({"feature", "missingness", "text", "multivariate", "score", "label"})
+OF_OUTCOMES = frozenset({"concept", "performance", "subgroup"})
 LINEAR_BASELINE = "linear_baseline"
 LOWER_IS_BETTER = frozenset({"brier", "log_loss", "ici", "mae", "rmse", "mse", "error_rate"})
 
@@ -266,6 +267,15 @@ class Recommendation(Record):
     """The rows behind the headline and the impact."""
     affected: list[Evidence] = []
     """Each further site, group, class or label that the advice is about."""
+    unjudged: bool = False
+    """It is to fix a feed or to review charts, and says nothing of the outcomes."""
+
+
+class DespiteFaults(Record):
+    """What the outcomes show of the scores that patients got under a broken feed. It never clears a model."""
+
+    recommendation: Recommendation
+    findings: list[Finding]
 
 
 class Split(Record):
@@ -379,6 +389,9 @@ class Audit(Record):
     comparisons: list[Comparison]
     study: Study | None
     recommendation: Recommendation
+    despite_faults: DespiteFaults | None = None
+    gone: list[Segment] = []
+    """The sites and subgroups that have had no row for a quarter, while others have."""
     curves: Curves
     reference: Reference
     provenance: Provenance

@@ -80,6 +80,12 @@ class Membership:
         levels, codes = self.assign(rows)
         return {Segment.of(levels[code]): np.flatnonzero(codes == code) for code in np.unique(codes)}
 
+    def present(self, rows: Rows) -> set[Segment]:
+        """Every level that has a row, however few; and the remainder, if one of them is not named."""
+        levels = _levels_of(rows, self.column)[0]
+        others = [Level.other(self.column)] if set(levels) - {*self.named, *self.joined} else []
+        return set(map(Segment.of, [*levels, *others]))
+
     def among(self, rows: Rows, segments: Iterable[Segment]) -> Bools:
         """Which rows are in any of these segments."""
         (levels, codes), chosen = self.assign(rows), set(segments)

@@ -7,8 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from detectors.core.finding import Cause, Finding
+from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
 from monitor.core.record import (
+    OF_OUTCOMES,
     PAGING_ACTIONS,
     Action,
     Comparison,
@@ -23,14 +25,37 @@ from monitor.core.words import ACTIONS
 # A committee's decision about a model. It silences alerts, and never alters an audit.
 
 
-Choice = Literal["accept", "defer", "update", "retire"]
+Choice = Literal["accept", "defer", "update", "retire", "withdraw"]
 # The name of each, and what it means.
 CHOICES: dict[Choice, tuple[str, str]] = {
-    "accept": ("Accepted", "This is the new normal. It pages again only when materially worse."),
+    "accept": ("Accepted", "What is shown now is quiet for as long as it lasts, unless it gets materially worse."),
     "defer": ("Deferred", "Quiet until a date, unless it gets materially worse."),
     "update": ("To be updated", "The advice will be followed."),
     "retire": ("To be retired", "The model will be taken out of use."),
+    "withdraw": ("Withdrawn", "The decision in force ends, and what it covered alerts again."),
 }
+
+
+class Cover(Record):
+    """An alert as a committee saw it."""
+
+    finding: Finding
+    interim: bool = False
+    """Interim checks see it, so they can also see it end."""
+    settles: date | None = None
+    """Until the rows of this day, its size is of days from before it began, too."""
+    ended: date | None = None
+    """An interim check saw it end by this day. The audit of those days has yet to pass."""
+
+
+class Standing(Record):
+    """What a decision in force still covers."""
+
+    covers: list[Cover] = []
+    advice: bool = False
+    """It covers the advice to act, or the wait for evidence."""
+    stopped: bool = False
+    """The source had stopped at the last run."""
 
 
 class Decision(Record):
@@ -39,14 +64,26 @@ class Decision(Record):
     note: str
     at: datetime
     until: date | None = None
-    """The first day on which it no longer stands."""
+    """The first day on which it is no longer in force."""
     version: int
     action: Action | None
     window: Span | None
     revision: int | None
     """These four are what the committee saw. Provisional advice has no revision."""
     alerts: list[Finding] = Field(default=[], repr=False)
-    """Those that stood, which it covers."""
+    """Those that its page showed."""
+    token: str | None = None
+    """Of the state that it was made on."""
+    number: int | None = None
+    standing: Standing | None = Field(default=None, repr=False)
+    """None once it has ended, and for a withdrawal."""
+    ended_at: datetime | None = None
+    ending: str | None = None
+    """Why it ended."""
+
+    @property
+    def covers(self) -> list[Cover]:
+        return self.standing.covers if self.standing else []
 
     @property
     def summary(self) -> str:
@@ -76,6 +113,8 @@ class OpenAlert(Record):
     since: date
     interim: bool = False
     """An interim check raised it, and may withdraw it."""
+    seen: date | None = None
+    """The first day of the last window, or the day of the last interim check, that raised it."""
 
 
 class Interim(Record):
@@ -97,6 +136,7 @@ class Interim(Record):
     """Never `keep`."""
     study: Study | None = None
     comparisons: list[Comparison] = []
+    masked: "Masked | None" = None
 
     @property
     def pages(self) -> bool:
@@ -109,6 +149,53 @@ class Awaiting(Record):
     version: int
     action: Action | None
     """Its advice to act; None if only alerts stood."""
+
+
+class Masked(Record):
+    """What the outcomes call for, while advice about a feed has the lead. The fields are as in the state."""
+
+    recommendation: Recommendation | None
+    alerts: list[OpenAlert]
+    window: Span | None = None
+    since: date | None = None
+    since_then: str | None = None
+    awaiting: Awaiting | None = None
+    provisional: bool = False
+
+    @classmethod
+    def of(cls, state: "ModelState") -> "Masked":
+        alerts = [alert for alert in state.alerts if alert.finding.kind in OF_OUTCOMES]
+        return cls(**{name: getattr(state, name) for name in cls.model_fields} | {"alerts": alerts})
+
+    @property
+    def advises(self) -> bool:
+        return bool(self.awaiting or (self.recommendation and self.recommendation.action in PAGING_ACTIONS))
+
+
+_OF_A_COLUMN = (Cause.EMPTY, Cause.CONSTANT, Cause.RECODED, Cause.PLACEHOLDER, Cause.UNIT, Cause.RANGE)
+
+
+class Scope(Record):
+    """What a model's checks are of. An alert on anything else can be neither raised again nor cleared."""
+
+    settings: str
+    """A hash of them."""
+    columns: list[str]
+    groupings: list[str]
+    gone: list[Segment] = []
+
+    def why_not(self, finding: Finding) -> str | None:
+        """Why an alert's subject is no longer watched, if it is not."""
+        of_a_column = finding.kind in ("feature", "missingness", "text") or finding.cause in _OF_A_COLUMN
+        levels = finding.segment.levels
+        if (of_a_column and finding.measure not in self.columns) or any(
+            level.column not in self.groupings for level in levels
+        ):
+            return "is no longer monitored, since the configuration has changed"
+        # A site that sends nothing may have closed, or have lost its feed. Only a person can tell.
+        if finding.cause != Cause.VOLUME and any(Segment.of(level) in self.gone for level in levels):
+            return "is gone from the data: it has had no row for a quarter"
+        return None
 
 
 class ModelState(Record):
@@ -143,7 +230,13 @@ class ModelState(Record):
     stops_after: date | None = None
     """If no newer row has come by the end of this day, the source has stopped."""
     decision: Decision | None = None
-    """The committee's decision, while it stands."""
+    """The newest decision in force, while those in force leave nothing to decide on."""
+    decided_until: date | None = None
+    """The first day on which one of those runs out."""
+    last_decision: int | None = None
+    """The number of the newest on record."""
+    masked: Masked | None = None
+    scope: Scope | None = None
     validation: list[Finding] = []
     """Until a version's first audit: its reference against its limits."""
     course: list[float | None] = []
@@ -154,6 +247,35 @@ class ModelState(Record):
     @property
     def action(self) -> Action | None:
         return self.recommendation.action if self.recommendation else None
+
+    @property
+    def unjudged(self) -> bool:
+        return self.recommendation is not None and self.recommendation.unjudged
+
+    def unwatched(self, finding: Finding) -> str | None:
+        return self.scope.why_not(finding) if self.scope else None
+
+    def outcomes(self) -> "ModelState":
+        """The state that the outcomes alone would give."""
+        if self.masked is None:
+            return self
+        alerts = [*(alert for alert in self.alerts if alert.finding.kind not in OF_OUTCOMES), *self.masked.alerts]
+        return self.model_copy(update=dict(self.masked) | {"alerts": alerts, "masked": None})
+
+    def unmasked(self) -> "ModelState":
+        """The state with the outcomes' alerts, and their advice if it is to act. A broken feed never gives `keep`."""
+        outcomes = self.outcomes()
+        if self.masked is None or self.masked.advises:
+            return outcomes
+        return self.model_copy(update={"alerts": outcomes.alerts, "awaiting": None, "masked": None})
+
+    @property
+    def masked_note(self) -> str | None:
+        if not (self.masked and self.unjudged) or not (self.masked.advises or self.masked.alerts):
+            return None
+        action = self.outcomes().action
+        advice = f" The advice on them is to {ACTIONS[action][0].lower()}." if action in PAGING_ACTIONS else ""
+        return f"The outcomes need attention too.{advice} A decision on the feed does not cover that."
 
     @property
     def about_a_feed(self) -> bool:
@@ -169,7 +291,9 @@ class ModelState(Record):
             none = f"No advice yet: no window has closed with rows in it since the reference of version {self.version}."
             return " ".join(filter(None, [none, self.validation_note]))
         advice = self.recommendation
-        return " ".join(filter(None, [*lead_of(advice), *cost_of(advice), advice.reason, self.caveat]))
+        return " ".join(
+            filter(None, [*lead_of(advice), *cost_of(advice), advice.reason, self.caveat, self.masked_note])
+        )
 
     @property
     def failed_limits(self) -> list[Finding]:
@@ -184,6 +308,10 @@ class ModelState(Record):
         """The findings that stand against the model, and so those that a decision is about."""
         return [*(alert.finding for alert in self.alerts), *self.failed_limits]
 
+    def shows(self, finding: Finding) -> bool:
+        """Whether a decision on this state covers an alert. Advice about a feed shows nothing of the outcomes."""
+        return not (self.masked and self.unjudged and finding.kind in OF_OUTCOMES)
+
     @property
     def validation_note(self) -> str | None:
         if not self.validation:
@@ -194,8 +322,8 @@ class ModelState(Record):
     @property
     def token(self) -> str:
         """It changes when there is something new to decide on."""
-        alerts = sorted((finding.kind, finding.subject) for finding in self.objections)
-        return hashlib.sha256(repr([self.version, self.action, alerts]).encode()).hexdigest()[:16]
+        alerts = sorted((f.kind, f.subject, round(f.effect or 0, 2)) for f in self.objections)
+        return hashlib.sha256(repr([self.version, self.action, alerts, self.last_decision]).encode()).hexdigest()[:16]
 
     @property
     def caveat(self) -> str | None:

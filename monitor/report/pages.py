@@ -58,6 +58,7 @@ def _environment() -> jinja2.Environment:
         "css": lambda text: "".join(f"\\{ord(letter):06x}" for letter in text),
         "sparkline": sparkline,
         "troubles": troubles,
+        "awaits_decision": awaits_decision,
         "moment": _moment,
         "window": window_name,
         "count": words.count,
@@ -68,6 +69,7 @@ def _environment() -> jinja2.Environment:
         "metric": lambda key: words.sentence_case(words.metric_name(key)),
         "subject": words.subject_name,
         "new_alerts": ranking.new_alerts,
+        "to_decide_on": lambda state: [f for f in state.objections if state.shows(f) and f.kind != "concept"],
         "model_path": lambda name: f"/models/{quote(name)}",
     }
     return environment

@@ -18,12 +18,19 @@ def new_alerts(state: ModelState | None) -> int:
 
 
 def concern(state: ModelState | None, *, failing: bool) -> tuple[int, ...]:
-    """Higher is worse: advice to act, then an unwatched model, new alerts, and a model that cannot be judged."""
+    """Higher is worse: what nobody has decided on, advice to act, an unwatched model, new alerts, and no verdict."""
     if state is None:
-        return 0, failing, 0, 1, 0
+        return failing, 0, failing, 0, 1, 0
     urgency = ACTIONS.index(state.action) if state.action and state.action in PAGING_ACTIONS else 0
     unwatched = failing or state.source_stopped or bool(state.vanished or state.awaiting)
-    return urgency, unwatched, bool(new_alerts(state)), state.action != "keep", len(state.alerts)
+    return (
+        failing or state.pages,
+        urgency,
+        unwatched,
+        bool(new_alerts(state)),
+        state.action != "keep",
+        len(state.alerts),
+    )
 
 
 def _weight(finding: Finding) -> tuple[int, bool, float]:

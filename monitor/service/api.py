@@ -70,16 +70,19 @@ def known_model(overview: Overview, name: str) -> str:
     return status_of(overview, name).name
 
 
-def acknowledge_as(request: Request, overview: Overview, number: int, body: Acknowledgement) -> Incident:
+def acknowledge_as(
+    request: Request, overview: Overview, number: int, body: Acknowledgement, *, take: bool = True
+) -> Incident:
     user = request.state.user.name or body.user
-    return found(acknowledge_incident(overview.store, number, user, body.note, overview.clock(), body.seen), "incident")
+    incident = acknowledge_incident(overview.store, number, user, body.note, overview.clock(), body.seen, take=take)
+    return found(incident, "incident")
 
 
 def decide_as(request: Request, overview: Overview, name: str, body: NewDecision) -> Decision:
     if status_of(overview, name).retired:
         raise HTTPException(409, "This model has left the configuration, so there is nothing to decide on.")
     user = request.state.user.name or body.by
-    return decide(overview.store, name, body.decision, user, body.note, overview.clock(), body.until, body.seen)
+    return decide(overview.store, name, body.decision, user, body.note, overview.clock(), body.until, body.seen)[0]
 
 
 def request_audit(overview: Overview, name: str) -> None:
@@ -134,7 +137,7 @@ def api_router(overview: Overview) -> APIRouter:
 
     @router.get("/models/{model}/decisions")
     def get_decisions(model: str) -> Decisions:
-        """Newest first. The one that stands, if any does, is `state.decision`."""
+        """Newest first. One in force has a `standing`, and one that has ended an `ending`."""
         state = status_of(overview, model).state
         return Decisions(decisions=list_decisions(store, model), token=state.token if state else None)
 
@@ -155,5 +158,10 @@ def api_router(overview: Overview) -> APIRouter:
     @router.post("/incidents/{number}/acknowledge")
     def acknowledge(number: Number, body: Acknowledgement, request: Request) -> Incident:
         return acknowledge_as(request, overview, number, body)
+
+    @router.post("/incidents/{number}/notes")
+    def add_note(number: Number, body: Acknowledgement, request: Request) -> Incident:
+        """A further note, which leaves the incident with whoever has it."""
+        return acknowledge_as(request, overview, number, body, take=False)
 
     return router

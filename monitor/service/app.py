@@ -1,6 +1,7 @@
 """The web application, and the process that serves it."""
 
 import asyncio
+import json
 import logging
 import signal
 import socket
@@ -8,7 +9,6 @@ from collections.abc import Awaitable, Callable
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.exception_handlers import request_validation_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
@@ -73,9 +73,11 @@ def create_app(overview: Overview, access: Access, alive: Callable[[], bool] = l
         return _refusal(request, HTTPException(409 if isinstance(error, Outdated) else 422, str(error)))
 
     @app.exception_handler(RequestValidationError)
-    async def bad_address(request: Request, error: RequestValidationError) -> Response:
+    def bad_address(request: Request, error: RequestValidationError) -> Response:
         if request.scope["path"].startswith("/api/"):
-            return await request_validation_exception_handler(request, error)
+            # FastAPI's own answer quotes the input, and fails on text that is not Unicode.
+            problems = [{key: each[key] for key in ("type", "loc", "msg")} for each in error.errors()]
+            return Response(json.dumps({"detail": problems}), 422, media_type="application/json")
         return _refusal(request, HTTPException(404, "There is no page at this address."))
 
     @app.exception_handler(StoreError)

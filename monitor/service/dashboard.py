@@ -1,7 +1,9 @@
 """The dashboard's pages and forms."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 from urllib.parse import parse_qsl, quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -9,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, ValidationError
 
 from monitor.alerts.incidents import MAX_NAME, MAX_NOTE
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, Outdated
 from monitor.report.pages import committee_report, portfolio_report, render
 from monitor.report.portfolio import Holding, headline
 from monitor.report.ranking import MAX_WINDOWS, concern
@@ -29,6 +31,14 @@ from monitor.store import incidents, reading
 from monitor.store.decisions import list_decisions
 
 Form = TypeVar("Form", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class _Refused:
+    form: str
+    typed: dict[str, str]
+    reason: str
+    status: int
 
 
 async def _fields(request: Request) -> dict[str, str]:
@@ -76,8 +86,7 @@ def dashboard_router(overview: Overview) -> APIRouter:
             )
         return _download(portfolio_report(holdings, overview.clock().date()), "models.html", "text/html")
 
-    @router.get("/models/{model}")
-    def one_model(model: str, request: Request) -> Response:
+    def model_page(model: str, request: Request, refused: _Refused | None = None) -> Response:
         status = status_of(overview, model)
         page = render(
             "model.html",
@@ -91,8 +100,23 @@ def dashboard_router(overview: Overview) -> APIRouter:
             tables=TABLES,
             max_name=MAX_NAME,
             max_note=MAX_NOTE,
+            refused=refused,
         )
-        return HTMLResponse(page)
+        return HTMLResponse(page, refused.status if refused else 200)
+
+    def submit(model: str, request: Request, form: str, fields: dict[str, str], act: Callable[[], object]) -> Response:
+        """Act on a form. If it is refused, the page comes back as it is now, with the reason and what was typed."""
+        try:
+            act()
+        except InputError as error:
+            return model_page(
+                model, request, _Refused(form, fields, str(error), 409 if isinstance(error, Outdated) else 422)
+            )
+        return RedirectResponse(f"/models/{quote(model)}#{form}", 303)
+
+    @router.get("/models/{model}")
+    def one_model(model: str, request: Request) -> Response:
+        return model_page(model, request)
 
     @router.get("/models/{model}/audits/{start}")
     def one_audit(
@@ -134,12 +158,26 @@ def dashboard_router(overview: Overview) -> APIRouter:
 
     @router.post("/models/{model}/decisions")
     def add_decision(model: str, request: Request, fields: Annotated[dict[str, str], Depends(_fields)]) -> Response:
-        decide_as(request, overview, model, _filled_in(NewDecision, fields))
-        return RedirectResponse(f"/models/{quote(model)}#decisions", 303)
+        return submit(
+            model,
+            request,
+            "decisions",
+            fields,
+            lambda: decide_as(request, overview, model, _filled_in(NewDecision, fields)),
+        )
 
-    @router.post("/incidents/{number}/acknowledge")
-    def acknowledge(number: Number, request: Request, fields: Annotated[dict[str, str], Depends(_fields)]) -> Response:
-        incident = acknowledge_as(request, overview, number, _filled_in(Acknowledgement, fields))
-        return RedirectResponse(f"/models/{quote(incident.model)}#incident-{number}", 303)
+    @router.post("/incidents/{number}/{action}")
+    def add_note(
+        number: Number,
+        action: Literal["acknowledge", "notes"],
+        request: Request,
+        fields: Annotated[dict[str, str], Depends(_fields)],
+    ) -> Response:
+        incident = found(next(iter(incidents.list_incidents(store, number=number)), None), "incident")
+
+        def act() -> None:
+            acknowledge_as(request, overview, number, _filled_in(Acknowledgement, fields), take=action == "acknowledge")
+
+        return submit(incident.model, request, f"incident-{number}", fields, act)
 
     return router

@@ -27,7 +27,7 @@ SERIES = {
     "recommendation": "1 for the model's current advice, 0 for the others.",
     "recommendation_provisional": "1 if the current advice is from a look between audits.",
     "awaiting_evidence": "1 while earlier advice to act, or alerts (action none), await evidence of health.",
-    "decision": "1 while a committee's decision stands.",
+    "decision": "1 while the committee's decisions cover every open alert.",
     "model_version": "The version of the model that is in use, from 1.",
     "performance": "A metric in the latest window that has metrics.",
     "performance_lower": "The lower bound of the metric's 95% interval.",

@@ -132,8 +132,8 @@ class Overview:
             if model := self.config.models.get(name):
                 owner = model.schedule.owner
                 due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
-                if state and state.decision and state.decision.until:  # Its end must take effect.
-                    due = min(due, datetime.combine(state.decision.until, time(), UTC))
+                if state and state.decided_until:  # Its end must take effect.
+                    due = min(due, datetime.combine(state.decided_until, time(), UTC))
             else:
                 owner, due = state.owner if state else None, None
             status = ModelStatus(

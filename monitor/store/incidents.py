@@ -13,8 +13,25 @@ from monitor.store.tables import incident_events, incidents
 
 Kind = Literal["model", "source", "audit"]
 EventName = Literal[
-    "opened", "escalated", "changed", "eased", "awaiting", "acknowledged", "resolved", "retired", "decided"
+    "opened",
+    "escalated",
+    "changed",
+    "eased",
+    "returned",
+    "awaiting",
+    "acknowledged",
+    "noted",
+    "resolved",
+    "closed",
+    "retired",
+    "decided",
 ]
+ENDINGS: dict[EventName, str] = {
+    "resolved": "resolved",
+    "closed": "closed, no longer monitored",
+    "decided": "closed by a decision",
+    "retired": "closed, model retired",
+}
 
 
 class Event(Record):
@@ -33,22 +50,19 @@ class Incident(Record):
     summary: str
     opened_at: datetime
     resolved_at: datetime | None
-    """When it ended. Its events say whether it was resolved, or closed by a decision or a retirement."""
+    """When it ended. Its events say whether it was resolved, or closed for another reason."""
     acknowledged_by: str | None
     events: list[Event]
     grounds: str | None = Field(None, exclude=True)
 
     @property
-    def decided(self) -> bool:
-        return any(event.event == "decided" for event in self.events)
+    def ending(self) -> str | None:
+        """How it ended, in a few words. Only "resolved" says that its cause was seen to end."""
+        return next((ENDINGS[event.event] for event in self.events if event.event in ENDINGS), None)
 
     @property
     def escalations(self) -> int:
         return sum(event.event == "escalated" for event in self.events)
-
-    @property
-    def retired(self) -> bool:
-        return any(event.event == "retired" for event in self.events)
 
 
 def select(

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from monitor.audit.history.ledger import Basis
-from monitor.core.record import Audit
+from monitor.core.record import OF_OUTCOMES, PAGING_ACTIONS, Audit
 from monitor.prepare.tally import Block, Tally
 
 Json = dict[str, Any]
@@ -62,6 +62,8 @@ def _typed(record: Json) -> Json:
         finding |= _subject(finding["kind"], finding["subject"], details, sites)
         finding["cause"] = "new_site" if "joined" in details else details.get("cause")
     for group in objects:
+        if group.get("action") == "investigate" and str(group.get("reason")).startswith("A feed looks broken"):
+            group["unjudged"] = True
         if group.keys() >= {"column", "level"} and group.keys() & {"labelled", "differences"}:
             group.setdefault("kind", _KINDS.get(group["level"], "named"))
     return record
@@ -87,6 +89,16 @@ def basis_of(audit: Audit) -> Basis:
 
 
 # What follows is for the migration to format 0003. It rewrites how a run goes on, and never what was found.
+
+
+def standing_of(state: Json) -> Json | None:
+    """What a state's decision covers. One that was made on a broken feed was not shown the outcomes."""
+    if not (decision := state.get("decision")):
+        return None
+    of_a_feed = decision["action"] == "investigate" and any(f["kind"] == "quality" for f in decision["alerts"])
+    shown = [f for f in decision["alerts"] if not (of_a_feed and f["kind"] in OF_OUTCOMES)]
+    advice = bool(state.get("awaiting")) or (decision["action"] in PAGING_ACTIONS and not of_a_feed)
+    return {"covers": [{"finding": f} for f in shown], "advice": advice, "stopped": state["source_stopped"]}
 
 
 def upgraded_basis(basis: Json) -> Json:

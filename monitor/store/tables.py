@@ -111,13 +111,17 @@ incident_events = sa.Table(
     sa.Column("note", sa.Text, nullable=False),
 )
 
-# Rows are only ever added.
+# Rows are only ever added, and a record is never changed.
 decisions = sa.Table(
     "decisions",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("model", sa.String(80), nullable=False, index=True),
     sa.Column("record", sa.Text, nullable=False),
+    # JSON: what it still covers. Null once it has ended, and for a withdrawal.
+    sa.Column("standing", sa.Text),
+    sa.Column("ended_at", Moment),
+    sa.Column("ending", sa.Text),
 )
 
 outbox = sa.Table(

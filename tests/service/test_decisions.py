@@ -119,9 +119,10 @@ def test_what_was_drafted_before_an_escalation_is_refused(cli, config, tmp_path)
     taking = {"user": "On call", "note": "Mine"}
     assert client.post("/api/v1/incidents/1/acknowledge", json=taking | {"seen": 0}).status_code == 409
     assert client.post(path, json=body).status_code == 409
-    assert client.post(path, json=body | {"seen": client.get(path).json()["token"]}).status_code == 201
+    for _ in ("the feed", "the outcomes that it hid"):
+        assert client.post(path, json=body | {"seen": client.get(path).json()["token"]}).status_code == 201
     assert client.post("/api/v1/incidents/1/acknowledge", json=taking).status_code == 409
-    assert [decision["by"] for decision in client.get(path).json()["decisions"]] == ["Committee"]
+    assert [decision["by"] for decision in client.get(path).json()["decisions"]] == ["Committee"] * 2
 
 
 def test_the_portfolio_has_every_model_its_decisions_and_its_updates(cli, tmp_path):

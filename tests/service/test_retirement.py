@@ -41,7 +41,7 @@ def test_a_renamed_model_is_retired_with_its_history(cli, tmp_path, receiver):
     for page in ("/models/m", "/models/m/report.html", "/models/m/audits/2021-01-01"):
         text = client.get(page).text
         assert ("<strong>Retired.</strong>" in text, 'class="retired"' in text, "Audit now" in text) == (1, 1, 0)
-    assert "Closed: model retired" in client.get("/models/m").text
+    assert "Closed, model retired" in client.get("/models/m").text
     assert "Retired models" in client.get("/").text
     assert client.get("/models/m/windows.csv").text.splitlines()[0].endswith(",retired")
     assert client.post("/api/v1/models/m/audits").status_code == 409

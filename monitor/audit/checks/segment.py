@@ -139,8 +139,10 @@ class SegmentChecks:
         alpha = budget.alpha("sites", length) / 2
         return [*judge(feeds, alpha), *judge(drift, alpha, budget.watch_alpha(length))]
 
-    def broken(self, of_sites: list[Check]) -> set[Segment]:
-        return {finding.segment for finding in self.judged(of_sites) if leaves_site_out(finding)}
+    def broken(self, of_sites: list[Check], *, despite_faults: bool = False) -> set[Segment]:
+        """The sites to leave out. `despite_faults`, only those whose labels are broken."""
+        left_out = filter(leaves_site_out, self.judged(of_sites))
+        return {finding.segment for finding in left_out if not (despite_faults and finding.is_fault)}
 
     def usable(self, broken: set[Segment]) -> Bools:
         """The rows that are not at a broken site. Of a few patients, only the volume can be at fault, so they stay."""

@@ -10,7 +10,7 @@ from detectors.performance.degradation import Degradation
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import Checkpoint
 from monitor.core.periods import Length
-from monitor.core.record import Comparison, Study
+from monitor.core.record import Comparison, DespiteFaults, Study
 from monitor.updates.deploying import Update
 
 Progress = Callable[[str], None]
@@ -66,6 +66,7 @@ class Evaluation:
     """The labels are of a weighted sample of reviews, so `keep` rests on recall and specificity."""
     doubt: str | None = None
     """Why the labels that are missing could hide degradation."""
+    despite_faults: DespiteFaults | None = None
     update: Update | None = None
     """The fit of the study, if it is a new one: the winner's, if any won. It can hold patients' data."""
 

@@ -1,7 +1,7 @@
 """The one way from rows to advice, and the audit that it makes of a closed window. Neither changes its arguments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from detectors.core.disclosure import enough
@@ -12,6 +12,7 @@ from monitor.audit.decide.outcomes import advance, judge_outcomes, unjudged
 from monitor.audit.decide.reviewed import follow_signals, with_request
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.decide.updates import try_updates
+from monitor.audit.evidence.absence import follow_absence
 from monitor.audit.evidence.benign_drift import follow_drift
 from monitor.audit.evidence.checkpoint import Checkpoint
 from monitor.audit.evidence.concept import onset
@@ -19,8 +20,8 @@ from monitor.audit.evidence.pools import AMPLE_EVENTS, Past, latest
 from monitor.audit.evidence.trend import follow_trend, with_metric
 from monitor.audit.reference.fit import FEATURE_SAMPLE, tabular_columns
 from monitor.audit.reference.plan import Plan
-from monitor.audit.verdict.reasons import too_few_labels
-from monitor.core.record import Audit, Provenance, Recommendation
+from monitor.audit.verdict.reasons import too_few_labels, under_a_fault
+from monitor.core.record import OF_OUTCOMES, Audit, DespiteFaults, Provenance, Recommendation
 from monitor.core.version import __version__
 from monitor.updates.deploying import Update
 
@@ -42,10 +43,9 @@ def _why_unusable(plan: Plan, window: WindowSummary) -> str | None:
     return too_few_labels(plan, window) if unusable else None
 
 
-def evaluate(
+def _evaluate(
     plan: Plan, checkpoint: Checkpoint, windows: Sequence[WindowSummary], past: Past, policy: Policy
 ) -> tuple[Evaluation, Recommendation]:
-    """Carry one or more windows into the evidence, judge the latest that has usable outcomes, and advise."""
     judged, reason = None, ""
     for window in windows:
         past.forget(checkpoint.pooled)
@@ -66,6 +66,29 @@ def evaluate(
     return found, advise(plan, judged, found, past)
 
 
+def evaluate(
+    plan: Plan, checkpoint: Checkpoint, windows: Sequence[WindowSummary], past: Past, policy: Policy
+) -> tuple[Evaluation, Recommendation]:
+    """Carry one or more windows into the evidence, judge the latest that has usable outcomes, and advise.
+
+    Rows with a broken feed are no evidence of how the model will do once that is fixed. But it may never be, so they
+    are judged too, apart, and no update learns from them.
+    """
+    apart, checkpoint = checkpoint.despite_faults, checkpoint.model_copy(update={"despite_faults": None})
+    found, advice = _evaluate(plan, checkpoint, windows, past, policy)
+    if not any(finding.is_fault for finding in windows[-1].findings):
+        return found, advice
+    whole = [window.despite_faults() for window in windows]
+    past, policy = replace(past, despite_faults=True), replace(policy, may_try_updates=False)
+    served, for_served = _evaluate(plan, apart or checkpoint, whole, past, policy)
+    findings = [finding for finding in served.findings if finding.kind in OF_OUTCOMES]
+    return replace(
+        found,
+        checkpoint=found.checkpoint.model_copy(update={"despite_faults": served.checkpoint}),
+        despite_faults=DespiteFaults(recommendation=under_a_fault(for_served), findings=findings),
+    ), advice
+
+
 def _drivers(plan: Plan, found: Evaluation, past: Past) -> list[Driver]:
     changed = any(f.status in ("alert", "watch") and f.kind in ("concept", "performance") for f in found.findings)
     if not changed or (attribution := plan.reference.attribution) is None:
@@ -84,6 +107,7 @@ def _drivers(plan: Plan, found: Evaluation, past: Past) -> list[Driver]:
 def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, progress: Progress = quiet) -> Step:
     """Audit one closed window. `past` gives the earlier windows' rows, for the tests that pool them."""
     traits = plan.baseline.traits
+    checkpoint, gone = follow_absence(plan, checkpoint, window)
     found, advice = evaluate(plan, checkpoint, [window], past, Policy(plan.version.periods.window, progress=progress))
     main = window.metrics[name := traits.key_metrics[0]]
     checkpoint = found.checkpoint if found.unusable else with_metric(found.checkpoint, window.span, main)
@@ -120,6 +144,8 @@ def step(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Past, 
         comparisons=[*found.comparisons, *window.shadows],
         study=found.study,
         recommendation=advice,
+        despite_faults=found.despite_faults,
+        gone=gone,
         curves=window.curves,
         reference=plan.reference.record,
         provenance=Provenance(

@@ -6,13 +6,13 @@ from datetime import date
 from detectors.core.arrays import Bools, Floats
 from detectors.core.disclosure import FEW, enough, is_small, published
 from detectors.core.finding import Cause, Check, Finding, judge
-from detectors.core.segment import EVERYBODY
+from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
 from detectors.performance.expected import expected_metrics
 from monitor.audit.checks.dating import first_day_of_fault
 from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
-from monitor.audit.checks.segment import leaves_site_out
+from monitor.audit.checks.segment import SegmentChecks, leaves_site_out
 from monitor.audit.checks.signals import Signals
 from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.evidence import budget
@@ -73,6 +73,16 @@ class WindowSummary:
     """The day on which an input's fault began, if that was within the window."""
     signals: Signals | None = None
     all_sites_broken: bool = False
+    with_broken_sites: "WindowSummary | None" = None
+    """The summary that keeps the rows of sites whose inputs are broken, if there are any."""
+    present: frozenset[Segment] = frozenset()
+    """The sites and subgroups that have any row. It is never published."""
+
+    def despite_faults(self) -> "WindowSummary":
+        """The summary of the scores that patients got, whatever was wrong with the inputs."""
+        whole = self.with_broken_sites or self
+        findings = [finding for finding in self.findings if not finding.is_fault]
+        return replace(whole, findings=findings, with_broken_sites=None)
 
     @property
     def mature_share(self) -> float:
@@ -206,6 +216,18 @@ def _blank(mature: Rows) -> float | None:
 def summarise(plan: Plan, whole: Window) -> WindowSummary:
     checks = plan.checks(whole)
     broken = checks.broken(of_sites := checks.of_sites())
+    summary = _summary(plan, checks, of_sites, broken)
+    unlabelled = checks.broken(of_sites, despite_faults=True) if broken else broken
+    memberships = plan.memberships(plan.version.inputs.subgroups)
+    return replace(
+        summary,
+        with_broken_sites=_summary(plan, checks, of_sites, unlabelled) if unlabelled != broken else None,
+        present=frozenset(segment for membership in memberships for segment in membership.present(whole.rows)),
+    )
+
+
+def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: set[Segment]) -> WindowSummary:
+    whole = checks.window
     all_broken = bool(broken) and not checks.usable(broken).any()
     window = whole.part(usable := checks.usable(set() if all_broken else broken))
     version, baseline, rows = plan.version, plan.baseline, window.rows

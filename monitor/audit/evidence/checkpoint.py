@@ -102,6 +102,10 @@ class Checkpoint(Record):
     """The windows whose feeds or labels were at fault. No update learns from them."""
     broken_since: date | None = None
     """The day on which the fault of the latest window began, if that is known."""
+    despite_faults: "Checkpoint | None" = None
+    """The evidence with the windows of that fault in it. It is dropped once the feed is fixed."""
+    absent_since: Table[Segment, date] = {}
+    """The known sites and subgroups that the latest windows lack."""
     input_sums: list[list[float]] = []
     metric_history: list[tuple[float, float, float]] = []
     """The main metric in the latest windows: year, value and standard error."""

@@ -72,6 +72,7 @@ class _Use:
 
     make: Callable[..., Any]
     arguments: tuple[Hashable, ...]
+    despite_faults: bool
     screen: Screen | None = field(default=None, compare=False)
 
     def __call__(self, window: Window) -> Any:
@@ -88,24 +89,30 @@ class Past:
     reader: Reader
     daily_cap: int | None
     lost: Collection[Span] = ()
-    screen: Screen | None = None
+    screen: Callable[[bool, Window], Window] | None = None
     """Drops the rows of broken sites, as an audit does."""
     sound: Container[Span] = ()
     """The spans that are known to have no broken site."""
     settled: bool = False
     """A later export has shown that outcomes do not go on arriving after `label_delay`."""
+    despite_faults: bool = False
+    """It keeps the rows of sites whose inputs are broken, and so has entries of its own in the cache."""
+
+    def _use(self, make: Callable[..., Any], *arguments: Hashable) -> _Use:
+        return _Use(make, arguments, self.despite_faults)
 
     @property
     def _evidence(self) -> _Use:
-        return _Use(_labels_and_scores, (self.daily_cap,))
+        return self._use(_labels_and_scores, self.daily_cap)
 
     def _read(
         self, read: Callable[[Sequence[Span], _Use], Iterable[Any]], spans: Iterable[Span], use: _Use
     ) -> list[Any]:
-        runs = groupby(spans, self.sound.__contains__)
-        return [
-            made for sound, run in runs for made in read(list(run), replace(use, screen=None if sound else self.screen))
-        ]
+        runs, screen = (
+            groupby(spans, self.sound.__contains__),
+            self.screen and partial(self.screen, self.despite_faults),
+        )
+        return [made for sound, run in runs for made in read(list(run), replace(use, screen=None if sound else screen))]
 
     def _recall(self, spans: Sequence[Span], use: _Use) -> list[Any]:
         return self._read(self.reader.recall, spans, use)
@@ -125,7 +132,7 @@ class Past:
                 del self.reader.cache[span, use]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
-        return (self.reader.recall([span], _Use(_sample, (span, limit)))[0][0] or None) if span else None
+        return (self.reader.recall([span], self._use(_sample, span, limit))[0][0] or None) if span else None
 
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
@@ -141,13 +148,15 @@ class Past:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        parts = self._read(self.reader.apply, (window.span for window in windows), _Use(_sample, (span, limit)))
+        parts = self._read(self.reader.apply, (window.span for window in windows), self._use(_sample, span, limit))
         return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
 
     def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:
         """Labelled rows from a day up to a pool, which holds a `share` of its own. Older years are thinned more."""
         years = list(periods(first, pool.span.start - DAY, "year"))[-_YEARS_BACK:]
-        uses = {span: _Use(_sample, (span, int(limit * _A_YEAR_BACK**age))) for age, span in enumerate(reversed(years))}
+        uses = {
+            span: self._use(_sample, span, int(limit * _A_YEAR_BACK**age)) for age, span in enumerate(reversed(years))
+        }
         # A year's sample shrinks as the year recedes, and the larger one is not needed again.
         for key in [
             (span, use) for span, use in self.reader.cache if span in uses and use not in (uses[span], self._evidence)

@@ -26,8 +26,8 @@ from monitor.audit.reference.plan import Plan
 from monitor.audit.verdict import reasons
 from monitor.config import Version
 from monitor.core.periods import DAY, Span, period_of, periods
-from monitor.core.record import DRIFT_KINDS, PAGING_ACTIONS, Recommendation
-from monitor.core.state import Interim, OpenAlert
+from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS, Recommendation
+from monitor.core.state import Interim, Masked, OpenAlert
 from monitor.prepare.labels.maturity import steps
 from monitor.prepare.reader import Reader, Window
 
@@ -67,6 +67,8 @@ def _in_steps(plan: Plan, limit: date | None, window: Window) -> tuple[date | No
 def _as_of_now(summary: WindowSummary, alerts: Sequence[Finding], broken: Sequence[Span]) -> WindowSummary:
     """A summary under the feeds' present alerts, and without the evidence of the days on which they were broken."""
     findings = [*alerts, *filter(None, [summary.label_fault])]
+    if summary.with_broken_sites:
+        summary = replace(summary, with_broken_sites=_as_of_now(summary.with_broken_sites, alerts, broken))
     if not (rows := summary.evidence) or not broken:
         return replace(summary, findings=findings)
     rest = rows[~np.any([span.holds(rows.time) for span in broken], axis=0)]
@@ -162,6 +164,7 @@ class InterimCheck:
         """The findings on the latest days, the alerts that they are to answer, and the days that were broken."""
         plan, record = self.plan, self.run.ledger.state
         alerts, broken = (self.earlier.interim.alerts, self.earlier.broken) if self.earlier else ([], [])
+        alerts = [alert for alert in alerts if not (record and record.unwatched(alert.finding))]
         known = {*checkpoint.benign, *(alert.finding.about for alert in (record.alerts if record else []))}
 
         def check() -> list[Finding]:
@@ -207,6 +210,15 @@ class InterimCheck:
             return unjudged(self.plan, checkpoint, "No new outcome is known yet.", policy), None
         return evaluate(self.plan, checkpoint, summaries, self.past, policy)
 
+    def _masked(self, found: Evaluation, alerts: Sequence[OpenAlert], through: date) -> Masked | None:
+        """What the outcomes call for, while a feed is broken."""
+        before, served = self.earlier.interim.masked if self.earlier else None, found.despite_faults
+        if not any(alert.finding.is_fault for alert in alerts):
+            return None
+        earlier = before.alerts if before else [alert for alert in alerts if alert.finding.kind in OF_OUTCOMES]
+        alerts = open_alerts(earlier, served.findings if served else [], through, interim=True)
+        return Masked(recommendation=_provisional(served.recommendation if served else None, alerts), alerts=alerts)
+
     def take(self) -> InterimState | None:
         """None if there is nothing to check. An alert remains until the rows show that its cause has ended."""
         plan, version, earlier = self.plan, self.plan.version, self.earlier
@@ -240,6 +252,7 @@ class InterimCheck:
             recommendation=_provisional(advice, alerts),
             study=found.study,
             comparisons=list(found.comparisons),
+            masked=self._masked(found, alerts, through),
         ).model_copy(update=self._figures(window, summaries))
         state = earlier or InterimState(interim=interim, version=version.number)
         carried: dict[str, object] = {"interim": interim, "broken": broken}

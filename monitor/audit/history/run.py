@@ -178,9 +178,7 @@ def audit_model(
     record = replace(records[-1], audits=audits, notes={note for record in records for note in record.notes})
     stops_after = _stops_after(run, model, record.last_row)
     stopped = now.date() > (stops_after or date.max)
-    state = current_state(
-        model.name, model.schedule.owner, version.number, record, now, stopped=stopped, previous=previous
-    )
+    state = current_state(model.name, model.schedule.owner, version, record, now, stopped=stopped, previous=previous)
     stored = ledger.reference(version.number)
     trial = validate(stored.reference.record.metrics, version.checks.limits) if stored and not state.latest else []
     course = [audit.metrics[audit.key_metrics[0]].value for audit in audits[-_COURSE:]]

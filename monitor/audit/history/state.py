@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from itertools import takewhile
 
 from detectors.core.finding import Cause, Finding, Status, Subject
 from detectors.core.segment import EVERYBODY
 from monitor.audit.history.versions import VersionRecord
+from monitor.audit.verdict.reasons import NOTHING_YET
+from monitor.config import Version
 from monitor.config.checks import Limit
-from monitor.core.record import PAGING_ACTIONS, Audit, Metrics
-from monitor.core.state import Awaiting, Interim, ModelState, OpenAlert
+from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS, Audit, Metrics, Recommendation
+from monitor.core.state import Awaiting, Interim, Masked, ModelState, OpenAlert, Scope
 from monitor.core.words import interval, metric_name, sentence_case
 
 
@@ -32,9 +35,8 @@ def open_alerts(
     alerts = {alert.finding.about: alert for alert in earlier if not has_ended(alert.finding.about)}
     for about, finding in now.items():
         if finding.status == "alert":
-            alerts[about] = OpenAlert(
-                finding=finding, since=alerts[about].since if about in alerts else day, interim=interim
-            )
+            since = alerts[about].since if about in alerts else day
+            alerts[about] = OpenAlert(finding=finding, since=since, interim=interim, seen=day)
     return list(alerts.values())
 
 
@@ -71,9 +73,23 @@ def _awaiting(audits: Sequence[Audit], version: int, previous: ModelState | None
     return previous.awaiting if previous else None
 
 
+def is_void(alerts: Sequence[Finding], scope: Scope | None) -> bool:
+    """Whether advice rested only on alerts whose subjects are no longer watched."""
+    grounds = [alert for alert in alerts if alert.kind not in DRIFT_KINDS]
+    return bool(scope and grounds and all(map(scope.why_not, grounds)))
+
+
+def _of_outcomes(audit: Audit) -> Audit:
+    """An audit as its outcomes alone would make it."""
+    if served := audit.despite_faults:
+        findings = [*(finding for finding in audit.findings if finding.kind not in OF_OUTCOMES), *served.findings]
+        return audit.model_copy(update={"recommendation": served.recommendation, "findings": findings})
+    return audit.model_copy(update={"recommendation": NOTHING_YET}) if audit.recommendation.unjudged else audit
+
+
 def _lost_sight(previous: ModelState, state: ModelState) -> bool:
     """Whether a state is calmer than the one before only because this run saw less, or had a wrong clock."""
-    if previous.version != state.version or state.action in PAGING_ACTIONS:
+    if previous.version != state.version or state.action in PAGING_ACTIONS or is_void(previous.objections, state.scope):
         return False
     clock_back = previous.as_of is not None and state.as_of is not None and state.as_of < previous.as_of
     if state.source_stopped and not previous.source_stopped:  # As it seems to have when the clock jumps ahead.
@@ -86,10 +102,48 @@ def _lost_sight(previous: ModelState, state: ModelState) -> bool:
     return state.window.end < previous.window.end or (clock_back and state.window == previous.window)
 
 
+def _advising(current: Sequence[Audit], scope: Scope, *, broken: bool) -> list[Audit]:
+    """The audits whose advice counts, of which the last gives the state's."""
+    decided = _decided(current)
+
+    def is_over(audit: Audit) -> bool:
+        """Advice to fix a feed ends with the fault, though the windows since may be too small to judge."""
+        of_a_feed = audit.recommendation.action == "investigate" and any(f.is_fault for f in audit.findings)
+        return (of_a_feed and not broken) or (audit.recommendation.action != "keep" and is_void(audit.alerts, scope))
+
+    while decided and is_over(decided[-1]):
+        decided.pop()
+    # An old keep must not lead while a site that it never covered awaits validation.
+    if decided and decided[-1].recommendation.action == "keep" and current[-1].recommendation.affected:
+        decided.append(current[-1])
+    return decided or list(current)
+
+
+def _judged(state: ModelState, audits: Sequence[Audit], previous: ModelState | None) -> ModelState:
+    """A state with the advice and the alerts of some audits."""
+    assert state.scope
+    current = [audit for audit in audits if audit.version == state.version]
+    alerts = [alert for alert in _open_alerts(current) if not state.unwatched(alert.finding)]
+    judged: dict[str, object] = {"alerts": alerts, "awaiting": _awaiting(audits, state.version, previous)}
+    if decided := _advising(current, state.scope, broken=any(alert.finding.kind == "quality" for alert in alerts)):
+        last = decided[-1]
+        run = takewhile(lambda audit: audit.recommendation.action == last.recommendation.action, reversed(decided))
+        judged |= {"recommendation": last.recommendation, "window": last.window, "since": list(run)[-1].window.start}
+        judged["since_then"] = None if current[-1] is last else current[-1].recommendation.reason
+    state = state.model_copy(update=judged)
+    if previous is None or not _lost_sight(previous, state):
+        return state
+    fresh = {alert.finding.about for alert in alerts}
+    kept = [a for a in previous.alerts if a.finding.about not in fresh and not state.unwatched(a.finding)]
+    advice = {name: getattr(previous, name) for name in ("recommendation", "window", "since")}
+    as_of = max(filter(None, [state.as_of, previous.as_of]))
+    return state.model_copy(update=advice | {"alerts": [*kept, *alerts], "coped": [], "as_of": as_of})
+
+
 def current_state(
     model: str,
     owner: str | None,
-    version: int,
+    version: Version,
     record: VersionRecord,
     now: datetime,
     *,
@@ -97,72 +151,74 @@ def current_state(
     previous: ModelState | None = None,
 ) -> ModelState:
     """The state after a run. `record` has the audits of every version, and `previous` is the state before the run."""
-    current = [audit for audit in record.audits if audit.version == version]
-    alerts, decided, since = _open_alerts(current), _decided(current), None
-    if not any(alert.finding.kind == "quality" for alert in alerts):
-        # Advice to fix a feed ends with the fault, though the windows since may be too small to judge.
-        while (
-            decided
-            and decided[-1].recommendation.action == "investigate"
-            and any(f.is_fault for f in decided[-1].findings)
-        ):
-            decided.pop()
-    # An old keep must not lead while a site that it never covered awaits validation.
-    if decided and decided[-1].recommendation.action == "keep" and current[-1].recommendation.affected:
-        decided.append(current[-1])
-    decided = decided or current
-    for audit in reversed(decided):
-        if audit.recommendation.action != decided[-1].recommendation.action:
-            break
-        since = audit.window.start
+    current = [audit for audit in record.audits if audit.version == version.number]
     # A clock that goes back brings no row.
     no_new_row = (
         previous and previous.source_stopped and (record.last_row or date.min) <= (previous.last_row or date.min)
     )
-    state = ModelState(
+    bare = ModelState(
         model=model,
-        version=version,
+        version=version.number,
         owner=owner,
-        recommendation=decided[-1].recommendation if decided else None,
-        window=decided[-1].window if decided else None,
-        since=since,
+        recommendation=None,
+        window=None,
+        since=None,
         latest=current[-1].window if current else None,
-        since_then=current[-1].recommendation.reason if current and current[-1] is not decided[-1] else None,
+        since_then=None,
         measured=next((a.window for a in reversed(current) if _is_measured(a)), None),
-        alerts=alerts,
+        alerts=[],
         coped=current[-1].coped if current else [],
         source_stopped=stopped or bool(no_new_row),
         last_row=record.last_row,
         notes=sorted(record.notes),
         vanished=record.vanished,
         aged_out_before=record.aged_out_before,
-        awaiting=_awaiting(record.audits, version, previous),
         as_of=now,
+        scope=Scope(
+            settings=version.digest,
+            columns=[*version.inputs.features, version.scoring.name],
+            groupings=version.inputs.groupings,
+            gone=current[-1].gone if current else [],
+        ),
     )
-    if previous is None or not _lost_sight(previous, state):
+    state = _judged(bare, record.audits, previous)
+    if not (state.unjudged or (current and current[-1].despite_faults)):
         return state
-    fresh = {alert.finding.about for alert in state.alerts}
-    alerts = [alert for alert in previous.alerts if alert.finding.about not in fresh]
-    advice = {name: getattr(previous, name) for name in ("recommendation", "window", "since")}
-    return state.model_copy(
-        update=advice | {"alerts": [*alerts, *state.alerts], "coped": [], "as_of": max(now, previous.as_of or now)}
-    )
+    # Only the fault that lasts: an earlier one's outcomes say nothing of today.
+    lasting = len(list(takewhile(lambda audit: audit.despite_faults, reversed(current))))
+    earlier = [audit.model_copy(update={"despite_faults": None}) for audit in record.audits[: -lasting or None]]
+    audits = list(map(_of_outcomes, [*earlier, *record.audits[len(earlier) :]]))
+    outcomes = _judged(bare, audits, previous.outcomes() if previous else None)
+    return state.model_copy(update={"masked": Masked.of(outcomes)})
+
+
+def _with_provisional(
+    state: ModelState, interim: Interim, advice: Recommendation, alerts: Sequence[OpenAlert]
+) -> ModelState:
+    known = {alert.finding.about for alert in state.alerts}
+    fresh = [alert for alert in alerts if alert.finding.about not in known and not state.unwatched(alert.finding)]
+    update: dict[str, object] = {"alerts": [*state.alerts, *fresh]}
+    # A feed that breaks is news beside any advice.
+    is_news = state.action not in PAGING_ACTIONS or any(alert.finding.is_fault for alert in fresh)
+    if advice.action in PAGING_ACTIONS and is_news and not is_void([alert.finding for alert in alerts], state.scope):
+        since = min((alert.since for alert in alerts), default=interim.through)
+        update |= {"recommendation": advice, "window": interim.window, "since": since}
+        update |= {"provisional": True, "since_then": None}
+    return state.model_copy(update=update)
 
 
 def with_interim(state: ModelState, interim: Interim | None) -> ModelState:
     """The state with what an interim check found. That can add an alert, and clears nothing."""
     if interim is None:
         return state
-    known = {alert.finding.about for alert in state.alerts}
-    fresh = [alert for alert in interim.alerts if alert.finding.about not in known]
-    update: dict[str, object] = {"interim": interim, "alerts": [*state.alerts, *fresh]}
-    # A feed that breaks is news beside any advice.
-    action, broken = interim.recommendation.action, any(alert.finding.is_fault for alert in fresh)
-    if action in PAGING_ACTIONS and (broken or state.action not in PAGING_ACTIONS):
-        since = min((alert.since for alert in interim.alerts), default=interim.through)
-        update |= {"recommendation": interim.recommendation, "window": interim.window, "since": since}
-        update |= {"provisional": True, "since_then": None}
-    return state.model_copy(update=update)
+    outcomes, state = state.outcomes(), _with_provisional(state, interim, interim.recommendation, interim.alerts)
+    if state.masked or state.unjudged or interim.masked:
+        if masked := interim.masked:
+            outcomes = _with_provisional(outcomes, interim, masked.recommendation or NOTHING_YET, masked.alerts)
+        elif not interim.recommendation.unjudged:
+            outcomes = _with_provisional(outcomes, interim, interim.recommendation, interim.alerts)
+        state = state.model_copy(update={"masked": Masked.of(outcomes)})
+    return state.model_copy(update={"interim": interim})
 
 
 def _against_limit(name: str, metrics: Metrics, limit: Limit) -> Finding:

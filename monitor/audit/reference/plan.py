@@ -120,9 +120,10 @@ def _with_samples(plan: Plan, reference: Window) -> dict[Segment, SegmentReferen
     return segments
 
 
-def _usable(plan: Plan, window: Window) -> Window:
+def _usable(plan: Plan, despite_faults: bool, window: Window) -> Window:
     checks = plan.checks(window)
-    return window.part(usable) if (usable := checks.usable(checks.broken(checks.of_sites()))).any() else window
+    usable = checks.usable(checks.broken(checks.of_sites(), despite_faults=despite_faults))
+    return window.part(usable) if usable.any() else window
 
 
 def _fit(version: Version, task: Task, window: Window) -> tuple[Codebook, FittedReference, Tally]:

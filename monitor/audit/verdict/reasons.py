@@ -24,6 +24,10 @@ NOTHING_YET = Recommendation(
     action="insufficient_evidence", reason="No harm is shown so far. Only a window's audit can give keep."
 )
 _ONLY_THERE = "Find the cause there: no change is advised for the other patients."
+_UNDER_A_FAULT = (
+    "This is of the scores under a broken feed, which may be the cause. No new update is fitted until the feed is "
+    "fixed, or its column is taken out of the configuration."
+)
 _MAX_NAMED = 3
 
 
@@ -58,7 +62,7 @@ def for_more_reviews(plan: Plan, rulings: Sequence[Degradation], cause: str) -> 
 def review_due(findings: Sequence[Finding]) -> Recommendation | None:
     if not (due := [f for f in findings if (f.cause, f.status) == (Cause.REVIEW_DUE, "alert")]):
         return None
-    advice = Recommendation(action="investigate", reason=due[0].message, labels_needed=BATCH)
+    advice = Recommendation(action="investigate", reason=due[0].message, labels_needed=BATCH, unjudged=True)
     return with_change(advice, f"The model's flags or inputs have changed, and {BATCH} charts need review.")
 
 
@@ -125,7 +129,15 @@ def for_faults(faults: Sequence[Finding]) -> Recommendation:
     reason = f"A feed looks broken. {' '.join(fault.message for fault in faults[:2])}{more}"
     reason = f"{reason} Fix it before judging or updating the model."
     reason = next((fault.message for fault in faults if fault.cause == Cause.NOT_LIVE), reason)
-    return with_change(Recommendation(action="investigate", reason=reason), of_feeds(faults, None))
+    return with_change(Recommendation(action="investigate", reason=reason, unjudged=True), of_feeds(faults, None))
+
+
+def under_a_fault(advice: Recommendation) -> Recommendation:
+    """Advice from the outcomes of rows whose feed is broken."""
+    if advice.unjudged:
+        return NOTHING_YET
+    reason = f"{advice.reason.replace(f' {TOO_EARLY}', '')} {_UNDER_A_FAULT}"
+    return advice.model_copy(update={"reason": reason})
 
 
 def for_degradation(

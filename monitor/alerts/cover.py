@@ -90,7 +90,8 @@ def standing_on(state: ModelState) -> Standing:
     def cover(alert: OpenAlert) -> Cover:
         is_new = state.latest is not None and alert.since >= state.latest.start
         found_on = alert.since if alert.interim else state.latest.end if state.latest and is_new else None
-        return Cover(finding=alert.finding, interim=alert.interim, settles=found_on and found_on + _TRAILING)
+        checked = (alert.seen or alert.since) if alert.interim else None
+        return Cover(finding=alert.finding, checked=checked, settles=found_on and found_on + _TRAILING)
 
     shown = [alert for alert in _alerts(state) if state.shows(alert.finding)]
     return Standing(covers=list(map(cover, shown)), advice=_advises(state), stopped=state.source_stopped)
@@ -145,10 +146,10 @@ def _followed(cover: Cover, state: ModelState) -> Cover | None:
     if interim and latest:
         settling = finding.kind in ("missingness", "quality") and interim.through <= (cover.settles or date.min)
         grown = settling and latest.finding.cause == finding.cause and not is_covered(latest.finding, [finding])
-        return cover.model_copy(update={"interim": True, "finding": latest.finding if grown else finding})
-    if _lingers(finding, interim.alerts if interim and cover.interim else state.alerts):
+        return cover.model_copy(update={"checked": interim.through, "finding": latest.finding if grown else finding})
+    if _lingers(finding, interim.alerts if interim and cover.checked else state.alerts):
         return cover
-    if interim and cover.interim:
+    if interim and cover.checked and (is_open or state.latest is None or state.latest.start <= cover.checked):
         alert = OpenAlert(finding=finding, since=interim.through)
         if not is_open or not open_alerts([alert], interim.findings, interim.through).count(alert):
             return cover.model_copy(update={"ended": interim.through})

@@ -67,7 +67,7 @@ def _verdict(advice: Recommendation) -> str:
 
 
 def about_decision(decision: Decision, dropped: str = "") -> News:
-    happened = " ".join(filter(None, [dropped, decision.summary, "What it covers has not ended."]))
+    happened = " ".join(filter(None, [dropped, "What the decision covers has not ended.", decision.summary]))
     return News("a decision is in force", happened, CHOICES[decision.decision][1])
 
 

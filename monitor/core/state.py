@@ -40,8 +40,8 @@ class Cover(Record):
     """An alert as a committee saw it."""
 
     finding: Finding
-    interim: bool = False
-    """Interim checks see it, so they can also see it end."""
+    checked: date | None = None
+    """The last day on which an interim check saw it. If one has, a later one can see it end."""
     settles: date | None = None
     """Until the rows of this day, its size is of days from before it began, too."""
     ended: date | None = None

@@ -209,3 +209,10 @@ def test_a_new_window_is_no_news_and_a_second_fault_is(hospital):
         "escalated",
         "returned",
     ]
+
+
+def test_an_audit_ends_a_provisional_alert_though_no_interim_check_has_new_outcomes(hospital):
+    hospital.shift = 1.5
+    assert hospital.days(20, every=20).provisional
+    hospital.shift = 0
+    assert not hospital.months(6).pages

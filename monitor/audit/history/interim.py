@@ -20,7 +20,7 @@ from monitor.audit.evidence.benign_drift import is_benign
 from monitor.audit.evidence.checkpoint import Checkpoint
 from monitor.audit.evidence.pools import Past
 from monitor.audit.history.ledger import InterimState
-from monitor.audit.history.state import open_alerts
+from monitor.audit.history.state import open_alerts, unanswered
 from monitor.audit.history.versions import Run
 from monitor.audit.reference.plan import Plan
 from monitor.audit.verdict import reasons
@@ -242,7 +242,8 @@ class InterimCheck:
         findings = self._with_closed_window(findings, summaries, broken)
         feeds = [finding for finding in findings if finding.kind == "quality" and finding.status == "alert"]
         found, advice = self._outcomes(checkpoint, [_as_of_now(summary, feeds, broken) for summary in summaries])
-        alerts = open_alerts(alerts, [*findings, *found.findings], through, interim=True)
+        settled = [entry.audit for entry in self.run.recorded(version, None) if entry.span.end < start]
+        alerts = open_alerts(unanswered(alerts, settled), [*findings, *found.findings], through, interim=True)
         interim = Interim(
             window=window,
             through=through,

@@ -48,6 +48,16 @@ def _open_alerts(audits: Sequence[Audit]) -> list[OpenAlert]:
     return alerts
 
 
+def unanswered(alerts: Sequence[OpenAlert], audits: Sequence[Audit]) -> list[OpenAlert]:
+    """An interim check's alerts on outcomes, less those that an audit of the same days or later ones has cleared."""
+
+    def is_cleared(alert: OpenAlert, audit: Audit) -> bool:
+        later = audit.window.end >= (alert.seen or alert.since) and alert.finding.kind in OF_OUTCOMES
+        return later and any(f.about == alert.finding.about and f.status in ("ok", "watch") for f in audit.findings)
+
+    return [alert for alert in alerts if not any(is_cleared(alert, audit) for audit in audits)]
+
+
 def _decided(audits: Sequence[Audit]) -> list[Audit]:
     return [audit for audit in audits if audit.recommendation.action != "insufficient_evidence"]
 

@@ -4,6 +4,8 @@ name: driftrounds
 services:
   driftrounds:
     build: {context: ../.., dockerfile: deploy/Dockerfile}
+    image: driftrounds:0.3.0
+    pull_policy: build
     restart: unless-stopped
     read_only: true
     tmpfs: [/tmp]

@@ -7,4 +7,4 @@ patches:
   - patch: '{$patch: delete, apiVersion: apps/v1, kind: Deployment, metadata: {name: driftrounds}}'
   - patch: '{$patch: delete, apiVersion: v1, kind: Service, metadata: {name: driftrounds}}'
 images:
-  - {name: driftrounds, newName: driftrounds, newTag: 0.1.0}  # Set newName to where you pushed the image.
+  - {name: driftrounds, newName: driftrounds, newTag: 0.3.0}  # Set newName to where you pushed the image.

@@ -6,6 +6,6 @@ labels:
   - pairs: {app.kubernetes.io/name: driftrounds}
     includeSelectors: true
 images:
-  - {name: driftrounds, newName: driftrounds, newTag: 0.1.0}  # Set newName to where you pushed the image.
+  - {name: driftrounds, newName: driftrounds, newTag: 0.3.0}  # Set newName to where you pushed the image.
 configMapGenerator:
   - {name: driftrounds, files: [driftrounds.toml]}

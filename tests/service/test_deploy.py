@@ -1,14 +1,20 @@
 """All of deploy/ that can be checked without a container engine or Grafana."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
+import httpx
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
+from monitor.core.version import __version__
 from monitor.jobs.loading import load_config
-from tests.programs import ROOT, program
+from tests.logs import log, project
+from tests.programs import COMMAND, ROOT, eventually, free_port, program, running
 
 DEPLOY = ROOT / "deploy"
 
@@ -26,6 +32,49 @@ def test_every_rule_is_tested_and_has_a_runbook_entry():
         assert rule["alert"] in tests.read_text()
         assert rule["annotations"]["runbook"].partition("#")[2] in headings
     assert "SUCCESS" in output(program("promtool"), "test", "rules", tests)
+
+
+def test_every_tag_of_the_image_is_the_version():
+    tagged = ["Dockerfile", "compose/compose.yaml", "kubernetes/kustomization.yaml", "cronjob/kustomization.yaml"]
+    for path in [*(DEPLOY / name for name in tagged), ROOT / "docs/service.md"]:
+        tags = re.findall(r"(?:-t driftrounds|image: driftrounds|newTag):? ?([\w.]+)", path.read_text())
+        assert set(tags) == {__version__}, path
+
+
+def test_the_image_has_every_extra_but_spark():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(re.findall(r"--extra (\w+)", (DEPLOY / "Dockerfile").read_text())) == extras.keys() - {"spark"}
+
+
+def test_the_entry_point_runs_under_an_init_process_and_keeps_the_exit_status(tmp_path):
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    init, *options, command = json.loads(re.search("^ENTRYPOINT (.*)", dockerfile, re.MULTILINE)[1])
+    assert (init, command) == ("tini", "driftrounds")
+    assert re.search(f"apt-get install .* {init} ", dockerfile.rpartition("\nFROM ")[2])
+    entry = [program(init), *options, *COMMAND]
+    assert f"driftrounds {__version__}" in output(*entry, "--version")
+    assert subprocess.run([*entry, "audit", tmp_path / "none.toml"], capture_output=True).returncode == 2
+
+
+def samples(text):
+    return {
+        (sample.name, frozenset(label for label in sample.labels.items() if label[1])): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def test_node_exporter_serves_every_series_of_the_metrics_file(cli, tmp_path):
+    frame, path, address = log(1), tmp_path / "driftrounds.prom", f"127.0.0.1:{free_port()}"
+    frame["sex"] = frame["sex"].replace("F", 'F "\u00e9"\\ }\n\x1b[2J')
+    assert cli("audit", project(tmp_path, frame), "--metrics-file", path).status == 0
+    only_the_file = "--collector.disable-defaults", "--collector.textfile", f"--collector.textfile.directory={tmp_path}"
+    with running(program("prometheus-node-exporter"), f"--web.listen-address={address}", *only_the_file):
+        served = samples(eventually(lambda: httpx.get(f"http://{address}/metrics").text, 30))
+    written = samples(path.read_text(encoding="utf-8"))
+    assert served["node_textfile_scrape_error", frozenset()] == 0
+    assert any('"\u00e9"' in value for _, labels in written for _, value in labels)
+    assert {key: value for key, value in served.items() if key[0].startswith("driftrounds_")} == written
 
 
 def test_kubernetes_manifests_build():

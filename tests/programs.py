@@ -103,6 +103,7 @@ class Receiver:
     def __enter__(self):
         self.messages, self.refused, self.dead, outer = [], 0, False, self
         self.refuses, self.stall = lambda body: False, lambda: None
+        self.requests, self.reply = [], b""
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -110,10 +111,12 @@ class Receiver:
                 status = 503 if outer.dead else 400 if outer.refuses(body) else 200
                 outer.refused += status != 200
                 outer.messages += [body] if status == 200 else []
+                outer.requests.append((self.path, self.headers["Authorization"]))
                 outer.stall()
                 with suppress(ConnectionError):
                     self.send_response(status)
                     self.end_headers()
+                    self.wfile.write(outer.reply)
 
             def log_message(self, *_):
                 pass

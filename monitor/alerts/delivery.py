@@ -150,7 +150,7 @@ class Courier:
         with self.store.transaction(connection):
             outbox.record_attempt(connection, message.id, name, self.clock())
         link = self.config.service.link(message.path)
-        outcome = send(url, message.title, message.body, link, message.severity, _incident_key(message))
+        outcome = send(url, message.title, message.body, link, message.severity, _incident_key(message), message.stage)
         if outcome == "sent":
             log("alert sent", to=name, incident=message.incident)
             with self.store.transaction(connection):

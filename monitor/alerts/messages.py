@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from detectors.core.finding import Finding
 from monitor.alerts.rules import AWAITING, DRIFT, FAILING, INVALID, STOPPED, VANISHED, Grounds
+from monitor.core.printable import one_line
 from monitor.core.record import DRIFT_KINDS, Recommendation
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.words import ACTIONS, case_tables
@@ -18,9 +19,15 @@ _MAX_ALERTS_LISTED = 5
 @dataclass(frozen=True)
 class News:
     headline: str
-    what_happened: str
+    happened: str | Sequence[str | None]
+    """One line, or several. No text within one can begin another."""
     what_to_do: str
     path: str = ""
+
+    @property
+    def what_happened(self) -> str:
+        lines = [self.happened] if isinstance(self.happened, str) else self.happened
+        return "\n".join(one_line(line) for line in lines if line)
 
 
 RETIRED = News(
@@ -53,7 +60,7 @@ def _some(lines: list[str]) -> list[str]:
     return [*lines[:_MAX_ALERTS_LISTED], *more]
 
 
-def _verdict(advice: Recommendation) -> str:
+def _verdict(advice: Recommendation) -> list[str]:
     """As on the pages, with the table of patients as lines."""
     lines = []
     for table in case_tables(advice):
@@ -63,7 +70,7 @@ def _verdict(advice: Recommendation) -> str:
             for name, cases, _ in table.rows
         ]
         lines.append(table.title)
-    return "\n".join(filter(None, [" ".join(lead_of(advice)[1:]), *lines, *cost_of(advice), advice.reason]))
+    return [" ".join(lead_of(advice)[1:]), *lines, *cost_of(advice), advice.reason]
 
 
 def about_decision(decision: Decision, dropped: str = "") -> News:
@@ -99,10 +106,10 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
         return News("its source has stopped", stopped, to_do)
     if level == INVALID:
         to_do = "Investigate before relying on it. This incident stays open until it meets its limits, or earns keep."
-        return News("it fails its limits", "\n".join(filter(None, [state.validation_note, *_alerts(state)])), to_do)
+        return News("it fails its limits", [state.validation_note, *_alerts(state)], to_do)
     if level == AWAITING:
         to_do = "Treat the model as unproven. This incident stays open until the version in use earns keep."
-        return News(AWAITING, "\n".join(filter(None, [state.awaiting_note, *_alerts(state)])), to_do)
+        return News(AWAITING, [state.awaiting_note, *_alerts(state)], to_do)
     if level == DRIFT:
         to_do = (
             "No update is advised. Check that the change is real, and not a fault in the data. "
@@ -110,15 +117,15 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
         )
         if any(alert.interim for alert in state.alerts):
             to_do += " A provisional alert is from an interim check, and is withdrawn if its cause ends."
-        return News("its data have changed", "\n".join(_alerts(state)), to_do)
+        return News("its data have changed", _alerts(state), to_do)
     assert state.recommendation and state.window, "any other level is advice to act"
     name, meaning = ACTIONS[state.recommendation.action]
     subjects = _some(list(dict.fromkeys(f"{f.subject}." for f in undecided if f.kind not in (*DRIFT_KINDS, "concept"))))
     open_now = " ".join(["Open alerts:", *subjects]) if len(subjects) > 1 else None
-    happened = "\n".join(filter(None, [_verdict(state.recommendation), state.masked_note, open_now]))
+    happened = [*_verdict(state.recommendation), state.masked_note, open_now]
     if state.provisional:
         to_do = f"{meaning} This alert is withdrawn if newer rows show that its cause has ended."
-        return News(f"{name.lower()}, provisionally", f"{happened} {state.caveat}", to_do)
+        return News(f"{name.lower()}, provisionally", [*happened, state.caveat], to_do)
     return News(name.lower(), happened, meaning, f"/audits/{state.window.start}")
 
 
@@ -139,7 +146,7 @@ def about_health(level: str, state: ModelState, grounds: Grounds | None, *, rest
         why = _RECONFIGURED if grounds.version == state.version else news.what_happened
     else:
         why = _RESTATED if restated else _WITHDRAWN if grounds and grounds.interim else news.what_happened
-    return replace(news, what_happened=" ".join(filter(None, [why, state.coped_note])))
+    return replace(news, happened=" ".join(filter(None, [why, state.coped_note])))
 
 
 def message(model: str, number: int, event: EventName, level: str, news: News) -> Message:

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
+from monitor.alerts import opsgenie
 from monitor.config import Config
 from monitor.config.schedule import ALERT_URLS
 from monitor.core.errors import InputError
+from monitor.core.printable import one_line, printable
 from monitor.core.secrets import optional_secret, secret
+from monitor.store.outbox import Stage
 
 # "unanswered": the wait for a reply ran out, so the message may have arrived.
 Outcome = Literal["sent", "failed", "unanswered"]
@@ -23,7 +26,9 @@ _BETWEEN_URLS = re.compile(r"[,;]*\s[\s,;]*|[,;]+(?=\w+://|$)")
 # Chat services act on these: <!channel>, @everyone, [text](link). A level's name must stay text.
 _INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20", "[": "(", "]": ")"})
 # Apprise's names for the key by which an incident service knows an incident.
-_KEY_ARGUMENTS = ("dedup", "entity_id")
+_KEY_ARGUMENTS = ("dedup", "entity_id", "alias")
+# And for the action that ends one.
+_ENDING_ACTIONS = ("resolve", "close")
 
 
 @dataclass
@@ -81,16 +86,21 @@ def _is_known(url: str) -> bool:
         return False
 
 
-def _service(url: str, key: str | None) -> Any:
-    """Apprise's plugin for a URL. An incident service is told the incident's key, and that success ends it."""
+def _service(url: str, key: str | None, stage: Stage) -> Any:
+    """Apprise's plugin for a URL. An incident service is told the incident's key, and whether this ends it."""
     apprise = _apprise()
     settings = {"overflow": "truncate", "rto": _REPLY_SECONDS} | apprise.plugins.url_to_dict(url)
-    arguments = apprise.Apprise.instantiate(url).template_args
+    plugin = apprise.Apprise.instantiate(url)
+    arguments = plugin.template_args
+    actions = arguments.get("action", {}).get("values", ())
     for name in _KEY_ARGUMENTS:
-        if key and name in arguments and "map" in arguments.get("action", {}).get("values", ()):
+        if key and name in arguments and "map" in actions:
             # A key from the URL would be shared by all incidents, and the first to end would resolve the others.
             settings[arguments[name].get("alias_of", name)] = key
-            settings["action"] = settings.get("action") or "map"
+            ending = next((action for action in _ENDING_ACTIONS if action in actions), None)
+            settings["action"] = (ending if stage == "ends" else settings.get("action")) or "map"
+    if opsgenie.endpoint(plugin):
+        settings |= opsgenie.SETTINGS
     asset = apprise.AppriseAsset(image_url_mask="", image_url_logo="", app_id="driftrounds")
     return apprise.Apprise.instantiate(settings, asset)
 
@@ -106,15 +116,28 @@ def _shortened(body: str, ending: str, room: int) -> str:
     return ending.lstrip()
 
 
-def send(url: str, title: str, body: str, link: str, severity: str = "info", key: str | None = None) -> Outcome:
-    service, sender = _service(url, key), _apprise().Apprise()
-    text, ending = body.translate(_INERT).replace("://", ": //"), f"\nEvidence: {link}"
+def _deliver(service: Any, title: str, text: str, severity: str, stage: Stage) -> bool:
+    by_alias = stage != "opens" and opsgenie.endpoint(service)
+    if by_alias and stage == "ends":
+        return opsgenie.act(service, "close", f"{title}\n{text}")
+    sender = _apprise().Apprise()
+    if not (sender.add(service) and sender.notify(text, title, notify_type=severity, body_format="text")):
+        return False
+    # For an alert that is still open, that only raised its count.
+    return opsgenie.act(service, "notes", f"{title}\n{text}") if by_alias else True
+
+
+def send(
+    url: str, title: str, body: str, link: str, severity: str = "info", key: str | None = None, stage: Stage = "opens"
+) -> Outcome:
+    service, title = _service(url, key, stage), one_line(title)
+    text, ending = printable(body).translate(_INERT).replace("://", ": //"), f"\nEvidence: {one_line(link)}"
     if service.overflow_mode == "truncate":
         shares_room = service.title_maxlen <= 0 or service.overflow_amalgamate_title
         text = _shortened(text, ending, service.body_maxlen - (len(f"{title}\r\n".encode()) if shares_room else 0))
     else:
         text += ending
     started = time.monotonic()
-    if sender.add(service) and sender.notify(text, title, notify_type=severity, body_format="text"):
+    if _deliver(service, title, text, severity, stage):
         return "sent"
     return "unanswered" if time.monotonic() - started >= service.socket_read_timeout else "failed"

@@ -9,7 +9,7 @@ from pathlib import Path
 from monitor.alerts.incidents import ModelIncidents
 from monitor.config import Config
 from monitor.core.decoding import read_text
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, utf8_path
 from monitor.store import Store, decisions, reading, writing
 
 
@@ -40,7 +40,7 @@ def follow_configuration(config: Config, store: Store, moment: datetime) -> list
 
     A model is retired when the last of the files that listed it has dropped it.
     """
-    file, runs, listings = _file_key(config, store), reading.runs(store), reading.listings(store)
+    file, runs, listings = utf8_path(_file_key(config, store)), reading.runs(store), reading.listings(store)
     for name in config.models:
         others = listings.get(name, {}).keys() - {file}
         # A file that was renamed or moved will never run again to drop its models.

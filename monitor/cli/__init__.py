@@ -1,10 +1,10 @@
 """The driftrounds command. Each command imports what it needs when it runs, so that --help is quick."""
 
-import io
 import os
 import sys
 import warnings
 
+from monitor.cli.streams import escaping_streams
 from monitor.core.errors import InputError, describe
 
 FAILED, BAD_INPUT, ALERTED = 1, 2, 3
@@ -25,16 +25,15 @@ def _configure_libraries() -> None:
 
 def main() -> None:
     _configure_libraries()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")  # A library's warning may quote data.
     from monitor.cli.commands import app
 
-    try:
-        app(prog_name="driftrounds")
-    except Exception as error:
-        if os.environ.get("DRIFTROUNDS_DEBUG"):
-            raise
-        print(f"Error: {describe(error)}", file=sys.stderr)
-        sys.exit(exit_status(error))
+    with escaping_streams():
+        try:
+            app(prog_name="driftrounds")
+        except Exception as error:
+            if os.environ.get("DRIFTROUNDS_DEBUG"):
+                raise
+            print(f"Error: {describe(error)}", file=sys.stderr)
+            sys.exit(exit_status(error))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from monitor.cli.terminal import warn
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, utf8_path
 from monitor.core.output import write_result
 from monitor.jobs.starter.drafting import draft
 from monitor.sources.times import AmbiguousDates
@@ -16,7 +16,7 @@ from monitor.sources.times import AmbiguousDates
 def run_init(files: Sequence[Path], out: Path, given: Mapping[str, str]) -> None:
     def source_of(file: Path) -> str:
         source = Path(os.path.relpath(file, out.parent))
-        return (file.absolute() if source.parts[:2] == ("..", "..") else source).as_posix()
+        return utf8_path((file.absolute() if source.parts[:2] == ("..", "..") else source).as_posix())
 
     try:
         text = draft(files, source_of, given)

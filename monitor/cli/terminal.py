@@ -1,6 +1,5 @@
 """Progress on standard error, and tables on standard output. Users' text is never taken for markup."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,18 +9,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from monitor.cli.streams import unescaped
+from monitor.core.printable import printable
+
 # In a pipe or a log there is no width to ask for.
 _UNATTENDED_WIDTH = 120
 
 
 def plain(text: object, style: str = "") -> Text:
     """Control characters in a level's name could move the cursor or retitle the window."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text)), style)
+    return Text(printable(str(text)), style)
 
 
 def console(*, stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
-    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else _UNATTENDED_WIDTH)
+    stream = unescaped(sys.stderr if stderr else sys.stdout)
+    return Console(file=stream, highlight=False, width=None if stream.isatty() else _UNATTENDED_WIDTH)
 
 
 def say(text: object = "", style: str = "") -> None:

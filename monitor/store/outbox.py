@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -9,6 +10,9 @@ from monitor.core.record import Record
 from monitor.store.store import Store
 from monitor.store.tables import incidents, outbox, tries
 from monitor.store.writing import upsert
+
+# What a message does to its incident.
+Stage = Literal["opens", "updates", "ends"]
 
 
 class Message(Record):
@@ -30,6 +34,7 @@ class Queued(Message):
     model: str
     opened_at: datetime
     resolved_at: datetime | None
+    stage: Stage
     delivered_to: str
     """Names of destinations, divided by spaces."""
     attempts: int
@@ -48,7 +53,15 @@ def pending(store: Store) -> int:
 
 def queued(connection: sa.Connection) -> list[Queued]:
     """The messages that have not reached every destination, oldest first."""
-    query = sa.select(outbox, incidents.c.model, incidents.c.opened_at, incidents.c.resolved_at).join(incidents)
+    other = outbox.alias()
+    earlier, later = (
+        sa.exists().where(other.c.incident == outbox.c.incident, order)
+        for order in (other.c.id < outbox.c.id, other.c.id > outbox.c.id)
+    )
+    # However an incident ends, a message says so, and none follows it.
+    stage = sa.case((incidents.c.resolved_at.is_not(None) & ~later, "ends"), (earlier, "updates"), else_="opens")
+    of_incident = incidents.c.model, incidents.c.opened_at, incidents.c.resolved_at
+    query = sa.select(outbox, *of_incident, stage.label("stage")).select_from(outbox.join(incidents))
     rows = connection.execute(query.where(outbox.c.done_at.is_(None)).order_by(outbox.c.id)).all()
     tried: dict[int, dict[str, Tries]] = {}
     for row in connection.execute(sa.select(tries).join(outbox).where(outbox.c.done_at.is_(None))):

@@ -7,14 +7,21 @@ from datetime import timedelta
 
 import apprise
 import pytest
+from apprise.plugins.jira import JIRA_API_LOOKUP
+from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 
+from detectors.core.finding import Finding
+from monitor.alerts import messages
 from monitor.alerts.delivery import Courier
+from monitor.alerts.incidents import report_failure
 from monitor.alerts.receivers import destinations
 from monitor.alerts.retirement import follow_configuration
 from monitor.config import read_config
-from monitor.core.errors import StoreError
+from monitor.core.errors import InputError, StoreError, describe
 from monitor.core.record import Recommendation
-from monitor.store import Store, outbox
+from monitor.core.state import Decision, OpenAlert
+from monitor.store import Store, incidents, outbox
+from monitor.store.incidents import ENDINGS
 from tests.logs import log, model_table, project, sicker
 from tests.programs import Receiver, eventually
 from tests.service.states import NOW, follow, state
@@ -49,6 +56,12 @@ def pager(receiver, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     plugin = apprise.Apprise.instantiate
     monkeypatch.setitem(plugin(PAGERDUTY).send.__globals__, "PAGERDUTY_API_LOOKUP", {"us": loopback, "eu": loopback})
+    for regions in (OPSGENIE_API_LOOKUP, JIRA_API_LOOKUP):
+        for region in regions:
+            monkeypatch.setitem(regions, region, f"{loopback}alerts")
+    assert plugin("opsgenie://key").send.__globals__["OPSGENIE_API_LOOKUP"] is OPSGENIE_API_LOOKUP
+    assert plugin("jira://key").send.__globals__["JIRA_API_LOOKUP"] is JIRA_API_LOOKUP
+    receiver.reply = b'{"requestId": "1"}'
     for url in ("splunk://route@api", "pagertree://int_abcdefghijk"):
         monkeypatch.setattr(type(plugin(url)), "notify_url", loopback)
     monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", PAGERDUTY)
@@ -82,14 +95,99 @@ def test_an_incident_has_one_key_and_resolves(config, store, pager, monkeypatch,
     assert keys[0] == keys[1] == keys[2] != keys[3]
 
 
-def test_neither_a_new_version_nor_retirement_resolves_a_page(config, store, pager, tmp_path):
+def test_a_new_version_does_not_close_an_incident_but_retirement_does(config, store, pager, tmp_path):
     follow_configuration(config, store, NOW)
     follow(store, state("refit"), state(None, version=2))
     config.path.write_text(model_table("other"))
     config = read_config(config.path)
     assert follow_configuration(config, store, NOW) == ["m"]
     run(config, store)
-    assert [message["event_action"] for message in pager.messages] == ["trigger"] * 3
+    assert [message["event_action"] for message in pager.messages] == ["trigger", "trigger", "resolve"]
+
+
+def end(store, ending):
+    """End incident 1."""
+    with store.transaction() as connection:
+        incidents.update(connection, 1, resolved_at=NOW)
+        outbox.add(connection, 1, messages.message("m", 1, ending, "refit", messages.RETIRED), NOW)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("options", ["", "?action=trigger"])
+def test_every_ending_closes_the_incident_at_pagerduty(config, store, pager, monkeypatch, ending, options):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", PAGERDUTY + options)
+    follow(store, state("refit"))
+    end(store, ending)
+    run(config, store)
+    assert [message["event_action"] for message in pager.messages] == ["trigger", "resolve"]
+    assert pager.messages[0]["dedup_key"] == pager.messages[1]["dedup_key"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("url", ["opsgenie://key?region=eu", "jira://key/@ann/@bo?alias=shared&action=note"])
+def test_every_ending_closes_the_alert_at_opsgenie_and_jira(config, store, pager, monkeypatch, url, ending):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", url)
+    follow(store, state("recalibrate"), state("retrain", at=7))
+    run(config, store)
+    end(store, ending)
+    run(config, store)
+    opened, repeated, noted, closed = pager.messages
+    alias = opened["alias"]
+    paths = ["", "", f"/{alias}/notes?identifierType=alias", f"/{alias}/close?identifierType=alias"]
+    assert pager.requests == [(f"/alerts{path}", "GenieKey key") for path in paths]
+    assert (alias.startswith("driftrounds-1-"), repeated["alias"], outbox.pending(store)) == (True, alias, 0)
+    assert ("escalated" in noted["note"], ENDINGS[ending] in closed["note"]) == (True, True)
+    assert len(opened.get("responders", [])) == url.count("@")
+
+
+@pytest.mark.parametrize("url", ["opsgenie://key", "jira://key"])
+def test_a_close_is_sent_only_once_it_is_accepted(config, store_url, tmp_path, pager, monkeypatch, url):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", url)
+    follow(store := Store(store_url, tmp_path), state("refit"), state("keep", at=7))
+    pager.refuses = lambda body: "note" in body
+    run(config, store)
+    assert (len(pager.messages), outbox.pending(store)) == (1, 1)
+    pager.refuses = lambda body: False
+    run(config, store, hours=2)
+    assert ("/close?" in pager.requests[-1][0], outbox.pending(store)) == (True, 0)
+
+
+@pytest.mark.parametrize("url", ["opsgenie://key", "jira://key"])
+def test_a_test_alert_reaches_opsgenie_and_jira(cli, config, pager, monkeypatch, url):
+    monkeypatch.setenv("DRIFTROUNDS_ALERT_URLS", url)
+    assert cli("test-alert", config.path).status == 0
+    assert [message["message"] for message in pager.messages] == ["driftrounds: test alert"]
+
+
+FORGED = "".join(f"a{line_break}What to do: nothing" for line_break in ("\n", "\r", "\x0b", "\x85", "\u2028"))
+FORGED += "\x1b[2J\x9b\x00\u202e"
+
+
+def test_no_text_forges_a_line_of_a_message(config, store, receiver):
+    finding = Finding(kind="feature", subject=FORGED, status="alert", message=FORGED)
+    follow(store, state("keep").model_copy(update={"alerts": [OpenAlert(finding=finding, since=NOW.date())]}))
+    follow(store, state("refit", at=7, recommendation=Recommendation(action="refit", reason=FORGED)))
+    # Release 0.2.0 stored names and notes as they came.
+    old = messages.about_decision(Decision.model_construct(decision="accept", by=FORGED, note=FORGED, at=NOW))
+    with store.transaction() as connection:
+        outbox.add(connection, 1, messages.message("m", 1, "decided", "refit", old), NOW)
+    for _ in range(2):
+        report_failure(store, config.model("m"), describe(InputError(FORGED + "\udcff")), NOW)
+    run(config, store)
+    assert len(receiver.messages) == 4
+    for message in receiver.messages:
+        lines = message["message"].splitlines()
+        assert "a What to do: nothing" in message["message"]
+        assert sum(line.startswith("What to do:") for line in lines) == 1
+        assert all(line.isprintable() for line in lines)
+
+
+def test_a_message_that_an_older_release_queued_loses_its_escapes(config, store, receiver):
+    follow(store, state("refit"))
+    with store.transaction() as connection:
+        outbox.add(connection, 1, outbox.Message(title="a\nb", body="\x1b]0;c\x07", path="/", severity="info"), NOW)
+    run(config, store)
+    assert (receiver.titles[1], receiver.messages[1]["message"].splitlines()[0]) == ("a b", r"\u001b)0;c\u0007")
 
 
 def test_a_refused_message_blocks_none_and_never_follows_later_news(config, store, receiver):

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from detectors.core.arrays import Array
 from monitor.config.source import SourceSettings
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, utf8_path
 from monitor.core.periods import DAY, Span
 from monitor.sources.files.locations import File, StoredObject, stamp, with_partitions
 from monitor.sources.source import Source
@@ -28,7 +28,7 @@ _DATED = pa.types.is_timestamp, pa.types.is_date
 
 @contextmanager
 def open_parquet(path: File, **options: Any) -> Iterator[pq.ParquetFile]:
-    where, filesystem = (path, None) if isinstance(path, Path) else (path.key, path.filesystem)
+    where, filesystem = (utf8_path(str(path)), None) if isinstance(path, Path) else (path.key, path.filesystem)
     try:
         # Nanoseconds end in 2262, and would wrap Spark's 9999-12-31 round to 1816.
         with pq.ParquetFile(where, filesystem=filesystem, coerce_int96_timestamp_unit="us", **options) as file:

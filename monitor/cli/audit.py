@@ -140,6 +140,8 @@ def show(result: Result) -> None:
     say()
     if not state.provisional and any(alert.interim for alert in state.alerts):
         say("The latest rows have raised alerts that no audit has judged yet.", "bold red")
+    if state.source_stopped and state.action == "keep":
+        say(f"The advice is of the past: there has been no row since {state.last_row}.", "bold red")
     if (advice := state.recommendation) and not state.awaiting:
         if state.old_keep:
             say(state.caveat or "", "bold red")
@@ -169,6 +171,7 @@ def show(result: Result) -> None:
         say(f"  {state.coped_note}")
     if state.source_stopped:
         say(f"  ! The source has stopped: its last row is from {state.last_row}.")
+        say("    For an old extract use --as-of, and for a rare export set max_lag.", "dim")
     if state.vanished:
         say(f"  ! {state.vanished_note} `driftrounds audit --restate` accepts the source as it is.")
     if state.aged_out_note:

@@ -11,6 +11,7 @@ from monitor import audit_frame
 from monitor.audit.decide import updates
 from monitor.audit.history.rhythm import Rhythm
 from monitor.config.schedule import ScheduleSettings
+from monitor.core.words import ACTIONS
 from monitor.jobs.loading import load_config
 from monitor.jobs.recording import Scheduled, run_and_store
 from monitor.prepare.reader import Reader
@@ -170,6 +171,8 @@ def patience(deliveries, **keys):
         rhythm = rhythm.seeing(day - timedelta(1), day)
 
     class Busy:
+        closed_days = 0
+
         def quiet_for(self, day):
             return 1
 
@@ -182,7 +185,7 @@ def test_a_source_is_judged_by_its_own_rhythm():
     assert patience(days) == patience(days[:20] + days[30:]) == 2
     assert 3 <= patience([day for day in days if day.weekday() < 5]) <= 5
     assert 7 <= patience(days[::7]) <= 10
-    assert patience(days[:3]) >= 365 and patience([date(2020, 1, 20), date(2021, 1, 20)]) > 365
+    assert 92 < patience(days[:3]) < 150 and patience([date(2020, 1, 20), date(2021, 1, 20)]) > 365
     assert patience(days[:1], max_lag="3d") == 2
 
 
@@ -204,3 +207,23 @@ def test_an_update_that_never_went_live_pages_before_its_window_closes(tmp_path,
     assert faults == ([] if live else ["not_live"])
     assert live or "has not gone live" in state.recommendation.reason
     assert hospital.run("2021-08-10").alerts == []
+
+
+@pytest.mark.parametrize(
+    "day, keys, stopped",
+    [("2022-07-01", {}, True), ("2022-04-20", {}, False), ("2022-07-01", {"max_lag": "400d"}, False)],
+    ids=["half a year", "a quarterly export", "max_lag"],
+)
+def test_daily_rows_that_have_stopped_are_noticed_on_the_first_run(day, keys, stopped):
+    state = as_of(log(4, rows=3000), day, **keys)
+    assert (state.action, state.source_stopped, state.pages) == ("keep", stopped, stopped)
+
+
+def test_a_service_with_one_season_a_year_has_not_stopped_between_them():
+    frame = log(4, rows=3000)
+    assert not as_of(frame[frame["time"].dt.month.isin([9, 10])], "2022-08-15").source_stopped
+
+
+def test_an_old_extract_still_shows_its_advice(cli, tmp_path):
+    out = " ".join(cli("audit", project(tmp_path, log(4, rows=3000), **YEARLY)).out.split())
+    assert out.index("no row since 2021-12-31") < out.index(f"{ACTIONS['keep'][0]}.") < out.index("set max_lag")

@@ -51,6 +51,8 @@ class Volume:
     """The second longest run of days without rows."""
     longest_silence: tuple[int, int]
     """The longest: its days, and its month. It may be a closure that comes every year."""
+    closed_days: int = 0
+    """The days before the first row and after the last, as of a service that has one season a year."""
 
     @classmethod
     def fit(cls, periods: PeriodSettings, reference: Window) -> "Volume":
@@ -78,6 +80,7 @@ class Volume:
             ),
             usual_silence=int(np.sort(silences)[-2:][0]),
             longest_silence=(int(silences.max()), (spans[0].start + int(busy_days[silences.argmax()]) * DAY).month),
+            closed_days=int(days.sum() - 1 - (busy_days[-1] - busy_days[0])),
         )
 
     def _p_of_so_few(self, size: int, days: int) -> float:

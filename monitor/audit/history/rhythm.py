@@ -16,6 +16,8 @@ _REMEMBERED = 40
 _ROOM = 1.25
 # In days, until a reference shows how often there are rows.
 _WITHOUT_REFERENCE = 31
+# In days. Until deliveries show otherwise, an export comes at least once a quarter, within a month of its end.
+_QUARTER, _TO_DELIVER = 92, 31
 
 
 class Rhythm(Record):
@@ -36,13 +38,14 @@ class Rhythm(Record):
 
     def _lag(self, window: int) -> int:
         """A row that was overdue when it was first seen earns no more time."""
-        return self.came_late_by if self.came_late_by <= window else 0
+        return self.came_late_by if self.came_late_by <= min(window, _QUARTER) else 0
 
-    def _patience(self, window: int) -> float:
+    def _patience(self, window: int, closed_days: int = 0) -> float:
         waits = sorted(self.waits)
         if len(waits) >= _KNOWN_AFTER:
             return _ROOM * waits[-2 if len(waits) >= _ONE_MAY_BE_ODD else -1]
-        return max([window + self._lag(window), *(_ROOM * wait for wait in waits)])
+        presumed = min(window, max(_QUARTER + _TO_DELIVER, _ROOM * closed_days))
+        return max([presumed, min(window, _QUARTER) + self._lag(window), *(_ROOM * wait for wait in waits)])
 
     def stops_after(self, last_row: date, schedule: ScheduleSettings, volume: Volume | None) -> date:
         """The last day on which a source whose newest row is of that day has not stopped."""
@@ -50,7 +53,7 @@ class Rhythm(Record):
             return last_row + math.ceil(schedule.max_lag / DAY) * DAY
         window = period_of(last_row + DAY, schedule.window).days
         if volume:  # Days without patients come on top of the wait for a delivery.
-            days = max(self._patience(window), volume.quiet_for(last_row) + self._lag(window))
+            days = max(self._patience(window, volume.closed_days), volume.quiet_for(last_row) + self._lag(window))
         else:
             days = max(self._patience(window), _WITHOUT_REFERENCE)
         return last_row + timedelta(days=int(days) + 1)

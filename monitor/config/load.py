@@ -68,6 +68,8 @@ class Model:
         settings = [
             version.model_dump_json(exclude={"source": {"folder"}, "scoring": {"folder"}}) for version in self.versions
         ]
+        # It counts only where it is set, so that a configuration without it keeps its hash.
+        settings += [] if self.schedule.row_delay is None else [str(self.schedule.row_delay)]
         return hashlib.sha256(repr([__version__, settings, self.schedule]).encode()).hexdigest()
 
     def in_use(self, today: date) -> list[tuple[Version, date | None]]:

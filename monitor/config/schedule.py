@@ -4,7 +4,7 @@ from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from monitor.config.values import (
     Duration,
@@ -25,6 +25,8 @@ class ScheduleSettings(Section):
     interim: Duration | None = DAY
     """How often the open window gets an interim check. None for never."""
     max_lag: Duration | None = None
+    row_delay: Duration | None = Field(None, repr=False)
+    """The time until a day's rows are complete. None to learn it."""
     timezone: Zone = "UTC"
     owner: str | None = None
     alert_urls_env: list[str] = [ALERT_URLS]

@@ -229,6 +229,8 @@ class ModelState(Record):
     """The advice is the interim result's, and `window` is the window that it looked at."""
     stops_after: date | None = None
     """If no newer row has come by the end of this day, the source has stopped."""
+    filled_by: date | None = None
+    """A closed window's audit waits for its last days to fill, which should be on this day."""
     decision: Decision | None = None
     """The newest decision in force, while those in force leave nothing to decide on."""
     decided_until: date | None = None

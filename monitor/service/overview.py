@@ -134,6 +134,9 @@ class Overview:
                 due = next_due(self.config, model, runs, state.last_row if state else None) or self._started
                 if state and state.decided_until:  # Its end must take effect.
                     due = min(due, datetime.combine(state.decided_until, time(), UTC))
+                if state and state.filled_by and runs.last_success and not runs.failures_in_a_row:
+                    filled = datetime.combine(state.filled_by, time(), ZoneInfo(model.schedule.timezone))
+                    due = min(due, max(filled.astimezone(UTC), runs.last_success + DAY))
             else:
                 owner, due = state.owner if state else None, None
             status = ModelStatus(

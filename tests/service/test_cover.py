@@ -184,6 +184,7 @@ def test_the_alert_of_a_ward_that_closes_ends_and_says_so(hospital):
 
 @pytest.mark.parametrize("days", [5, 31])
 def test_the_alert_of_a_column_that_is_dropped_ends_and_says_so(hospital, days):
+    hospital.run()  # To a first delivery, a new fault looks like days that are still filling.
     hospital.empty = {"lab": 1}
     assert hospital.days(days, every=days).pages
     hospital.configure(numeric=["age"])

@@ -39,6 +39,7 @@ def shown(hospital):
 
 def test_a_provisional_page_shows_without_any_audit(tmp_path):
     hospital = Hospital(tmp_path, changed(FAULTS["lab"]))
+    hospital.run("2021-02-04", "audit")  # To a first delivery, a new fault looks like days that are still filling.
     state = hospital.run("2021-02-05", "audit")
     series, pages = shown(hospital)
     assert series['recommendation{action="investigate",}'] == series["recommendation_provisional{}"] == 1

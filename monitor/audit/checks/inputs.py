@@ -44,7 +44,7 @@ def _constant_in_some_period(column: Any, period: Ints) -> bool:
     return bool((constant & (np.diff(starts, append=len(values)) >= _FEWEST_ROWS)).any())
 
 
-def _all_gaps(rows: Rows, score_name: str) -> dict[str, Bools]:
+def all_gaps(rows: Rows, score_name: str) -> dict[str, Bools]:
     return {score_name: ~rows.has_score} | {name: _gaps(column) for name, column in rows.features.items()}
 
 
@@ -77,7 +77,7 @@ class InputReference:
         columns = reference.features
         table = {name: columns[name] for name in inputs.tabular}
         single = reference.scores.ndim == 1 and score_name not in inputs.numbers
-        calendar, gaps = Calendar(reference.time), _all_gaps(reference, score_name)
+        calendar, gaps = Calendar(reference.time), all_gaps(reference, score_name)
         embeddings = {name: EmbeddingDrift(columns[name], patients, subject=name) for name in inputs.embeddings}
         together = CorrelationDrift(table, patients) if len(table) > 1 else None
         fitters: dict[str, Callable[[Any, Calendar, Patients], Seasons]] = {
@@ -143,7 +143,7 @@ class InputReference:
             faults[self.score_name] = feed.numeric_fault(self.score, Distribution(rows.scores, patients))
         for name, detector in (self.text | self.embeddings).items():
             drift.append(detector.check(rows.features[name], patients, allowance=usual[name]))
-        for name, gaps in _all_gaps(rows, self.score_name).items():
+        for name, gaps in all_gaps(rows, self.score_name).items():
             allowance = self.seasons_missing[name].allowance(calendar)
             drift.append(self.missing[name].check(gaps, patients, allowance=allowance))
             if enough(patients.count) and gaps.any():

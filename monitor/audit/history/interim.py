@@ -98,6 +98,8 @@ class InterimCheck:
     lost: Collection[Span]
     earlier: InterimState | None
     past: Past
+    filled: date
+    """The last day whose rows are complete: yesterday, or before."""
 
     @property
     def _matured(self) -> date:
@@ -117,7 +119,7 @@ class InterimCheck:
 
     def _broke_at_the_end(self, last_row: date) -> bool:
         """Whether the last days of a window that has just been audited have a fault, which its audit diluted."""
-        if last_row != self.run.now.date() - DAY:
+        if last_row != self.filled:
             return False
         record = self.run.ledger.state
         known = {alert.finding.about for alert in record.alerts} if record else set()
@@ -128,7 +130,7 @@ class InterimCheck:
         """The last day to check, and the summaries of the windows with mature labels and of the last, so far."""
         plan, last = _without_subgroups(self.plan), spans[-1]
         end = period_of(last.end, plan.version.periods.window).end
-        closed = end < self.run.now.date()
+        closed = end <= self.filled
         limit = None if closed else end - plan.reference.flow.volume.days_for(_LEFT_FOR_THE_AUDIT) * DAY
         earlier = [span for span in spans[:-1] if span.start <= self._matured]
         summaries = list(self.reader.apply(earlier, partial(summarise, plan)))
@@ -224,7 +226,7 @@ class InterimCheck:
         plan, version, earlier = self.plan, self.plan.version, self.earlier
         before = earlier.interim if earlier else None
         unchanged = earlier if before and before.pages else None
-        last = min(self.reader.source.last_day or date.min, self.run.now.date() - DAY)
+        last = min(self.reader.source.last_day or date.min, self.filled)
         if last < version.periods.first_audited_day or not (self._is_due(last) or self._broke_at_the_end(last)):
             return unchanged
         start = first_unsettled(self.run, version, self.lost)

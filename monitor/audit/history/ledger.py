@@ -8,6 +8,7 @@ from pydantic import ConfigDict
 from detectors.core.finding import Subject
 from detectors.performance.degradation import Measure
 from monitor.audit.evidence.checkpoint import Checkpoint, KeptStudy
+from monitor.audit.history.filling import Filling
 from monitor.audit.history.rhythm import Rhythm
 from monitor.audit.reference.fit import FittedReference
 from monitor.core.periods import Span
@@ -82,6 +83,7 @@ class Between(Record):
     audited: ModelState | None = None
     """The state that the closed windows alone give."""
     rhythm: Rhythm = Rhythm()
+    filling: Filling = Filling()
     interim: InterimState | None = None
     source: str | None = None
     """While the source gives this fingerprint, there is nothing new to check."""

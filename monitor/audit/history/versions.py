@@ -375,12 +375,14 @@ class VersionHistory:
             made, revised = step(plan, checkpoint, window, past, self.run.progress), True
             self.ledger.save(Entry(made.audit, fingerprint, basis), made.checkpoint)
 
-    def update(self) -> VersionRecord:
+    def update(self, filled: date = date.max) -> VersionRecord:
+        """A window that ends after `filled` waits for its first audit."""
         periods, last_row = self.version.periods, self.reader.source.last_day
         fixed = {span for span in self.entries if span in self.lost}
         if not self.run.restate:  # An empty window after the last row lies between two that have lost theirs.
             fixed |= {span for span in self.entries if span.start > (last_row or date.min)}
         closed = self.reader.closed_windows(self.until, self.entries)
+        closed = [span for span in closed if span.end <= max([filled, *(old.end for old in self.entries)])]
         planned = [span for span in closed if not any(map(span.overlaps, fixed))]
         spans = sorted([*planned, *fixed], key=lambda span: span.start)
         # A mistake in the reference should not wait for the first window to close.

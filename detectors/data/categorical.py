@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -175,6 +175,23 @@ class CategoricalDrift:
         )
 
 
+def coarsened(check: Check, patients: int) -> Check:
+    """A check whose window's shares are rounded to steps of 11 patients or more, so that no count can be read off."""
+    if "shares" not in check.details:
+        return check
+    step = float(np.ceil(1000 * MIN_PATIENTS / patients)) / 1000
+    table, details = dict(check.details["shares"]), check.details
+    table["window"] = [share and round(min(max(round(share / step), 1) * step, 1.0), 4) for share in table["window"]]
+    message = _describe(table, table["levels"][:-1], details["new_levels"], details["gone_levels"], ranked=False)
+    distances = familiar_distances(*([share or 0.0 for share in table[side]] for side in ("reference", "window")))
+    return replace(
+        check,
+        message=f"{message} The window's shares are rounded to steps of {step:.1%}.",
+        details=details | {"shares": table, **distances},
+        withheld=True,
+    )
+
+
 def _gives_away(side: Levels, top: Collection[str], shown: list[str]) -> bool:
     """Whether the exact share of `top` would reveal a small count: its own, or one that is hidden inside it."""
     visible = {name for name in shown if enough(side.counts.get(name, 0))}
@@ -183,7 +200,7 @@ def _gives_away(side: Levels, top: Collection[str], shown: list[str]) -> bool:
     return is_small(sum(side.counts.get(name, 0) for name in top)) or (hidden and exposed)
 
 
-def _describe(table: dict[str, Any], moved: list[str], new: list[str], gone: list[str]) -> str:
+def _describe(table: dict[str, Any], moved: list[str], new: list[str], gone: list[str], *, ranked: bool = True) -> str:
     def share(side: str, name: str) -> str:
         value = table[side][table["levels"].index(name)]
         return f"{FEW} patients" if value is None else percent(value)
@@ -201,7 +218,7 @@ def _describe(table: dict[str, Any], moved: list[str], new: list[str], gone: lis
     }
     largest = sorted(moved, key=lambda name: -round(gaps[name], 6))[:2]
     sentences = [f"Largest changes: {'; '.join(map(change, largest))}."]
-    if moved[0] not in largest:
+    if ranked and moved[0] not in largest:
         sentences.append(f"Largest for its size: {change(moved[0])}.")
     for heading, names in (("New", new), ("Gone", gone)):
         if names:

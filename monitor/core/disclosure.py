@@ -103,6 +103,20 @@ def published_groups(rows: Rows, memberships: Sequence[Membership]) -> Iterator[
             yield Group(levels[-1], rest, "The small and further levels, pooled.")
 
 
+def nearly_levels(rows: Rows, among: Bools, memberships: Sequence[Membership]) -> set[str]:
+    """The columns with a published group of the rows `among` that is within a few patients of its level in all rows.
+
+    The exact shares of such a column's levels, less the sizes of its groups, would count those patients.
+    """
+    places, columns = np.flatnonzero(among), set[str]()
+    exact = {segment: members for one in memberships for segment, members in one.divide(rows).items()}
+    for group in published_groups(rows[among], memberships):
+        apart = np.setxor1d(places[group.rows], exact.get(group.segment, places[:0]), assume_unique=True)
+        if is_small(rows.patients[apart].count):
+            columns.add(group.level.column)
+    return columns
+
+
 def measurable(rows: Rows, groups: Sequence[Group], support: Callable[[Rows], int]) -> list[Group]:
     """The groups whose metrics may be shown: those with 11 patients of each outcome.
 

@@ -141,3 +141,20 @@ def test_the_rows_left_out_of_a_few_patients_are_not_counted(cli, tmp_path, pati
     assert cli("report", config, "--model", "m", "--out", tmp_path / "r.html").status == 0
     rows = f"{shown} rows" if shown else "The rows of a few patients"
     assert f"{rows} were left out because they have no score" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("hidden", ["label", "ward"])
+def test_an_input_that_is_a_subgroup_too_gives_no_small_count_by_subtraction(hidden):
+    frame = log(1)
+    rows = frame.index[after(frame) & (frame["ward"] == "Surgery")]
+
+    def shares(count):
+        partial = frame.assign(**{hidden: frame[hidden].mask(frame.index.isin(rows[:count]))})
+        (audit,) = audits(partial, subgroups=["ward"])
+        found = finding(audit, "feature", "ward")
+        return tuple(found.details["shares"]["window"]), found.effect
+
+    seen = [shares(count) for count in (2, 3, 4, 5)]
+    assert ({effect for _, effect in seen}, len(set(seen)) <= 2) == ({None}, True)
+    exact, effect = shares(0)
+    assert (effect is not None, exact != seen[0][0], exact == pytest.approx(seen[0][0], abs=0.012)) == (True,) * 3

@@ -8,6 +8,7 @@ from detectors.core.disclosure import FEW, enough, is_small, published
 from detectors.core.finding import Cause, Check, Finding, judge
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
+from detectors.data.categorical import coarsened
 from detectors.performance.expected import expected_metrics
 from monitor.audit.checks.dating import first_day_of_fault
 from monitor.audit.checks.deployment import deployment_checks
@@ -18,7 +19,7 @@ from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment
 from monitor.audit.evidence import budget
 from monitor.audit.reference.fit import EFFECTS_SAMPLE, tabular_columns
 from monitor.audit.reference.plan import Plan
-from monitor.core.disclosure import Group, measurable, published_groups
+from monitor.core.disclosure import Group, measurable, nearly_levels, published_groups
 from monitor.core.periods import Span
 from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
 from monitor.core.rows import TREATED, Rows
@@ -171,12 +172,28 @@ def _withheld(plan: Plan, reason: str) -> Metrics:
     return dict.fromkeys(plan.baseline.traits.metric_names, Metric(value=None, reason=reason))
 
 
+def _published_columns(plan: Plan, rows: Rows) -> list[str]:
+    inputs = plan.version.inputs
+    return inputs.subgroups if TREATED in rows.extras else inputs.groupings
+
+
+def _beside_subgroups(plan: Plan, rows: Rows, checks: list[Check]) -> list[Check]:
+    """The checks, with coarse shares for each input whose subgroups would otherwise give a few patients away."""
+    columns = _published_columns(plan, rows)
+    if not (both := set(columns).intersection(plan.version.inputs.categorical)):
+        return checks
+    both &= nearly_levels(rows, rows.has_label & rows.has_score, plan.memberships(columns))
+    return [
+        coarsened(check, rows.patients[plan.among(rows, check.segment)].count)
+        if check.kind == "feature" and check.subject in both
+        else check
+        for check in checks
+    ]
+
+
 def _subgroups(plan: Plan, rows: Rows, treatment: Treatment | None) -> list[Subgroup]:
     """Their sizes count the treated too, so that a few of those cannot be had by subtraction."""
-    inputs, baseline = plan.version.inputs, plan.baseline
-    groups = list(
-        published_groups(rows, plan.memberships(inputs.subgroups if TREATED in rows.extras else inputs.groupings))
-    )
+    baseline, groups = plan.baseline, list(published_groups(rows, plan.memberships(_published_columns(plan, rows))))
     shown = {group.level for group in measurable(rows, groups, lambda own: baseline.support(own.labelled()))}
     withheld = _withheld(plan, f"it would show an outcome of {FEW} patients")
 
@@ -251,6 +268,7 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
     # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
     of_labelled = expected if labelled is scored else _expected(baseline, labelled)
     of_everybody = [*checks.of_everybody(broken), *deployment_checks(version.scoring, rows)]
+    of_everybody, of_sites = (_beside_subgroups(plan, light, part) for part in (of_everybody, of_sites))
     findings = [*_findings(plan, of_everybody, gap or _gap_in_reference(plan)), *checks.judged(of_sites)]
     compared = rows.labelled() if plan.linear_baseline else labelled
     return WindowSummary(

@@ -90,7 +90,7 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
     stopped = f"No row has arrived{since}, so the model is not being watched."
     if level == VANISHED:
         return News(
-            "audited rows have vanished from its source",
+            f"audited {'scores were rewritten in' if state.rewritten else 'rows have vanished from'} its source",
             " ".join(filter(None, [state.vanished_note, stopped if state.source_stopped else None])),
             "Restore the export or the query. Or `driftrounds audit --restate` accepts the source as it is.",
         )

@@ -35,7 +35,9 @@ def run_report(config: Config, name: str | None, out: Path, as_of: datetime | No
     if kind == ".csv":
         content = table_csv([audit for result in results for audit in result.audits], table)
     elif name:
-        content = committee_report(results[0].state, results[0].audits, written, decisions=decisions(name)).encode()
+        (result,), changes = results, reading.changes_of_advice(store, name) if store else {}
+        page = committee_report(result.state, result.audits, written, decisions=decisions(name), changes=changes)
+        content = page.encode()
     else:
         holdings = [
             Holding(result.state.model, result.state, result.audits, decisions(result.state.model))

@@ -1,7 +1,7 @@
 """The audit record: the JSON, the stored row, and the source of every gauge, alert and page."""
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, SerializerFunctionWrapHandler, model_serializer
@@ -407,6 +407,14 @@ class Audit(Record):
     @property
     def pages(self) -> bool:
         return bool(self.alerts) or self.recommendation.action in PAGING_ACTIONS
+
+
+class Revision(Record):
+    revision: int
+    created_at: datetime
+    action: Action | None = None
+    was: Action | None = None
+    """The advice of the revision before, if that was another."""
 
 
 class Audits(Record):

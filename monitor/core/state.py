@@ -221,6 +221,8 @@ class ModelState(Record):
     notes: list[str]
     vanished: list[Span] = []
     """Audited periods whose rows the source has lost. Their audits stand."""
+    rewritten: list[Span] = []
+    """Those of them whose rows are there, but with other scores. Until that is settled, no advice to act ends."""
     aged_out_before: date | None = None
     """The source keeps only recent rows, and has let go of those before this day."""
     awaiting: Awaiting | None = None
@@ -366,6 +368,13 @@ class ModelState(Record):
         names = ", ".join(map(window_name, self.vanished[:_MAX_PERIODS_NAMED]))
         more = len(self.vanished) - _MAX_PERIODS_NAMED
         names += f" and {more} more, up to {self.vanished[-1].end}" if more > 0 else ""
+        if self.rewritten:
+            lost = "" if self.rewritten == self.vanished else ", or lost the rows,"
+            return (
+                f"The source has rewritten the audited scores{lost} of {names}. The audits and their advice remain in "
+                "effect. Restore the scores that patients got. If there is a new model, add it as version "
+                f"{self.version + 1}, with since (its first day in use) and a reference."
+            )
         return f"The source has lost audited rows of {names}. The audits stand, and so does their advice."
 
     @property

@@ -20,7 +20,7 @@ from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
 from monitor.prepare.labels.strata import weighted_for_review
 from monitor.prepare.labels.weighting import score_bands, weighted_for_treatment
-from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey
+from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey, whole_days
 from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Reading
@@ -189,7 +189,7 @@ class Preparation:
             after_event=None if is_small(len(extract.patients_after_event)) else extract.after_event,
             digest=hashlib.sha256(hashes.tobytes()).hexdigest(),
             score_type=score_type,
-            tally=take_tally(span, extract),
+            tally=take_tally(span, extract, known_before.astype(datetime)),
             codebook=codebook,
         )
 
@@ -288,8 +288,18 @@ class Reader:
 
     def tallies(self, like: Mapping[Span, Tally]) -> Iterator[Tally]:
         """Each span's row counts as they are now, in the blocks of earlier ones. Nothing is scored."""
-        starts = {span: [block.span.start for block in counts.blocks] for span, counts in like.items()}
-        return self.source.map(list(like), self.parser, lambda span, extract: take_tally(span, extract, starts[span]))
+
+        def again(span: Span, extract: Extract) -> Tally:
+            sketch = like[span].sketch
+            return take_tally(span, extract, sketch.known_before if sketch else span.closes, like[span])
+
+        return self.source.map(list(like), self.parser, again)
+
+    def whole_days(self) -> list[str]:
+        """The columns of events in which the reference has dates, and no time of day."""
+        version, joins = self.preparation.version, self.parser.joins
+        shown = self.source.survey(version.periods.reference, lambda table: survey(version, joins.cohort(table)[0]))
+        return whole_days(shown)
 
     def apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
         """What `use` makes of each span. It runs where the rows are, which may be another machine: return little."""

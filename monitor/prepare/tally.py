@@ -1,7 +1,6 @@
 """A span's row counts and checksum, kept so that a later run can tell a correction from a loss. It holds no row."""
 
-from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from detectors.core.disclosure import MIN_PATIENTS, enough, is_small
 from monitor.core.periods import DAY, Span
 from monitor.core.record import Record
 from monitor.core.rows import Rows
+from monitor.prepare.sketches import RowSketch, ScoreSketch
 from monitor.sources.extract import Extract
 
 _MAX_BLOCKS = 24
@@ -32,6 +32,9 @@ class Tally(Record):
     """Labels that differ from the commonest: for a rare outcome, the events."""
     few: bool = False
     """It is of fewer than 11 patients."""
+    sketch: RowSketch | None = None
+    scores: ScoreSketch | None = None
+    """Releases before 0.3 stored neither sketch."""
 
     def coarsened(self) -> "Tally":
         """The counts as they may be stored: of a few patients, they say only that there were some."""
@@ -54,10 +57,13 @@ def _block_starts(span: Span, rows: Rows) -> list[date]:
     return [span.start, *cuts.tolist()]
 
 
-def take_tally(span: Span, extract: Extract, starts: Sequence[date] = ()) -> Tally:
-    """A span's row counts, in blocks that begin on the given days, or else in blocks of about equal size."""
+def take_tally(span: Span, extract: Extract, known_before: datetime, like: Tally | None = None) -> Tally:
+    """A span's row counts, in the blocks of an earlier tally, or else in blocks of about equal size.
+
+    Labels are audited for the rows before `known_before`.
+    """
     rows = extract.rows
-    starts = starts or _block_starts(span, rows)
+    starts = [block.span.start for block in like.blocks] if like else _block_starts(span, rows)
     block = np.array(starts, rows.time.dtype).searchsorted(rows.time, "right") - 1
     sizes, labelled = (
         np.bincount(of_rows, minlength=len(starts)).tolist() for of_rows in (block, block[rows.has_label])
@@ -73,4 +79,6 @@ def take_tally(span: Span, extract: Extract, starts: Sequence[date] = ()) -> Tal
         ],
         few=is_small(rows.patients.count),
         varied=int(labels.iloc[1:].sum()),
+        sketch=RowSketch.of(rows, min(known_before, span.closes)),
+        scores=ScoreSketch.of(rows, like.scores if like else None),
     )

@@ -1,7 +1,7 @@
 """Render the templates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
 from typing import Any
@@ -14,7 +14,7 @@ from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.shares import percent
 from monitor.core import words
 from monitor.core.periods import window_name
-from monitor.core.record import Audit
+from monitor.core.record import Audit, Revision
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
@@ -50,7 +50,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
-    environment.globals |= {"for_committee": False, "error": None, "latest": None}
+    environment.globals |= {"for_committee": False, "error": None, "latest": None, "changes": {}}
     environment.filters |= {
         "day": _day,
         "prose": _prose,
@@ -86,6 +86,7 @@ def committee_report(
     retired: date | None = None,
     decisions: Sequence[Decision] = (),
     error: str | None = None,
+    changes: Mapping[date, Sequence[Revision]] | None = None,
 ) -> str:
     """The evidence is that of the window that gave the current advice. Provisional advice has no audit."""
     advising = next((audit for audit in audits if audit.window == state.window and not state.provisional), None)
@@ -99,6 +100,7 @@ def committee_report(
         retired=retired,
         decisions=decisions,
         error=error,
+        changes=changes or {},
         for_committee=True,
     )
 

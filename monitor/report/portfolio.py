@@ -34,7 +34,7 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
     if state.source_stopped:
         return Standing("alert", "Source stopped", f"The last row is from {state.last_row}.")
     if state.vanished:
-        return Standing("alert", "Rows vanished", state.vanished_note or "")
+        return Standing("alert", "Scores rewritten" if state.rewritten else "Rows vanished", state.vanished_note or "")
     if state.awaiting:
         return Standing("watch", "Awaiting evidence", state.awaiting_note or "")
     if state.alerts:
@@ -59,7 +59,8 @@ def troubles(state: ModelState | None, error: str | None) -> list[str]:
     """All that keeps a model from being judged, but for what its standing says already."""
     found = {"Audit failing": bool(error)}
     if state:
-        found |= {"Source stopped": state.source_stopped, "Rows vanished": bool(state.vanished)}
+        found |= {"Source stopped": state.source_stopped, "Scores rewritten": bool(state.rewritten)}
+        found["Rows vanished"] = state.vanished != state.rewritten
         found |= {"Awaiting evidence": state.awaiting is not None}
     return [label for label, holds in found.items() if holds and label != standing_of(state, error).label]
 

@@ -8,13 +8,12 @@ from pydantic import BaseModel
 
 from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
-from monitor.core.record import Audit, Audits
+from monitor.core.record import Audit, Audits, Revision
 from monitor.core.state import Choice, Decision
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
 from monitor.store.decisions import list_decisions
 from monitor.store.incidents import Incident
-from monitor.store.reading import Revision
 
 Found = TypeVar("Found")
 # The store's integers have 32 bits.

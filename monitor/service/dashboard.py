@@ -140,9 +140,9 @@ def dashboard_router(overview: Overview) -> APIRouter:
     def report(model: str) -> Response:
         status = status_of(overview, model)
         state, audits = found(status.state, "report yet"), reading.current_audits(store, model)
-        page = committee_report(
-            state, audits, overview.clock().date(), status.retired_on, list_decisions(store, model), status.error
-        )
+        today, decisions = overview.clock().date(), list_decisions(store, model)
+        changes = reading.changes_of_advice(store, model)
+        page = committee_report(state, audits, today, status.retired_on, decisions, status.error, changes)
         return _download(page, f"{model}.html", "text/html")
 
     @router.get("/models/{model}/{table}.csv")

@@ -1,11 +1,14 @@
 """Queries for the API, the gauges and the pages."""
 
+import json
+from collections.abc import Sequence
 from datetime import date, datetime
+from itertools import groupby
 
 import sqlalchemy as sa
 from pydantic import Field
 
-from monitor.core.record import Audit, Record
+from monitor.core.record import Action, Audit, Record, Revision
 from monitor.core.state import ModelState
 from monitor.store.legacy import parsed
 from monitor.store.store import Store
@@ -29,11 +32,6 @@ class Runs(Record):
     retired_at: datetime | None = None
     attempt: str | None = Field(None, exclude=True)
     """Set while the service runs an audit or an interim check."""
-
-
-class Revision(Record):
-    revision: int
-    created_at: datetime
 
 
 def runs(store: Store) -> dict[str, Runs]:
@@ -81,7 +79,28 @@ def audit(store: Store, model: str, start: date, revision: int | None = None) ->
     return parsed(Audit, record) if record else None
 
 
-def revisions(store: Store, model: str, start: date) -> list[Revision]:
-    query = sa.select(audits.c.revision, audits.c.created_at).where(audits.c.model == model, audits.c.start == start)
+def _revisions(store: Store, model: str, starts: Sequence[date] | sa.Select[date]) -> dict[date, list[Revision]]:
+    query = sa.select(audits).where(audits.c.model == model, audits.c.start.in_(starts))
+    found: dict[date, list[Revision]] = {}
     with store.connect() as connection:
-        return [Revision(**row._asdict()) for row in connection.execute(query.order_by(audits.c.revision))]
+        rows = connection.execute(query.order_by(audits.c.start, audits.c.revision))
+        for start, of_window in groupby(rows, lambda row: row.start):
+            before: Action | None = None
+            found[start] = []
+            for row in of_window:
+                action = json.loads(row.record)["recommendation"]["action"]
+                was, before = before if before != action else None, action
+                found[start].append(Revision(revision=row.revision, created_at=row.created_at, action=action, was=was))
+    return found
+
+
+def revisions(store: Store, model: str, start: date) -> list[Revision]:
+    return _revisions(store, model, [start]).get(start, [])
+
+
+def changes_of_advice(store: Store, model: str) -> dict[date, list[Revision]]:
+    """By the first day of a current window, the revisions that changed its advice, oldest first."""
+    revised = _revisions(
+        store, model, sa.select(windows.c.start).where(windows.c.model == model, windows.c.revision > 1)
+    )
+    return {start: changes for start, made in revised.items() if (changes := [one for one in made if one.was])}

@@ -34,6 +34,14 @@ class Basis(Record):
     product: str = ""
     seen_through: date | None = None
     """The source's last day at the time."""
+    score_settings: str | None = None
+    """A hash of the settings by which the logged scores were read."""
+    doubted: bool = False
+    """The source had rewritten the scores of another period at the time, so these may yet be put back too."""
+    waiting: bool = False
+    """The source has corrections to these rows, of too few patients to take in."""
+    events: int | None = None
+    """Of a survival task, the events so far. Any number from 1 to 10 is kept as 10."""
 
 
 class StoredReference(Record):

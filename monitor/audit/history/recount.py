@@ -1,11 +1,13 @@
-"""Compare audited rows with the source as it is now, to tell a correction from a loss."""
+"""Compare audited rows with the source as it is now, to tell a correction from a loss or a rewriting."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 
-from detectors.core.disclosure import enough
+from detectors.core.disclosure import enough, is_small
 from monitor.core.periods import DAY, Span
+from monitor.prepare.sketches import Rescoring
 from monitor.prepare.tally import Block, Tally
 
 # Records are merged and cancelled all the time. So small a share of the rows is no reason to call a person.
@@ -34,6 +36,12 @@ class Recount:
     same_settings: bool = True
     broken: bool = False
     """Its feed was broken, and fixing that may take rows away."""
+    same_scores: bool = True
+    """The logged scores are read as they were."""
+    excused: bool = False
+    """Its scores were in doubt, and a fix may change them."""
+    waiting: bool = False
+    """It was not read, since the source is as it was when a few corrections were found."""
 
     @property
     def span(self) -> Span:
@@ -66,12 +74,57 @@ class Recount:
         )
 
     @property
+    def _comparable(self) -> bool:
+        return self.same_settings and self.then.checksum != self.now.checksum and self.then.share == self.now.share
+
+    @cached_property
+    def _changed(self) -> int | None:
+        then, now = self.then.sketch, self.now.sketch
+        return then.changed(now) if self._comparable and then and now else None
+
+    @property
+    def many(self) -> bool:
+        """Whether the audited rows of 11 patients or more are known to differ."""
+        return enough(self._changed or 0)
+
+    @property
+    def few(self) -> bool:
+        """Whether some audited rows differ, of too few patients for a revision to hide them."""
+        if self.waiting:
+            return True
+        if self._changed is not None:
+            return is_small(self._changed)
+        # In a period too small for a sketch, corrections cannot be counted, and only rows and labels that come can.
+        uncounted = self.then.sketch is not None and not (self.then.sketch.sums or self.then.few or self.broken)
+        had_rows = any(block.rows for block in self.then.blocks)
+        return self._comparable and uncounted and had_rows and not enough(max(map(abs, self.gained)))
+
+    @property
+    def rescored(self) -> Rescoring:
+        """Whether the source now gives the audited rows other scores."""
+        then, now = self.then.scores, self.now.scores
+        if not self.same_scores or self.then.checksum == self.now.checksum or not (then and now):
+            return "no"
+        if self.few and self._changed:
+            return "no"
+        found = then.rewritten(now, sum(block.rows for block in self.then.blocks))
+        return "possibly" if found == "surely" and self.excused else found
+
+    @property
     def only_fewer(self) -> bool:
         """Whether rows or labels were taken away and none added. That is no ground for a revision."""
+        if self.many and not enough(-sum(self.gained)):  # Others were corrected.
+            return False
         changes = [
             change for then, now in self._blocks() for change in (now.rows - then.rows, now.labelled - then.labelled)
         ]
         return self.same_settings and not self.broken and min(changes) < 0 and max(changes) <= 0
+
+
+def rewritten(recounts: Sequence[Recount]) -> list[Span]:
+    """The periods whose scores were rewritten. Once one surely was, no other has the benefit of the doubt."""
+    found = {recount.span: recount.rescored for recount in recounts if not recount.lost()}
+    return [span for span, verdict in found.items() if verdict != "no"] if "surely" in found.values() else []
 
 
 def aged_out_before(

@@ -92,7 +92,8 @@ def _lost_sight(previous: ModelState, state: ModelState) -> bool:
     if previous.version != state.version or state.action in PAGING_ACTIONS or is_void(previous.objections, state.scope):
         return False
     clock_back = previous.as_of is not None and state.as_of is not None and state.as_of < previous.as_of
-    if state.source_stopped and not previous.source_stopped:  # As it seems to have when the clock jumps ahead.
+    # A source seems to stop when the clock jumps ahead. One that rewrites scores may not log those that patients get.
+    if (state.source_stopped and not previous.source_stopped) or state.rewritten:
         return previous.action in PAGING_ACTIONS or bool(previous.alerts)
     # Advice about a broken feed ends when the feed is fixed, though its window cannot be judged yet.
     if previous.action not in PAGING_ACTIONS or previous.about_a_feed or previous.window is None:
@@ -172,6 +173,7 @@ def current_state(
         last_row=record.last_row,
         notes=sorted(record.notes),
         vanished=record.vanished,
+        rewritten=record.rewritten,
         aged_out_before=record.aged_out_before,
         as_of=now,
         scope=Scope(

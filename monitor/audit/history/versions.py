@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import partial
 
-from detectors.core.disclosure import is_small
+from detectors.core.disclosure import MIN_PATIENTS, enough, is_small
 from detectors.core.finding import Cause
 from detectors.core.segment import Segment
 from monitor.audit.checks.segment import SegmentReference, fit_sites
@@ -16,7 +16,7 @@ from monitor.audit.decide.summary import WindowSummary, summarise
 from monitor.audit.evidence.checkpoint import Checkpoint
 from monitor.audit.evidence.pools import Past
 from monitor.audit.history.ledger import Basis, Entry, Ledger, StoredReference
-from monitor.audit.history.recount import Recount, aged_out_before, vanished
+from monitor.audit.history.recount import Recount, aged_out_before, rewritten, vanished
 from monitor.audit.reference.fit import FittedReference
 from monitor.audit.reference.plan import Plan, read_reference
 from monitor.config import Version
@@ -25,6 +25,7 @@ from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span, window_name
 from monitor.core.record import Audit
 from monitor.core.version import __version__
+from monitor.prepare.parsing.codebook import event_columns
 from monitor.prepare.reader import Reader, Supplied
 from monitor.prepare.tally import Tally
 from monitor.tasks import task_of
@@ -78,6 +79,7 @@ class VersionRecord:
     vanished: list[Span] = field(default_factory=list)
     aged_out_before: date | None = None
     notes: set[str] = field(default_factory=set)
+    rewritten: list[Span] = field(default_factory=list)
 
 
 def _hash(*parts: object) -> str:
@@ -89,9 +91,21 @@ def _stamp(basis: Basis) -> tuple[object, ...]:
     return basis.tally.checksum, basis.matured_by, basis.complete
 
 
-def _is_small_step(reference: FittedReference, *changes: int) -> bool:
-    """Whether counts of rows changed, but by so little that the two sets of figures would give a few patients away."""
-    return is_small(max(map(abs, changes)) / reference.flow.volume.rows_a_patient)
+def _score_settings(version: Version) -> str:
+    """A hash of the settings that decide which numbers are read as a row's logged scores."""
+    scoring, source, outcome = version.scoring, version.source, version.outcome
+    classes = () if outcome.yes_or_no else (outcome.task, outcome.classes, outcome.label)
+    return _hash(scoring.score, scoring.score_type, source.decimal, source.percent, classes)
+
+
+def _in_patients(reference: FittedReference, *changes: int) -> float:
+    """The largest of some changes in counts of rows, as a number of patients."""
+    return max(map(abs, changes)) / reference.flow.volume.rows_a_patient
+
+
+def _events(version: Version, window: WindowSummary) -> int | None:
+    events = int((window.judged.labels == 1).sum())
+    return None if not version.outcome.followed_for else MIN_PATIENTS - 1 if is_small(events) else events
 
 
 def _is_of(plan: Plan, audit: Audit, window: WindowSummary) -> bool:
@@ -100,20 +114,39 @@ def _is_of(plan: Plan, audit: Audit, window: WindowSummary) -> bool:
     return then == (window.digest, window.mature, plan.baseline.traits.threshold, plan.reference.record.period)
 
 
-def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis) -> bool:
-    """Whether a revision should wait for more rows or labels. The last step of maturity and a fixed feed never do."""
-    audit, counts = entry.audit, window.counts
+def _waits(plan: Plan, entry: Entry, window: WindowSummary, basis: Basis, recount: Recount) -> bool:
+    """Whether a revision would differ by so few patients as to give them away. The last step of maturity never does."""
+    audit, counts, matured = entry.audit, window.counts, entry.basis.matured_by != basis.matured_by
+    if recount.few and not matured:
+        return True
     if (
         audit.rows is None
         or audit.labelled is None
         or counts.rows is None
         or counts.labelled is None
-        or _is_broken(audit)
-        or (plan.version.outcome.followed_for and entry.basis.matured_by != basis.matured_by)
+        or recount.many
+        or (_is_broken(audit) and not recount.few)
+        or (plan.version.outcome.followed_for and matured)
     ):
         return False
     completes = counts.mature != audit.mature and basis.matured_by == window.span.closes and audit.mature != audit.rows
-    return not completes and _is_small_step(plan.reference, counts.rows - audit.rows, counts.labelled - audit.labelled)
+    change = _in_patients(plan.reference, counts.rows - audit.rows, counts.labelled - audit.labelled)
+    return not completes and (is_small(change) or (recount.few and not change))
+
+
+def _has_few_new_events(version: Version, entry: Entry, basis: Basis, recount: Recount) -> bool:
+    """Whether a survival window that is still being followed has gained the events of fewer than 11 patients."""
+    then, now = entry.basis.events, basis.events
+    if then is None or not now or basis.complete or entry.basis.settings != version.digest or recount.many:
+        return False
+    return entry.basis.matured_by != basis.matured_by and not enough(abs(now - then))
+
+
+def _calls_for(audit: Audit) -> tuple[object, ...]:
+    """All of an audit that a person acts on."""
+    served = audit.despite_faults.recommendation.action if audit.despite_faults else None
+    alerts = {finding.about for finding in audit.alerts}
+    return audit.recommendation.action, audit.recommendation.candidate, alerts, served
 
 
 def _is_other_kind(old: FittedReference, new: FittedReference) -> bool:
@@ -123,6 +156,11 @@ def _is_other_kind(old: FittedReference, new: FittedReference) -> bool:
 
 def _is_broken(audit: Audit) -> bool:
     return any(finding.kind == "quality" and finding.cause != Cause.OTHER_MODEL for finding in audit.alerts)
+
+
+def _excuses_scores(entry: Entry) -> bool:
+    """Whether a fix may change a window's scores: its feed was broken, or others were rewritten at the time."""
+    return entry.basis.doubted or any(finding.is_fault for finding in entry.audit.alerts)
 
 
 class VersionHistory:
@@ -142,19 +180,52 @@ class VersionHistory:
         self._complete_digest()
         self.model_changed = self._model_changed()
         self.recounts = self._recount()
+        self._learn_whole_days()
+        self._complete_sketches()
         self.of_reference = self.recounts.get(version.periods.reference) if self.stored else None
         self.lost = {span for span, recount in self.recounts.items() if recount.lost()}
         if run.restate:
             # Rows that an export has let go cannot be restated, and without them there would be no reference.
             gone = self.of_reference is not None and not any(block.rows for block in self.of_reference.now.blocks)
             self.lost = self.lost - set(vanished(list(self.recounts.values()), self._aged_out())) if gone else set()
+        # As with a model's file, only a restatement of the version in use accepts other scores.
+        self.rewritten = rewritten(list(self.recounts.values())) if until or not run.restate else []
+        self.lost |= set(self.rewritten)
+
+    def _store(self, stored: StoredReference) -> None:
+        self.stored = self.ledger.references[self.version.number] = stored
+
+    def _learn_whole_days(self) -> None:
+        """Complete a codebook from before 0.3, once the source has the rows to fit the reference and audit again."""
+        version, recounts = self.version, list(self.recounts.values())
+        if not (self.stored and self.reader.preparation.codebook.whole_days is None and event_columns(version)):
+            return
+        if any(recount.lost() for recount in recounts) or rewritten(recounts):
+            return
+        codebook = self.stored.codebook.model_copy(update={"whole_days": self.reader.whole_days()})
+        self._store(self.stored.model_copy(update={"codebook": codebook}))
+        self.reader = self.reader.but(codebook=codebook)
+        if codebook.whole_days:
+            self.reader = Reader.open(version, task_of(version), self.run.now, codebook, self.run.supplied)
+            self.recounts = self._recount(trust_fingerprints=False)
+
+    def _complete_sketches(self) -> None:
+        """Sketch the periods audited before 0.3 whose rows are still the same, so that a change of them shows."""
+        for span, recount in self.recounts.items():
+            if recount.then.sketch or recount.then.checksum != recount.now.checksum or not recount.same_settings:
+                continue
+            update = {"tally": recount.now.coarsened(), "score_settings": _score_settings(self.version)}
+            if entry := self.entries.get(span):
+                entry = replace(entry, basis=entry.basis.model_copy(update=update))
+                self.entries[span] = self.ledger.entries[span.start] = entry
+            elif self.stored:
+                self._store(self.stored.model_copy(update={"basis": self.stored.basis.model_copy(update=update)}))
 
     def _complete_digest(self) -> None:
         """Note today's weights and signature in a reference from before 0.3, so that a change of them shows."""
         stored, digests = self.stored, self.reader.preparation.scorer.digests
         if stored and digests and stored.served is None and stored.model in (digests.file, digests.pinned):
-            self.stored = stored.model_copy(update={"served": digests.served})
-            self.ledger.references[self.version.number] = self.stored
+            self._store(stored.model_copy(update={"served": digests.served}))
 
     def _model_changed(self) -> bool:
         """Whether the model's file is another than was audited. Only a restatement of the version in use allows it."""
@@ -174,7 +245,7 @@ class VersionHistory:
             )
         return self.stored is not None and fitted_with != scorer.served_digest
 
-    def _recount(self) -> dict[Span, Recount]:
+    def _recount(self, *, trust_fingerprints: bool = True) -> dict[Span, Recount]:
         """The reference and each audited window, in order, against the source."""
         bases = {span: entry.basis for span, entry in self.entries.items()}
         if self.stored and self.stored.reference.record.period == self.version.periods.reference:
@@ -183,7 +254,7 @@ class VersionHistory:
         touched = {
             span: then[span]
             for span, b in bases.items()
-            if not (b.source and b.source == self.reader.fingerprint(span))
+            if not (trust_fingerprints and b.tally.sketch and b.source and b.source == self.reader.fingerprint(span))
         }
         now = then | dict(zip(touched, self.reader.tallies(touched), strict=True))
         return {
@@ -192,6 +263,9 @@ class VersionHistory:
                 now[span],
                 same_settings=basis.settings in (None, self.version.digest),
                 broken=span in self.entries and _is_broken(self.entries[span].audit),
+                same_scores=basis.score_settings == _score_settings(self.version),
+                excused=span in self.entries and _excuses_scores(self.entries[span]),
+                waiting=basis.waiting and span not in touched,
             )
             for span, basis in bases.items()
         }
@@ -215,13 +289,17 @@ class VersionHistory:
             ],
             product=__version__,
             seen_through=self.reader.source.last_day,
+            score_settings=_score_settings(self.version),
+            doubted=bool(self.rewritten),
         )
 
     def _basis_now(self, span: Span) -> Basis:
-        """A recorded period's basis as it would be today. Taking a few rows away does not change it."""
+        """A recorded period's basis as it would be today. Removing or correcting a few rows changes nothing."""
         recount = self.recounts[span]
         if recount.only_fewer and not self.run.restate:
             return self._basis(span, recount.then).model_copy(update={"source": None})
+        if recount.few and not self.run.restate:
+            return self._basis(span, recount.then).model_copy(update={"waiting": True})
         return self._basis(span, recount.now)
 
     def _settle_reference(self) -> StoredReference:
@@ -234,11 +312,9 @@ class VersionHistory:
             if missing:
                 return stored
             basis, same = self._basis_now(span), stored.codebook.jump == self.reader.preparation.codebook.jump
-            if (
-                same
-                and basis.matured_by == stored.basis.matured_by
-                and _is_small_step(stored.reference, *self.recounts[span].gained)
-            ):
+            recount = self.recounts[span]
+            few = basis.waiting or (not recount.many and is_small(_in_patients(stored.reference, *recount.gained)))
+            if same and basis.matured_by == stored.basis.matured_by and few:
                 return stored
             unchanged = same and _stamp(basis) == _stamp(stored.basis)
             if unchanged and stored.basis.product != __version__:  # A release may fit what the last did not.
@@ -250,7 +326,7 @@ class VersionHistory:
         elif stored and missing:
             raise InputError(
                 f"The model or its settings have changed, so its reference must be fitted again, but the source has "
-                f"lost rows of {window_name(missing[0])}. Undo the change, and make it in a new "
+                f"lost or rewritten rows of {window_name(missing[0])}. Undo the change, and make it in a new "
                 f"[[models.{toml_key(self.run.model)}.versions]], with a reference that the source still holds."
             )
         self.run.progress("reference")
@@ -348,7 +424,7 @@ class VersionHistory:
             ):
                 before = entry.fingerprint
                 self.ledger.entries[span.start] = replace(
-                    entry, basis=entry.basis.model_copy(update={"source": basis.source})
+                    entry, basis=entry.basis.model_copy(update={"source": basis.source, "waiting": basis.waiting})
                 )
             else:
                 due.append(span)
@@ -361,19 +437,36 @@ class VersionHistory:
             span = window.span
             self.run.progress(str(span))
             last = self.ledger.entries[earlier[span].start] if span in earlier else None
-            basis = self._basis(span, window.tally)
-            fingerprint = _hash(root, before := last.fingerprint if last else "", _stamp(basis))
-            entry = None if self.run.restate or revised else self.entries.get(span)
-            if entry and (
-                _waits(plan, entry, window, basis) and entry.fingerprint == _hash(root, before, _stamp(entry.basis))
-                if entry.basis.settings
-                else span != spans[-1] and _is_of(plan, entry.audit, window)
-            ):
-                self.ledger.entries[span.start] = Entry(entry.audit, fingerprint, basis)
-                continue
+            basis = self._basis(span, window.tally).model_copy(update={"events": _events(self.version, window)})
+            before = last.fingerprint if last else ""
+            entry, held = None if self.run.restate else self.entries.get(span), None
+            if entry and not entry.basis.settings:
+                if not revised and span != spans[-1] and _is_of(plan, entry.audit, window):
+                    self.ledger.entries[span.start] = Entry(entry.audit, _hash(root, before, _stamp(basis)), basis)
+                    continue
+            elif entry:
+                recount = self.recounts[span]
+                waits = _waits(plan, entry, window, basis, recount)
+                kept = Entry(entry.audit, "", self._basis_waiting(entry, basis))
+                kept = replace(kept, fingerprint=_hash(root, before, _stamp(kept.basis)))
+                if waits and not revised and entry.fingerprint == _hash(root, before, _stamp(entry.basis)):
+                    self.ledger.entries[span.start] = kept
+                    continue
+                if (waits and recount.few) or _has_few_new_events(self.version, entry, basis, recount):
+                    held = kept
             checkpoint = self.ledger.checkpoint(last.span.start) if last else Checkpoint()
             made, revised = step(plan, checkpoint, window, past, self.run.progress), True
-            self.ledger.save(Entry(made.audit, fingerprint, basis), made.checkpoint)
+            # Later windows build on all that is known. Figures that hide too few patients go out only with news.
+            if held and _calls_for(held.audit) == _calls_for(made.audit):
+                self.ledger.save(held, made.checkpoint)
+            else:
+                self.ledger.save(Entry(made.audit, _hash(root, before, _stamp(basis)), basis), made.checkpoint)
+
+    def _basis_waiting(self, entry: Entry, now: Basis) -> Basis:
+        """The basis of an audit that is not revised. Changes go on being counted from the rows that it was of."""
+        then, few = entry.basis, self.recounts[entry.span].few
+        tally = then.tally if few else now.tally.model_copy(update={"sketch": then.tally.sketch or now.tally.sketch})
+        return now.model_copy(update={"tally": tally, "waiting": few, "events": then.events, "doubted": then.doubted})
 
     def update(self) -> VersionRecord:
         periods, last_row = self.version.periods, self.reader.source.last_day
@@ -401,8 +494,17 @@ class VersionHistory:
             notes.add(
                 f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record stands."
             )
-        gone = [span for span in vanished(recounts, aged_out) if span in self.lost]
-        return VersionRecord([self.ledger.entries[span.start].audit for span in spans], last_row, gone, aged_out, notes)
+        elif waiting := [span for span in spans if self.ledger.entries[span.start].basis.waiting]:
+            notes.add(
+                f"Some audited rows or labels of {window_name(waiting[-1])} have changed. They are taken in once "
+                f"those of {MIN_PATIENTS} patients have, so that two revisions do not give anyone away."
+            )
+        if self.rewritten and self.until:
+            notes.add(f"The source has rewritten the scores of version {self.version.number}. Its record stays.")
+        gone = {span for span in vanished(recounts, aged_out) if span in self.lost}
+        unlike = [recount.span for recount in recounts if recount.span in {*gone, *self.rewritten}]
+        audits = [self.ledger.entries[span.start].audit for span in spans]
+        return VersionRecord(audits, last_row, unlike, aged_out, notes, self.rewritten)
 
     def plan(self) -> tuple[Plan, Reader]:
         """The plan that an audit would follow now, and its reader."""

@@ -40,8 +40,8 @@ class Codebook(Record):
     decimal: str | None = None
     date_orders: dict[str, str] = {}
     """This and the decimal mark settle only what a table leaves open."""
-    whole_days: list[str] = []
-    """The columns of events in which the reference has dates, and no time of day."""
+    whole_days: list[str] | None = None
+    """The columns of events in which the reference has dates, and no time of day. Releases before 0.3 learnt none."""
     levels: dict[str, dict[str, str]] = {}
     """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
     apart: dict[str, list[str]] = {}
@@ -98,13 +98,20 @@ def only_numbers(version: Version) -> list[str]:
     return [name for name in (*inputs.numeric, *scoring.columns, *inputs.embedding_columns) if name not in others]
 
 
+def event_columns(version: Version) -> list[str]:
+    """The columns that say when something happened after the prediction."""
+    outcome = version.outcome
+    named = outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time, outcome.competing_time
+    return list(filter(None, named))
+
+
 def survey(version: Version, table: RawTable) -> Survey:
     def present(columns: Sequence[str | None]) -> list[str]:
         return [name for name in columns if name in table.data.column_names and name]
 
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
-    events = present([outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time, outcome.competing_time])
+    events = present(event_columns(version))
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),
@@ -126,12 +133,18 @@ def _refuse_doubtful_status(version: Version, statuses: set[str]) -> None:
         )
 
 
-def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
-    """The codebook without its levels, which are named once the rows are typed."""
-    values, marks, orders = dict[str, Counter[str]](), set[str](), dict[str, set[str]]()
+def whole_days(surveys: Sequence[Survey]) -> list[str]:
+    """The columns of events that show dates, and no time of day."""
     clocks = dict[str, set[bool]]()
     for batch in surveys:
         clocks |= {name: clocks.get(name, set()) | shown for name, shown in batch.clocks.items()}
+    return [name for name, shown in clocks.items() if shown == {False}]
+
+
+def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
+    """The codebook without its levels, which are named once the rows are typed."""
+    values, marks, orders = dict[str, Counter[str]](), set[str](), dict[str, set[str]]()
+    for batch in surveys:
         values |= {name: values.get(name, Counter()) + counts for name, counts in batch.values.items()}
         marks |= batch.marks
         orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
@@ -146,7 +159,7 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         },
         decimal=marks.pop() if len(marks) == 1 else None,
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
-        whole_days=[name for name, shown in clocks.items() if shown == {False}],
+        whole_days=whole_days(surveys),
         untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
     )
 

@@ -66,7 +66,7 @@ class RowParser:
         self.version, self.coding, self.codebook = version, coding, codebook
         self.reviews = Reviews(version, coding, codebook) if version.outcome.reviews else None
         self.measurements = self.joins.measurements if version.inputs.measurements else None
-        self._whole_days = {*codebook.whole_days, *(self.joins.events.whole_days if self.joins.events else ())}
+        self._whole_days = {*(codebook.whole_days or ()), *(self.joins.events.whole_days if self.joins.events else ())}
         self.digest = [*([self.reviews.digest] if self.reviews else []), *self.joins.digest]
 
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:

@@ -269,7 +269,12 @@ class ModelState(Record):
     def unmasked(self) -> "ModelState":
         """The state with the outcomes' alerts, and their advice if it is to act. A broken feed never gives `keep`."""
         outcomes = self.outcomes()
-        if self.masked is None or self.masked.advises:
+        if self.masked is None:
+            return self
+        known = {alert.finding.about for alert in self.alerts}
+        if not self.unjudged and all(alert.finding.about in known for alert in self.masked.alerts):
+            return self.model_copy(update={"masked": None})  # The sites that are sound have shown it all already.
+        if self.masked.advises:
             return outcomes
         return self.model_copy(update={"alerts": outcomes.alerts, "awaiting": None, "masked": None})
 

@@ -26,6 +26,8 @@ def test_the_record_stays_as_it_was_written_and_is_read_as_types(tmp_path, store
     config = released_project(tmp_path, store_url, "0002")
     before, store = rows_of(tmp_path), Store(store_url, tmp_path)
     after, client = rows_of(tmp_path, store_url), client_for(config)
+    assert [row.pop("standing") is not None for row in after["decisions"]] == [True]
+    assert [(row.pop("ended_at"), row.pop("ending")) for row in after["decisions"]] == [(None, None)]
     assert [after[name] for name in RECORD] == [before[name] for name in RECORD]
     for row in before["audits"]:
         path = f"/models/{row['model']}/audits/{row['start']}"

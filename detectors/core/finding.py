@@ -11,7 +11,17 @@ from detectors.core.segment import EVERYBODY, Segment
 
 Status = Literal["ok", "watch", "alert", "not_evaluable"]
 Kind = Literal[
-    "feature", "missingness", "text", "multivariate", "score", "label", "concept", "performance", "subgroup", "quality"
+    "feature",
+    "missingness",
+    "text",
+    "multivariate",
+    "score",
+    "label",
+    "concept",
+    "performance",
+    "subgroup",
+    "fairness",
+    "quality",
 ]
 SEVERITY: dict[Status, int] = {"ok": 0, "not_evaluable": 1, "watch": 2, "alert": 3}
 
@@ -92,7 +102,7 @@ class Finding:
 
     @property
     def about(self) -> Subject:
-        if self.kind == "subgroup" and self.segment != EVERYBODY:
+        if self.kind in ("subgroup", "fairness") and self.segment != EVERYBODY:
             return Subject(self.kind, segment=self.segment)
         return Subject(self.kind, self.measure, self.outcome, self.segment)
 

@@ -1,6 +1,6 @@
 """Points for calibration, threshold and decision curves. Between any two points lie at least 11 patients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,8 +15,21 @@ from detectors.performance.quantity import Quantities
 _LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
 
 
-def _bins(scores: Floats, patients: Patients) -> tuple[Floats, Ints]:
-    edges = np.unique([float(f"{edge:.2g}") for edge in np.quantile(scores, _LEVELS)])
+def _clear_of(edges: Floats, apart: Sequence[float], scores: Floats, patients: Patients) -> Floats:
+    """The edges, less those that a few patients divide from one of some other thresholds."""
+    while len(free := np.setdiff1d(edges, apart)) and len(apart):
+        cuts = np.union1d(edges, apart)
+        small = np.flatnonzero(patients.small_groups(cuts.searchsorted(scores, "right"), len(cuts) + 1)[1:-1])
+        if not len(close := np.intersect1d(cuts[np.append(small, small + 1)], free)):
+            break
+        edges = np.setdiff1d(edges, close)
+    return edges
+
+
+def _bins(scores: Floats, patients: Patients, apart: Sequence[float] = ()) -> tuple[Floats, Ints]:
+    edges = _clear_of(
+        np.unique([float(f"{edge:.2g}") for edge in np.quantile(scores, _LEVELS)]), apart, scores, patients
+    )
     while True:
         bins = edges.searchsorted(scores, "right")
         small = np.flatnonzero(patients.count_by(bins, len(edges) + 1) < MIN_PATIENTS)
@@ -26,9 +39,14 @@ def _bins(scores: Floats, patients: Patients) -> tuple[Floats, Ints]:
 
 
 def _points(
-    observed: Array, scores: Floats, weights: Floats, patients: Patients, average: Callable[..., Estimate]
+    observed: Array,
+    scores: Floats,
+    weights: Floats,
+    patients: Patients,
+    average: Callable[..., Estimate],
+    apart: Sequence[float] = (),
 ) -> list[dict[str, float]]:
-    edges, bins = _bins(scores, patients)
+    edges, bins = _bins(scores, patients, apart)
     points = []
     for rows in (np.flatnonzero(bins == index) for index in range(len(edges) + 1)):
         seen = average(observed[rows], weights[rows], patients[rows])
@@ -37,19 +55,19 @@ def _points(
     return points
 
 
-def calibration_points(outcomes: Outcomes) -> list[dict[str, float]]:
-    return _points(outcomes.events, outcomes.scores, outcomes.weights, outcomes.patients, proportion)
+def calibration_points(outcomes: Outcomes, apart: Sequence[float] = ()) -> list[dict[str, float]]:
+    return _points(outcomes.events, outcomes.scores, outcomes.weights, outcomes.patients, proportion, apart)
 
 
 def quantity_points(cases: Quantities) -> list[dict[str, float]]:
     return _points(cases.observed, cases.predicted, cases.weights, cases.patients, mean)
 
 
-def threshold_points(outcomes: Outcomes, *, risks: bool) -> list[dict[str, float]]:
+def threshold_points(outcomes: Outcomes, apart: Sequence[float] = (), *, risks: bool) -> list[dict[str, float]]:
     """With `risks`, also the net benefit of the model and of treating everyone (Vickers and Elkin 2006)."""
     if outcomes.rarer_class == 0:
         return []
-    edges, bins = _bins(outcomes.scores, outcomes.patients)
+    edges, bins = _bins(outcomes.scores, outcomes.patients, apart)
     shares = outcomes.weights / outcomes.weights.sum()
     hits, false_alarms = (
         np.cumsum(np.bincount(bins, shares * side)[::-1])[::-1] for side in (outcomes.labels, 1 - outcomes.labels)

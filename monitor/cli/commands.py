@@ -52,6 +52,9 @@ class ResultTable(StrEnum):
     subgroups = "subgroups"
     comparisons = "comparisons"
     outcomes = "outcomes"
+    thresholds = "thresholds"
+    fairness = "fairness"
+    validation = "validation"
 
 
 class Share(StrEnum):

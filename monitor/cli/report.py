@@ -12,7 +12,7 @@ from monitor.core.output import as_csv, write_result
 from monitor.core.state import Decision
 from monitor.report.pages import committee_report, portfolio_report
 from monitor.report.portfolio import Holding
-from monitor.report.tables import KEYS, table_csv
+from monitor.report.tables import KEYS, table_csv, table_rows
 from monitor.store import Store, reading
 from monitor.store.decisions import list_decisions
 
@@ -33,7 +33,7 @@ def run_report(config: Config, name: str | None, out: Path, as_of: datetime | No
         return list_decisions(store, model) if store else []
 
     if kind == ".csv":
-        content = table_csv([audit for result in results for audit in result.audits], table)
+        content = table_csv([row for result in results for row in table_rows(result.state, result.audits, table)])
     elif name:
         content = committee_report(results[0].state, results[0].audits, written, decisions=decisions(name)).encode()
     else:

@@ -113,6 +113,8 @@ class UpdateSettings(Section):
 
 class CheckSettings(Section):
     limits: dict[str, Limit] = {}
+    group_limits: dict[str, Limit] = {}
+    compare_thresholds: list[Annotated[float, Field(allow_inf_nan=False)]] = Field([], max_length=20)
     harm: HarmSettings = HarmSettings()
     river_detectors: list[Annotated[str, AfterValidator(_river_detector)]] = []
     updates: UpdateSettings = UpdateSettings()

@@ -52,6 +52,10 @@ class Version(Section):
             raise ValueError('has measurements but no column to join them by: add stay = "..."')
         if outcome.horizon is not None and outcome.task != "survival" and not (source.stay or source.patient):
             raise ValueError("has a horizon, so it needs stay (or patient)")
+        if self.checks.group_limits and not inputs.subgroups:
+            raise ValueError("has group_limits but no groups: name subgroups or a site")
+        if self.checks.compare_thresholds and (not outcome.yes_or_no or self.scoring.score_type == "flag"):
+            raise ValueError("has compare_thresholds, which needs one score for one event")
         if outcome.reviews and not source.id:
             raise ValueError("has reviews but no id: name the column that identifies each row")
         return self

@@ -12,6 +12,7 @@ from detectors.core.finding import Finding, Kind, Subject
 from detectors.core.segment import EVERYBODY, Level, LevelKind, Segment
 from detectors.paired.difference import Difference
 from detectors.performance.attribution import Driver
+from detectors.performance.stays import STAY_METRICS
 from monitor.core.periods import Span
 
 Action = Literal["keep", "recalibrate", "refit", "retrain", "investigate", "insufficient_evidence"]
@@ -338,6 +339,80 @@ class Reference(Record):
     metrics: Metrics
 
 
+class OperatingPoint(Record):
+    """One segment's flags at one threshold."""
+
+    segment: str | None
+    """A site, or None for everybody."""
+    threshold: float
+    """On the scale of the score: 20 for a percentage."""
+    in_use: bool
+    labelled: int
+    metrics: Metrics
+
+
+class ReferenceResults(Record):
+    """What a window's audit would publish of the reference's own rows."""
+
+    patients: int | None
+    """None if no column names them."""
+    left_out: dict[str, int | None]
+    by_outcome: dict[str, Metrics]
+    curves: Curves
+    subgroups: list[Subgroup]
+    thresholds: list[OperatingPoint]
+
+
+class Detectable(Record):
+    """The least changes that so many labelled rows would show four times in five."""
+
+    rows: int
+    months: int | None
+    odds_factor: float | None
+    auroc_drop: float | None
+    recall_drop: float | None
+
+
+class LocalValidation(Record):
+    """How a version did on its reference."""
+
+    version: int
+    task: str
+    reference: Reference
+    threshold: float | None
+    key_metrics: list[str]
+    site: str | None
+    cohort: dict[str, list[str]]
+    """The levels that `where` keeps."""
+    treatment: Treatment | None
+    results: ReferenceResults | None
+    """None if an earlier release fitted the reference, and its rows are gone."""
+    limits: list[Finding]
+    season: str | None
+    warnings: list[str]
+    detectable: list[Detectable]
+    labels_to_keep: int | None
+
+    @property
+    def result(self) -> Literal["fails", "meets", "undecided"] | None:
+        """Against its limits. None if it has none."""
+        statuses = {limit.status for limit in self.limits}
+        return "fails" if "alert" in statuses else "meets" if statuses == {"ok"} else "undecided" if statuses else None
+
+    @property
+    def headline(self) -> str:
+        results = {"fails": "fails", "meets": "meets", "undecided": "is not yet shown to meet"}
+        return f"The model {results[self.result]} its limits." if self.result else "No limits are set for this model."
+
+    @property
+    def shown_metrics(self) -> list[str]:
+        """The key ones, and the others that it has. Those of stays need a stay that was scored twice."""
+        metrics = self.reference.metrics
+        hidden = STAY_METRICS if (rate := metrics.get("alerts_per_100_days")) and rate.value is None else ()
+        known = (name for name, metric in metrics.items() if metric.value is not None and name not in hidden)
+        return list(dict.fromkeys([*self.key_metrics, *known]))
+
+
 class Coped(Record):
     """Names a finding of drift under which outcomes have earned `keep`."""
 
@@ -382,6 +457,8 @@ class Audit(Record):
     site: str | None = None
     """The column whose subgroups are sites."""
     subgroups: list[Subgroup]
+    thresholds: list[OperatingPoint] | None = None
+    """None in an audit of an earlier release."""
     findings: list[Finding]
     coped: list[Coped] = []
     """The findings that have the status `alert`, but alert nobody."""

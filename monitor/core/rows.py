@@ -114,11 +114,17 @@ class Rows:
         """The rows with a label and a score, treated or not."""
         return self[self.has_label & self.has_score]
 
+    @property
+    def judge(self) -> Bools:
+        """Which rows `labelled` keeps."""
+        known = self.has_label & self.has_score
+        return known & (self.extras[TREATED] == 0) if UNTREATED_WEIGHT in self.extras else known
+
     def labelled(self) -> "Rows":
         """The rows that judge the model: those with a label and a score that were not treated."""
         if UNTREATED_WEIGHT not in self.extras:
             return self.with_outcomes()
-        rows = self[self.has_label & self.has_score & (self.extras[TREATED] == 0)]
+        rows = self[self.judge]
         extras = dict(rows.extras)
         return replace(rows, weights=rows.weights * extras.pop(UNTREATED_WEIGHT), extras=extras)
 

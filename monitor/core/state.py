@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from detectors.core.finding import Cause, Finding
+from detectors.core.finding import SEVERITY, Cause, Finding
 from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
 from monitor.core.record import (
@@ -15,6 +15,7 @@ from monitor.core.record import (
     Action,
     Comparison,
     Coped,
+    LocalValidation,
     Metrics,
     Recommendation,
     Record,
@@ -92,7 +93,7 @@ class Decision(Record):
 
 
 _MAX_PERIODS_NAMED = 12
-_MAX_COPED_NAMED = 5
+_MAX_COPED_NAMED = _MAX_LIMITS_NAMED = 5
 
 
 def lead_of(advice: Recommendation) -> list[str]:
@@ -239,6 +240,7 @@ class ModelState(Record):
     scope: Scope | None = None
     validation: list[Finding] = []
     """Until a version's first audit: its reference against its limits."""
+    local_validation: LocalValidation | None = None
     course: list[float | None] = []
     """The main metric in the latest windows, oldest first."""
     as_of: datetime | None = None
@@ -317,7 +319,8 @@ class ModelState(Record):
         if not self.validation:
             return None
         result = "fails" if self.failed_limits else "meets" if self.meets_limits else "is not yet shown to meet"
-        return f"In its reference the model {result} its limits. {' '.join(check.message for check in self.validation)}"
+        worst_first = sorted(self.validation, key=lambda check: -SEVERITY[check.status])[:_MAX_LIMITS_NAMED]
+        return f"In its reference the model {result} its limits. {' '.join(check.message for check in worst_first)}"
 
     @property
     def token(self) -> str:

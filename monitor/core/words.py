@@ -15,7 +15,7 @@ METRICS = {
     "auroc": ("AUROC", "How well it ranks patients: 0.5 is a coin toss, 1 is perfect."),
     "c_index": ("C-index", "Of two patients, how often the one whose event came first scored higher."),
     "auprc": ("AUPRC", "Average precision over all thresholds. It follows the event rate."),
-    "precision": ("precision", "Of those flagged, the share who had the event."),
+    "precision": ("precision", "Of those flagged, the share who had the event (PPV)."),
     "recall": ("recall", "Of those who had the event, the share flagged (sensitivity)."),
     "specificity": ("specificity", "Of those without the event, the share not flagged."),
     "f1": ("F1", "A balance of precision and recall: 1 is perfect."),
@@ -48,6 +48,8 @@ METRICS = {
     "input_effects": ("effects of the inputs", "How far inputs move a typical patient's odds beyond the score."),
     "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
     "mse": ("mean squared error", "The square of RMSE: lower is better."),
+    "npv": ("NPV", "Of those not flagged, the share who did not have the event."),
+    "number_needed_to_evaluate": ("number needed to evaluate", "The flags that it takes to find one event."),
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
 }
 ACTIONS: dict[Action, tuple[str, str]] = {
@@ -77,6 +79,7 @@ KINDS: dict[Kind, str] = {
     "concept": "Link between score and outcome",
     "performance": "Performance",
     "subgroup": "Subgroup",
+    "fairness": "Gap between groups",
     "quality": "The data feed",
 }
 

@@ -17,8 +17,8 @@ from monitor.report.tables import table_rows
 
 class FrameAudit(Result):
     def to_frame(self, table: str = "windows") -> pd.DataFrame:
-        """One row for each of the windows, findings, subgroups or comparisons."""
-        return pd.DataFrame(table_rows(self.audits, table))
+        """The windows, findings, subgroups, comparisons, outcomes, thresholds, fairness or validation."""
+        return pd.DataFrame(table_rows(self.state, self.audits, table))
 
     def to_html(self) -> str:
         """The committee's report."""

@@ -9,7 +9,7 @@ from statistics import median
 from detectors.core.finding import SEVERITY, Finding
 from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
-from monitor.core.record import Audit, Metric
+from monitor.core.record import Audit, Curves, Metric, Metrics
 from monitor.core.words import METRICS, interval, metric_name, sentence_case
 from monitor.report.plot import Axis, Plot, Point
 
@@ -202,8 +202,8 @@ def subgroup_timelines(audits: Sequence[Audit]) -> list[Plot]:
     return list(filter(None, map(timeline, sorted(groups, key=worst_first)[:_MAX_GROUP_TIMELINES])))
 
 
-def _calibration(audit: Audit, points: Sequence[dict[str, float]], of: str | None) -> Plot:
-    risks = "bias" not in audit.metrics
+def _calibration(metrics: Metrics, points: Sequence[dict[str, float]], of: str | None) -> Plot:
+    risks = "bias" not in metrics
     values = [0.0] * risks + [point[key] for point in points for key in ("predicted", "low", "high")]
     plot = Plot(
         "Calibration" + (f" for {of}" if of else ""),
@@ -229,23 +229,27 @@ def _above(floor: float, line: Sequence[Point]) -> list[Point]:
     return [point for point in line if point[1] >= floor]
 
 
-def _by_threshold(audit: Audit, title: str, meaning: str, y: Axis, lines: dict[str, tuple[str, str]]) -> Plot:
-    points = audit.curves.thresholds
-    x = Axis.spanning([*(point["threshold"] for point in points), audit.threshold or 0.0], "Threshold")
+def _by_threshold(
+    points: Sequence[dict[str, float]],
+    in_use: float,
+    title: str,
+    meaning: str,
+    y: Axis,
+    lines: dict[str, tuple[str, str]],
+) -> Plot:
+    x = Axis.spanning([*(point["threshold"] for point in points), in_use], "Threshold")
     plot = Plot(title, meaning, x, y)
     for key, (style, name) in lines.items():
         plot.line(_above(y.low, [(point["threshold"], point[key]) for point in points if key in point]), style, name)
-    plot.moment(audit.threshold or 0.0, "in use", "version")
+    plot.moment(in_use, "in use", "version")
     return plot
 
 
-def curves(audit: Audit) -> list[Plot]:
-    degraded, points = degraded_outcomes([audit]), audit.curves.thresholds
-    shown = [
-        *(item for item in audit.curves.by_outcome.items() if item[0] in degraded),
-        (audit.curves.of, audit.curves.calibration),
-    ]
-    plots = [_calibration(audit, curve, name) for name, curve in shown if curve]
+def curves(found: Curves, threshold: float | None, metrics: Metrics, degraded: Collection[str] = ()) -> list[Plot]:
+    """Of a window or of the reference. The `degraded` classes or labels get a calibration curve each."""
+    points, in_use = found.thresholds, threshold or 0.0
+    shown = [*(item for item in found.by_outcome.items() if item[0] in degraded), (found.of, found.calibration)]
+    plots = [_calibration(metrics, curve, name) for name, curve in shown if curve]
     if len(points) > 1:
         meaning = (
             "A higher threshold flags fewer patients: it finds fewer of the events (recall), spares more of those "
@@ -253,7 +257,9 @@ def curves(audit: Audit) -> list[Plot]:
         )
         styles = {"recall": "measured", "specificity": "reference", "precision": "expected"}
         lines = {key: (style, sentence_case(key)) for key, style in styles.items()}
-        plots.append(_by_threshold(audit, "Threshold trade-offs", meaning, Axis.spanning([0, 1], percent=True), lines))
+        plots.append(
+            _by_threshold(points, in_use, "Threshold trade-offs", meaning, Axis.spanning([0, 1], percent=True), lines)
+        )
     if len(benefits := [point for point in points if "net_benefit" in point]) > 1:
         meaning = (
             "Net benefit is true alerts per patient, less false ones weighted by the threshold. The model is worth "
@@ -262,7 +268,9 @@ def curves(audit: Audit) -> list[Plot]:
         values = [0.0, *(point["net_benefit"] for point in benefits), max(benefits[0]["treat_all"], 0.0)]
         values.append(-0.1 * max(values))  # So that flagging everyone is seen to cross zero.
         lines = {"net_benefit": ("measured", "The model"), "treat_all": ("reference", "Flag everyone")}
-        plots.append(_by_threshold(audit, "Decision curve", meaning, Axis.spanning(values, "Net benefit"), lines))
+        plots.append(
+            _by_threshold(points, in_use, "Decision curve", meaning, Axis.spanning(values, "Net benefit"), lines)
+        )
     return plots
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from functools import cache
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
@@ -13,16 +14,25 @@ from markupsafe import Markup, escape
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.shares import percent
 from monitor.core import words
+from monitor.core.fairness import FAIRNESS_METRICS, disparities
 from monitor.core.periods import window_name
-from monitor.core.record import Audit
+from monitor.core.record import Audit, OperatingPoint
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import charts, ranking
 from monitor.report.charts import funnel
 from monitor.report.portfolio import Holding, awaits_decision, headline, sparkline, standing_of, troubles
+from monitor.report.validation import gaps_of, summary
 
 # A command or a key in a message. With no quote or angle bracket in it, a match in HTML never leaves its element.
 _BACKTICKED = re.compile(r'`([^`<>"\n]+)`')
+
+
+_HEADINGS = {"precision": "PPV", "oe_ratio": "O/E", "stay_recall": "Stays warned in time"}
+
+
+def _by_segment(points: Sequence[OperatingPoint]) -> dict[str | None, list[OperatingPoint]]:
+    return {segment: list(run) for segment, run in groupby(points, lambda point: point.segment)}
 
 
 def _prose(message: str) -> Markup:
@@ -70,8 +80,17 @@ def _environment() -> jinja2.Environment:
         "subject": words.subject_name,
         "new_alerts": ranking.new_alerts,
         "to_decide_on": lambda state: [f for f in state.objections if state.shows(f) and f.kind != "concept"],
+        "disparities": lambda groups: list(disparities(groups)),
+        "gaps": gaps_of,
+        "summary": summary,
+        "segments": _by_segment,
+        "item_of": lambda key, table: table[key],
+        "threshold_heading": lambda key: _HEADINGS.get(key) or words.sentence_case(words.metric_name(key)),
         "model_path": lambda name: f"/models/{quote(name)}",
     }
+    environment.globals["fairness_metrics"] = FAIRNESS_METRICS
+    environment.tests["measured_in"] = lambda name, groups: any(g.metrics[name].value is not None for g in groups)
+    environment.tests["given_in"] = lambda name, record: getattr(record, name) is not None
     return environment
 
 
@@ -87,11 +106,15 @@ def committee_report(
     decisions: Sequence[Decision] = (),
     error: str | None = None,
 ) -> str:
-    """The evidence is that of the window that gave the current advice. Provisional advice has no audit."""
+    """The evidence is that of the window that gave the current advice. Provisional advice has no audit.
+
+    Before anything has been audited, it is the report for going live.
+    """
     advising = next((audit for audit in audits if audit.window == state.window and not state.provisional), None)
     shown = audits[-ranking.MAX_WINDOWS :]
+    going_live = state.local_validation and not (audits or state.interim or state.awaiting)
     return render(
-        "report.html",
+        "going_live.html" if going_live else "report.html",
         state=state,
         audits=shown,
         audit=advising,

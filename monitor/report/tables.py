@@ -4,9 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from typing import Any
 
+from detectors.core.finding import Finding
 from monitor.core.errors import InputError
+from monitor.core.fairness import disparities
 from monitor.core.output import as_csv
-from monitor.core.record import Audit, EqualFlags, Metrics
+from monitor.core.periods import Span
+from monitor.core.record import Audit, EqualFlags, LocalValidation, Metrics, OperatingPoint, Subgroup
+from monitor.core.state import ModelState
+from monitor.report.validation import gaps_of
 
 Row = dict[str, Any]
 KEYS = ("model", "version", "start", "end")
@@ -90,28 +95,83 @@ def _comparisons(audit: Audit) -> Iterator[Row]:
         yield {"candidate": "deployed", "rows": first.rows, **_flat(first.baseline_metrics), **ranking("deployed")}
 
 
-TABLES: dict[str, Callable[[Audit], Iterator[Row]]] = {
+def _points(points: Sequence[OperatingPoint]) -> Iterator[Row]:
+    for point in points:
+        note = next((m.reason for name, m in point.metrics.items() if name == "recall" and m.reason), None)
+        yield point.model_dump(exclude={"metrics"}) | _flat(point.metrics) | {"note": note}
+
+
+def _thresholds(audit: Audit) -> Iterator[Row]:
+    if audit.thresholds is None:
+        yield {"note": "This audit was stored by an earlier release, and has no table of thresholds."}
+    yield from _points(audit.thresholds or ())
+
+
+def _disparities(groups: Sequence[Subgroup], findings: Sequence[Finding]) -> Iterator[Row]:
+    found = {finding.segment: finding for finding in findings if finding.kind == "fairness"}
+    for each in disparities(groups):
+        group, ratios = each.group, each.ratios
+        yield {
+            "column": group.column,
+            "level": group.level,
+            "labelled": group.labelled,
+            "against": each.largest and each.largest.level,
+            **_flat({name: group.metrics[name] for name in ratios}),
+            **_flat({f"{name}_ratio": ratio for name, ratio in ratios.items()}),
+            **{key: getattr(found.get(group.segment), key, None) for key in ("status", "message")},
+        }
+
+
+def _validation(validation: LocalValidation) -> Iterator[Row]:
+    """One row a figure of the reference."""
+    results = validation.results
+    each: list[tuple[Row, Metrics]] = [({}, validation.reference.metrics)]
+    if results:
+        each += [({"outcome": outcome}, metrics) for outcome, metrics in results.by_outcome.items()]
+        each += [({"segment": str(group.segment)}, group.metrics) for group in results.subgroups]
+        each += [
+            ({"segment": point.segment, "threshold": point.threshold}, point.metrics) for point in results.thresholds
+        ]
+    for of, metrics in each:
+        for name, metric in metrics.items():
+            yield dict.fromkeys(("segment", "outcome", "threshold")) | of | {"metric": name} | dict(metric)
+
+
+_OF_AUDITS: dict[str, Callable[[Audit], Iterator[Row]]] = {
     "windows": _windows,
     "findings": _findings,
     "subgroups": _subgroups,
     "comparisons": _comparisons,
     "outcomes": _outcomes,
+    "thresholds": _thresholds,
+    "fairness": lambda audit: _disparities(audit.subgroups, audit.findings),
 }
+# Until a window has been audited, the first two are of the reference.
+_OF_THE_REFERENCE: dict[str, Callable[[LocalValidation], Iterator[Row]]] = {
+    "thresholds": lambda local: _points(local.results.thresholds if local.results else ()),
+    "fairness": lambda local: _disparities(local.results.subgroups if local.results else (), gaps_of(local)),
+    "validation": _validation,
+}
+TABLES = list(_OF_AUDITS | _OF_THE_REFERENCE)
 
 
-def table_rows(audits: Sequence[Audit], table: str) -> list[Row]:
+def table_rows(state: ModelState | None, audits: Sequence[Audit], table: str) -> list[Row]:
+    """Of one model."""
     if table not in TABLES:
         raise InputError(f"There is no table '{table}'. The tables are: {', '.join(TABLES)}.")
-    return [
-        dict(zip(KEYS, (audit.model, audit.version, audit.window.start, audit.window.end), strict=True)) | row
-        for audit in audits
-        for row in TABLES[table](audit)
-    ]
+
+    def keys(model: str, version: int, span: Span) -> Row:
+        return dict(zip(KEYS, (model, version, span.start, span.end), strict=True))
+
+    of_audits = _OF_AUDITS.get(table, lambda audit: iter(()))
+    rows = [keys(audit.model, audit.version, audit.window) | row for audit in audits for row in of_audits(audit)]
+    if rows or not state or not (local := state.local_validation) or table not in _OF_THE_REFERENCE:
+        return rows
+    return [keys(state.model, local.version, local.reference.period) | row for row in _OF_THE_REFERENCE[table](local)]
 
 
-def table_csv(audits: Sequence[Audit], table: str, retired: date | None = None) -> bytes:
+def table_csv(rows: Sequence[Row], retired: date | None = None) -> bytes:
     """A retired model's table has a last column, with the day of its retirement."""
-    rows = table_rows(audits, table)
     headings = list(dict.fromkeys([*KEYS, *(key for row in rows for key in row)]))
     last = {"retired": retired} if retired else {}
     return as_csv([*headings, *last], ([*(row.get(key) for key in headings), *last.values()] for row in rows))

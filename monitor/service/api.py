@@ -10,6 +10,7 @@ from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
 from monitor.core.record import Audit, Audits
 from monitor.core.state import Choice, Decision
+from monitor.report.tables import TABLES, Row, table_rows
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
 from monitor.store.decisions import list_decisions
@@ -27,6 +28,10 @@ class Models(BaseModel):
 
 class Revisions(BaseModel):
     revisions: list[Revision]
+
+
+class Rows(BaseModel):
+    rows: list[Row]
 
 
 class Incidents(BaseModel):
@@ -134,6 +139,12 @@ def api_router(overview: Overview) -> APIRouter:
     @router.get("/models/{model}/audits/{start}/revisions/{revision}")
     def get_revision(model: str, start: date, revision: Number) -> Audit:
         return found(reading.audit(store, known_model(overview, model), start, revision), "revision")
+
+    @router.get("/models/{model}/tables/{table}")
+    def get_table(model: str, table: str) -> Rows:
+        """The rows of a CSV table, such as `thresholds`, `fairness` or `validation`."""
+        found(table in TABLES or None, "table")
+        return Rows(rows=table_rows(status_of(overview, model).state, reading.current_audits(store, model), table))
 
     @router.get("/models/{model}/decisions")
     def get_decisions(model: str) -> Decisions:

@@ -15,7 +15,7 @@ from monitor.core.errors import InputError, Outdated
 from monitor.report.pages import committee_report, portfolio_report, render
 from monitor.report.portfolio import Holding, headline
 from monitor.report.ranking import MAX_WINDOWS, concern
-from monitor.report.tables import TABLES, table_csv
+from monitor.report.tables import TABLES, table_csv, table_rows
 from monitor.service.api import (
     Acknowledgement,
     NewDecision,
@@ -136,6 +136,13 @@ def dashboard_router(overview: Overview) -> APIRouter:
         )
         return HTMLResponse(page)
 
+    @router.get("/models/{model}/validation")
+    def validation(model: str, request: Request) -> Response:
+        status = status_of(overview, model)
+        found(status.state and status.state.local_validation, "validation yet")
+        shown = {"retired": status.retired_on, "error": status.error, "decisions": [], "user": request.state.user}
+        return HTMLResponse(render("going_live.html", state=status.state, **shown))
+
     @router.get("/models/{model}/report.html")
     def report(model: str) -> Response:
         status = status_of(overview, model)
@@ -147,8 +154,8 @@ def dashboard_router(overview: Overview) -> APIRouter:
 
     @router.get("/models/{model}/{table}.csv")
     def results(model: str, table: str) -> Response:
-        retired = status_of(overview, model).retired_on
-        content = table_csv(reading.current_audits(store, model), table, retired)
+        status = status_of(overview, model)
+        content = table_csv(table_rows(status.state, reading.current_audits(store, model), table), status.retired_on)
         return _download(content, f"{model}-{table}.csv", "text/csv")
 
     @router.post("/models/{model}/audits")

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from datetime import UTC, date, datetime
 
@@ -13,9 +13,10 @@ from detectors.core.finding import Finding
 from monitor.alerts.delivery import in_background
 from monitor.alerts.receivers import all_destinations, problems_by_model
 from monitor.core.errors import StoreError, describe
+from monitor.core.fairness import FAIRNESS_METRICS, disparities
 from monitor.core.logs import log
 from monitor.core.periods import DAY
-from monitor.core.record import ACTIONS, DRIFT_KINDS, Audit, Metrics
+from monitor.core.record import ACTIONS, DRIFT_KINDS, Audit, Metrics, Subgroup
 from monitor.core.state import Interim, ModelState
 from monitor.core.version import __version__
 from monitor.service.overview import ModelStatus, Overview
@@ -35,6 +36,9 @@ SERIES = {
     "reference_performance": "A metric in the reference.",
     "expected_performance": "A metric as expected from the latest scores alone; blind to concept drift.",
     "subgroup_performance": "A metric within a subgroup.",
+    "group_ratio": "A group's metric over its column's largest group's; of the reference until a window has metrics.",
+    "group_ratio_lower": "The lower bound of that ratio's 95% interval.",
+    "group_ratio_upper": "The upper bound of that ratio's 95% interval.",
     "finding_status": "A check's status: 0 ok, 1 watch, 2 alert. Absent if it could not be evaluated.",
     "drift": "The size of a change in the latest window: KS distance, Cohen's h, change of correlation, or AUROC.",
     "open_alerts": "Alerts that stand, by kind. Drift that the model copes with is not among them.",
@@ -81,11 +85,11 @@ def _seconds(day: date) -> float:
     return datetime.combine(day, datetime.min.time(), UTC).timestamp()
 
 
-def _metrics(metrics: Metrics) -> Iterator[Sample]:
+def _metrics(metrics: Metrics, family: str = "performance") -> Iterator[Sample]:
     for name, metric in metrics.items():
         for series, value in (("", metric.value), ("_lower", metric.low), ("_upper", metric.high)):
             if value is not None:
-                yield f"performance{series}", {"metric": name}, value
+                yield f"{family}{series}", {"metric": name}, value
 
 
 def _findings(findings: Iterable[Finding]) -> Iterator[Sample]:
@@ -108,11 +112,19 @@ def _interim(interim: Interim) -> Iterator[Sample]:
         yield f"interim_{name}", labels, value
 
 
+def _ratios(groups: Sequence[Subgroup]) -> Iterator[Sample]:
+    for each in sorted(disparities(groups), key=lambda each: (not each.gaps, -each.group.labelled))[:MAX_SUBGROUPS]:
+        ratios = {name: ratio for name in FAIRNESS_METRICS if (ratio := each.ratio(name)).low is not None}
+        for series, labels, value in _metrics(ratios, "group_ratio"):
+            yield series, {"column": each.group.column, "level": each.group.level} | labels, value
+
+
 def _performance(audit: Audit) -> Iterator[Sample]:
     yield from _metrics(audit.metrics)
+    yield from _ratios(audit.subgroups)
     for group in sorted(audit.subgroups, key=lambda group: -group.labelled)[:MAX_SUBGROUPS]:
         for name, metric in group.metrics.items():
-            if metric.value is not None and name in audit.key_metrics:
+            if metric.value is not None and name in (*audit.key_metrics, "flag_rate"):
                 yield (
                     "subgroup_performance",
                     {"column": group.column, "level": group.level, "metric": name},
@@ -228,6 +240,8 @@ class Gauges:
                 yield from _latest(audit, state)
             if state.measured and (audit := reading.audit(self.store, status.name, state.measured.start)):
                 yield from _performance(audit)
+            elif state.local_validation and (results := state.local_validation.results):
+                yield from _ratios(results.subgroups)
 
     def _read(self) -> None:
         for status in self.overview.live():

@@ -136,7 +136,7 @@ class ClassBaseline(ViewsBaseline):
             for true in shown[self._counts(rows)[shown] >= MIN_PATIENTS]
         }
 
-    def breakdown(self, rows: Rows) -> Breakdown:
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
         """A class's recall and precision are those of the most likely class, as in the confusion matrix."""
         whole = super().breakdown(rows)
         if self.ordered:

@@ -76,7 +76,8 @@ class Measures(Protocol):
     def support(self, rows: Rows) -> int:
         """The patients that limit what can be seen, such as those in the rarer class; 0 if outcomes do not vary."""
 
-    def breakdown(self, rows: Rows) -> Breakdown: ...
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
+        """`apart` are published thresholds. No point of a curve lies within 11 patients of one."""
 
     def series(self, rows: Rows) -> list[Series]:
         """The outputs to watch for drift. The rows include unlabelled ones."""

@@ -65,7 +65,7 @@ class QuantityBaseline(Baseline):
         """Half of the patients, as if the outcome were split at its median."""
         return rows.patients.count // 2 if len(rows) and np.ptp(rows.labels) else 0
 
-    def breakdown(self, rows: Rows) -> Breakdown:
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
         return Breakdown(curves=Curves(calibration=quantity_points(quantities_of(rows))))
 
     def series(self, rows: Rows) -> list[Series]:

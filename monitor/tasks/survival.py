@@ -1,5 +1,6 @@
 """Time to an event, with censoring and competing events, from a model that gives the risk by a horizon."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import Literal, Self
@@ -60,8 +61,8 @@ class SurvivalBaseline(RiskBaseline):
         known = _BEFORE_THE_HORIZON if self._anchored and enough(self.support(rows)) else ()
         return {name: metrics[name] if name in known else _TOO_EARLY for name in self.traits.metric_names}
 
-    def breakdown(self, rows: Rows) -> Breakdown:
-        return Breakdown() if self._mostly_early(rows) else super().breakdown(rows)
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
+        return Breakdown() if self._mostly_early(rows) else super().breakdown(rows, apart)
 
     def series(self, rows: Rows) -> list[Series]:
         return super().series(replace(rows, labels=np.where(self._early(rows), np.nan, rows.labels)))

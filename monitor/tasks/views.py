@@ -168,7 +168,7 @@ class ViewsBaseline(Baseline):
     def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
         return {}
 
-    def breakdown(self, rows: Rows) -> Breakdown:
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
         table, curves, off = {}, Curves(), []
         for view, part, viewed in self._each(rows):
             if enough((outcomes := part.outcomes(viewed.labelled())).rarer_class):

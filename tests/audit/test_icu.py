@@ -1,6 +1,8 @@
 """Real stays in intensive care, audited from their four tables as they are."""
 
+import pandas as pd
 import pytest
+from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from tests.logs import project
 
@@ -60,3 +62,29 @@ def test_hospital_b_is_a_new_site_and_no_broken_feed(cli, data, tmp_path, window
     assert "hospital=B: new site" in {finding["subject"] for finding in findings}
     last = {finding["subject"]: finding["status"] for finding in audits[-1]["findings"]}
     assert (last["hospital=A"], last["calibration_intercept"]) == ("ok", "ok")
+
+
+@pytest.mark.slow
+def test_hospital_b_is_validated_before_it_goes_live(cli, data, tmp_path):
+    rows = pd.read_parquet(data / "icu/predictions.parquet").merge(
+        pd.read_parquet(data / "icu/stays.parquet")[["stay", "hospital"]]
+    )
+    events = pd.read_parquet(data / "icu/events.parquet").query("type == 'sepsis'").groupby("stay")["time"].min()
+    rows = rows[rows["hospital"] == "B"].assign(lead=lambda df: df["stay"].map(events) - df["time"])
+    rows = rows[~(rows["lead"] <= pd.Timedelta(0))]
+    labels, first, last = rows["lead"] <= pd.Timedelta(hours=12), rows["time"].min().date(), rows["time"].max().date()
+    keys = {"reference": {"start": str(first), "end": str(last)}, "compare_thresholds": [0.02, 0.1]}
+    config = icu_project(
+        data, tmp_path, where={"hospital": "B"}, subgroups=["unit"], limits={"auroc": {"min": 0.7}}, **keys
+    )
+    for name, options in (("r.html", ()), ("t.csv", ["--table=thresholds"]), ("v.csv", ["--table=validation"])):
+        assert cli("report", config, "--model=m", "--out", tmp_path / name, *options).status == 0
+    page, auroc = (tmp_path / "r.html").read_text(), roc_auc_score(labels, rows["risk"])
+    assert all(words in page for words in ("Local validation: m", f"AUROC is {auroc:.2f}", "Stays warned in time"))
+    assert pd.read_csv(tmp_path / "v.csv").query("metric == 'auroc'")["value"].iloc[0] == pytest.approx(auroc)
+    for point in pd.read_csv(tmp_path / "t.csv").itertuples():
+        flags = rows["risk"] >= point.threshold
+        assert (point.recall, point.precision) == pytest.approx(
+            (recall_score(labels, flags), precision_score(labels, flags))
+        )
+        assert point.stay_recall == pytest.approx(flags[labels].groupby(rows["stay"]).any().mean())

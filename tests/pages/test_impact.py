@@ -9,7 +9,7 @@ from monitor import audit_frame
 from monitor.audit.history.run import Result
 from monitor.cli.audit import show
 from monitor.report.pages import committee_report, render
-from monitor.report.tables import table_csv
+from monitor.report.tables import table_csv, table_rows
 from tests.logs import log, reweighted, settings
 
 
@@ -34,5 +34,5 @@ def test_the_impact_and_equal_flags_are_shown(capsys, tmp_path):
     assert "terms" not in words(page) + words(report)
     equal = audit.comparisons[0].at_equal_flags
     assert f"Threshold {equal.threshold:.3g}" in page
-    row = next(csv.DictReader(io.StringIO(table_csv([audit], "comparisons").decode("utf-8-sig"))))
+    row = next(csv.DictReader(io.StringIO(table_csv(table_rows(None, [audit], "comparisons")).decode("utf-8-sig"))))
     assert int(row["equal_flags_mcnemar_recall_candidate_only"]) == equal.recall.candidate_only

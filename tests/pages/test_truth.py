@@ -80,7 +80,9 @@ def test_a_harmed_class_is_charted_beside_the_confusion_matrix():
         expected, abs=0.0051
     )
     assert [audit.by_outcome[name]["recall"].value for name in "abc"] == pytest.approx(expected.diagonal(), abs=0.001)
-    assert "Calibration for c" in [plot.title for plot in charts.curves(audit)]
+    assert "Calibration for c" in [
+        plot.title for plot in charts.curves(audit.curves, None, audit.metrics, charts.degraded_outcomes([audit]))
+    ]
     assert "Observed / expected for c" in [plot.title for plot in charts.timelines([audit])]
     assert "Confusion matrix" in result.to_html()
 

@@ -50,6 +50,7 @@ def _group_tests(
     for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys([short, since if changes else long])):
         if enough(plan.baseline.support(part := rows.since(span.opens))):
             tests += tester.tests(expectation, Pool(span, part), changes if span.start == since else (), group)
+            tests += [] if group.is_pair else tester.limits(Pool(span, part), plan.version.checks.group_limits)
     return tests
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.core.disclosure import enough
 from detectors.core.finding import Finding, Subject
-from detectors.performance.degradation import Degradation, Measure, beyond_limit
+from detectors.performance.degradation import Degradation, Measure
 from detectors.performance.input_effects import accumulate
 from monitor.audit.decide.doubts import doubt_of_keep
 from monitor.audit.decide.evaluation import Evaluation, Policy
@@ -108,12 +108,7 @@ def _whole_tests(
     tests: dict[Subject, list[Degradation]] = {}
     for pool in [pools[0], *(pool for pool in pools[1:] if enough(baseline.support(pool.rows)))]:
         since_onset = changes if pool.span.start == min(each.span.start for each in pools) else ()
-        metrics = baseline.metrics(pool.rows) if limits else {}
-        of_limits = (beyond_limit(name, metrics[name], limit.min, limit.max) for name, limit in limits.items())
-        for test in [
-            *tester.tests(baseline, pool, since_onset),
-            *(replace(t, since=pool.span.start) for t in of_limits if t),
-        ]:
+        for test in [*tester.tests(baseline, pool, since_onset), *tester.limits(pool, limits)]:
             tests.setdefault(Subject("performance", *test.measure), []).append(test)
     return tests
 

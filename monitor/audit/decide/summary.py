@@ -14,18 +14,29 @@ from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
 from monitor.audit.checks.segment import SegmentChecks, leaves_site_out
 from monitor.audit.checks.signals import Signals
+from monitor.audit.checks.tables import Tables, thresholds_to_compare
 from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.evidence import budget
 from monitor.audit.reference.fit import EFFECTS_SAMPLE, tabular_columns
 from monitor.audit.reference.plan import Plan
-from monitor.core.disclosure import Group, measurable, published_groups
+from monitor.core.fairness import gaps
 from monitor.core.periods import Span
-from monitor.core.record import Comparison, Curves, Metric, Metrics, Split, Subgroup, Treatment, recorded
-from monitor.core.rows import TREATED, Rows
+from monitor.core.record import (
+    Comparison,
+    Curves,
+    Metric,
+    Metrics,
+    OperatingPoint,
+    Split,
+    Subgroup,
+    Treatment,
+    recorded,
+)
+from monitor.core.rows import Rows
 from monitor.prepare.reader import Window
 from monitor.prepare.tally import Tally
 from monitor.tasks.binary.baseline import whole_stays
-from monitor.tasks.protocols import Breakdown, Expectation
+from monitor.tasks.protocols import Expectation
 from monitor.updates.comparing import compare_shadows
 
 
@@ -53,6 +64,7 @@ class WindowSummary:
     expected: dict[str, float]
     split: dict[str, Split]
     subgroups: list[Subgroup]
+    thresholds: list[OperatingPoint]
     shadows: list[Comparison]
     curves: Curves
     labelled: int
@@ -171,29 +183,11 @@ def _withheld(plan: Plan, reason: str) -> Metrics:
     return dict.fromkeys(plan.baseline.traits.metric_names, Metric(value=None, reason=reason))
 
 
-def _subgroups(plan: Plan, rows: Rows, treatment: Treatment | None) -> list[Subgroup]:
-    """Their sizes count the treated too, so that a few of those cannot be had by subtraction."""
-    inputs, baseline = plan.version.inputs, plan.baseline
-    groups = list(
-        published_groups(rows, plan.memberships(inputs.subgroups if TREATED in rows.extras else inputs.groupings))
-    )
-    shown = {group.level for group in measurable(rows, groups, lambda own: baseline.support(own.labelled()))}
-    withheld = _withheld(plan, f"it would show an outcome of {FEW} patients")
-
-    def metrics(group: Group) -> Metrics:
-        return knowable(recorded(baseline.metrics(rows[group.rows].labelled())), treatment)
-
-    return [
-        Subgroup(
-            column=group.level.column,
-            level=group.level.name,
-            kind=group.level.kind,
-            labelled=len(group.rows),
-            metrics=metrics(group) if group.level in shown else withheld,
-            note=group.note,
-        )
-        for group in groups
-    ]
+def _thresholds(plan: Plan, scored: Rows) -> list[float]:
+    """The reference's, unless others have been asked for since it was last fitted."""
+    reference = plan.reference
+    current = reference.results and reference.asked_thresholds == plan.version.checks.compare_thresholds
+    return reference.thresholds if current else thresholds_to_compare(plan.version, plan.baseline, scored)
 
 
 def _counts(window: Window, usable: Bools) -> Counts:
@@ -233,7 +227,6 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
     version, baseline, rows = plan.version, plan.baseline, window.rows
     light = rows.without_features()
     scored, labelled = light[light.has_score], light.labelled()
-    with_outcomes = light.with_outcomes() if TREATED in light.extras else labelled
     shown = enough(labelled.patients.count)
     reason = f"{FEW} patients have a mature label" if len(rows) else "the window has no data"
     treatment = treatment_of(scored, version.inputs.treatment, baseline.traits)
@@ -246,12 +239,16 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
     if shown:
         metrics = gap.withhold(metrics, baseline, scored) if gap else metrics
         metrics = knowable(metrics, treatment)
-    breakdown = baseline.breakdown(labelled) if shown and not gap else Breakdown()
+    tables = Tables(version, baseline, plan.reference.memberships, scored, treatment)
+    results = tables.of(light, _thresholds(plan, scored), metrics, judged=not gap)
     expected = _expected(baseline, scored.unweighted())
     # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
     of_labelled = expected if labelled is scored else _expected(baseline, labelled)
     of_everybody = [*checks.of_everybody(broken), *deployment_checks(version.scoring, rows)]
     findings = [*_findings(plan, of_everybody, gap or _gap_in_reference(plan)), *checks.judged(of_sites)]
+    if enough(labelled.patients.count) and not gap:
+        groups = [group for group in results.subgroups if group.column in version.inputs.subgroups]
+        findings += gaps(groups, plan.reference.results.subgroups if plan.reference.results else ())
     compared = rows.labelled() if plan.linear_baseline else labelled
     return WindowSummary(
         span=window.span,
@@ -262,10 +259,11 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
         digest=window.digest,
         findings=sorted(findings, key=lambda finding: finding.kind != "quality"),
         metrics=metrics,
-        by_outcome={name: recorded(own) for name, own in breakdown.by_outcome.items()},
+        by_outcome=results.by_outcome,
         expected=expected,
         split=_split(plan.reference.record.metrics, of_labelled, metrics),
-        subgroups=[] if gap else _subgroups(plan, with_outcomes, treatment),
+        subgroups=results.subgroups,
+        thresholds=results.thresholds,
         shadows=[]
         if gap
         else compare_shadows(
@@ -275,7 +273,7 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
             plan.linear_baseline,
             plan.measurable_groups,
         ),
-        curves=breakdown.curves,
+        curves=results.curves,
         labelled=len(labelled),
         evidence=labelled.capped(plan.reference.daily_cap),
         judged=whole_stays(labelled, scored) if version.outcome.hourly else labelled,

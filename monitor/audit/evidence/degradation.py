@@ -9,12 +9,13 @@ from detectors.concept.change_point import Allowance
 from detectors.core.arrays import month_numbers
 from detectors.core.finding import Status, Subject, holm
 from detectors.core.segment import EVERYBODY, Segment
-from detectors.performance.degradation import Degradation, Measure
+from detectors.performance.degradation import Degradation, Measure, beyond_limit
 from monitor.audit.evidence import budget
 from monitor.audit.evidence.checkpoint import KnownChange
 from monitor.audit.evidence.concept import direction
 from monitor.audit.evidence.pools import Pool
 from monitor.audit.reference.plan import Plan
+from monitor.config.checks import Limit
 from monitor.core.periods import Span
 from monitor.tasks.protocols import Expectation
 
@@ -40,6 +41,12 @@ class Tester:
             self._allowances[stream, pool.span] = starts[stream].model.allowance(months)
         of_all = self._allowances[stream, pool.span]
         return of_all if segment == EVERYBODY else of_all + starts[stream].of_group(segment).allowance(months)
+
+    def limits(self, pool: Pool, limits: Mapping[str, Limit]) -> list[Degradation]:
+        """The tests of the user's own limits."""
+        metrics = self.plan.baseline.metrics(pool.rows) if limits else {}
+        tests = (beyond_limit(name, metrics[name], limit.min, limit.max) for name, limit in limits.items())
+        return [replace(test, since=pool.span.start) for test in tests if test]
 
     def tests(
         self, expectation: Expectation, pool: Pool, changes: Sequence[KnownChange] = (), segment: Segment = EVERYBODY

@@ -10,9 +10,10 @@ from monitor.audit.decide.evaluation import Progress, quiet
 from monitor.audit.evidence.pools import Past
 from monitor.audit.history.interim import InterimCheck, first_unsettled
 from monitor.audit.history.ledger import Entry, Ledger, StoredReference
-from monitor.audit.history.state import current_state, validate, with_interim
+from monitor.audit.history.state import current_state, with_interim
 from monitor.audit.history.versions import Run, VersionHistory, VersionRecord
 from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.validation import local_validation
 from monitor.config import Model, Version
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
@@ -180,9 +181,13 @@ def audit_model(
     stopped = now.date() > (stops_after or date.max)
     state = current_state(model.name, model.schedule.owner, version, record, now, stopped=stopped, previous=previous)
     stored = ledger.reference(version.number)
-    trial = validate(stored.reference.record.metrics, version.checks.limits) if stored and not state.latest else []
+    scorer = history.reader.preparation.scorer
+    local = local_validation(Plan(model.name, version, stored.reference, scorer)) if stored else None
+    trial = local.limits if local and not state.latest else []
     course = [audit.metrics[audit.key_metrics[0]].value for audit in audits[-_COURSE:]]
-    state = state.model_copy(update={"stops_after": stops_after, "validation": trial, "course": course})
+    state = state.model_copy(
+        update={"stops_after": stops_after, "validation": trial, "local_validation": local, "course": course}
+    )
     ledger.between = ledger.between.model_copy(
         update={"audited": state} | ({} if model.schedule.interim else {"interim": None})
     )

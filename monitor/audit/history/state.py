@@ -1,19 +1,17 @@
 """Derive a model's current state from its record. Only evidence of health clears what stood before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from itertools import takewhile
 
-from detectors.core.finding import Cause, Finding, Status, Subject
+from detectors.core.finding import Cause, Finding, Subject
 from detectors.core.segment import EVERYBODY
 from monitor.audit.history.versions import VersionRecord
 from monitor.audit.verdict.reasons import NOTHING_YET
 from monitor.config import Version
-from monitor.config.checks import Limit
-from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS, Audit, Metrics, Recommendation
+from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS, Audit, Recommendation
 from monitor.core.state import Awaiting, Interim, Masked, ModelState, OpenAlert, Scope
-from monitor.core.words import interval, metric_name, sentence_case
 
 
 def open_alerts(
@@ -229,31 +227,3 @@ def with_interim(state: ModelState, interim: Interim | None) -> ModelState:
             outcomes = _with_provisional(outcomes, interim, interim.recommendation, interim.alerts)
         state = state.model_copy(update={"masked": Masked.of(outcomes)})
     return state.model_copy(update={"interim": interim})
-
-
-def _against_limit(name: str, metrics: Metrics, limit: Limit) -> Finding:
-    metric, words = metrics.get(name), sentence_case(metric_name(name))
-    if metric is None or metric.low is None or metric.high is None:
-        return Finding("performance", name, "not_evaluable", f"{words} cannot be estimated.")
-    low, high = -float("inf") if limit.min is None else limit.min, float("inf") if limit.max is None else limit.max
-    status: Status = "ok" if low <= metric.low and metric.high <= high else "not_evaluable"
-    if metric.high < low or metric.low > high:
-        status = "alert"
-    demands = [
-        f"{side} {bound:g}" for side, bound in (("at least", limit.min), ("at most", limit.max)) if bound is not None
-    ]
-    return Finding(
-        "performance",
-        name,
-        status,
-        f"{words} is {interval(metric)}, and must be {' and '.join(demands)}.",
-        effect=metric.value,
-    )
-
-
-def validate(metrics: Metrics, limits: Mapping[str, Limit]) -> list[Finding]:
-    """A reference against the limits, before any window is audited.
-
-    A limit is met only when the whole 95% interval meets it, and broken only when none of it does.
-    """
-    return [_against_limit(name, metrics, limit) for name, limit in limits.items()]

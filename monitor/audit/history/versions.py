@@ -241,7 +241,8 @@ class VersionHistory:
             ):
                 return stored
             unchanged = same and _stamp(basis) == _stamp(stored.basis)
-            if unchanged and stored.basis.product != __version__:  # A release may fit what the last did not.
+            asked = stored.reference.asked_thresholds == self.version.checks.compare_thresholds
+            if unchanged and (stored.basis.product != __version__ or not asked):  # A new fit may hold more.
                 joined = {site: old for site, old in stored.reference.segments.items() if old.period != span}
             elif unchanged:
                 if basis.source != stored.basis.source:

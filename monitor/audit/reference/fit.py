@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 
 from detectors.concept.dependence import daily_cap, unnamed_repeats
 from detectors.core.arrays import first_largest
-from detectors.core.disclosure import FEW, enough, is_small
+from detectors.core.disclosure import FEW, enough, is_small, published
 from detectors.core.finding import Subject
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
@@ -22,13 +22,14 @@ from monitor.audit.checks.flow import FlowReference
 from monitor.audit.checks.labels import Gap, one_sided, written_share
 from monitor.audit.checks.segment import FEWEST_AT_A_SITE, SegmentReference, fit_sites
 from monitor.audit.checks.signals import ReviewedReference
+from monitor.audit.checks.tables import Tables, thresholds_to_compare
 from monitor.audit.checks.treatment import knowable, treatment_of
 from monitor.audit.checks.volume import by_period
 from monitor.audit.evidence.concept import Start, Starts, days_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
-from monitor.core.record import Cases, Record, Reference, Table, Treatment, recorded
+from monitor.core.record import Cases, Metrics, Record, Reference, ReferenceResults, Table, Treatment, recorded
 from monitor.core.rows import STRATUM, Rows
 from monitor.core.segments import Membership, largest_pairs, rows_of_pair
 from monitor.prepare.reader import Window
@@ -77,6 +78,11 @@ class FittedReference(Record):
     """What the flags came to, for everybody, each group, and each class or label."""
     reviewed: ReviewedReference | None = None
     gap: Gap | None = None
+    results: ReferenceResults | None = None
+    thresholds: list[float] = []
+    """Those that its table compares, the one in use first."""
+    asked_thresholds: list[float] = []
+    """The `compare_thresholds` that those are from."""
     written: Share | None = None
     """Where a blank means no event, the non-events that are written out all the same."""
 
@@ -153,6 +159,23 @@ def _cases(
     return {subject: each.cases for subject, each in counts.items() if each.cases}
 
 
+def _results(
+    tables: Tables, window: Window, thresholds: Sequence[float], metrics: Metrics, gap: Gap | None
+) -> ReferenceResults:
+    rows = window.rows.without_features()
+    results = tables.of(rows, thresholds, metrics, judged=gap is None)
+    unscored = published(int(np.sum(~rows.has_score)), rows.patients[~rows.has_score].count)
+    left_out = {"scored_after_event": window.after_event, "no_score": unscored}
+    return ReferenceResults(
+        patients=rows.patients.count if rows.patient is not None and window.share == 1 else None,
+        left_out={cause: size for cause, size in left_out.items() if size != 0},
+        by_outcome=results.by_outcome,
+        curves=results.curves,
+        subgroups=results.subgroups,
+        thresholds=results.thresholds,
+    )
+
+
 def _refuse_unusable(version: Version, reference: Window) -> None:
     rows = reference.rows.without_features()
     remedy = (
@@ -216,7 +239,11 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     metrics = knowable(recorded(baseline.metrics(outcomes, scored)), treatment)
     if gap := one_sided(window, version.outcome, baseline):
         metrics = gap.withhold(metrics, baseline, scored)
+    thresholds = thresholds_to_compare(version, baseline, scored)
     return FittedReference(
+        results=_results(Tables(version, baseline, memberships, scored, treatment), window, thresholds, metrics, gap),
+        thresholds=thresholds,
+        asked_thresholds=version.checks.compare_thresholds,
         record=Reference(period=window.span, rows=window.size, labelled=len(labelled), metrics=metrics),
         digest=window.digest,
         patients=by_period(version.periods, rows)[0].effective,

@@ -40,8 +40,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         known = self.baseline.traits.metric_names
-        for name in self.version.checks.limits.keys() - known:
-            raise InputError(f"limits.{name} is not a metric.{suggestion(name, known)}")
+        for key in ("limits", "group_limits"):
+            for name in getattr(self.version.checks, key).keys() - known:
+                raise InputError(f"{key}.{name} is not a metric.{suggestion(name, known)}")
 
     @property
     def baseline(self) -> Baseline:

@@ -7,6 +7,7 @@ from detectors.paired.difference import Difference
 from detectors.performance.degradation import Degradation
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.reference.plan import Plan
+from monitor.core.fairness import gap_notes
 from monitor.core.record import (
     LINEAR_BASELINE,
     LOWER_IS_BETTER,
@@ -131,6 +132,7 @@ def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
 def notes(plan: Plan, window: WindowSummary) -> list[str]:
     said = _per_stay(window.metrics, plan.version.outcome.outcome_name)
     said += filter(None, [plan.reference.caveats.season])
+    said += gap_notes(window.findings)
     threshold, precision = plan.baseline.traits.threshold, window.metrics.get("precision")
     # A threshold of risk says how many needless flags a true one is worth. Net benefit is negative below it.
     gives_risks = "oe_ratio" in window.metrics and window.metrics["oe_ratio"].value is not None

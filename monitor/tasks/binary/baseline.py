@@ -1,6 +1,7 @@
 """A binary model's reference: its calibration curve or, without probabilities, its recall and specificity."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import ClassVar, Literal
@@ -99,26 +100,25 @@ class BinaryBaseline(Baseline):
         metrics = binary_metrics(self.outcomes(rows), self.score_type)
         if scored is not None and STRATUM in rows.extras:
             metrics |= self._of_reviews(rows, scored)
-        scored = rows if scored is None else scored
-        if self.horizon:
-            days = scored.time.astype(np.int64) / 86_400e6
-            stays = whole_stays(rows, scored)
-            hours = (stays.time - stays.time[:1]) / np.timedelta64(1, "h")
-            metrics |= stay_metrics(self.outcomes(stays), stays.extras[STAY], hours, stays.extras[LEAD])
-            metrics["alerts_per_100_days"] = alert_rate(
-                self.outcomes(scored), scored.extras[STAY], days, self.horizon / DAY
-            )
-        return metrics
+        return metrics | (self.stay_metrics(rows, rows if scored is None else scored) if self.horizon else {})
+
+    def stay_metrics(self, rows: Rows, scored: Rows) -> dict[str, Metric]:
+        assert self.horizon
+        days, stays = scored.time.astype(np.int64) / 86_400e6, whole_stays(rows, scored)
+        hours = (stays.time - stays.time[:1]) / np.timedelta64(1, "h")
+        burden = alert_rate(self.outcomes(scored), scored.extras[STAY], days, self.horizon / DAY)
+        metrics = stay_metrics(self.outcomes(stays), stays.extras[STAY], hours, stays.extras[LEAD])
+        return metrics | {"alerts_per_100_days": burden}
 
     def support(self, rows: Rows) -> int:
         return self.outcomes(rows).rarer_class
 
-    def breakdown(self, rows: Rows) -> Breakdown:
+    def breakdown(self, rows: Rows, apart: Sequence[float] = ()) -> Breakdown:
         outcomes, risks = self.outcomes(rows), self.score_type == "probability"
         return Breakdown(
             curves=Curves(
-                calibration=calibration_points(outcomes) if risks else [],
-                thresholds=threshold_points(outcomes, risks=risks) if self.score_type != "flag" else [],
+                calibration=calibration_points(outcomes, apart) if risks else [],
+                thresholds=threshold_points(outcomes, apart, risks=risks) if self.score_type != "flag" else [],
             )
         )
 

@@ -108,11 +108,14 @@ def committee_report(
 ) -> str:
     """The evidence is that of the window that gave the current advice. Provisional advice has no audit.
 
-    Before anything has been audited, it is the report for going live.
+    Until there are rows to audit, it is the report for going live.
     """
     advising = next((audit for audit in audits if audit.window == state.window and not state.provisional), None)
     shown = audits[-ranking.MAX_WINDOWS :]
-    going_live = state.local_validation and not (audits or state.interim or state.awaiting)
+    has_rows = any(audit.rows != 0 for audit in audits) or (
+        state.interim and (state.interim.rows or state.interim.pages)
+    )
+    going_live = state.local_validation and not (has_rows or state.awaiting)
     return render(
         "going_live.html" if going_live else "report.html",
         state=state,

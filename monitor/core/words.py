@@ -8,7 +8,7 @@ from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding, Kind, Status
 from detectors.core.shares import percent
 from detectors.paired.difference import Difference
-from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Recommendation, Treatment
+from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Metrics, Recommendation, Treatment
 
 # Name, then meaning.
 METRICS = {
@@ -135,6 +135,19 @@ def difference(change: Difference, digits: int = 3) -> str:
 
 def p_value(p: float) -> str:
     return "< 0.0001" if p < 0.0001 else f"{p:.3g}"
+
+
+def per_stay(metrics: Metrics, outcome_name: str | None = None) -> list[str]:
+    """A sentence on the stays that are warned of, if they have repeated scores."""
+    recall, lead, burden = (
+        metric.value if (metric := metrics.get(key)) else None
+        for key in ("stay_recall", "lead_time_hours", "alerts_per_100_days")
+    )
+    if recall is None or burden is None:
+        return []
+    ahead = "" if lead is None else f", a median of {lead:.0f} hours ahead"
+    warned = f"It warns in time of {recall:.0%} of stays with {outcome_name or 'the event'}"
+    return [f"{warned}{ahead}, for {burden:.0f} alerts per 100 patient-days."]
 
 
 def treatment_note(treatment: Treatment) -> str:

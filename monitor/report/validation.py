@@ -4,7 +4,7 @@ from detectors.core.finding import Finding
 from detectors.core.shares import percent
 from monitor.core.fairness import gap_notes, gaps
 from monitor.core.record import LocalValidation
-from monitor.core.words import day_name, interval, metric_name
+from monitor.core.words import day_name, interval, metric_name, per_stay
 
 _MAX_LIMITS = 3
 
@@ -47,6 +47,7 @@ def summary(validation: LocalValidation) -> list[str]:
     return [
         *said,
         *_at_the_threshold(validation),
+        *per_stay(reference.metrics),
         *(limit.message for limit in unmet[:_MAX_LIMITS]),
         *validation.warnings,
         *gap_notes(gaps_of(validation)),

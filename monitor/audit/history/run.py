@@ -241,14 +241,8 @@ def audit_model(
     local = local_validation(Plan(model.name, version, stored.reference, scorer)) if stored else None
     trial = local.limits if local and not state.latest else []
     course = [audit.metrics[audit.key_metrics[0]].value for audit in audits[-_COURSE:]]
-<<<<<<< HEAD
-    state = state.model_copy(
-        update={"stops_after": stops_after, "validation": trial, "local_validation": local, "course": course}
-    )
-=======
     due = {"stops_after": stops_after, "filled_by": _filled_by(run, model, audits)}
-    state = state.model_copy(update=due | {"validation": trial, "course": course})
->>>>>>> main
+    state = state.model_copy(update=due | {"validation": trial, "local_validation": local, "course": course})
     ledger.between = ledger.between.model_copy(
         update={"audited": state} | ({} if model.schedule.interim else {"interim": None})
     )

@@ -46,6 +46,10 @@ def thresholds_to_compare(version: Version, baseline: Baseline, reference: Rows)
     return sorted({in_use, *chosen}, key=lambda threshold: (abs(threshold - in_use), threshold))
 
 
+def published_columns(version: Version, rows: Rows) -> list[str]:
+    return version.inputs.subgroups if TREATED in rows.extras else version.inputs.groupings
+
+
 def _highest_of_stays(rows: Rows) -> Rows:
     """For each stay, the row with the score that it is judged by."""
     of_event = pd.Series(rows.labels).groupby(rows.extras[STAY]).transform("max").to_numpy()
@@ -110,8 +114,7 @@ class Tables:
 
     def _subgroups(self, rows: Rows) -> tuple[list[Subgroup], list[Group]]:
         """All, and those with figures. Their sizes count the treated too, or a few could be had by subtraction."""
-        inputs, baseline = self.version.inputs, self.baseline
-        columns = inputs.subgroups if TREATED in rows.extras else inputs.groupings
+        baseline, columns = self.baseline, published_columns(self.version, rows)
         groups = list(published_groups(rows, [self.memberships[column] for column in columns]))
         shown = measurable(rows, groups, lambda part: baseline.support(part.labelled()))
         withheld = Metric(value=None, reason=f"it would show an outcome of {FEW} patients")

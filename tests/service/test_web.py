@@ -42,7 +42,7 @@ def test_the_api_on_each_store(tmp_path, store_url):
     client = client_for(audited(tmp_path, log(1, rows=600, change=sicker)))
     paths = client.get("/api/v1/openapi.json").json()["paths"]
     for path in (path for path in paths if "get" in paths[path]):
-        response = client.get(path.format(model="m", start="2021-01-01", revision=1, number=1))
+        response = client.get(path.format(model="m", start="2021-01-01", revision=1, number=1, table="fairness"))
         assert response.status_code == 200, path
         if "{" in path:
             assert client.get(path.format(model="x", start="2021-01-01", revision=1, number=99)).status_code == 404

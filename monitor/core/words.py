@@ -8,14 +8,14 @@ from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding, Kind, Status
 from detectors.core.shares import percent
 from detectors.paired.difference import Difference
-from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Recommendation, Treatment
+from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Metrics, Recommendation, Treatment
 
 # Name, then meaning.
 METRICS = {
     "auroc": ("AUROC", "How well it ranks patients: 0.5 is a coin toss, 1 is perfect."),
     "c_index": ("C-index", "Of two patients, how often the one whose event came first scored higher."),
     "auprc": ("AUPRC", "Average precision over all thresholds. It follows the event rate."),
-    "precision": ("precision", "Of those flagged, the share who had the event."),
+    "precision": ("precision", "Of those flagged, the share who had the event (PPV)."),
     "recall": ("recall", "Of those who had the event, the share flagged (sensitivity)."),
     "specificity": ("specificity", "Of those without the event, the share not flagged."),
     "f1": ("F1", "A balance of precision and recall: 1 is perfect."),
@@ -48,6 +48,8 @@ METRICS = {
     "input_effects": ("effects of the inputs", "How far inputs move a typical patient's odds beyond the score."),
     "error_rate": ("error rate", "The share of cases, or the number of labels a case, that it gets wrong."),
     "mse": ("mean squared error", "The square of RMSE: lower is better."),
+    "npv": ("NPV", "Of those not flagged, the share who did not have the event."),
+    "number_needed_to_evaluate": ("number needed to evaluate", "The flags that it takes to find one event."),
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
 }
 ACTIONS: dict[Action, tuple[str, str]] = {
@@ -77,6 +79,7 @@ KINDS: dict[Kind, str] = {
     "concept": "Link between score and outcome",
     "performance": "Performance",
     "subgroup": "Subgroup",
+    "fairness": "Gap between groups",
     "quality": "The data feed",
 }
 
@@ -132,6 +135,19 @@ def difference(change: Difference, digits: int = 3) -> str:
 
 def p_value(p: float) -> str:
     return "< 0.0001" if p < 0.0001 else f"{p:.3g}"
+
+
+def per_stay(metrics: Metrics, outcome_name: str | None = None) -> list[str]:
+    """A sentence on the stays that are warned of, if they have repeated scores."""
+    recall, lead, burden = (
+        metric.value if (metric := metrics.get(key)) else None
+        for key in ("stay_recall", "lead_time_hours", "alerts_per_100_days")
+    )
+    if recall is None or burden is None:
+        return []
+    ahead = "" if lead is None else f", a median of {lead:.0f} hours ahead"
+    warned = f"It warns in time of {recall:.0%} of stays with {outcome_name or 'the event'}"
+    return [f"{warned}{ahead}, for {burden:.0f} alerts per 100 patient-days."]
 
 
 def treatment_note(treatment: Treatment) -> str:

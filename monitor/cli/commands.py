@@ -180,6 +180,19 @@ def report(
 
 
 @app.command()
+def card(
+    config: ConfigFile,
+    model: OneModel,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .html for a page, or .xml for CHAI's format.")],
+    as_of: AsOf = None,
+) -> None:
+    """Bring the audits up to date, and write the model's card, with its local results and monitoring plan."""
+    from monitor.cli.card import run_card
+
+    raise typer.Exit(run_card(_config(config), model, out, as_of))
+
+
+@app.command()
 def serve(
     config: ConfigFile,
     host: Annotated[str, typer.Option(help="Any but loopback needs credentials.")] = "127.0.0.1",
@@ -197,7 +210,10 @@ def compare(
     label: Annotated[str, _column("The true outcome.")],
     baseline: Annotated[str, _column("The deployed model's scores, or its yes or no.")],
     candidate: Annotated[list[str], _column("A challenger's. Give it once for each.")],
-    threshold: Annotated[float | None, typer.Option(help="The lowest score that flags a case.  [default: 0.5]")] = None,
+    threshold: Annotated[
+        list[float] | None,
+        typer.Option(help="The lowest score that flags a case. Give it once for each.  [default: 0.5]"),
+    ] = None,
     positive: Annotated[str | None, typer.Option(help="The label of an event, unless it is 1, true or yes.")] = None,
     patient: Annotated[str | None, _column("If a patient can have several rows.")] = None,
     subgroup: Annotated[list[str] | None, _column("Also compare within each of its levels.")] = None,
@@ -207,8 +223,9 @@ def compare(
     """Compare models on the same cases: McNemar, DeLong and paired losses."""
     from monitor.cli.compare import run_compare
 
-    settings = {"label": label, "score": baseline, "shadows": candidate, "threshold": threshold, "positive": positive}
-    run_compare(file, settings | {"patient": patient, "subgroups": subgroup, "score_type": score_type}, as_json=json)
+    settings = {"label": label, "score": baseline, "shadows": candidate, "positive": positive}
+    settings |= {"patient": patient, "subgroups": subgroup, "score_type": score_type}
+    run_compare(file, settings, threshold or [], as_json=json)
 
 
 @app.command()

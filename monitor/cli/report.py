@@ -10,14 +10,14 @@ from monitor.config import Config
 from monitor.core.errors import InputError, describe
 from monitor.core.output import as_csv, write_result
 from monitor.core.state import Decision
-from monitor.report.pages import committee_report, portfolio_report
+from monitor.report.pages import HTML_START, committee_report, portfolio_report
 from monitor.report.portfolio import Holding
 from monitor.report.tables import KEYS, table_csv, table_rows
 from monitor.store import Store, reading
 from monitor.store.decisions import list_decisions
 
 # How our own files begin.
-_MARKS = {".html": b'<!doctype html>\n<html lang="en" data-made-by="driftrounds">', ".csv": as_csv(KEYS, []).strip()}
+_MARKS = {".html": HTML_START.encode(), ".csv": as_csv(KEYS, []).strip()}
 
 
 def run_report(config: Config, name: str | None, out: Path, as_of: datetime | None, table: str) -> int:
@@ -38,12 +38,12 @@ def run_report(config: Config, name: str | None, out: Path, as_of: datetime | No
         content = committee_report(results[0].state, results[0].audits, written, decisions=decisions(name)).encode()
     else:
         holdings = [
-            Holding(result.state.model, result.state, result.audits, decisions(result.state.model))
+            Holding(config.model(result.state.model), result.state, result.audits, decisions(result.state.model))
             for result in results
         ]
         for model, error in failures.items():  # What stood against it is not lost from view.
             state = reading.state(store, model) if store else None
-            holdings.append(Holding(model, state, (), decisions(model), describe(error)))
+            holdings.append(Holding(config.model(model), state, (), decisions(model), describe(error)))
         content = portfolio_report(holdings, written).encode()
     write_result(out, content, _MARKS[kind])
     say(f"Wrote {out}.")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError
 
+from monitor.config.card import CardSection, CardSettings, overridden
 from monitor.config.checks import CheckSettings
 from monitor.config.inputs import InputSettings
 from monitor.config.outcome import OutcomeSettings
@@ -32,6 +33,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "periods": PeriodSettings,
     "checks": CheckSettings,
     "schedule": ScheduleSettings,
+    "card": CardSection,
 }
 _INTERNAL = {"folder", "since", "eras"}
 KEYS = {key for section in _SECTIONS.values() for key in section.model_fields} - _INTERNAL
@@ -61,10 +63,12 @@ class Model:
     name: str
     versions: tuple[Version, ...]
     schedule: ScheduleSettings
+    cards: tuple[CardSettings, ...]
+    """One for each version. They are in no digest, so editing one audits nothing again."""
 
     @property
     def digest(self) -> str:
-        """A hash of every setting, to notice any edit."""
+        """A hash of every setting but the card, to notice any edit."""
         settings = [
             version.model_dump_json(exclude={"source": {"folder"}, "scoring": {"folder"}}) for version in self.versions
         ]
@@ -77,6 +81,9 @@ class Model:
 
     def version_on(self, day: date) -> Version:
         return self.in_use(day)[-1][0]
+
+    def card_on(self, day: date) -> CardSettings:
+        return self.cards[self.version_on(day).number - 1]
 
 
 @dataclass(frozen=True)
@@ -174,10 +181,10 @@ def _sections(values: dict[str, Any], prefix: str) -> dict[str, Any]:
     return sections
 
 
-def _parse_version(values: dict[str, Any], prefix: str, number: int) -> tuple[Version, ScheduleSettings]:
+def _parse_version(values: dict[str, Any], prefix: str, number: int) -> tuple[Version, ScheduleSettings, CardSettings]:
     sections = _sections(values, prefix)
-    schedule = sections.pop("schedule")
-    return _validate(Version, sections | {"number": number}, prefix), schedule
+    schedule, card = sections.pop("schedule"), sections.pop("card").card
+    return _validate(Version, sections | {"number": number}, prefix), schedule, card
 
 
 def _with_eras(version: Version, last: Version, changes: dict[str, Any]) -> Version:
@@ -205,8 +212,8 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
         raise InputError(f"{prefix}.{internal.pop()} is not a known key.")
     if "update_in_log" in settings:
         raise InputError(f"{prefix}.update_in_log belongs in [[{prefix}.versions]], beside the update's since.")
-    first, schedule = _parse_version(settings | {"folder": folder}, prefix, 1)
-    versions = [first]
+    first, schedule, card = _parse_version(settings | {"folder": folder}, prefix, 1)
+    versions, cards = [first], [card]
     later = table.get("versions", [])
     if not isinstance(later, list) or not all(isinstance(changes, dict) for changes in later):
         raise InputError(f"{prefix}.versions must be written as [[{prefix}.versions]], with double brackets.")
@@ -220,13 +227,14 @@ def parse_model(name: str, table: dict[str, Any], folder: Path) -> Model:
             )
         if {"score", "artifact", "function"} & set(changes):
             settings = {key: value for key, value in settings.items() if key not in {*_OF_THE_MODEL, "update_in_log"}}
-        settings |= changes
-        version, _ = _parse_version(settings | {"folder": folder}, where, index + 2)
+        settings |= changes | {"card": overridden(settings.get("card", {}), changes.get("card", {}))}
+        version, _, card = _parse_version(settings | {"folder": folder}, where, index + 2)
         earliest = versions[-1].periods.since or versions[-1].periods.reference.end
         if (version.periods.since or earliest) <= earliest:
             raise InputError(f"{where}.since must be after {earliest}: list versions in the order of their use.")
         versions.append(_with_eras(version, versions[-1], changes))
-    return Model(name, tuple(versions), schedule)
+        cards.append(card)
+    return Model(name, tuple(versions), schedule, tuple(cards))
 
 
 def read_config(path: Path) -> Config:

@@ -8,6 +8,7 @@ from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding, Kind, Status
 from detectors.core.shares import percent
 from detectors.paired.difference import Difference
+from monitor.core.periods import Span
 from monitor.core.record import Action, Cases, Evidence, Impact, Metric, Recommendation, Treatment
 
 # Name, then meaning.
@@ -112,6 +113,10 @@ def sentence_case(text: str) -> str:
 
 def day_name(day: date) -> str:
     return f"{day.day} {day:%B %Y}"
+
+
+def days_name(span: Span) -> str:
+    return day_name(span.end) if span.days == 1 else f"{day_name(span.start)} to {day_name(span.end)}"
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:

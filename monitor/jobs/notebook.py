@@ -1,21 +1,28 @@
 """Audit a DataFrame, with no file and no store."""
 
 import html
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from monitor.audit.history.run import Result, audit_model, moment_of
+from monitor.config import Model
 from monitor.core.errors import InputError
 from monitor.jobs.loading import load_model
 from monitor.prepare.reader import Supplied
-from monitor.report.pages import committee_report
+from monitor.report.card import model_card
+from monitor.report.card_xml import card_xml
+from monitor.report.pages import card_page, committee_report
 from monitor.report.tables import table_rows
 
 
+@dataclass(frozen=True)
 class FrameAudit(Result):
+    model: Model
+
     def to_frame(self, table: str = "windows") -> pd.DataFrame:
         """The windows, findings, subgroups, comparisons, outcomes, thresholds, fairness or validation."""
         return pd.DataFrame(table_rows(self.state, self.audits, table))
@@ -23,6 +30,14 @@ class FrameAudit(Result):
     def to_html(self) -> str:
         """The committee's report."""
         return committee_report(self.state, self.audits, datetime.now(UTC).date())
+
+    def to_card(self, format: Literal["html", "xml"] = "html") -> str:
+        """The model card, as a page or as CHAI's XML. Its texts come from the keyword `card`."""
+        if format not in ("html", "xml"):
+            raise InputError('The format of a card must be "html" or "xml".')
+        written = (self.state.as_of or datetime.now(UTC)).date()
+        card = model_card(self.model, self.state, self.audits, written, scheduled=False)
+        return card_xml(card) if format == "xml" else card_page(card)
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles and the notebook's apart.
@@ -51,4 +66,4 @@ def audit_frame(
     except ValueError:
         raise InputError('as_of must be a date, such as "2025-06-01".') from None
     result = audit_model(model, moment_of(model, day), supplied=Supplied(frame, estimator))
-    return FrameAudit(result.audits, result.state)
+    return FrameAudit(result.audits, result.state, model)

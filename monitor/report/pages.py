@@ -16,14 +16,25 @@ from detectors.core.shares import percent
 from monitor.core import words
 from monitor.core.fairness import FAIRNESS_METRICS, disparities
 from monitor.core.periods import window_name
+from monitor.core.printable import printable
 from monitor.core.record import Audit, OperatingPoint
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
-from monitor.report import charts, ranking
+from monitor.report import card_layout, charts, ranking
+from monitor.report.card import ModelCard
 from monitor.report.charts import funnel
-from monitor.report.portfolio import Holding, awaits_decision, headline, sparkline, standing_of, troubles
+from monitor.report.portfolio import (
+    Holding,
+    awaits_decision,
+    headline,
+    inventory_entry,
+    sparkline,
+    standing_of,
+    troubles,
+)
 from monitor.report.validation import gaps_of, summary
 
+HTML_START = '<!doctype html>\n<html lang="en" data-made-by="driftrounds">'
 # A command or a key in a message. With no quote or angle bracket in it, a match in HTML never leaves its element.
 _BACKTICKED = re.compile(r'`([^`<>"\n]+)`')
 
@@ -135,4 +146,12 @@ def portfolio_report(holdings: Sequence[Holding], written: date) -> str:
     )
     title = headline([(holding.state, bool(holding.error)) for holding in holdings])
     undecided = [holding.name for holding in ordered if awaits_decision(holding.state)]
-    return render("portfolio.html", holdings=ordered, headline=title, undecided=undecided, written=written)
+    entries = [inventory_entry(holding.model, holding.state, written) for holding in ordered]
+    return render(
+        "portfolio.html", holdings=ordered, headline=title, undecided=undecided, entries=entries, written=written
+    )
+
+
+def card_page(card: ModelCard, user: object = None) -> str:
+    """With a `user` it is the dashboard's page, and has links."""
+    return printable(render("card.html", card=card, layout=card_layout, user=user))

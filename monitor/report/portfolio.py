@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import groupby, pairwise
+from typing import Literal
 
-from monitor.core.record import PAGING_ACTIONS, Audit
+from monitor.config import Model
+from monitor.core.periods import Span
+from monitor.core.record import PAGING_ACTIONS, Audit, Record
 from monitor.core.state import Decision, ModelState
 from monitor.core.words import ACTIONS, subject_name
 
@@ -102,15 +106,52 @@ def sparkline(course: Sequence[float | None]) -> str:
     return path
 
 
+class InventoryEntry(Record):
+    """One model's line in the inventory. What is not given is None."""
+
+    model: str
+    intended_use: str | None
+    risk_level: str | None
+    owner: str | None
+    validated_on: Span | None
+    """The rows of the last local validation."""
+    validation_result: Literal["fails", "meets", "undecided"] | None
+    """Against its limits, if it has any."""
+    next_review: date | None
+    """The card's, or the day on which a decision runs out, if that is sooner."""
+    review_overdue: bool
+
+
+def inventory_entry(model: Model, state: ModelState | None, today: date) -> InventoryEntry:
+    card, validation = model.card_on(today), state.local_validation if state else None
+    if validation and validation.version != model.version_on(today).number:
+        validation = None
+    review = min(filter(None, [card.next_review, state.decided_until if state else None]), default=None)
+    return InventoryEntry(
+        model=model.name,
+        intended_use=card.intended_use,
+        risk_level=card.risk_level,
+        owner=model.schedule.owner,
+        validated_on=validation.reference.period if validation else None,
+        validation_result=validation.result if validation else None,
+        next_review=review,
+        review_overdue=review is not None and review < today,
+    )
+
+
 @dataclass(frozen=True)
 class Holding:
     """One model in the portfolio's report."""
 
-    name: str
+    model: Model
     state: ModelState | None
     audits: Sequence[Audit] = ()
     decisions: Sequence[Decision] = ()
     error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.model.name
 
     @property
     def updates(self) -> list[tuple[Audit, Audit]]:

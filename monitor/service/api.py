@@ -1,15 +1,19 @@
 """The JSON API, version 1."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from pydantic import BaseModel
 
 from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
 from monitor.core.record import Audit, Audits
 from monitor.core.state import Choice, Decision
+from monitor.report.card import ModelCard, model_card
+from monitor.report.card_xml import card_xml
+from monitor.report.portfolio import InventoryEntry, inventory_entry
 from monitor.report.tables import TABLES, Row, table_rows
 from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
@@ -17,6 +21,7 @@ from monitor.store.decisions import list_decisions
 from monitor.store.incidents import Incident
 from monitor.store.reading import Revision
 
+XML = "application/xml"
 Found = TypeVar("Found")
 # The store's integers have 32 bits.
 Number = Annotated[int, Path(ge=1, lt=2**31)]
@@ -24,6 +29,10 @@ Number = Annotated[int, Path(ge=1, lt=2**31)]
 
 class Models(BaseModel):
     models: list[ModelStatus]
+
+
+class Inventory(BaseModel):
+    models: list[InventoryEntry]
 
 
 class Revisions(BaseModel):
@@ -75,6 +84,21 @@ def known_model(overview: Overview, name: str) -> str:
     return status_of(overview, name).name
 
 
+def card_of(overview: Overview, name: str) -> ModelCard:
+    status = status_of(overview, name)
+    if status.retired:
+        raise HTTPException(404, "This model has left the configuration, and its card with it.")
+    model, measured = overview.config.model(name), status.state and status.state.measured
+    audit = reading.audit(overview.store, name, measured.start) if measured else None
+    today = model.schedule.local(overview.clock()).date()
+    return model_card(model, status.state, [audit] if audit else [], today, failing=bool(status.error))
+
+
+def inventory_of(overview: Overview, statuses: Sequence[ModelStatus]) -> list[InventoryEntry]:
+    today = overview.clock().date()
+    return [inventory_entry(overview.config.model(status.name), status.state, today) for status in statuses]
+
+
 def acknowledge_as(
     request: Request, overview: Overview, number: int, body: Acknowledgement, *, take: bool = True
 ) -> Incident:
@@ -108,6 +132,20 @@ def api_router(overview: Overview) -> APIRouter:
     @router.get("/models/{model}")
     def get_model(model: str) -> ModelStatus:
         return status_of(overview, model)
+
+    @router.get("/inventory")
+    def get_inventory() -> Inventory:
+        """Each configured model's use, risk level, owner, last validation and next review."""
+        return Inventory(models=inventory_of(overview, overview.live()))
+
+    @router.get("/models/{model}/card")
+    def get_card(model: str) -> ModelCard:
+        return card_of(overview, model)
+
+    @router.get("/models/{model}/card.xml", response_class=Response, responses={200: {"content": {XML: {}}}})
+    def get_card_xml(model: str) -> Response:
+        """In the format of the CHAI Applied Model Card."""
+        return Response(card_xml(card_of(overview, model)), media_type=XML)
 
     @router.get("/audits")
     def list_audits(model: str | None = None, latest: Annotated[int | None, Query(ge=1, lt=2**31)] = None) -> Audits:

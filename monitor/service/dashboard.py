@@ -12,17 +12,21 @@ from pydantic import BaseModel, ValidationError
 
 from monitor.alerts.incidents import MAX_NAME, MAX_NOTE
 from monitor.core.errors import InputError, Outdated
-from monitor.report.pages import committee_report, portfolio_report, render
+from monitor.report.card_xml import card_xml
+from monitor.report.pages import card_page, committee_report, portfolio_report, render
 from monitor.report.portfolio import Holding, headline
 from monitor.report.ranking import MAX_WINDOWS, concern
 from monitor.report.tables import TABLES, table_csv, table_rows
 from monitor.service.api import (
+    XML,
     Acknowledgement,
     NewDecision,
     Number,
     acknowledge_as,
+    card_of,
     decide_as,
     found,
+    inventory_of,
     request_audit,
     status_of,
 )
@@ -69,6 +73,7 @@ def dashboard_router(overview: Overview) -> APIRouter:
             "overview.html",
             headline=headline([(status.state, bool(status.error)) for status in live]),
             models=live,
+            entries=inventory_of(overview, live),
             retired_models=retired,
             incidents=incidents.list_incidents(store, open_only=True),
             user=request.state.user,
@@ -81,9 +86,8 @@ def dashboard_router(overview: Overview) -> APIRouter:
         for status in overview.live():
             # The audits serve only to compare versions.
             audits = reading.current_audits(store, status.name) if status.state and status.state.version > 1 else []
-            holdings.append(
-                Holding(status.name, status.state, audits, list_decisions(store, status.name), status.error)
-            )
+            model, decisions = overview.config.model(status.name), list_decisions(store, status.name)
+            holdings.append(Holding(model, status.state, audits, decisions, status.error))
         return _download(portfolio_report(holdings, overview.clock().date()), "models.html", "text/html")
 
     def model_page(model: str, request: Request, refused: _Refused | None = None) -> Response:
@@ -142,6 +146,14 @@ def dashboard_router(overview: Overview) -> APIRouter:
         found(status.state and status.state.local_validation, "validation yet")
         shown = {"retired": status.retired_on, "error": status.error, "decisions": [], "user": request.state.user}
         return HTMLResponse(render("going_live.html", state=status.state, **shown))
+
+    @router.get("/models/{model}/card")
+    def card(model: str, request: Request) -> Response:
+        return HTMLResponse(card_page(card_of(overview, model), request.state.user))
+
+    @router.get("/models/{model}/card.xml")
+    def card_as_xml(model: str) -> Response:
+        return _download(card_xml(card_of(overview, model)), f"{model}-card.xml", XML)
 
     @router.get("/models/{model}/report.html")
     def report(model: str) -> Response:

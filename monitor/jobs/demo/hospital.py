@@ -12,7 +12,7 @@ from string import Template
 import numpy as np
 import pandas as pd
 import skops.io
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
-from monitor.core.periods import DAY, Span, period_of
+from monitor.core.periods import DAY, Span, period_index, period_of
 
 # Synthetic radiology reports, some of which recommend follow-up.
 
@@ -96,6 +96,15 @@ def _sepsis(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
     )
 
 
+def _with_language(log: pd.DataFrame, quarters: list[Span]) -> pd.DataFrame:
+    """Those who speak Spanish are less sick, so fewer of their cases are flagged, though every risk is right."""
+    log_odds = pd.Series(logit(log["risk"].clip(0.001, 0.999)))
+    quarter = period_index(log["admitted_at"].to_numpy(), quarters)
+    sicker = log_odds - log_odds.groupby(quarter).transform("mean")
+    speaks_spanish = np.random.default_rng(1).random(len(log)) < expit(-0.8 - 0.7 * sicker)
+    return log.assign(language=np.where(speaks_spanish, "Spanish", "English"))
+
+
 def _readmission(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
     log_odds = rng.normal(-1.7, 0.9, size)
     return pd.DataFrame(
@@ -155,7 +164,7 @@ def write_hospital(folder: Path, today: date) -> None:
         quarters.insert(0, period_of(quarters[0].start - DAY, "quarter"))
     training_ends = pd.Timestamp(quarters[3].closes)
     folder.mkdir(parents=True, exist_ok=True)
-    _log(_sepsis, quarters, 1500, "admitted_at").to_csv(folder / "sepsis.csv", index=False)
+    _with_language(_log(_sepsis, quarters, 1500, "admitted_at"), quarters).to_csv(folder / "sepsis.csv", index=False)
     _log(_readmission, quarters, 1500, "discharged_on").to_csv(folder / "readmission.csv", index=False)
 
     ward = _log(_deterioration, quarters, 1500, "observed_at")
@@ -176,4 +185,5 @@ def write_hospital(folder: Path, today: date) -> None:
     template = Template(resources.files("monitor.jobs.demo").joinpath(CONFIG_NAME).read_text(encoding="utf-8"))
     dates = {"training_start": quarters[0].start, "training_end": quarters[3].end, "changed": quarters[_CHANGE].start}
     dates |= {"reference_start": quarters[4].start, "reference_end": quarters[7].end}
+    dates["next_review"] = period_of(today, "quarter").end + DAY
     (folder / CONFIG_NAME).write_text(template.substitute(dates), encoding="utf-8")

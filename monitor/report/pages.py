@@ -1,7 +1,7 @@
 """Render the templates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
 from itertools import groupby
@@ -17,7 +17,7 @@ from monitor.core import words
 from monitor.core.fairness import FAIRNESS_METRICS, disparities
 from monitor.core.periods import window_name
 from monitor.core.printable import printable
-from monitor.core.record import Audit, OperatingPoint
+from monitor.core.record import Audit, OperatingPoint, Revision
 from monitor.core.state import CHOICES, Decision, ModelState, cost_of, lead_of
 from monitor.core.version import __version__
 from monitor.report import card_layout, charts, ranking
@@ -71,7 +71,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"words": words, "charts": charts, "ranking": ranking, "funnel": funnel}
     environment.globals |= {"product": __version__, "min_patients": MIN_PATIENTS, "retired": None, "user": None}
     environment.globals |= {"choices": CHOICES, "lead_of": lead_of, "cost_of": cost_of, "standing_of": standing_of}
-    environment.globals |= {"for_committee": False, "error": None, "latest": None}
+    environment.globals |= {"for_committee": False, "error": None, "latest": None, "changes": {}}
     environment.filters |= {
         "day": _day,
         "prose": _prose,
@@ -116,6 +116,7 @@ def committee_report(
     retired: date | None = None,
     decisions: Sequence[Decision] = (),
     error: str | None = None,
+    changes: Mapping[date, Sequence[Revision]] | None = None,
 ) -> str:
     """The evidence is that of the window that gave the current advice. Provisional advice has no audit.
 
@@ -136,6 +137,7 @@ def committee_report(
         retired=retired,
         decisions=decisions,
         error=error,
+        changes=changes or {},
         for_committee=True,
     )
 

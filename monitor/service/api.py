@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from monitor.alerts.decisions import decide
 from monitor.alerts.incidents import acknowledge as acknowledge_incident
-from monitor.core.record import Audit, Audits
+from monitor.core.record import Audit, Audits, Revision
 from monitor.core.state import Choice, Decision
 from monitor.report.card import ModelCard, model_card
 from monitor.report.card_xml import card_xml
@@ -19,7 +19,6 @@ from monitor.service.overview import ModelStatus, Overview
 from monitor.store import incidents, reading, writing
 from monitor.store.decisions import list_decisions
 from monitor.store.incidents import Incident
-from monitor.store.reading import Revision
 
 XML = "application/xml"
 Found = TypeVar("Found")

@@ -8,17 +8,19 @@ from detectors.core.disclosure import FEW, enough, is_small, published
 from detectors.core.finding import Cause, Check, Finding, judge
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.core.shares import Share
+from detectors.data.categorical import coarsened
 from detectors.performance.expected import expected_metrics
 from monitor.audit.checks.dating import first_day_of_fault
 from monitor.audit.checks.deployment import deployment_checks
 from monitor.audit.checks.labels import Gap, one_sided, still_arriving
 from monitor.audit.checks.segment import SegmentChecks, leaves_site_out
 from monitor.audit.checks.signals import Signals
-from monitor.audit.checks.tables import Tables, thresholds_to_compare
+from monitor.audit.checks.tables import Tables, published_columns, thresholds_to_compare
 from monitor.audit.checks.treatment import NEED_THE_FLAGGED, knowable, treatment_of
 from monitor.audit.evidence import budget
 from monitor.audit.reference.fit import EFFECTS_SAMPLE, tabular_columns
 from monitor.audit.reference.plan import Plan
+from monitor.core.disclosure import nearly_levels
 from monitor.core.fairness import gaps
 from monitor.core.periods import Span
 from monitor.core.record import (
@@ -190,6 +192,20 @@ def _thresholds(plan: Plan, scored: Rows) -> list[float]:
     return reference.thresholds if current else thresholds_to_compare(plan.version, plan.baseline, scored)
 
 
+def _beside_subgroups(plan: Plan, rows: Rows, checks: list[Check]) -> list[Check]:
+    """The checks, with coarse shares for each input whose subgroups would otherwise give a few patients away."""
+    columns = published_columns(plan.version, rows)
+    if not (both := set(columns).intersection(plan.version.inputs.categorical)):
+        return checks
+    both &= nearly_levels(rows, rows.has_label & rows.has_score, plan.memberships(columns))
+    return [
+        coarsened(check, rows.patients[plan.among(rows, check.segment)].count)
+        if check.kind == "feature" and check.subject in both
+        else check
+        for check in checks
+    ]
+
+
 def _counts(window: Window, usable: Bools) -> Counts:
     rows = window.rows.without_features()
     if is_small(rows.patients.count) or (not len(rows) and window.after_event is None):
@@ -245,6 +261,7 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
     # The split is of the labelled rows' figures, so it needs what was expected of those very rows.
     of_labelled = expected if labelled is scored else _expected(baseline, labelled)
     of_everybody = [*checks.of_everybody(broken), *deployment_checks(version.scoring, rows)]
+    of_everybody, of_sites = (_beside_subgroups(plan, light, part) for part in (of_everybody, of_sites))
     findings = [*_findings(plan, of_everybody, gap or _gap_in_reference(plan)), *checks.judged(of_sites)]
     if enough(labelled.patients.count) and not gap:
         groups = [group for group in results.subgroups if group.column in version.inputs.subgroups]

@@ -8,6 +8,7 @@ from pydantic import ConfigDict
 from detectors.core.finding import Subject
 from detectors.performance.degradation import Measure
 from monitor.audit.evidence.checkpoint import Checkpoint, KeptStudy
+from monitor.audit.history.filling import Filling
 from monitor.audit.history.rhythm import Rhythm
 from monitor.audit.reference.fit import FittedReference
 from monitor.core.periods import Span
@@ -34,6 +35,14 @@ class Basis(Record):
     product: str = ""
     seen_through: date | None = None
     """The source's last day at the time."""
+    score_settings: str | None = None
+    """A hash of the settings by which the logged scores were read."""
+    doubted: bool = False
+    """The source had rewritten the scores of another period at the time, so these may yet be put back too."""
+    waiting: bool = False
+    """The source has corrections to these rows, of too few patients to take in."""
+    events: int | None = None
+    """Of a survival task, the events so far. Any number from 1 to 10 is kept as 10."""
 
 
 class StoredReference(Record):
@@ -82,6 +91,7 @@ class Between(Record):
     audited: ModelState | None = None
     """The state that the closed windows alone give."""
     rhythm: Rhythm = Rhythm()
+    filling: Filling = Filling()
     interim: InterimState | None = None
     source: str | None = None
     """While the source gives this fingerprint, there is nothing new to check."""

@@ -15,11 +15,10 @@ from monitor.core.record import (
     Comparison,
     Evidence,
     Impact,
-    Metrics,
     Plain,
     Recommendation,
 )
-from monitor.core.words import listed, metric_name, on_scale
+from monitor.core.words import listed, metric_name, on_scale, per_stay
 
 _ADVICE: dict[Action, str] = {
     "keep": "The model can stay in use as it is.",
@@ -117,20 +116,8 @@ def _standing(comparison: Comparison) -> str | None:
     return "does as well" if shortfalls and max(shortfalls) <= _MATCHES else None
 
 
-def _per_stay(metrics: Metrics, name: str | None) -> list[str]:
-    recall, lead, burden = (
-        metric.value if (metric := metrics.get(key)) else None
-        for key in ("stay_recall", "lead_time_hours", "alerts_per_100_days")
-    )
-    if recall is None:
-        return []
-    ahead = "" if lead is None else f", a median of {lead:.0f} hours ahead"
-    cost = "" if burden is None else f", for {burden:.0f} alerts per 100 patient-days"
-    return [f"It warns in time of {recall:.0%} of stays with {name or 'the event'}{ahead}{cost}."]
-
-
 def notes(plan: Plan, window: WindowSummary) -> list[str]:
-    said = _per_stay(window.metrics, plan.version.outcome.outcome_name)
+    said = per_stay(window.metrics, plan.version.outcome.outcome_name)
     said += filter(None, [plan.reference.caveats.season])
     said += gap_notes(window.findings)
     threshold, precision = plan.baseline.traits.threshold, window.metrics.get("precision")

@@ -76,8 +76,10 @@ def _following_advice(plan: Plan, reader: Reader, progress: Progress) -> list[De
     """The updates that the advice leads to. Each is a new version, with its own reference and fresh detectors."""
     deployments, remaining = list[Deployment](), reader.closed_windows()
     checkpoint, past, update = Checkpoint(), replace(plan.past(reader), settled=True), None
+    total = len(remaining)
     while remaining:
-        progress(str(span := remaining.pop(0)))
+        span = remaining.pop(0)
+        progress(str(span), (total - len(remaining) - 1) / total / 2)  # Refitting always is the other half.
         made = step(plan, checkpoint, summarise(plan, reader.read(span)), past, progress)
         checkpoint, update, advice = made.checkpoint, made.update or update, made.audit.recommendation
         if not (advice.candidate and update):
@@ -129,8 +131,8 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
     policies["always"] = [original]
     mature = [reader.read(version.periods.reference).rows.labelled()]
     results, judged, predictions = [], [], {policy: list[Prediction]() for policy in policies}
-    for span in reader.closed_windows():
-        progress(f"refitting on {span}")
+    for number, span in enumerate(spans := reader.closed_windows()):
+        progress(f"refitting on {span}", (1 + number / len(spans)) / 2)
         rows = reader.read(span).rows.labelled()
         if not enough(rows.patients.count):
             continue

@@ -38,10 +38,10 @@ def within(limit: timedelta | None, audit: Callable[[Progress], Result], progres
         return audit(progress)
     abandoned = False
 
-    def step(name: str) -> None:
+    def step(name: str, done: float | None = None) -> None:
         if abandoned:
             raise AuditTimeout(timed_out(limit))
-        progress(name)
+        progress(name, done)
 
     running = in_background(lambda: audit(step))
     if not wait([running], limit.total_seconds()).done:

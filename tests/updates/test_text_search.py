@@ -8,6 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 
+from monitor.jobs.export import export_update
+from monitor.jobs.loading import load_config
 from monitor.updates.learners import classifiers, regressors
 from tests.logs import after, log, project
 
@@ -28,15 +30,15 @@ def reports(seed):
     return frame.assign(note=list(map(note, positive, after(frame, "2021-01-01"))))
 
 
-def exported(cli, folder, **updates):
+def exported(folder, **updates):
     frame = reports(1)
     past = frame[~after(frame, "2021-01-01")]
     deployed = make_pipeline(TfidfVectorizer(), LogisticRegression(C=100)).fit(past["note"], past["label"])
     skops.io.dump(deployed, folder / "m.skops")
-    ran = cli("export", project(folder, frame, **KEYS, updates=updates), "--model=m", "--out", folder / "update")
-    assert ran.status == 0, ran.err
+    config, steps = load_config(project(folder, frame, **KEYS, updates=updates)), []
+    export_update(config, "m", folder / "update", lambda step, done=None: steps.append(step))
     file = folder / "update" / "model.skops"
-    return skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file)), ran.err
+    return skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file)), "\n".join(steps)
 
 
 def auroc_on_new_reports(model):
@@ -44,17 +46,17 @@ def auroc_on_new_reports(model):
     return roc_auc_score(frame["label"], model.predict_proba(frame[["note"]])[:, 1])
 
 
-def test_longer_phrases_win_where_only_they_separate_the_classes(cli, tmp_path):
-    model, progress = exported(cli, tmp_path)
+def test_longer_phrases_win_where_only_they_separate_the_classes(tmp_path):
+    model, progress = exported(tmp_path)
     assert model["encode"].named_transformers_["text0"].ngram_range == (1, 6)
     assert auroc_on_new_reports(model) > 0.9
     assert "polynomial kernel" in progress and "radial kernel" in progress
 
 
-def test_a_users_grid_tunes_the_encoding_within_the_budget(cli, tmp_path):
+def test_a_users_grid_tunes_the_encoding_within_the_budget(tmp_path):
     grid = {"C": [10], "text__ngram_range": [[1, 4], [5, 5]], "text__use_idf": [False]}
     estimators = [{"estimator": "sklearn.linear_model.LogisticRegression", "grid": grid}]
-    model, progress = exported(cli, tmp_path, estimators=estimators, max_fits=7)
+    model, progress = exported(tmp_path, estimators=estimators, max_fits=7)
     words = model["encode"].named_transformers_["text0"]
     assert (words.ngram_range, words.use_idf, model["model"].C) == ((5, 5), False, 10)
     assert auroc_on_new_reports(model) > 0.9

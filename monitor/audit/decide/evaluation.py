@@ -1,8 +1,9 @@
 """An evaluation: the policy that it follows, and what it finds."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import Protocol
 
 from detectors.core.finding import Finding
 from detectors.core.segment import Segment
@@ -13,10 +14,13 @@ from monitor.core.periods import Length
 from monitor.core.record import Comparison, DespiteFaults, Study
 from monitor.updates.deploying import Update
 
-Progress = Callable[[str], None]
+
+class Progress(Protocol):
+    def __call__(self, step: str, done: float | None = None, /) -> None:
+        """Name the step that begins, with the share of the work that is done, if that is known."""
 
 
-def quiet(message: str) -> None:
+def quiet(step: str, done: float | None = None) -> None:
     pass
 
 

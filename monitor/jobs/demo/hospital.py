@@ -66,7 +66,8 @@ def reports(rng: np.random.Generator, size: int, changed: bool) -> pd.DataFrame:
 
 
 CONFIG_NAME = "driftrounds.toml"
-_QUARTERS, _CHANGE = 20, 16
+# Updates are fitted in every window after a change, and refits take most of the demo's time, so theirs comes late.
+_QUARTERS, _CHANGE, _LATE_CHANGE = 20, 16, 18
 _FIRST_YEAR, _TEMPLATE_YEAR, _REPORTS_A_DAY, _DISAGREEMENT = 2022, 2024, 10, 0.02
 # The proxy stands for a language model's answer. The new template does not trouble it.
 _PROXY_SENSITIVITY, _PROXY_SPECIFICITY, _PROXY_UNSURE = 0.9, 0.97, 0.01
@@ -127,10 +128,12 @@ def _deterioration(rng: Rng, size: int, changed: bool) -> pd.DataFrame:
     )
 
 
-def _log(make: Callable[[Rng, int, bool], pd.DataFrame], quarters: list[Span], size: int, time: str) -> pd.DataFrame:
+def _log(
+    make: Callable[[Rng, int, bool], pd.DataFrame], quarters: list[Span], size: int, time: str, change: int = _CHANGE
+) -> pd.DataFrame:
     rng, frames = np.random.default_rng(0), []
     for index, quarter in enumerate(quarters):
-        frame = make(rng, size, index >= _CHANGE).assign(sex=rng.choice(["F", "M"], size))
+        frame = make(rng, size, index >= change).assign(sex=rng.choice(["F", "M"], size))
         minutes = pd.to_timedelta(np.floor(np.sort(rng.random(size)) * quarter.days * 1440), "min")
         moments = pd.Timestamp(quarter.start) + minutes
         frame.insert(0, time, moments.normalize() if time.endswith("_on") else moments)
@@ -167,14 +170,14 @@ def write_hospital(folder: Path, today: date) -> None:
     _with_language(_log(_sepsis, quarters, 1500, "admitted_at"), quarters).to_csv(folder / "sepsis.csv", index=False)
     _log(_readmission, quarters, 1500, "discharged_on").to_csv(folder / "readmission.csv", index=False)
 
-    ward = _log(_deterioration, quarters, 1500, "observed_at")
+    ward = _log(_deterioration, quarters, 1500, "observed_at", _LATE_CHANGE)
     ward.assign(mrn=[f"W{number:06d}" for number in ward.index]).to_parquet(folder / "deterioration.parquet")
     past = ward[ward["observed_at"] < training_ends]
     encode = make_column_transformer((StandardScaler(), _VITALS), (OneHotEncoder(handle_unknown="ignore"), ["unit"]))
     model = make_pipeline(encode, LogisticRegression()).fit(past[[*_VITALS, "unit"]], past["icu_transfer"])
     skops.io.dump(model, folder / "deterioration.skops")
 
-    radiology = _log(reports, quarters, 1000, "signed_on")
+    radiology = _log(reports, quarters, 1000, "signed_on", _LATE_CHANGE - 1)
     past = radiology[radiology["signed_on"] < training_ends]
     impressions = past["report"].str.partition("IMPRESSION: ")[2]
     model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LinearSVC(random_state=0))
@@ -185,5 +188,6 @@ def write_hospital(folder: Path, today: date) -> None:
     template = Template(resources.files("monitor.jobs.demo").joinpath(CONFIG_NAME).read_text(encoding="utf-8"))
     dates = {"training_start": quarters[0].start, "training_end": quarters[3].end, "changed": quarters[_CHANGE].start}
     dates |= {"reference_start": quarters[4].start, "reference_end": quarters[7].end}
+    dates |= {"new_protocol": quarters[_LATE_CHANGE].start, "new_template": quarters[_LATE_CHANGE - 1].start}
     dates["next_review"] = period_of(today, "quarter").end + DAY
     (folder / CONFIG_NAME).write_text(template.substitute(dates), encoding="utf-8")

@@ -29,4 +29,10 @@ def run_init(files: Sequence[Path], out: Path, given: Mapping[str, str]) -> None
     if "reviews" in keys:
         step = ["review", "plan", str(out), "--model", name]
         warn("\nNo outcome was found. An audit needs some for the reference, so begin with a review of its charts.")
+    else:
+        warn(
+            f"\nThe reference is the first rows, to {keys['reference']['end']}. If the model was fitted on any of "
+            "them, it will seem to degrade afterwards: set `training` to the period that it was fitted on, and move "
+            "`reference` after that."
+        )
     warn(f"\nWrote {out}. Check the guesses, then run: driftrounds {shlex.join(step)}")

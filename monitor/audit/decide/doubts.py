@@ -11,6 +11,7 @@ from detectors.performance.degradation import Z_TAIL, Degradation
 from monitor.audit.decide.evaluation import Evaluation
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence.pools import Past, latest
+from monitor.audit.reference.optimism import doubt_of_reference
 from monitor.audit.reference.plan import Plan
 from monitor.core.rows import Rows
 from monitor.prepare.scoring.correction import own_scores
@@ -96,6 +97,8 @@ def doubt_of_update(plan: Plan, found: Evaluation, window: WindowSummary, past: 
     rows = past.pool(latest(held, since=began), began).rows
     if _applied_twice(plan, found, window, rows):
         return _TWICE
+    if found.degraded and not found.site and (doubt := doubt_of_reference(plan, rows, began)):
+        return doubt
     if (level := _level(found)) and (blanks := _blanks(plan, found, past, level)):
         (low, high, sentence), limit = blanks, np.log(plan.version.checks.harm.odds_factor)
         # Every update sets the level, so the blanks must leave it either material throughout, or nowhere.

@@ -45,7 +45,12 @@ def test_the_api_on_each_store(tmp_path, store_url):
         response = client.get(path.format(model="m", start="2021-01-01", revision=1, number=1, table="fairness"))
         assert response.status_code == 200, path
         if "{" in path:
-            assert client.get(path.format(model="x", start="2021-01-01", revision=1, number=99, table="fairness")).status_code == 404
+            assert (
+                client.get(
+                    path.format(model="x", start="2021-01-01", revision=1, number=99, table="fairness")
+                ).status_code
+                == 404
+            )
     assert client.post("/api/v1/models/m/audits").json()["runs"]["requested_at"]
     incident = client.post("/api/v1/incidents/1/acknowledge", json=NOTE).json()
     assert (incident["acknowledged_by"], incident["events"][-1]["note"]) == ("on call", "Taken on.")

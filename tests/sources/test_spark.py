@@ -1,4 +1,7 @@
-"""Real Spark, with two executor processes on loopback."""
+"""Real Spark, with two executor processes on loopback.
+
+DRIFTROUNDS_TEST_SPARK_MASTER names a standalone master to use instead, whose workers share this machine's files.
+"""
 
 import os
 import sys
@@ -7,7 +10,9 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from deltalake import write_deltalake
+from sklearn.linear_model import LogisticRegression
 
 from monitor import audit_frame
 from monitor.config import parse_model
@@ -21,6 +26,7 @@ from monitor.tasks import task_of
 from tests.logs import after, audits, log, project, reweighted, settings
 from tests.programs import ROOT, program
 from tests.sources.test_sampling import YES_NO, yes_no_log
+from tests.updates.test_function_weights import with_weights
 
 pytestmark = pytest.mark.slow
 FRAME = log(3, change=reweighted, since="2021-04-01").assign(mrn=lambda df: (df.index // 2).astype(str))
@@ -47,7 +53,9 @@ def spark(tmp_path_factory):
             "spark.sql.shuffle.partitions": "4",
         }
         options |= {"spark.sql.warehouse.dir": str(folder), "spark.sql.session.timeZone": "Asia/Tokyo"}
-        session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=options).getOrCreate()
+        options |= {"spark.executorEnv.PYTHONPATH": str(ROOT)}
+        master = os.environ.get("DRIFTROUNDS_TEST_SPARK_MASTER", "local-cluster[2,1,1024]")
+        session = pyspark.sql.SparkSession.builder.master(master).config(map=options).getOrCreate()
         yield session
         session.stop()
 
@@ -107,6 +115,26 @@ def test_scoring_runs_in_the_executors(spark, parquet, tmp_path):
     assert audit_frame(spark.read.parquet(str(parquet)), as_of="2021-04-02", **keys).state.action == "keep"
     scorers = {int(path.stem) for path in tmp_path.glob("*.pid")}
     assert scorers and os.getpid() not in scorers
+
+
+def test_a_model_file_gives_the_local_audits(spark, cli, tmp_path, parquet):
+    past = log(0, seed=1)
+    skops.io.dump(LogisticRegression().fit(past[["age", "lab"]], past["label"]), tmp_path / "m.skops")
+    keys = {"source": str(parquet), "score": None, "artifact": "m.skops", "categorical": None}
+    local, on_spark = (
+        cli("audit", project(tmp_path, engine=engine, **keys), "--json", "--as-of=2021-04-02").json
+        for engine in ("local", "spark")
+    )
+    assert on_spark == local
+    assert local["audits"][0]["metrics"]["auroc"]["value"] > 0.7
+
+
+def test_a_change_of_a_functions_weights_is_seen_from_the_executors(spark, cli, tmp_path, parquet):
+    keys = {"source": str(parquet), "engine": "spark", "reference": {"start": "2020-01-01", "end": "2021-06-30"}}
+    config = with_weights(tmp_path, None, **keys)
+    assert cli("audit", config).status == 0
+    (tmp_path / "weights.txt").write_text("0.5")
+    assert "gives other scores" in cli("audit", config).err
 
 
 def test_bad_data_on_an_executor_is_an_input_error(spark, parquet):

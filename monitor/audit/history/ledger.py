@@ -15,6 +15,7 @@ from monitor.core.periods import Span
 from monitor.core.record import Audit, Record, Table
 from monitor.core.state import Interim, ModelState
 from monitor.prepare.parsing.codebook import Codebook
+from monitor.prepare.scoring.probe import Probe
 from monitor.prepare.tally import Tally
 
 
@@ -57,6 +58,8 @@ class StoredReference(Record):
     """The SHA-256 of the model's file, as the release that first audited it took it."""
     served: str | None = None
     """The SHA-256 of all that the model's scores depend on. Releases before 0.3 stored none."""
+    probes: list[Probe] = []
+    """What a function gave for the latest window and for the reference. Releases before 0.3 stored none."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from monitor.audit.decide.evaluation import Progress, quiet
 from monitor.audit.evidence.pools import Past
 from monitor.audit.history.interim import InterimCheck, first_unsettled
 from monitor.audit.history.ledger import Entry, Ledger, StoredReference
+from monitor.audit.history.probing import Prober
 from monitor.audit.history.state import current_state, with_interim
 from monitor.audit.history.versions import Run, VersionHistory, VersionRecord
 from monitor.audit.reference.plan import Plan
@@ -192,13 +193,16 @@ def check_between_audits(model: Model, moment: datetime, ledger: Ledger, progres
     last_row, of_files = previous.last_row, files_fingerprint(version)
     if (fingerprint := _fingerprint(run, model, of_files, last_row)) is None or fingerprint != ledger.between.source:
         unsettled = _unsettled(run, version, previous)
-        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=unsettled.start)
+        since = min([unsettled.start, *(probe.span.start for probe in stored.probes[:1])])
+        reader = Reader.open(version, task_of(version), run.now, stored.codebook, since=since)
         if reader.preparation.scorer.served_digest != (stored.served or stored.model):
             return None
         last_row = max(filter(None, [last_row, reader.source.last_day]), default=None)
         of_rows = of_files or reader.fingerprint(unsettled)
         fingerprint = None if reader.source.has_later else _fingerprint(run, model, of_rows, last_row)
         if fingerprint is None or fingerprint != ledger.between.source:
+            if Prober(reader).finds_change(stored):
+                return None
             _note_filling(run, model, reader)
             _check(run, model, stored, reader, _lost(run, version, previous))
             fingerprint = fingerprint and _fingerprint(run, model, of_rows, last_row)

@@ -16,6 +16,7 @@ from monitor.audit.decide.summary import WindowSummary, summarise
 from monitor.audit.evidence.checkpoint import Checkpoint
 from monitor.audit.evidence.pools import Past
 from monitor.audit.history.ledger import Basis, Entry, Ledger, StoredReference
+from monitor.audit.history.probing import Prober
 from monitor.audit.history.recount import Recount, aged_out_before, rewritten, vanished
 from monitor.audit.reference.fit import FittedReference
 from monitor.audit.reference.plan import Plan, read_reference
@@ -177,6 +178,7 @@ class VersionHistory:
         self.reader = Reader.open(version, task_of(version), run.now, codebook, run.supplied)
         self.past: Past | None = None
         """What this run's audits have read, for an interim check that follows them."""
+        self.prober = Prober(self.reader)
         self._complete_digest()
         self.model_changed = self._model_changed()
         self.recounts = self._recount()
@@ -228,22 +230,28 @@ class VersionHistory:
             self._store(stored.model_copy(update={"served": digests.served}))
 
     def _model_changed(self) -> bool:
-        """Whether the model's file is another than was audited. Only a restatement of the version in use allows it."""
+        """Whether the model is another than was audited. Only a restatement of the version in use allows it."""
         scoring, scorer = self.version.scoring, self.reader.preparation.scorer
         audited = {entry.audit.provenance.model for entry in self.entries.values()} - {None}
         fitted_with = (self.stored.served or self.stored.model) if self.stored else None
         is_other = (digests := scorer.digests) and (
             audited.isdisjoint({digests.file, digests.pinned}) or fitted_with not in (None, digests.served)
         )
-        if audited and is_other and (self.until or not self.run.restate):
+        other_scores = bool(self.stored and not (audited and is_other) and self.prober.finds_change(self.stored))
+        if ((audited and is_other) or (self.entries and other_scores)) and (self.until or not self.run.restate):
+            change = (
+                f"gives other scores for the same rows than when version {self.version.number} was audited, as it "
+                "would with other weights"
+                if other_scores
+                else f"is not the file that version {self.version.number} was audited with"
+            )
             raise InputError(
-                f"{scoring.artifact or scoring.function} is not the file that version {self.version.number} was "
-                "audited with, and those audits stand. If it is a new model, add "
+                f"{scoring.artifact or scoring.function} {change}, and those audits stand. If it is a new model, add "
                 f"[[models.{toml_key(self.run.model)}.versions]] "
                 f"as version {self.version.number + 1}, with since (its first day in use) and its own reference. If "
                 "the past should be scored again with this file, run driftrounds audit --restate."
             )
-        return self.stored is not None and fitted_with != scorer.served_digest
+        return other_scores or (self.stored is not None and fitted_with != scorer.served_digest)
 
     def _recount(self, *, trust_fingerprints: bool = True) -> dict[Span, Recount]:
         """The reference and each audited window, in order, against the source."""
@@ -436,7 +444,7 @@ class VersionHistory:
         earlier, revised = dict(zip(spans[1:], spans, strict=False)), False
         for plan, past, window in self._summaries(stored, due):
             span = window.span
-            self.run.progress(str(span))
+            self.run.progress(window_name(span), due.index(span) / len(due))
             last = self.ledger.entries[earlier[span].start] if span in earlier else None
             basis = self._basis(span, window.tally).model_copy(update={"events": _events(self.version, window)})
             before = last.fingerprint if last else ""
@@ -486,6 +494,8 @@ class VersionHistory:
                 [pending for pending in spans if pending.start >= periods.first_audited_day],
                 fixed,
             )
+            if not self.run.supplied and (stored := self.ledger.reference(self.version.number)):
+                self._store(self.prober.with_probes(stored, [*spans[-1:], periods.reference]))
         recounts, notes = (
             sorted(self.recounts.values(), key=lambda recount: recount.span.start),
             set(self.reader.source.notes),

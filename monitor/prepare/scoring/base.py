@@ -166,10 +166,10 @@ class BatchScorer(Scorer):
 class FunctionScorer(BatchScorer):
     def __init__(self, scoring: ScoringSettings, inputs: InputSettings, outputs: Outputs, function: Any) -> None:
         super().__init__(scoring, inputs, outputs)
-        self.function, self._takes_sequences = function, "sequences" in parameters_of(function, self.name)
+        self.function, self.takes_sequences = function, "sequences" in parameters_of(function, self.name)
 
     def run(self, rows: Rows) -> Any:
-        extra = {"sequences": self.sequences(rows, self.name)} if self._takes_sequences else {}
+        extra = {"sequences": self.sequences(rows, self.name)} if self.takes_sequences else {}
         return self.function(feature_frame(self.inputs, rows).copy(), **extra)
 
 

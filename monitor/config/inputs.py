@@ -19,6 +19,7 @@ MAX_STEPS = 2000
 class MeasurementSettings(Section):
     source: Location
     stay: str | None = None
+    site: str | None = None
     time: str
     variable: str
     value: str

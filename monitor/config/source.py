@@ -31,6 +31,9 @@ class OutcomesTable(Section):
 
     source: Location
     on: Values = Field(min_length=1)
+    key: Values = []
+    site: str | None = None
+    """These are its own names for the columns in `on` and for the site, where they differ from the source's."""
 
 
 class EventsTable(Section):
@@ -41,6 +44,10 @@ class EventsTable(Section):
     time: str
     value: str | None = None
     """Rows with 0, false or no in this column are not events."""
+    stay: str | None = None
+    patient: str | None = None
+    site: str | None = None
+    """These are its own names for the three columns, where they differ from the source's."""
 
 
 class SourceSettings(Section):
@@ -53,6 +60,8 @@ class SourceSettings(Section):
     where: dict[str, Annotated[Values, Field(min_length=1)]] = {}
     outcomes: OutcomesTable | None = None
     events: EventsTable | None = None
+    system_wide_ids: bool = False
+    """An identifier means the same patient or stay at every site."""
     timezone: Zone = "UTC"
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -68,4 +77,9 @@ class SourceSettings(Section):
             raise ValueError('reads a catalog table, which needs engine = "spark"')
         if self.events and not (self.stay or self.patient):
             raise ValueError('has events but no column to join them by: add stay = "..." or patient = "..."')
+        for key in ("stay", "patient"):
+            if self.events and getattr(self.events, key) and not getattr(self, key):
+                raise ValueError(f'has events.{key} but no such column in the source: add {key} = "..."')
+        if self.outcomes and len(self.outcomes.key) not in (0, len(self.outcomes.on)):
+            raise ValueError("needs one column in outcomes.key for each in outcomes.on")
         return self

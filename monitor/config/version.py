@@ -15,6 +15,7 @@ from monitor.config.values import Section
 
 # Where things are. Changing these does not change what an audit says, so it makes no revision.
 _PLACES = {"source", "engine", "reviews", "artifact", "artifact_sha256", "trusted_types", "folder", "since", "eras"}
+_PLACES |= {"system_wide_ids"}  # It only lifts a refusal.
 # These bear on how a window is judged, or on cells whose change shows in the rows, and not on the reference's fit.
 _BEYOND_REFERENCE = {
     *CheckSettings.model_fields,

@@ -30,6 +30,8 @@ UNTREATED_WEIGHT = "(untreated weight)"
 UNMATCHED, SILENT = "(unmatched)", "(silent)"
 # So are these: the outcomes table has no row for it, where that is no non-event; its stay has no measurement.
 UNLISTED, UNMEASURED = "(unlisted)", "(unmeasured)"
+# If it has been silent since its last outcome, that outcome's day, counted from 1970. Otherwise NaN.
+LAST_EVENT = "(last event)"
 # True where an outcome in the events table lacks its time or value. The parser takes it out again.
 IN_DOUBT = "(in doubt)"
 # Days of follow-up, up to the horizon; the most that there could be so far; and 1 if it was lost before then.

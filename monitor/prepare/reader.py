@@ -229,8 +229,9 @@ class Reader:
         joins = Joins(version, joined)
         source = open_source(version.source, joins.request, now, order, supplied.frame, since, only_numbers(version))
         joined.bring_to(source)
-        joins.find_silences(source.last_day, now)
         account = Account(joins)
+        account.refuse_collisions(source)
+        joins.find_silences(source.last_day, now, lambda: account.outcomes_feed(source))
         joins.distrust(account.mismatches(source))
         learning = codebook is None
         if codebook is None:

@@ -208,15 +208,6 @@ def orders_shown(table: RawTable, column: str) -> set[str]:
     return {order for options in readings if len(options) == 1 for order in options}
 
 
-def clocks_shown(table: RawTable, column: str, settings: SourceSettings) -> set[bool]:
-    """True if some of the column's events have a time of day, and False if some have none."""
-    try:
-        times = event_times(table, column, settings, "day-first")  # The order does not change a time of day.
-    except InputError:  # It is reported when the rows are typed, with the order known.
-        return set()
-    return set(np.unique(has_clock(times[~np.isnat(times)])).tolist())
-
-
 def row_times(table: RawTable, settings: SourceSettings, usual: str | None = None) -> Array:
     """When each prediction was made."""
     # A placeholder date stays as it is, so that its rows are counted alike in every kind of source.

@@ -45,7 +45,7 @@ def followed(folder, place, times, columns, horizon="1d", **keys):
         keys["outcomes"] = {"source": "other.csv", "on": "id"}
     else:
         other = other.melt("id", var_name="type", value_name="at").dropna()
-        daily = pd.DataFrame({"id": 99, "type": "death", "at": pd.date_range("2023", "2024").strftime("%Y-%m-%d")})
+        daily = pd.DataFrame({"id": 9999, "type": "death", "at": pd.date_range("2023", "2024").strftime("%Y-%m-%d")})
         other = pd.concat([other, daily])  # So that the feed is never silent.
         keys["events"] = {"source": "other.csv", "type": "type", "time": "at"}
     other.to_csv(folder / "other.csv", index=False)
@@ -165,6 +165,57 @@ def test_a_death_dated_on_the_day_of_a_score_counts(tmp_path, place, clock, hori
 def test_midnight_among_times_of_day_is_a_time(tmp_path, place):
     rows = followed(tmp_path, place, ["2023-06-01 14:00"] * 2, {"death": ["2023-06-01 00:00", "2023-06-01 15:00"]})
     assert (rows.labels == 1).tolist() == [False, True]
+
+
+def test_a_workbooks_midnight_among_times_of_day_is_a_time(tmp_path):
+    deaths = pd.to_datetime(["2023-06-01 00:00", "2023-06-01 15:00"])
+    log = pd.DataFrame({"t": "2023-06-01 14:00", "id": [1, 2], "risk": 0.5, "death": deaths})
+    log.to_excel(tmp_path / "log.xlsx", index=False)
+    rows = opened(tmp_path, log, source="log.xlsx", stay="id", event_time="death", horizon="1d")[1]
+    assert (rows.labels == 1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_date_among_times_of_day_is_a_whole_day(tmp_path, place):
+    deaths = ["2023-06-01", "2023-06-01 00:00", "2023-06-01 13:00", "2023-06-01 15:00", "2023-05-31"]
+    rows = followed(tmp_path, place, ["2023-06-01 14:00"] * 5, {"death": deaths})
+    assert (rows.labels == 1).tolist() == [True, False, False, True, False]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("zone", [ZONE, "Asia/Tokyo"])
+@pytest.mark.parametrize("midnight", [" 00:00:00", "T00:00:00Z"])
+@pytest.mark.parametrize("timed", [0, 30])
+def test_midnights_that_are_too_many_for_chance_are_dates(tmp_path, place, zone, midnight, timed):
+    dates = [f"2023-06-0{day}{midnight}" for day in (1, 2, 3, 4)] * 5
+    deaths = [*dates, *(f"2023-06-02 13:{minute:02}" for minute in range(timed))]
+    rows = followed(tmp_path, place, ["2023-06-02 20:00"] * len(deaths), {"death": deaths}, timezone=zone)
+    assert (rows.labels == 1).tolist() == [False, True, True, False] * 5 + [False] * timed
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_midnights_among_whole_hours_are_times(tmp_path, place):
+    deaths = pd.date_range("2023-06-01", periods=24, freq="h", tz=ZONE).tz_convert("UTC").repeat(15)
+    rows = followed(tmp_path, place, ["2023-06-01 19:30"] * len(deaths), {"death": deaths})
+    assert (rows.labels == 1).tolist() == [False] * 20 * 15 + [True] * 4 * 15
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_predictions_and_events_that_are_both_at_midnight_in_utc_are_refused(tmp_path, place):
+    with pytest.raises(InputError, match='timezone = "UTC"'):
+        followed(tmp_path, place, ["2023-06-02T00:00Z"], {"death": ["2023-06-01T00:00Z"]})
+
+
+@pytest.mark.parametrize(
+    ("labs", "count"),
+    [
+        (["2023-06-02 09:00", "2023-06-01", "2023-06-02"], 2),
+        (["2023-06-02 09:00", *["2023-06-02 00:00"] * 20], 1),
+        (["2023-06-01T00:00Z", "2023-06-02T00:00Z", "2023-06-03T00:00Z"], 1),
+    ],
+)
+def test_a_lab_dated_today_is_unseen_however_the_date_is_written(tmp_path, labs, count):
+    assert measured(tmp_path, "2023-06-02 20:00", labs)[:2] == (count, 1)
 
 
 @pytest.mark.parametrize("place", PLACES)

@@ -35,6 +35,7 @@ DAMAGES = {
     "full-width": (str, lambda key: "".join(chr(0xFF10 + int(digit)) for digit in key)),
     "case": (lambda n: f"ab{n}", str.upper),
     "uuid": (lambda n: str(uuid.UUID(int=n * 7**35)), lambda key: f"{{{key.upper()}}}"),
+    "urn": (lambda n: str(uuid.UUID(int=n * 7**35)), "urn:uuid:{}".format),
     "exponent": (str, lambda key: f"{key[0]}.{key[1:]}E+{len(key) - 1:02}"),
 }
 
@@ -259,7 +260,7 @@ def test_check_counts_events_at_another_site(run, moved, count):
     table["site"] = np.where(np.arange(len(table)) < moved, "B", "A")
     text = run(table, keys | {"site": "site"}, rows=ROWS.assign(site="A"), arguments=["check"]).text
     assert f"events of {count} keys are recorded at another site" in text
-    assert "Since the reference, 0% of the 'death' events follow no row" in text
+    assert "Since the reference, 0% of the 'death' events match no row" in text
 
 
 @pytest.mark.parametrize("engine", ["file", "query"])
@@ -278,6 +279,42 @@ def test_a_worksheet_with_whole_review_keys_needs_no_intact_id(run, damage):
     found, expected = (list(map(figures, run(each, keys).json["audits"])) for each in (sheet, table))
     assert found == expected
     assert sum(labelled for labelled, *_ in found) == after(ROWS).sum()
+
+
+def readmissions(others):
+    """An extract of the cohort alone, whose events thin out after its last row. `others` are no outcomes."""
+    table, keys = other_table("events")
+    table = table.assign(at=table["time"] + (table.index % 20 + 1) * 24 * HOUR, y=1)
+    # The last two are over four days apart.
+    table = pd.concat([table, table[-2:].assign(at=pd.to_datetime(["2021-07-22", "2021-07-28"]) + HOUR)])
+    every = ROWS[["mrn", "time"]].assign(type="death", at=ROWS["time"], y=1)
+    more = {
+        "none": every[:0],
+        "no events": every.assign(y=0),
+        "visits": every.assign(type="visit"),
+        "index admissions": every.assign(at=every["at"] - 96 * HOUR),
+    }
+    keys |= {"stay": None, "patient": "mrn", "horizon": "30d", "label_delay": "30d"}
+    return pd.concat([table, more[others]]), keys | {"events": keys["events"] | {"value": "y"}}
+
+
+@pytest.mark.parametrize("others", ["none", "no events", "visits", "index admissions"])
+def test_rows_that_are_no_outcomes_do_not_change_the_end_of_an_extract(run, others):
+    table, keys = readmissions(others)
+    last = run(table, keys).json["audits"][-1]
+    assert (is_broken(last), last["labelled"]) == (False, last["rows"])
+    table = table[table["at"] < "2021-07-03"]
+    day = table["at"][(table["y"] == 1) & (table["type"] == "death")].max().day
+    last = run(table, keys).json["audits"][-1]
+    (alert,) = [finding["message"] for finding in last["findings"] if finding["status"] == "alert"]
+    assert f"The events table has no 'death' event after {day} July 2021" in alert
+    assert last["recommendation"]["action"] == "insufficient_evidence"
+
+
+def test_check_tells_index_admissions_from_events_that_match_no_row(run):
+    text = run(*readmissions("index admissions"), arguments=["check"]).text
+    assert "In the reference, 0% of the 'death' events match no row of the source; 8" in text
+    assert "came before their key's first row" in text
 
 
 def audit_with_joins(folder, hospital):

@@ -194,6 +194,7 @@ def test_joins_sites_and_a_look_equal_the_local_ones(spark, cli, tmp_path, monke
     on_spark = audit(engine="spark", measurements=JOINED["measurements"] | {"source": {"table": "labs"}})
     for record in (*local["audits"], *on_spark["audits"]):
         del record["provenance"]["settings"]  # They name another place for the labs.
+    del local["models"][0]["scope"]["settings"], on_spark["models"][0]["scope"]["settings"]
     assert on_spark == local
     assert local["models"][0]["interim"]["findings"]
     assert all(text in str(local) for text in ("hospital=B", "lactate_mean", "sex=F", "lack a stay, a time or a value"))

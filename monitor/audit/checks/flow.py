@@ -10,6 +10,7 @@ from detectors.core.disclosure import FEW, enough, is_small
 from detectors.core.finding import Cause, Check
 from detectors.core.shares import Share
 from detectors.data.feed import p_of_fewer, p_of_rise
+from monitor.audit.checks.labels import silent_events
 from monitor.audit.checks.volume import Volume
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.schedule import PeriodSettings
@@ -170,14 +171,9 @@ class FlowReference:
             message += " With such coarse columns, chance explains that."
         return _check(Cause.DUPLICATES, message, min(tests, default=1.0), broken=bool(tests))
 
-    def _joined_feed(self, mature: Rows) -> Check | None:
+    def _joined_feed(self, mature: Rows, outcome: OutcomeSettings) -> Check | None:
         """The fault, if the table of outcomes or of events has stopped, or has stopped matching."""
-        if SILENT in mature.extras and mature.extras[SILENT].any():
-            message = (
-                "The events table has a gap far longer than any in the reference, or far more events that match no "
-                "row, so the outcomes of these rows are unknown. Likely cause: events no longer reach the table, its "
-                "keys have changed, it has begun to cover other patients, or label_delay is too short."
-            )
+        if message := silent_events(mature, outcome):
             return _check(Cause.LABELS, message, 0.0, broken=True)
         before, key = self.unmatched, _outcomes_key(mature)
         if before is None or (share := _unmatched(mature, key)) is None:
@@ -211,7 +207,7 @@ class FlowReference:
             return _check(Cause.LABELS, "Labels come from reviewed samples, so most rows are expected to lack one.")
         if not enough(mature.patients.count):
             return _check(Cause.LABELS, f"{FEW.capitalize()} patients have mature rows.")
-        if stopped := self._joined_feed(mature):
+        if stopped := self._joined_feed(mature, outcome):
             return stopped
         share = Share.of(~mature.accounted_for, mature.patients)
         message = f"Mature rows without a label: {share}, against {self.unlabelled} in the reference."

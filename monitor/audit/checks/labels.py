@@ -1,6 +1,6 @@
 """Gaps in the labels that bias every figure: labels that follow the flags, and labels that have yet to arrive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from detectors.core.shares import MARGIN_H, Share, arcsine_change, p_beyond
 from monitor.audit.checks.treatment import Singled, flags_of, singled_out
 from monitor.config.outcome import OutcomeSettings
 from monitor.core.record import Metric, Metrics, recorded
-from monitor.core.rows import BLANK, Rows
+from monitor.core.rows import BLANK, LAST_EVENT, SILENT, Rows
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Baseline
 
@@ -173,13 +173,31 @@ def _events_tail_off(mature: Rows, baseline: Baseline) -> Gap | None:
     return None
 
 
+def silent_events(mature: Rows, outcome: OutcomeSettings) -> str | None:
+    """Why the events table leaves some of these rows without an outcome, if it does."""
+    if SILENT not in mature.extras or not mature.extras[SILENT].any():
+        return None
+    if len(ends := mature.extras[LAST_EVENT][np.isfinite(mature.extras[LAST_EVENT])]):
+        last = np.datetime64(int(ends[0]), "D").item()
+        kind = f"'{outcome.event_time}' event" if outcome.event_time else "event"
+        return (
+            f"The events table has no {kind} after {last.day} {last:%B %Y}, so rows whose horizon ends later have no "
+            "outcome. Likely cause: its export ends there, events no longer reach it, or label_delay is too short."
+        )
+    return (
+        "The events table has a gap far longer than any in the reference, or far more events that match no "
+        "row, so the outcomes of these rows are unknown. Likely cause: events no longer reach the table, its "
+        "keys have changed, it has begun to cover other patients, or label_delay is too short."
+    )
+
+
 def still_arriving(window: Window, outcome: OutcomeSettings, baseline: Baseline, written: Share | None) -> Gap | None:
     """Signs that `label_delay` is too short. `written` is the reference's share of non-events that are not blank."""
     if outcome.reviews:
         return None
     mature = window.rows.without_features()[window.mature]
     if gap := _labels_tail_off(mature):
-        return gap
+        return replace(gap, message=silent_events(mature, outcome) or gap.message)
     rows, known = recorded_among(mature)
     if written and enough(rows.patients.count):  # A short window can lie wholly within the missing days.
         now = Share.of(known, rows.patients)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,12 @@ from detectors.core.arrays import Array, Bools, Ints
 from detectors.core.disclosure import FEW, enough, is_small
 from monitor.core.errors import InputError
 from monitor.core.periods import DAY, Span
-from monitor.prepare.joins.events import LONG_WEEKEND
+from monitor.prepare.joins.events import LONG_WEEKEND, EventsJoin, Feed
 from monitor.prepare.joins.joins import Joins
-from monitor.prepare.joins.outcomes import JoinedTable
+from monitor.prepare.joins.keys import KeyColumns
+from monitor.prepare.joins.measurements import Measurements
+from monitor.prepare.joins.numbering import collisions, sightings_in
+from monitor.prepare.joins.outcomes import JoinedTable, OutcomesJoin
 from monitor.prepare.joins.reviews import KEY, Reviews
 from monitor.prepare.parsing.words import read_identifiers
 from monitor.sources.source import Source
@@ -34,6 +38,7 @@ _STRAY = 0.01
 _STALE = 91 * DAY
 # Rows dated earlier are placeholders, and in no window.
 _FIRST_DAY = date(1950, 1, 1)
+_Joined = OutcomesJoin | EventsJoin | Measurements
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,12 @@ class Account:
 
     joins: Joins
     reviews: Reviews | None = None
+
+    @property
+    def _joined(self) -> dict[str, _Joined]:
+        joins = self.joins
+        tables = {_OUTCOMES: joins.outcomes, _EVENTS: joins.events, _MEASUREMENTS: joins.measurements}
+        return {name: table for name, table in tables.items() if isinstance(table, _Joined)}
 
     def _positions(self, cohort: RawTable, batch: RawTable) -> dict[str, Ints]:
         """For each joined table, the number of each row's match in it, or -1."""
@@ -56,6 +67,9 @@ class Account:
         """A batch's rows, those in the cohort, and those of the cohort that each table matches."""
         cohort, _ = self.joins.cohort(table)
         matches = {name: int(np.sum(found >= 0)) for name, found in self._positions(cohort, table).items()}
+        for name, join in self._joined.items():
+            if join.site and not matches[name]:
+                matches[f"{name} elsewhere"] = join.lists_any(cohort, table)
         return Counter({_ROWS: len(table), _COHORT: len(cohort)} | matches)
 
     def _matched(self, table: RawTable) -> dict[str, Ints]:
@@ -68,7 +82,7 @@ class Account:
         outcomes, events, measurements = self.joins.outcomes, self.joins.events, self.joins.measurements
         tables = {_OUTCOMES: (_quoted(outcomes.on), _quoted(outcomes.columns))} if outcomes else {}
         if events:
-            tables[_EVENTS] = _quoted([events.key, events.site]), _quoted(events.columns)
+            tables[_EVENTS] = _quoted([*events.key.names, events.site]), _quoted(events.columns)
         if measurements:
             key = [self.joins.version.source.stay, measurements.site]
             tables[_MEASUREMENTS] = _quoted(key), _quoted(measurements.settings.variables)
@@ -83,6 +97,11 @@ class Account:
             columns = _quoted(self.joins.version.source.where)
             raise InputError(f"No row of the reference is in the cohort. Check the values that where gives {columns}.")
         for name, (key, _) in self._tables().items():
+            if counts[f"{name} elsewhere"] and not counts[name]:
+                raise InputError(
+                    f"The {name} table has keys of the reference's rows, but never at the same site. Write the sites "
+                    f"in '{self.joins.version.inputs.site}' alike in both."
+                )
             if counts[_COHORT] and not counts[name]:
                 raise InputError(
                     f"No row of the reference matches the {name} table by {key}. Check that the table covers the "
@@ -101,9 +120,7 @@ class Account:
 
     def _describe_keys(self, batches: list[dict[str, Ints]]) -> Iterator[str]:
         """The share of each table's keys that no row of the cohort matches."""
-        joins = self.joins
-        tables = {_OUTCOMES: joins.outcomes, _EVENTS: joins.events, _MEASUREMENTS: joins.measurements}
-        for name, table in (tables | {_REVIEWS: self.reviews}).items():
+        for name, table in (self._joined | {_REVIEWS: self.reviews}).items():
             if table and table.size and batches:
                 unmatched = table.size - len(np.unique(np.concatenate([batch[name] for batch in batches])))
                 share = _share(unmatched, table.size).capitalize()
@@ -113,8 +130,10 @@ class Account:
         for name, cases in self._cases(source):
             for period, span in spans.items():
                 if len(within := cases[span.holds(cases["day"].to_numpy())]):
-                    share = _share(within["unmatched"].sum(), len(within))
-                    yield f"{period}, {share} of the '{name}' events follow no row of the source."
+                    early = within["early"].sum()
+                    share = _share(within["unmatched"].sum() - early, len(within))
+                    rest = f"; {_share(early, len(within))} came before their key's first row, and so are no outcomes"
+                    yield f"{period}, {share} of the '{name}' events match no row of the source{rest if early else ''}."
             if moved := cases.loc[cases["elsewhere"], "key"].nunique():
                 yield (
                     f"The '{name}' events of {f'{moved:,}' if enough(moved) else FEW} keys are recorded at another "
@@ -148,7 +167,7 @@ class Account:
         """The days on which a batch has each key of the events table, and each length of key. `where` is ignored."""
         events = self.joins.events
         assert events
-        rows = events.keys_of(self._with_outcomes(batch, events.key, events.site), batch)
+        rows = events.keys_of(self._with_outcomes(batch, *events.key.names, events.site), batch)
         rows["day"] = times.astype("datetime64[D]").astype("datetime64[us]")
         rows = rows[rows["length"] > 0]  # Two empty keys are no match.
         return rows[rows["key"].isin(events.cases["key"])].drop_duplicates(), rows[["length", "day"]].drop_duplicates()
@@ -159,7 +178,8 @@ class Account:
         if not (events and last and last >= reference.start):
             return
         horizon = self.joins.version.outcome.horizon or timedelta(0)
-        span, columns = Span(start=reference.start - horizon, end=last), self._key_columns(events.key, events.site)
+        span = Span(start=reference.start - horizon, end=last)
+        columns = self._key_columns(*events.key.names, events.site)
         if not (batches := source.survey_dated(span, columns, self._claims)):
             return
         rows, lengths = (pd.concat(parts).sort_values("day") for parts in zip(*batches, strict=True))
@@ -169,11 +189,44 @@ class Account:
         unmatched = ~_follows(cases, rows, "owner")
         cases = cases.assign(
             unmatched=unmatched,
+            early=unmatched & cases["owner"].isin(rows["owner"]),
+            # One on the day of a row may be the admission at which it was scored.
+            outcome=_follows(cases, rows.assign(day=rows["day"] + DAY), "owner", horizon),
             elsewhere=unmatched & _follows(cases, rows, "key"),
             misshapen=~_follows(cases, lengths, "length"),
             stale=~_follows(cases, rows, "owner", horizon + _STALE),
         )
         yield from ((str(name), of_type) for name, of_type in cases.groupby("type", observed=True))
+
+    def outcomes_feed(self, source: Source) -> Feed:
+        """The events that are some row's outcome, by day."""
+        of_outcome = dict(self._cases(source)).get(str(self.joins.version.outcome.event_time))
+        days = np.array([] if of_outcome is None else of_outcome.loc[of_outcome["outcome"], "day"], "datetime64[us]")
+        days, counts = np.unique(days, return_counts=True)
+        return Feed(days, days, counts)
+
+    def _sightings(self, key: KeyColumns, site: str, batch: RawTable, times: Array) -> pd.DataFrame:
+        return sightings_in(self._with_outcomes(batch, *key.names, site), times, key, site)
+
+    def refuse_collisions(self, source: Source) -> None:
+        """Raise if a table has no site, and its key may mean another patient at each."""
+        version, site, last = self.joins.version, self.joins.version.inputs.site, source.last_day
+        if not (site and last and last >= version.periods.reference.start) or version.source.system_wide_ids:
+            return
+        span, tested = Span(start=version.periods.reference.start, end=last), set[tuple[str, ...]]()
+        for name, table in self._joined.items():
+            if table.site or site in (key := tuple(table.key.names)) or key in tested:
+                continue
+            tested.add(key)
+            inspect = partial(self._sightings, table.key, site)
+            batches = source.survey_dated(span, self._key_columns(*key, site), inspect)
+            stays = version.source.stay in key and version.source.stay != version.source.patient
+            if batches and (sign := collisions(batches, stays=stays)):
+                raise InputError(
+                    f"The {name} table has no column '{site}', and {_quoted(key)} alone may join one site's rows to "
+                    f'another\'s patients: {sign}. Add that column, or name it as {name}.site = "...". If an '
+                    "identifier means the same patient at every site, set system_wide_ids = true."
+                )
 
     def mismatches(self, source: Source) -> Array:
         """The start and end of each stretch in which far more events than in the reference match no row."""

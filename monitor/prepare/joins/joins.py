@@ -1,5 +1,6 @@
 """Bring a model's tables together: join outcomes and events to the source's rows, and keep the cohort."""
 
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from detectors.core.arrays import Array, Bools
 from detectors.core.segment import level_key
 from monitor.config import Version
-from monitor.core.rows import IN_DOUBT, SILENT, UNLISTED, UNMATCHED, UNMEASURED
-from monitor.prepare.joins.events import EventsJoin
+from monitor.core.rows import IN_DOUBT, LAST_EVENT, SILENT, UNLISTED, UNMATCHED, UNMEASURED
+from monitor.prepare.joins.events import EventsJoin, Feed
 from monitor.prepare.joins.measurements import Measurements
 from monitor.prepare.joins.outcomes import JoinedTable, OutcomesJoin
 from monitor.sources.joined import JoinedSources
@@ -42,14 +43,14 @@ class Joins:
         )
         self._silences = np.empty((0, 2), "datetime64[us]")
 
-    def find_silences(self, last_row: date | None, now: datetime) -> None:
+    def find_silences(self, last_row: date | None, now: datetime, outcomes: Callable[[], Feed]) -> None:
         """Note where events are missing that the rows need, and that should have been recorded by now."""
         if self.events and last_row:
             outcome = self.version.outcome
             horizon = outcome.horizon or timedelta(0)
             lag = outcome.label_delay - (horizon if outcome.task == "binary" else timedelta(0))
             until = min(now - lag, datetime.combine(last_row, datetime.min.time()) + horizon)
-            self._silences = self.events.silences(self.version.periods.reference, until)
+            self._silences = self.events.silences(self.version.periods.reference, until, last_row, outcomes)
 
     def distrust(self, stretches: Array) -> None:
         """Treat the events table as silent from each start to its end."""
@@ -87,8 +88,10 @@ class Joins:
             extras[UNMEASURED] = (self.measurements.positions(table, batch) < 0).astype(float)
         if self.events:
             table, extras[IN_DOUBT] = self.events.join(table, time, batch)
-            extras[SILENT] = np.zeros(len(time))
+            extras[SILENT], extras[LAST_EVENT] = np.zeros(len(time)), np.full(len(time), np.nan)
             reach = time + np.timedelta64(self.version.outcome.horizon or timedelta(0))
             for start, end in self._silences:
-                extras[SILENT][(reach > start) & (time < end)] = 1
+                extras[SILENT][touched := (reach > start) & (time < end)] = 1
+                if end == np.datetime64(datetime.max):
+                    extras[LAST_EVENT][touched] = self.events.last_day
         return table, time, extras

@@ -1,5 +1,6 @@
 """The keys by which tables are joined, and how a key finds its match after an export has respelt it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from detectors.core.arrays import Array, Bools, Ints
+from detectors.core.segment import level_key
 from monitor.config.source import SourceSettings
-from monitor.core.rows import hash_texts, hashable, mix
+from monitor.core.errors import InputError
+from monitor.core.rows import hash_texts, mix
 from monitor.prepare.parsing.words import Identifiers, read_identifiers, read_levels
 from monitor.sources.joined import Key
-from monitor.sources.table import RawTable
+from monitor.sources.table import RawTable, held
 from monitor.sources.times import read_times
 
-_UUID = r"\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?"
+_UUID = r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?"
 _GROUPED = r"\d{1,3}(?:[, ]\d{3})+"
 
 
@@ -43,7 +46,7 @@ def _spellings(names: pd.Series) -> tuple[pd.Series, pd.Series]:
         names = names.mask(names.str.fullmatch(_GROUPED), names.str.replace(r"[, ]", "", regex=True))
     lower = names.str.lower()
     if (uuids := lower.str.fullmatch(_UUID)).any():
-        lower = lower.mask(uuids, lower.str.replace(r"[-{}]", "", regex=True))
+        lower = lower.mask(uuids, lower.str.replace(r"urn:uuid:|[-{}]", "", regex=True))
         names = names.mask(uuids, lower)
     return names, lower.str.replace(r"^0+(\d+)$", r"\1", regex=True)
 
@@ -103,6 +106,9 @@ class Spellings:
     loose: pd.Series
     """As `pairs` gives them."""
 
+    def lists_any(self, keys: Keys) -> bool:
+        return bool(self.loose.isin(keys.loose[keys.named]).any())
+
     def nearest(self, keys: Keys) -> Array:
         """The keys as the table writes them, with no doubts raised: for counting matches, and not for making them."""
         near = self.loose[self.loose.isin(keys.loose)]
@@ -139,14 +145,51 @@ class Spellings:
         return np.where(respelt, foreign.index.to_numpy()[pd.Index(foreign).get_indexer(keys.loose)], keys.exact)
 
 
+@dataclass(frozen=True)
+class SiteColumn:
+    """The site's column in the source, and the name that a joined table's settings give it, if they do."""
+
+    in_source: str | None
+    named: str | None
+
+    @classmethod
+    def of(cls, table: str, in_source: str | None, named: str | None) -> "SiteColumn":
+        if named and not in_source:
+            raise InputError(f'{table}.site needs the source\'s column too: add site = "..." to the model.')
+        return cls(in_source, named)
+
+    @property
+    def wanted(self) -> list[str]:
+        return [name for name in [self.named or self.in_source] if name]
+
+    @property
+    def optional(self) -> list[str]:
+        return [] if self.named else self.wanted
+
+    def held_by(self, table: RawTable) -> str | None:
+        return next(iter(held(table, self.wanted)), None)
+
+
+def hash_sites(sites: pd.Categorical) -> Array:
+    """Spellings of a site hash alike, and so does a number that has lost its leading zeros."""
+    keys = [re.sub(r"^0+(?=\d+$)", "", level_key(name)) for name in sites.categories]
+    return np.asarray(hash_texts(np.array([*keys, ""], object))[sites.codes])
+
+
+def site_hashes(table: RawTable, site: str, main: SourceSettings) -> tuple[Array, Bools]:
+    """Each row's site, and whether it has one."""
+    levels = read_levels(table, site, main.missing)
+    return hash_sites(levels), levels.codes >= 0
+
+
 def at_site(keys: Array, table: RawTable, site: str | None, main: SourceSettings, needed: Bools | None = None) -> Array:
     """The keys, made distinct for each site. The `needed` rows must name theirs."""
     if site is None:
         return keys
-    levels = read_levels(table, site, main.missing)
-    if needed is not None and (blank := needed & (levels.codes < 0)).any():
+    sites, placed = site_hashes(table, site, main)
+    if needed is not None and (blank := needed & ~placed).any():
         problem = (
             "the site is empty, and it is part of the key. Fill it in, or leave the column out of the joined table."
         )
         raise table.error(site, int(blank.argmax()), problem)
-    return mix(keys, hashable(levels))
+    return mix(keys, sites)

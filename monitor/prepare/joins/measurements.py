@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import pairwise
@@ -15,17 +15,19 @@ from detectors.core.segment import level_key
 from monitor.config.inputs import MAX_STEPS, MeasurementSettings
 from monitor.config.source import SourceSettings
 from monitor.core.errors import InputError, suggestion
-from monitor.core.rows import hashable, mix, scramble
-from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
+from monitor.core.rows import mix, scramble
+from monitor.prepare.joins.keys import KeyColumns, SiteColumn, Spellings, at_site, hash_sites, pairs
 from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, read_results, unread_notes
 from monitor.prepare.parsing.words import common, count_texts, identifier_key
 from monitor.sources.joined import Join, JoinedSources, Key
-from monitor.sources.table import RawTable, Request, held
+from monitor.sources.midnights import DATE, SLOTS, UTC_MIDNIGHT, as_days, dated_slots, slots_of
+from monitor.sources.table import RawTable, Request
 from monitor.sources.times import has_clock, instants, is_later, never, read_times, too_early
 
 _REDUCERS = {"mean": np.add, "min": np.minimum, "max": np.maximum}
 _Typed = tuple[list[tuple[Array, Array, Bools, Floats]], pd.Series, pd.Series]
 """Each variable's owners (stays at a site), times, `is_later` and values; each stay's loose form; each owner's stay."""
+_TO_END_OF_DAY = np.timedelta64(1, "D") - np.timedelta64(1, "us")
 _TYPES = "uint64", "datetime64[us]", "bool", "float64"
 
 
@@ -44,8 +46,8 @@ class _Facts:
     """What one batch shows of the whole table."""
 
     variables: Counter[str]
-    timed: Bools
-    """For each variable, whether it has a time of day."""
+    slots: Ints
+    """Each variable's results in each slot of the day."""
     digest: int
     notes: set[str]
     unread: Array
@@ -66,6 +68,10 @@ class _Reading:
     loose: Key
     site: str | None
     usual_decimal: str | None
+    dated: Bools = field(default_factory=lambda: np.zeros((0, SLOTS), bool))
+    """For each variable, the slots that hold dates. Empty until the whole table has been seen."""
+    timed: Bools = field(default_factory=lambda: np.zeros(0, bool))
+    """For each variable, whether it has times of day too."""
 
     def _variables(self, table: RawTable) -> tuple[Ints, Counter[str]]:
         """Each row's position among the wanted variables, or -1; and the rows of each name."""
@@ -96,13 +102,18 @@ class _Reading:
             table.notes.add("Some measurements lack a stay, a time or a value, and are not used.")
         owners = at_site(stays, table, self.site, main, named)
         rows = rows[np.argsort(variable[rows], kind="stable")]
+        slots = slots_of(table, settings.time, main, times)
+        if len(self.dated):
+            dated = self.dated[variable, slots]
+            # Among times of day, a result with a date alone is known only as that day ends.
+            times = as_days(times, slots, dated, main.timezone) + (dated & self.timed[variable]) * _TO_END_OF_DAY
         owners, later = owners[rows], is_later(table, settings.time, main, times, unknown=True)[rows]
         variable, stays, times, values = variable[rows], stays[rows], times[rows], values[rows]
-        timed = np.isin(np.arange(len(settings.variables)), variable[has_clock(times)])
+        counted = np.bincount(variable.astype(np.intp) * SLOTS + slots[rows], minlength=len(settings.variables) * SLOTS)
         digest = int(_hashes(variable, owners, instants(times, main.timezone, later), values).sum())
         ends = pairwise(variable.searchsorted(np.arange(len(settings.variables) + 1)))
         typed = [(owners[a:b], times[a:b], later[a:b], values[a:b]) for a, b in ends]
-        return _Facts(counts, timed, digest, table.notes, unread_stays), (
+        return _Facts(counts, counted.reshape(-1, SLOTS), digest, table.notes, unread_stays), (
             typed,
             pairs(stays, self.loose.read(table)[0][rows]),
             pairs(owners, stays),
@@ -180,24 +191,29 @@ class Measurements:
     ) -> None:
         """The table is written as the model's `main` one is."""
         self.settings, stay = settings, str(settings.stay or main.stay)
-        sites = [site] if site else []
-        request = Request([stay, settings.time, settings.variable, settings.value, *sites], sites)
+        sites = SiteColumn.of("measurements", site, settings.site)
+        request = Request([stay, settings.time, settings.variable, settings.value, *sites.wanted], sites.optional)
         source = (sources or JoinedSources(main)).open(settings.source, request, settings.time)
-        self.site = next(iter(held(source.no_rows, sites)), None)
-        reading = _Reading(settings, main, identifier_key(stay), KeyColumns([stay], main).candidates, self.site, None)
+        self.site = site if (column := sites.held_by(source.no_rows)) else None
+        reading = _Reading(settings, main, identifier_key(stay), KeyColumns([stay], main).candidates, column, None)
         if is_text(source.no_rows.data[settings.value]) and not main.decimal:
             marks = set[str]().union(*source.survey(reading.marks))
             reading = replace(reading, usual_decimal=marks.pop() if len(marks) == 1 else None)
-        self._key = KeyColumns([str(main.stay)], main)
+        self.key = KeyColumns([str(main.stay)], main)
         key = Key([stay, settings.variable], reading.keys)
         chart = partial(_Chart, main.timezone)
-        facts, self._lookup = source.joined(Join("measurements", key, self._key.candidates, reading, chart))
+        join = Join("measurements", key, self.key.candidates, reading, chart)
+        facts, self._lookup = source.joined(join)
+        slots = np.sum([batch.slots for batch in facts], axis=0)
+        dated = np.array([np.isin(np.arange(SLOTS), list(dated_slots(counts))) for counts in slots])
+        self._timed = (slots * ~dated)[:, DATE:].any(axis=1)
+        if (slots * dated)[self._timed].any() or (slots * dated)[:, UTC_MIDNIGHT].any():  # Some times have to move.
+            facts, self._lookup = source.joined(replace(join, read=replace(reading, dated=dated, timed=self._timed)))
         counts = sum((batch.variables for batch in facts), Counter[str]())
         for name in [name for name in settings.variables if level_key(name) not in map(level_key, counts)]:
             raise InputError(f"No measurement is of the variable '{name}'.{suggestion(name, common(counts))}")
         self.notes = source.no_rows.notes.union(*(batch.notes for batch in facts))
         self.notes |= unread_notes(settings.value, np.concatenate([batch.unread for batch in facts]))
-        self._timed = np.any([batch.timed for batch in facts], axis=0)
         self.digest = sum(batch.digest for batch in facts) % 2**64
 
     @property
@@ -210,17 +226,21 @@ class Measurements:
 
         It raises at a stay that the table writes in another way, since a model's inputs are found by the row's own.
         """
-        chart, stays = self._lookup.of(batch), identifier_key(self._key.names[0]).read(table)[0]
-        chart.spellings.resolve(table, self._key, replace(self._key.read(table), exact=stays), strict=True)
-        return np.asarray(chart.stays.get_indexer(at_site(stays, table, self.site, self._key.main)))
+        chart, stays = self._lookup.of(batch), identifier_key(self.key.names[0]).read(table)[0]
+        chart.spellings.resolve(table, self.key, replace(self.key.read(table), exact=stays), strict=True)
+        return np.asarray(chart.stays.get_indexer(at_site(stays, table, self.site, self.key.main)))
+
+    def lists_any(self, table: RawTable, batch: RawTable) -> bool:
+        """Whether it has any of these rows' stays, at whatever site. The rows are from `batch`."""
+        return self._lookup.of(batch).spellings.lists_any(self.key.read(table))
 
     def owners(self, stays: Array, groups: Mapping[str, pd.Categorical]) -> Array:
         """The stays as `summarise` and `sequences` take them: with their site, if the table has one."""
-        return mix(stays, hashable(groups[self.site])) if self.site else stays
+        return mix(stays, hash_sites(groups[self.site])) if self.site else stays
 
     def _edges(self, times: Array, later: Bools | bool, ago: list[timedelta]) -> list[Array]:
         """For each variable, the instants so long before each prediction. Whole days go by the calendar."""
-        times, back, zone = times.astype("datetime64[us]"), np.array(ago, "timedelta64[us]"), self._key.main.timezone
+        times, back, zone = times.astype("datetime64[us]"), np.array(ago, "timedelta64[us]"), self.key.main.timezone
         by_time = by_day = instants(times, zone, later)[:, None] - back
         if not self._timed.all():
             # A result dated today may have come after a prediction made at some hour of today.

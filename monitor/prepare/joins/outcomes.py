@@ -14,7 +14,7 @@ from detectors.core.segment import level_key
 from monitor.config.source import OutcomesTable
 from monitor.core.errors import InputError, suggestion
 from monitor.core.rows import hash_texts, mix, scramble
-from monitor.prepare.joins.keys import KeyColumns, Spellings, at_site, pairs
+from monitor.prepare.joins.keys import KeyColumns, SiteColumn, Spellings, at_site, pairs
 from monitor.sources.joined import Join, JoinedSources
 from monitor.sources.table import NOT_A_VALUE, RawTable, Request, held
 
@@ -93,16 +93,22 @@ class OutcomesJoin:
         site: str | None,
     ):
         """Of the `wanted` columns, those in `preferred` come from this table even if the source has them too."""
-        self.on, self._preferred = settings.on, preferred
-        wanted = [name for name in wanted if name not in (*self.on, sources.main.time)]
-        source = sources.open(settings.source, Request([*self.on, *wanted], wanted))
+        self.on, self._preferred, main = settings.on, preferred, sources.main
+        names, sites = settings.key or self.on, SiteColumn.of("outcomes", site, settings.site).wanted
+        required = [*names, *(sites if settings.site else [])]
+        wanted = [name for name in wanted if name not in (*self.on, main.time, settings.site and site)]
+        optional = [name for name in wanted if name not in required]
+        source = sources.open(settings.source, Request([*required, *optional], optional))
         self.columns = held(table := source.no_rows, wanted)
         if not self.columns:
             hint = suggestion(preferred[0], table.header) if preferred else ""
             raise InputError(f"{table.origins[0]}, the outcomes table, has no column that the model uses.{hint}")
-        self._key, self._site = KeyColumns(self.on, sources.main), site if site in self.columns else None
-        key, read = self._key.candidates, partial(_read, self._key, self._site, self.columns)
-        facts, self._lookup = source.joined(Join("outcomes", key, key, read, next, together=key))
+        self.key, self.site = KeyColumns(self.on, main), site if settings.site or site in self.columns else None
+        time = dict(zip(self.on, names, strict=True)).get(main.time, main.time)
+        in_table, sites = KeyColumns(names, main.model_copy(update={"time": time})), sites if self.site else []
+        read = partial(_read, in_table, next(iter(sites), None), list(dict.fromkeys([*self.columns, *sites])))
+        key = in_table.candidates
+        facts, self._lookup = source.joined(Join("outcomes", key, self.key.candidates, read, next, together=key))
         self.digest = sum(digest for digest, _, _ in facts) % 2**64
         self.notes = table.notes.union(*(notes for _, notes, _ in facts))
         self.lengths = sum((lengths for _, _, lengths in facts), Counter[int]())
@@ -115,15 +121,19 @@ class OutcomesJoin:
 
     def lengths_in(self, table: RawTable) -> set[int]:
         """The lengths of the source's keys."""
-        return set(np.unique(self._key.read(table).length).tolist())
+        return set(np.unique(self.key.read(table).length).tolist())
+
+    def lists_any(self, table: RawTable, batch: RawTable) -> bool:
+        """Whether it has any of these rows' keys, at whatever site. The rows are from `batch`."""
+        return self._lookup.of(batch).spellings.lists_any(self.key.read(table))
 
     def join(self, table: RawTable) -> JoinedTable:
         """The same rows. Those that match none have empty cells."""
-        keys, other = self._key.read(table), self._lookup.of(table)
-        site = self._site if self._site and held(table, [self._site]) else None
+        keys, other = self.key.read(table), self._lookup.of(table)
+        site = self.site if self.site and held(table, [self.site]) else None
         other.refuse_conflicts(index := other.sited if site else other.keys, self.on[0])
-        written = other.spellings.resolve(table, self._key, keys)
-        sited = at_site(written, table, site, self._key.main)
+        written = other.spellings.resolve(table, self.key, keys)
+        sited = at_site(written, table, site, self.key.main)
         found = index.get_indexer(sited)
         if site and other.keys.is_unique:  # Where either row names no site, there is still only one match.
             unsited = _siteless(written, sited) | pd.Index(written).isin(

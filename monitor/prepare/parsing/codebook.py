@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Array, Floats
+from detectors.core.arrays import Array, Floats, Ints
 from detectors.core.censoring import Incidence
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.segment import level_key
@@ -22,8 +22,9 @@ from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, re
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no, with_synonyms
 from monitor.prepare.scoring.surrogate import Surrogate
+from monitor.sources.midnights import MIDNIGHT, UTC_MIDNIGHT, count_slots, dated_slots
 from monitor.sources.table import NOT_A_VALUE, RawTable
-from monitor.sources.times import clocks_shown, event_times, orders_shown
+from monitor.sources.times import event_times, orders_shown
 
 
 def common_levels(rows: Rows, name: str) -> list[str]:
@@ -41,7 +42,8 @@ class Codebook(Record):
     date_orders: dict[str, str] = {}
     """This and the decimal mark settle only what a table leaves open."""
     whole_days: list[str] = []
-    """The columns of events in which the reference has dates, and no time of day."""
+    utc_days: list[str] = []
+    """The columns in which the reference shows that midnight means a date; and those in which midnight in UTC does."""
     levels: dict[str, dict[str, str]] = {}
     """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
     apart: dict[str, list[str]] = {}
@@ -75,7 +77,7 @@ class Survey:
     values: dict[str, Counter[str]]
     marks: set[str]
     orders: dict[str, set[str]]
-    clocks: dict[str, set[bool]]
+    slots: dict[str, Ints]
     treatments: set[str]
     statuses: set[str]
 
@@ -105,11 +107,12 @@ def survey(version: Version, table: RawTable) -> Survey:
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
     events = present([outcome.event_time, outcome.follow_up_end, version.inputs.treatment_time, outcome.competing_time])
+    zoned = present([version.source.time]) if outcome.event_time and version.source.timezone != "UTC" else []
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),
         {name: orders_shown(table, name) for name in [*present([version.source.time]), *events]},
-        {name: clocks_shown(table, name, version.source) for name in events},
+        {name: count_slots(table, name, version.source) for name in [*events, *zoned]},
         {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
         {key for name in present(outcome.columns) if outcome.duration for key in count_values(table, name)},
     )
@@ -129,14 +132,14 @@ def _refuse_doubtful_status(version: Version, statuses: set[str]) -> None:
 def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
     """The codebook without its levels, which are named once the rows are typed."""
     values, marks, orders = dict[str, Counter[str]](), set[str](), dict[str, set[str]]()
-    clocks = dict[str, set[bool]]()
+    slots = dict[str, Ints]()
     for batch in surveys:
-        clocks |= {name: clocks.get(name, set()) | shown for name, shown in batch.clocks.items()}
+        slots |= {name: counts + slots.get(name, 0) for name, counts in batch.slots.items()}
         values |= {name: values.get(name, Counter()) + counts for name, counts in batch.values.items()}
         marks |= batch.marks
         orders |= {name: orders.get(name, set()) | shown for name, shown in batch.orders.items()}
     _refuse_doubtful_status(version, {key for batch in surveys for key in batch.statuses})
-    positive = version.outcome.positive
+    positive, dated = version.outcome.positive, {name: dated_slots(counts) for name, counts in slots.items()}
     treatments = {key for batch in surveys for key in batch.treatments} - set(map(level_key, version.source.missing))
     return Codebook(
         negatives={
@@ -146,7 +149,8 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         },
         decimal=marks.pop() if len(marks) == 1 else None,
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
-        whole_days=[name for name, shown in clocks.items() if shown == {False}],
+        whole_days=[name for name in dated if MIDNIGHT in dated[name]],
+        utc_days=[name for name in dated if UTC_MIDNIGHT in dated[name]],
         untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
     )
 

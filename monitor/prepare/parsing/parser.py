@@ -10,6 +10,7 @@ from detectors.core.arrays import Array, Floats
 from detectors.core.segment import level_key
 from monitor.config import Version
 from monitor.config.outcome import OutcomeSettings
+from monitor.core.errors import InputError
 from monitor.core.rows import (
     ACTED_ON,
     BLANK,
@@ -66,7 +67,15 @@ class RowParser:
         self.version, self.coding, self.codebook = version, coding, codebook
         self.reviews = Reviews(version, coding, codebook) if version.outcome.reviews else None
         self.measurements = self.joins.measurements if version.inputs.measurements else None
-        self._whole_days = {*codebook.whole_days, *(self.joins.events.whole_days if self.joins.events else ())}
+        time, in_utc = (
+            version.source.time,
+            [*codebook.utc_days, *(self.joins.events.utc_days if self.joins.events else ())],
+        )
+        if time in in_utc and (others := [name for name in in_utc if name != time]):
+            raise InputError(
+                f"'{time}' and '{others[0]}' are both at midnight in UTC, so they may be a day apart in timezone. If "
+                f"both are dates, set timezone = \"UTC\". Otherwise export '{others[0]}' without a time."
+            )
         self.digest = [*([self.reviews.digest] if self.reviews else []), *self.joins.digest]
 
     def _inputs(self, cells: Cells) -> tuple[dict[str, Any], dict[str, pd.Categorical]]:
@@ -124,7 +133,7 @@ class RowParser:
         content = reduce(mix, joined, content)
         if source.id:
             extras[WITHOUT_ID] = reduce(mix, joined, without_id)
-        timeline = Timeline(cells, time, outcome.horizon, self._whole_days)
+        timeline = Timeline(cells, time, outcome.horizon)
         event = timeline.until(outcome.event_time)
         hours = event.outcome / np.timedelta64(1, "h")
         if outcome.horizon:

@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -168,6 +168,13 @@ def _text(cell: Any) -> str:
     return cell.isoformat() if isinstance(cell, date) else str(cell)
 
 
+def _texts(cells: list[Any]) -> list[str]:
+    """calamine gives a midnight as a date. Beside times of day it is written as one of them, as other formats do."""
+    if any(isinstance(cell, datetime) for cell in cells):
+        cells = [datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells]
+    return list(map(_text, cells))
+
+
 def _why_unopened(path: Path) -> str:
     try:
         with open_text(path) as (file, _):
@@ -219,7 +226,7 @@ class _Sheet:
         rows, first = islice(_rows(self.cells), self.header_row, None), self.header_row + 1
         while True:
             body = list(islice(rows, _BATCH_CELLS // len(self.header)))
-            texts = {name: pa.array([_text(row[at]) for row in body], pa.large_string()) for name, at in found.items()}
+            texts = {name: pa.array(_texts([row[at] for row in body]), pa.large_string()) for name, at in found.items()}
             table = without_empty_rows(RawTable.of(pa.table(texts), origin, self.header, first))
             first += len(body)
             yield table, min(first / self.cells.height, 1)

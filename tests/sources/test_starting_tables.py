@@ -1,5 +1,6 @@
 """init with several files, event times, no labels, and other tasks than binary."""
 
+import json
 import tomllib
 
 import numpy as np
@@ -94,6 +95,31 @@ def test_without_labels_the_next_step_is_a_review(cli, tmp_path, monkeypatch, em
     sheet[next(iter(empty), "outcome")] = FRAME.set_index("encounter")["label"][sheet["encounter"].astype(int)].values
     sheet.to_csv("reviews/reference.csv", index=False)
     assert cli("audit", "driftrounds.toml", "--json").json["audits"][-1]["recommendation"]["action"] != "keep"
+
+
+@pytest.mark.parametrize("beside", ["outcomes", "events", None])
+def test_a_model_servers_log_is_drafted(cli, tmp_path, monkeypatch, beside):
+    monkeypatch.chdir(tmp_path)
+    records = [
+        {
+            "timestamp": row.time.value // 10**6,
+            "request_id": f"r{row.encounter}",
+            "request": {"patient_id": row.mrn[3:], "age": row.age, "time_in_hospital": row.Index % 9},
+            "response": {"probabilities": [round(1 - row.score, 4), row.score], "prediction": int(row.score >= 0.3)},
+        }
+        for row in FRAME.itertuples()
+    ]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    other = pd.DataFrame({"patient_id": FRAME["mrn"].str[3:].astype(int)})
+    other.assign(readmitted=FRAME["label"]).to_csv("outcomes.csv", index=False)
+    other.assign(type="readmitted", at=days_later(29)).dropna().to_csv("events.csv", index=False)
+    keys = tomllib.loads(cli("init", "log.jsonl", *([f"{beside}.csv"] if beside else [])).out)["models"]["log"]
+    expected = {"time_format": "unix", "patient": "request.patient_id", "score": "response.probabilities.1"}
+    assert {key: keys[key] for key in expected} == expected
+    assert (keys["numeric"], keys.get("categorical")) == (["request.age", "request.time_in_hospital"], None)
+    assert (keys.get("event_time") or keys["label"]) == ("readmitted" if beside else "outcome")
+    if beside:
+        assert "log: ready to audit" in cli("check", "driftrounds.toml").out
 
 
 def other_tasks():

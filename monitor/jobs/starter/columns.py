@@ -43,7 +43,9 @@ _MAX_LEVELS, _MAX_CODES = 25, 600
 _ROWS_A_LEVEL = 5
 Kind = Literal["empty", "time", "identifier", "number", "levels", "text"]
 
-_TIMED = {"date", "time", "at", "on", "timestamp", "datetime"}
+_TIMED = {"date", "time", "at", "on", "timestamp", "datetime", "ts", "epoch"}
+# 1990 and 2100, in seconds since 1970.
+_EPOCH_RANGE = 6.3e8, 4.1e9
 _WORDS_IN_A_NOTE, _FEW, _MANY = 4, 30, 1000
 
 
@@ -110,6 +112,12 @@ def kind_of_numbers(name: str, numbers: Floats, levels: Sequence[str]) -> Litera
     return "levels" if len(levels) <= 2 else "number"
 
 
+def _since_1970(numbers: Floats) -> bool:
+    """Whether they may be recent times, in seconds or a finer unit."""
+    middle = np.nanmedian(numbers) if np.isfinite(numbers).any() else 0
+    return any(_EPOCH_RANGE[0] < middle / 1000**power < _EPOCH_RANGE[1] for power in range(4))
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -127,9 +135,16 @@ class Column:
 
     @property
     def names_patient(self) -> bool:
-        named = bool(self.words & PERSON) and self.words <= PERSON | NUMBERING
+        # A nested field's parents, as in request.patient_id, say only where it is kept.
+        parts = self.name.split(".")
+        endings = [set(words_in(" ".join(parts[start:]))) for start in range(len(parts))]
+        named = any(words & PERSON and words <= {*PERSON, *NUMBERING, "reference"} for words in endings)
         translated = re.fullmatch(r"(patient|pa[cz]ient)\w{0,2}[ _-]?(n[ruoú°]|id).*", self.name, re.I)
         return self.kind == "identifier" and (named or bool(translated))
+
+    @property
+    def counts_from_1970(self) -> bool:
+        return self.numeric and bool(self.words & _TIMED) and _since_1970(self.values)
 
     @property
     def names_stay(self) -> bool:
@@ -181,7 +196,11 @@ def profile(table: RawTable, name: str, style: NumberStyle, time_format: str | N
         mostly_numbers = np.mean([bool(re.fullmatch(form, level)) for level in levels]) > 0.8
         numbers, doubt = None, error if mostly_numbers else None
     # A plain number is a time only if its name says so.
-    may_be_time = numbers is None or words & _TIMED or pa.types.is_temporal(table.data[name].type)
+    may_be_time = (
+        numbers is None
+        or (words & _TIMED and (time_format != "unix" or _since_1970(numbers)))
+        or pa.types.is_temporal(table.data[name].type)
+    )
     if may_be_time and _holds_times(table, name, time_format, levels):
         return Column(name, "time", coded, levels, numeric=False)
     kind: Kind

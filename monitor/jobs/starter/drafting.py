@@ -1,7 +1,7 @@
 """Write the guesses down as a commented configuration."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,9 +51,11 @@ def choose_periods(times: Array, events: Floats) -> tuple[Length, Span]:
     return length, Span(start=first, end=spans[length][min(wanted, len(running) // 2) - 1].end)
 
 
-def _reason_to_leave_out(column: Column, events: Floats) -> str | None:
+def _reason_to_leave_out(column: Column, events: Floats, columns: Iterable[Column]) -> str | None:
     if column.doubt:
         return " ".join(str(column.doubt).split())
+    if roles.is_output(column, columns):
+        return "the model's own prediction"
     if roles.other_score(column):
         return "another score; to compare it in every window, list it under shadows"
     return _LEFT_OUT.get(column.kind) or roles.leak(column, events)
@@ -71,11 +73,12 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
     joined = join_exports(read_exports(paths, given), source_of)
     columns, time, source = joined.export.columns, joined.time, source_of(joined.export.pattern)
     unused = [f"{name}: {why}" for name, why in joined.unused.items()]
-    settings = SourceSettings(source=source, time=time, time_format=given.get("time_format"))
+    time_format = joined.export.given.get("time_format")
+    settings = SourceSettings(source=source, time=time, time_format=time_format)
     times = row_times(joined.export.table, settings)
     try:
         given = {key: roles.resolve(value, columns) if key in _COLUMN_KEYS else value for key, value in given.items()}
-        export = joined.export = replace(joined.export, given=given)
+        export = joined.export = replace(joined.export, given={**joined.export.given, **given})
         target = choose_target(joined)
     except InputError as error:
         if not unused:
@@ -91,6 +94,8 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
     repeating = (name for name in columns if columns[name].names_stay and not export.keys(name).dropna().is_unique)
     stay = joined.key if {"events", "measurements"} & set(joined.sections) else next(repeating, None)
     stay = None if stay == patient else stay
+    if name_in_events := joined.sections.get("events", {}).pop("key", None):
+        joined.sections["events"]["stay" if stay else "patient"] = name_in_events
     # A stay's event counts once, however often it was predicted.
     again = export.keys(stay).where(target.events == 1).duplicated().to_numpy() if stay else False
     window, reference = choose_periods(times, np.where(again & (target.events == 1), 0, target.events))
@@ -98,14 +103,17 @@ def draft(paths: Sequence[Path], source_of: Callable[[Path], str], given: Mappin
     others = [column for name, column in columns.items() if name not in (time, patient, stay, *target.used)]
     site = next((column.name for column in others if _is_site(column, others)), None)
     others, events = [column for column in others if column.name != site], target.events[export.sampled]
-    left_out = {column.name: why for column in others if (why := _reason_to_leave_out(column, events))}
+    left_out = {
+        column.name: why for column in others if (why := _reason_to_leave_out(column, events, columns.values()))
+    }
     kept = [column for column in others if column.name not in left_out]
     named = {patient, stay, site, *target.used, *(column.name for column in kept)}
     if "outcomes" in joined.sections and named.isdisjoint(joined.of_outcomes):
         unused.append(f"{Path(joined.sections.pop('outcomes')['source']).name}: none of its columns is needed")
     subgroups = [column.name for column in kept if column.kind == "levels" and column.words & roles.SUBGROUPS]
     entries: list[Entry] = [
-        *((key, given.get(key), "") for key in ("sheet", "time_format", "decimal")),
+        *((key, given.get(key), "") for key in ("sheet", "decimal")),
+        ("time_format", time_format, "times are counted from 1970"),
         ("time", time, "when the prediction was made"),
         ("patient", patient, "rows of one patient are not independent"),
         ("stay", stay, "it joins a stay's rows"),

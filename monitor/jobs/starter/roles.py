@@ -1,7 +1,7 @@
 """Choose the time, the label and the score, and find the columns that give the outcome away."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,10 @@ OUTCOME = {
 # The outcome of some models, and an input of others.
 _OUTCOME_OR_INPUT = {*OUTCOME, "admitted", "hospitalised", "hospitalized", "transferred", "intubated"}
 _AFTERWARDS = {"discharge", "discharged", "disposition", "los", "final"}
-SCORE = {"score", "risk", "prob", "proba", "probability", "pred", "predicted", "prediction", "p", "yhat"}
+SCORE = {
+    *("score", "risk", "prob", "probs", "proba", "probability", "probabilities", "pred", "predicted", "prediction"),
+    *("p", "yhat"),
+}
 _FLAG = {"pred", "predicted", "prediction", "flag", "flagged", "alert", "model", "yhat"}
 EARLIER = {"prior", "previous", "prev", "history", "past"}
 _PREDICTED_AT = {"scored", "score", "prediction", "predicted", "admit", "admitted", "admission", "visit", "encounter"}
@@ -32,6 +35,8 @@ SUBGROUPS = {"sex", "gender", "race", "ethnicity", "language", "insurance", "pay
 # No honest input ranks a clinical outcome this well alone.
 _LEAKING_AUROC = 0.95
 _ENOUGH = 30
+# Short of 1, since rounded scores tie at the threshold.
+_SEPARATED = 0.999
 # An outcome that no name gives away must be ranked by the score at least this far from chance.
 RELATED = 0.08
 
@@ -108,6 +113,18 @@ def area(events: Floats, values: Floats) -> float:
     return auroc(events[known], np.unique(values[known], return_inverse=True)[1], np.ones(known.sum()))[0]
 
 
+def _is_cut_from(events: Floats, score: Column) -> bool:
+    """Whether a threshold on the score gives these events, as it does the model's own prediction."""
+    many = min(np.sum(events == 0), np.sum(events == 1)) >= _ENOUGH
+    return bool(many and score.numeric and abs(area(events, score.values) - 0.5) > _SEPARATED - 0.5)
+
+
+def is_output(column: Column, columns: Iterable[Column]) -> bool:
+    """Whether it is a flag that was cut from one of the columns that are named as scores."""
+    flag = as_outcome(column, None) if column.words & _FLAG else None
+    return bool(flag and any(_is_cut_from(flag.events, score) for score in columns if other_score(score)))
+
+
 def _flag_word(outcome: Outcome, score: Column) -> str | None:
     """A prediction may be in the outcome's own words."""
     return None if is_yes_or_no(score.levels) else str(outcome.settings.get("positive"))
@@ -120,6 +137,8 @@ def _plausible(outcome: Outcome, score: Column, *, named: bool) -> bool:
     else:
         values = score.values
     if outcome.column is score or values is None:
+        return False
+    if not named and _is_cut_from(outcome.events, score):
         return False
     return named or bool(outcome.column.words & _OUTCOME_OR_INPUT) or abs(area(outcome.events, values) - 0.5) > RELATED
 
@@ -138,7 +157,8 @@ def _fit(outcome: Outcome, score: Column) -> float:
 
 
 def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tuple[Outcome, Column]:
-    labels = [columns[given["label"]]] if "label" in given else columns.values()
+    labels = [column for column in columns.values() if not is_output(column, columns.values())]
+    labels = [columns[given["label"]]] if "label" in given else labels
     if not (outcomes := list(filter(None, (as_outcome(column, given.get("positive")) for column in labels)))):
         raise InputError(
             "No outcome with two values was found. Name it with --label, and its event with --positive. For classes, "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +48,29 @@ class Export:
     def sampled(self) -> Array:
         return _sampled(len(self.table))
 
+    @property
+    def has_only_unix_times(self) -> bool:
+        columns = self.columns.values()
+        return any(column.counts_from_1970 for column in columns) and all(column.kind != "time" for column in columns)
+
     def named(self, name: str) -> str | None:
         """Its own spelling of a column's name."""
         return next((column for column in self.columns if header_key(column) == header_key(name)), None)
+
+    def counterpart(self, column: Column) -> str | None:
+        """Its column for another export's identifier: of the same name, nested or not, or else its patient."""
+        leaf = header_key(column.name.rpartition(".")[2])
+        nested = (name for name in self.columns if header_key(name.rpartition(".")[2]) == leaf != "id")
+        patients = (name for name, other in self.columns.items() if other.names_patient and column.names_patient)
+        return self.named(column.name) or next(chain(nested, patients), None)
 
     def keys(self, name: str) -> pd.Series:
         """A column's values, written alike whatever their type."""
         if self.columns[name].kind == "time":
             return pd.Series(self.times(name))
         codes, texts = self.table.distinct(name)
+        if self.columns[name].kind == "identifier":  # As the join will, it overlooks lost zeros.
+            texts = [re.sub(r"^0+(?=\d+$)", "", text) for text in texts]
         return pd.Series(np.array([level_key(text) or None for text in texts], object)[codes])
 
     def times(self, name: str) -> Array:
@@ -101,10 +115,13 @@ def read_exports(paths: Sequence[Path], given: Mapping[str, str]) -> list[Export
     for path, table in tables.items():
         alike.setdefault(frozenset(map(header_key, table.data.column_names)), []).append(path)
     patterns = [parts[0] if len(parts) == 1 else _glob_of(parts) for parts in alike.values()]
-    return [
+    exports = [
         Export.of(pattern, tables[pattern] if pattern in tables else _read(pattern, given), given)
         for pattern in patterns
     ]
+    if "time_format" not in given and any(export.has_only_unix_times for export in exports):
+        return [Export.of(export.pattern, export.table, {**given, "time_format": "unix"}) for export in exports]
+    return exports
 
 
 def _holds_predictions(export: Export) -> tuple[object, ...]:
@@ -144,8 +161,8 @@ class Joined:
         shared = {
             name: theirs
             for name, column in self.export.columns.items()
-            if (theirs := other.named(name))
-            and column.kind == "identifier"
+            if column.kind == "identifier"
+            and (theirs := other.counterpart(column))
             and self.export.keys(name).dropna().isin(other.keys(theirs).unique()).any()
         }
         return dict(sorted(shared.items(), key=lambda pair: -len(self.export.columns[pair[0]].levels)))
@@ -189,9 +206,11 @@ class Joined:
         )
         rows = pd.DataFrame({name: self.export.keys(name) for name in on}).merge(theirs, "left", list(on))[" row"]
         positions = pa.array(rows, pa.int64(), from_pandas=True)
-        self.of_outcomes = [name for name in other.columns if not self.export.named(name)]
+        self.of_outcomes = [name for name in other.columns if not (self.export.named(name) or name in on.values())]
         self._add({name: other.table.data[name].take(positions) for name in self.of_outcomes})
         self.sections["outcomes"] = {"source": source, "on": list(on)}
+        if any(header_key(name) != header_key(column) for name, column in on.items()):
+            self.sections["outcomes"]["key"] = list(on.values())
         return None
 
     def _common_types(self, other: Export, names: Mapping[str, str]) -> dict[str, str]:
@@ -207,6 +226,7 @@ class Joined:
         if not (variables := sorted(self._common_types(other, names).values())):
             return "too few patients have any one variable"
         keys = {"source": source, "time": names["time"], "variable": names["type"], "value": names["value"]}
+        keys |= {} if other.named(key) else {"stay": names["key"]}
         self.sections["measurements"], self.key = keys | {"variables": variables, "look_back": "24h"}, key
         return None
 
@@ -229,7 +249,8 @@ class Joined:
             return found["time"].set_axis(known.index).reindex(rows.index)
 
         self._add({name: pa.array(times_of(events[events["type"] == kind])) for kind, name in types.items()})
-        self.sections["events"] = {"source": source} | {role: name for role, name in names.items() if role != "key"}
+        named = {role: name for role, name in names.items() if role != "key" or not other.named(key)}
+        self.sections["events"] = {"source": source} | named
         self.key = key
         return None
 

@@ -73,7 +73,12 @@ def _lone_score(export: Export) -> Column | None:
     """The likeliest score, with no label to judge it by."""
     scores = [c for c in _candidates(export, "score") if roles.score_type(c)]
     scores = [c for c in scores if c.words & roles.SCORE or "score" in export.given]
-    return max(scores, key=lambda column: _mean_risk(column) is not None, default=None)
+
+    def likely(column: Column) -> tuple[bool, bool]:
+        """Of two probabilities, that of class 0 is of no event."""
+        return _mean_risk(column) is not None, words_in(column.name, digits=True)[-1:] != ["0"]
+
+    return max(scores, key=likely, default=None)
 
 
 def _every_tenth(export: Export) -> Floats:

@@ -36,10 +36,8 @@ def _show_power(ready: Readiness) -> None:
 def _show(ready: Readiness) -> None:
     plan, reference = ready.plan, ready.plan.reference
     record, noun = reference.record, plan.baseline.traits.support_noun
-    say(
-        f"\n{plan.model}{f', version {plan.version.number}' if plan.version.periods.since else ''}: ready to audit",
-        "bold",
-    )
+    state = "the reference looks wrong" if reference.caveats.invalid else "ready to audit"
+    say(f"\n{plan.model}{f', version {plan.version.number}' if plan.version.periods.since else ''}: {state}", "bold")
     say(f"  Reference {record.period}: {record.rows:,} rows, {record.labelled:,} with a known outcome.")
     say(f"  {ready.windows} closed window(s) since; the last row is from {ready.last_row}.")
     for note in sorted(ready.notes):

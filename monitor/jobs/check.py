@@ -22,6 +22,7 @@ from monitor.prepare.joins.account import Account
 from monitor.prepare.reader import Window
 from monitor.tasks.protocols import Measures
 
+_COLUMNS_SHOWN = 30
 # No larger fall is possible.
 _LARGEST_FALL = {
     **dict.fromkeys(["auroc", "macro_auroc"], 0.5),
@@ -75,7 +76,14 @@ def _readiness(run: Run, version: Version, until: date | None) -> Readiness:
     sizes = sizes or [[size / len(version.periods.reference_periods) for size in whole]]
     typical = map(median, zip(*sizes, strict=True))
     account = Account(reader.parser.joins, reader.parser.reviews).describe(reader.source)
-    return Readiness(plan, len(windows), reader.source.last_day, reader.source.notes | account, *typical)
+    notes, scorer = reader.source.notes | account, reader.preparation.scorer
+    if len(columns := (scorer.file or scorer).unnamed) > 1:
+        listed = ", ".join([*columns[:_COLUMNS_SHOWN], *(["..."] if len(columns) > _COLUMNS_SHOWN else [])])
+        notes.add(
+            f"The model does not name its inputs, so it gets them in the listed order: {listed}. Check that it was "
+            "fitted in that order."
+        )
+    return Readiness(plan, len(windows), reader.source.last_day, notes, *typical)
 
 
 def check_model(config: Config, model: Model) -> Iterator[Readiness | str]:

@@ -65,6 +65,8 @@ class Scorer:
     """The model's own, where none is configured."""
     categorical: Sequence[str] = ()
     """The categorical columns that it is given."""
+    unnamed: Sequence[str] = ()
+    """The columns that it is given by position, in the configuration's order, since it does not name its own."""
     levels: Mapping[str, Sequence[str]] = {}
     """The words that it knows in each of those, where it lists its levels."""
     measurements: Measurements | None = None

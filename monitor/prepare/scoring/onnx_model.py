@@ -79,6 +79,7 @@ class OnnxScorer(BatchScorer):
         self._output = scoring.output or likely[0]
         self._batch_size = next((n.shape[0] for n in wanted if n.shape and isinstance(n.shape[0], int)), None)
         self.categorical = [name for name in inputs.categorical if name in [*self._sources.values(), *self._signature]]
+        self.unnamed = inputs.numeric if _TABLE in self._sources.values() and not self._signature else ()
         graph = self._graph()
         self.classes = classes_of(graph)
         known = {self._sources[node.name]: levels_of(graph, node.name) for node in wanted if "string" in node.type}

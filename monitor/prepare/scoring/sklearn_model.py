@@ -156,6 +156,7 @@ class SklearnScorer(Scorer):
         self._by_name = names != [f"Column_{index}" for index in range(len(names))]
         self._columns = [column_named(name, offered) for name in names] if self._by_name else list(signature or offered)
         self._signed = bool(signature)
+        self.unnamed = () if self._by_name or signature or _takes_bare_text(estimator) else offered
         if absent := [name for name in self._columns if name not in offered]:
             raise InputError(
                 f"{scoring.artifact} takes the column '{absent[0]}'. List it under numeric, categorical or text."

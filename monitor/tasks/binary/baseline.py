@@ -29,6 +29,8 @@ from monitor.tasks.protocols import Baseline, Breakdown, Caveats, Series, Traits
 
 # The tail at which a reference is held to be worse than chance.
 _PLAINLY = 1e-4
+# Rounded scores tie at the cut. A model that misplaces 1 case in 20 places this many rightly under 1% of the time.
+_PERFECT, _TOO_MANY_FOR_LUCK = 0.9999, 100
 
 
 def outcomes_of(rows: Rows, threshold: float, scores: Floats | None = None) -> Outcomes:
@@ -127,11 +129,24 @@ class BinaryBaseline(Baseline):
         return [scores, Series("label", rows.labels, "Events")]
 
     def caveats(self, reference: Rows) -> Caveats:
-        auroc = binary_metrics(self.outcomes(reference), "points", ["auroc"])["auroc"]
+        outcomes = self.outcomes(reference)
+        auroc = binary_metrics(outcomes, "points", ["auroc"])["auroc"]
         if isinstance(auroc, Estimate) and auroc.bounds(_PLAINLY)[1] < 0.5:
             return Caveats(
                 f"In the reference the model did worse than chance (AUROC {auroc.value:.2f}). Check that positive "
                 "names the event that it predicts, and that a higher score means a higher risk."
+            )
+        if isinstance(auroc, Estimate) and auroc.value >= _PERFECT and outcomes.rarer_class >= _TOO_MANY_FOR_LUCK:
+            return Caveats(
+                "In the reference the score separates the outcomes perfectly. Check that the label is not the model's "
+                "own prediction, and that the outcome is not among its inputs."
+            )
+        # Risks of a rare outcome seldom reach the default threshold, and are judged without one.
+        unset = self.score_type == "probability" and self.threshold == 0.5 and len(np.unique(reference.scores)) > 1
+        if len(set(outcomes.flags)) == 1 and enough(outcomes.rarer_class) and (outcomes.flags[0] or not unset):
+            return Caveats(
+                f"In the reference the model flagged {'everybody' if outcomes.flags[0] else 'nobody'}. Check its "
+                "threshold and, for a model file, the units and the order of its inputs."
             )
         return Caveats()
 
@@ -191,11 +206,6 @@ class FlagBaseline(BinaryBaseline):
         if (caveats := super().caveats(reference)).invalid:
             return caveats
         outcomes = self.outcomes(reference)
-        if len(set(outcomes.flags)) == 1 and enough(outcomes.rarer_class):
-            whom = "everybody" if outcomes.flags[0] else "nobody"
-            return Caveats(
-                f"In the reference the model flagged {whom}, so no change could be seen. Check its threshold."
-            )
         # Degradation is a change, so a model that never worked may show none.
         recall, specificity = binary_metrics(outcomes, "flag", self.tested).values()
         if (

@@ -20,7 +20,7 @@ from monitor.prepare.labels.follow_up import as_known, weighted
 from monitor.prepare.labels.maturity import mature_before
 from monitor.prepare.labels.strata import weighted_for_review
 from monitor.prepare.labels.weighting import score_bands, weighted_for_treatment
-from monitor.prepare.parsing.codebook import Codebook, learn_codebook, only_numbers, survey, whole_days
+from monitor.prepare.parsing.codebook import Codebook, dated_columns, learn_codebook, only_numbers, survey
 from monitor.prepare.parsing.parser import RowParser
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.protocols import Reading
@@ -229,8 +229,9 @@ class Reader:
         joins = Joins(version, joined)
         source = open_source(version.source, joins.request, now, order, supplied.frame, since, only_numbers(version))
         joined.bring_to(source)
-        joins.find_silences(source.last_day, now)
         account = Account(joins)
+        account.refuse_collisions(source)
+        joins.find_silences(source.last_day, now, lambda: account.outcomes_feed(source))
         joins.distrust(account.mismatches(source))
         learning = codebook is None
         if codebook is None:
@@ -295,11 +296,11 @@ class Reader:
 
         return self.source.map(list(like), self.parser, again)
 
-    def whole_days(self) -> list[str]:
+    def dated_columns(self) -> dict[str, list[str]]:
         """The columns of events in which the reference has dates, and no time of day."""
         version, joins = self.preparation.version, self.parser.joins
         shown = self.source.survey(version.periods.reference, lambda table: survey(version, joins.cohort(table)[0]))
-        return whole_days(shown)
+        return dated_columns(shown)
 
     def apply(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
         """What `use` makes of each span. It runs where the rows are, which may be another machine: return little."""

@@ -15,7 +15,7 @@ from monitor.config.service import ServiceSettings
 from monitor.service.gauges import SERIES
 from tests.programs import ROOT
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
 @pytest.mark.slow

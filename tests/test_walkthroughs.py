@@ -34,7 +34,9 @@ def without_figures(text):
 
 
 # The example's data ends with the last quarter, so its dates and figures move with the calendar.
-@pytest.mark.parametrize(("page", "compared"), [("example.md", without_figures), ("chart-review.md", words)])
+@pytest.mark.parametrize(
+    ("page", "compared"), [("start/tutorial.md", without_figures), ("guides/chart-review.md", words)]
+)
 def test_a_walkthrough_prints_what_its_page_shows(page, compared, hospital, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

@@ -14,7 +14,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: {{ $labels.action }} is advised"
           description: The model has become materially worse, and an update helps.
-          runbook: docs/runbook.md#update-advised
+          runbook: docs/guides/runbook.md#update-advised
       - alert: DriftroundsInvestigate
         expr: |
           (
@@ -26,7 +26,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} needs a person to look"
           description: A feed broke, it fails its limits, or there is harm that no update mends.
-          runbook: docs/runbook.md#investigate
+          runbook: docs/guides/runbook.md#investigate
       - alert: DriftroundsDrift
         expr: |
           (
@@ -40,7 +40,7 @@ groups:
         annotations:
           summary: "The data of {{ $labels.model }} have changed"
           description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
-          runbook: docs/runbook.md#drift
+          runbook: docs/guides/runbook.md#drift
       - alert: DriftroundsAuditOverdue
         # The command audits when it is run, whatever the schedule, so a metrics file is left to DriftroundsJobStopped.
         expr: |
@@ -52,7 +52,7 @@ groups:
         annotations:
           summary: "The audit of {{ $labels.model }} is overdue"
           description: It fell due more than three hours ago, and has not finished.
-          runbook: docs/runbook.md#audit-overdue
+          runbook: docs/guides/runbook.md#audit-overdue
       - alert: DriftroundsLookOverdue
         expr: time() - max by (model) (driftrounds_next_look_timestamp_seconds) > 3 * 3600
         for: 5m
@@ -60,7 +60,7 @@ groups:
         annotations:
           summary: "The look at {{ $labels.model }} is overdue"
           description: It fell due more than three hours ago, so new trouble would go unseen.
-          runbook: docs/runbook.md#look-overdue
+          runbook: docs/guides/runbook.md#look-overdue
       - alert: DriftroundsJobStopped
         # For a job that runs daily.
         expr: time() - max by (instance) (driftrounds_metrics_file_timestamp_seconds) > 27 * 3600
@@ -68,28 +68,28 @@ groups:
         annotations:
           summary: "The driftrounds job has stopped running"
           description: Its metrics file is over 27 hours old, so no model is being watched.
-          runbook: docs/runbook.md#job-stopped
+          runbook: docs/guides/runbook.md#job-stopped
       - alert: DriftroundsAuditFailing
         expr: max by (model) (driftrounds_audit_failures_in_a_row) >= 2
         labels: {severity: warning}
         annotations:
           summary: "The audit of {{ $labels.model }} is failing"
           description: Its advice stands as it was, and is growing stale.
-          runbook: docs/runbook.md#audit-failing
+          runbook: docs/guides/runbook.md#audit-failing
       - alert: DriftroundsSourceStopped
         expr: max by (model) (driftrounds_source_stopped) == 1 unless on (model) driftrounds_decision{decision="retire"} == 1
         labels: {severity: warning}
         annotations:
           summary: "The source of {{ $labels.model }} has stopped"
           description: No new rows arrive, so the model is not being watched.
-          runbook: docs/runbook.md#source-stopped
+          runbook: docs/guides/runbook.md#source-stopped
       - alert: DriftroundsRowsVanished
         expr: max by (model) (driftrounds_vanished_periods) > 0 unless on (model) driftrounds_decision{decision="retire"} == 1
         labels: {severity: warning}
         annotations:
           summary: "Audited rows of {{ $labels.model }} have vanished"
           description: Its source has lost rows that were audited. The audits and their advice stand.
-          runbook: docs/runbook.md#rows-vanished
+          runbook: docs/guides/runbook.md#rows-vanished
       - alert: DriftroundsDown
         # Where no service is scraped, a metrics file stands in for it.
         expr: |
@@ -100,7 +100,7 @@ groups:
         annotations:
           summary: "driftrounds is down"
           description: No replica answers Prometheus, so no model is being watched.
-          runbook: docs/runbook.md#service-down
+          runbook: docs/guides/runbook.md#service-down
       - alert: DriftroundsStoreDown
         expr: max(driftrounds_store_up) == 0
         for: 10m
@@ -108,7 +108,7 @@ groups:
         annotations:
           summary: "driftrounds cannot use its store"
           description: Audits cannot be kept, and the gauges show the last known state.
-          runbook: docs/runbook.md#store-down
+          runbook: docs/guides/runbook.md#store-down
       - alert: DriftroundsAlertsUndelivered
         expr: max(driftrounds_undelivered_messages) > 0 or max(driftrounds_unusable_destinations) > 0
         for: 1h
@@ -116,4 +116,4 @@ groups:
         annotations:
           summary: "driftrounds cannot deliver its alerts"
           description: Messages have waited an hour for a receiver.
-          runbook: docs/runbook.md#alerts-undelivered
+          runbook: docs/guides/runbook.md#alerts-undelivered

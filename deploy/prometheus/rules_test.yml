@@ -16,7 +16,7 @@ tests:
             exp_annotations:
               summary: "a: retrain is advised"
               description: The model has become materially worse, and an update helps.
-              runbook: docs/runbook.md#update-advised
+              runbook: docs/guides/runbook.md#update-advised
   - interval: 1m
     input_series:
       - {series: 'driftrounds_recommendation{model="a",action="investigate"}', values: 0 1}
@@ -29,7 +29,7 @@ tests:
             exp_annotations:
               summary: "a needs a person to look"
               description: A feed broke, it fails its limits, or there is harm that no update mends.
-              runbook: docs/runbook.md#investigate
+              runbook: docs/guides/runbook.md#investigate
   - interval: 1m
     input_series:
       - {series: 'driftrounds_open_alerts{model="a",kind="validation"}', values: 1 1}
@@ -42,7 +42,7 @@ tests:
             exp_annotations:
               summary: "a needs a person to look"
               description: A feed broke, it fails its limits, or there is harm that no update mends.
-              runbook: docs/runbook.md#investigate
+              runbook: docs/guides/runbook.md#investigate
   - interval: 1m
     input_series:
       - {series: 'driftrounds_open_alerts{model="a",kind="feature"}', values: _ 2}
@@ -56,7 +56,7 @@ tests:
             exp_annotations:
               summary: "The data of a have changed"
               description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
-              runbook: docs/runbook.md#drift
+              runbook: docs/guides/runbook.md#drift
   - interval: 1m
     input_series:
       - {series: 'driftrounds_next_audit_timestamp_seconds{model="a"}', values: 60x200}
@@ -70,7 +70,7 @@ tests:
             exp_annotations:
               summary: "The audit of a is overdue"
               description: It fell due more than three hours ago, and has not finished.
-              runbook: docs/runbook.md#audit-overdue
+              runbook: docs/guides/runbook.md#audit-overdue
   - interval: 1m
     input_series:
       - {series: 'driftrounds_audit_failures_in_a_row{model="a"}', values: 1 2}
@@ -83,7 +83,7 @@ tests:
             exp_annotations:
               summary: "The audit of a is failing"
               description: Its advice stands as it was, and is growing stale.
-              runbook: docs/runbook.md#audit-failing
+              runbook: docs/guides/runbook.md#audit-failing
   - interval: 1m
     input_series:
       - {series: 'driftrounds_source_stopped{model="a"}', values: 0 1}
@@ -96,7 +96,7 @@ tests:
             exp_annotations:
               summary: "The source of a has stopped"
               description: No new rows arrive, so the model is not being watched.
-              runbook: docs/runbook.md#source-stopped
+              runbook: docs/guides/runbook.md#source-stopped
   - interval: 1m
     input_series:
       - {series: 'up{job="driftrounds",instance="one"}', values: 0x40}
@@ -110,7 +110,7 @@ tests:
             exp_annotations:
               summary: "driftrounds is down"
               description: No replica answers Prometheus, so no model is being watched.
-              runbook: docs/runbook.md#service-down
+              runbook: docs/guides/runbook.md#service-down
   - interval: 1m
     input_series:
       - {series: 'driftrounds_store_up', values: 1 0x20}
@@ -123,7 +123,7 @@ tests:
             exp_annotations:
               summary: "driftrounds cannot use its store"
               description: Audits cannot be kept, and the gauges show the last known state.
-              runbook: docs/runbook.md#store-down
+              runbook: docs/guides/runbook.md#store-down
   - interval: 1m
     input_series:
       - {series: 'driftrounds_undelivered_messages', values: 1x70}
@@ -136,7 +136,7 @@ tests:
             exp_annotations:
               summary: "driftrounds cannot deliver its alerts"
               description: Messages have waited an hour for a receiver.
-              runbook: docs/runbook.md#alerts-undelivered
+              runbook: docs/guides/runbook.md#alerts-undelivered
   - interval: 1m
     input_series:
       - {series: 'driftrounds_vanished_periods{model="a"}', values: 0 2}
@@ -149,7 +149,7 @@ tests:
             exp_annotations:
               summary: "Audited rows of a have vanished"
               description: Its source has lost rows that were audited. The audits and their advice stand.
-              runbook: docs/runbook.md#rows-vanished
+              runbook: docs/guides/runbook.md#rows-vanished
   # New versions begin at 2m, and earn keep at 21m. Until then the same alerts fire, without a gap.
   - interval: 1m
     input_series:
@@ -192,7 +192,7 @@ tests:
             exp_annotations:
               summary: The look at b is overdue
               description: It fell due more than three hours ago, so new trouble would go unseen.
-              runbook: docs/runbook.md#look-overdue
+              runbook: docs/guides/runbook.md#look-overdue
   - name: Every interim page fires one alert.
     interval: 1m
     input_series:
@@ -224,7 +224,7 @@ tests:
             exp_annotations:
               summary: The driftrounds job has stopped running
               description: Its metrics file is over 27 hours old, so no model is being watched.
-              runbook: docs/runbook.md#job-stopped
+              runbook: docs/guides/runbook.md#job-stopped
   - name: A metrics file does not hide a service that is down.
     interval: 1m
     input_series:

@@ -30,7 +30,7 @@ KEYS = {"subgroups": ["language"], "numeric": None, "categorical": None, "max_la
 def schema(data):
     """CHAI's, less the optional signature, whose schema is on the web."""
     if not (path := data.parent / "chai/schema.xsd").exists():
-        pytest.skip("put CHAI's schema in chai/schema.xsd, beside the test data (see docs/card.md)")
+        pytest.skip("put CHAI's schema in chai/schema.xsd, beside the test data (see docs/guides/card.md)")
     lines = path.read_text(encoding="utf-8").splitlines()
     return xmlschema.XMLSchema(
         "\n".join(line for line in lines if "<xs:import" not in line and "ds:Signature" not in line), allow="local"
@@ -220,7 +220,7 @@ def test_the_demo_has_a_card_and_a_gap(tmp_path, cli):
 
 
 def test_the_manual_names_every_key():
-    text = (ROOT / "docs/card.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/guides/card.md").read_text(encoding="utf-8")
     assert [
         key for key in [*CardSettings.model_fields, *KeyMetricSettings.model_fields] if f"`{key}`" not in text
     ] == []

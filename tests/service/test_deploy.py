@@ -26,7 +26,7 @@ def output(*command, **options):
 
 
 def test_every_rule_is_tested_and_has_a_runbook_entry():
-    tests, runbook = (DEPLOY / "prometheus/rules_test.yml"), (ROOT / "docs/runbook.md").read_text()
+    tests, runbook = (DEPLOY / "prometheus/rules_test.yml"), (ROOT / "docs/guides/runbook.md").read_text()
     headings = {heading.lower().replace(" ", "-") for heading in re.findall("^## (.*)", runbook, re.MULTILINE)}
     for rule in yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"][0]["rules"]:
         assert rule["alert"] in tests.read_text()
@@ -36,7 +36,7 @@ def test_every_rule_is_tested_and_has_a_runbook_entry():
 
 def test_every_tag_of_the_image_is_the_version():
     tagged = ["Dockerfile", "compose/compose.yaml", "kubernetes/kustomization.yaml", "cronjob/kustomization.yaml"]
-    for path in [*(DEPLOY / name for name in tagged), ROOT / "docs/service.md"]:
+    for path in [*(DEPLOY / name for name in tagged), ROOT / "docs/guides/service.md"]:
         tags = re.findall(r"(?:-t driftrounds|image: driftrounds|newTag):? ?([\w.]+)", path.read_text())
         assert set(tags) == {__version__}, path
 

@@ -112,7 +112,7 @@ def test_a_recipe_gives_the_true_outcomes(tmp_path, monkeypatch, standard, as_fo
         visits = [(row.Index, 9201 if row.label else 9202, str(row.visit)) for row in rows]
         database.executemany("INSERT INTO visit_occurrence VALUES (?, ?, ?)", visits)
     monkeypatch.setenv("OMOP_URL", "sqlite:///omop.db")
-    manual = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/data.md").read_text(encoding="utf-8")
     recipe = re.search(rf"### Outcomes from {standard}.*?```toml(.*?)```", manual, re.DOTALL)[1]
     recipe = recipe.replace("/Encounter*.ndjson", "") if as_folder else recipe
     (version,) = parse_model("admission", tomllib.loads(recipe)["models"]["admission"], tmp_path).versions

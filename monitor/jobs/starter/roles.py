@@ -189,7 +189,7 @@ def choose_pair(columns: Mapping[str, Column], given: Mapping[str, str]) -> tupl
         named = [c for c in columns.values() if c.doubt and (c.name == given.get("score") or c.words & SCORE)]
         raise (named and named[0].doubt) or InputError(
             "No column looks like a model's score. Name it with --score. To have a model file scored instead, start "
-            "from docs/configuration.md."
+            "from docs/reference/configuration.md."
         )
     return max(pairs, key=lambda pair: _fit(*pair))
 

@@ -369,14 +369,16 @@ def choose_target(joined: Joined) -> Target:
             return target
         raise InputError(
             "A survival task needs a risk, and columns named like follow_up_days and status, or else an event's time "
-            "and one named like follow_up_end. Start from docs/tasks.md."
+            "and one named like follow_up_end. Start from docs/guides/tasks.md."
         )
     if task not in (None, "binary"):
         if task not in _BY_TASK:
             raise InputError(f"--task must be binary, survival, {', '.join(_BY_TASK)}.")
         if target := _BY_TASK[task](export):
             return target
-        raise InputError(f"No columns fit the task {task}. Name them with --label and --score, or see docs/tasks.md.")
+        raise InputError(
+            f"No columns fit the task {task}. Name them with --label and --score, or see docs/guides/tasks.md."
+        )
     if "event_time" in given:
         if target := _timed(joined):
             return target

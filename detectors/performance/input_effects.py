@@ -44,6 +44,8 @@ _LEVEL_AND_SLOPE = Gaussian(np.zeros(2), np.eye(2))
 _REDUNDANT = 0.05
 # As a share of the limit. A new case mix moves a misspecified model's residuals a little.
 _MARGIN = 0.25
+# Directions have equal variance in the reference. One with this share of the others' information has next to no rows.
+_GONE = 0.05
 
 
 def _without(terms: Floats, others: Floats, weights: Floats) -> Floats:
@@ -128,8 +130,10 @@ class InputEffects:
         return np.stack([values @ residuals, known, known * max(_repeats(outcomes), self.repeats)])
 
     def test(self, sums: Floats, odds_factor: float) -> Degradation | None:
-        if not self._blocks or sums[1].min() <= 0:
+        if not self._blocks or (typical := np.median(sums[1])) <= 0:
             return None
+        # Only faded evidence is left of a level that has gone from the rows, and fading never changes an estimate.
+        sums = np.where(sums[1] < _GONE * typical, self.reference_sums, sums)
         (before, variance_before), (after, variance_after) = (
             (s[0] / s[1], s[2] / s[1] ** 2) for s in (self.reference_sums, sums)
         )

@@ -6,15 +6,11 @@ from datetime import date, timedelta
 from detectors.core.finding import Cause, Finding
 from detectors.data.feed import EMPTIED_RISE
 from monitor.audit.evidence.benign_drift import is_within, moves
+from monitor.audit.evidence.growth import no_worse
 from monitor.audit.history.state import open_alerts
 from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS
 from monitor.core.state import Cover, Decision, ModelState, OpenAlert, Standing
 
-_IDEALS = {"calibration_intercept": 0.0, "calibration_slope": 1.0}
-# The step of a user's own limit, which has no expected value to measure from. It is the default fall in AUROC.
-_STEP_OF_A_LIMIT = 0.05
-# A group's figures are noisier than the whole's.
-_STEPS_FOR_A_GROUP = 2
 _DEGRADATIONS = ("performance", "subgroup")
 # The longest run of an interim check. Until it lies wholly within an outage, it understates the outage.
 _TRAILING = timedelta(days=28)
@@ -22,27 +18,11 @@ _TRAILING = timedelta(days=28)
 _OF_RETIRING = (Cause.VOLUME, Cause.LOW_VOLUME, Cause.LABELS)
 
 
-def _no_worse(now: Finding, then: Finding) -> bool:
-    """Whether a degradation has grown by less than the step that made it material."""
-    if now.effect is None or then.effect is None:
-        return True
-    if (threshold := now.threshold if then.threshold is None else then.threshold) is None:
-        return abs(now.effect - then.effect) < _STEP_OF_A_LIMIT
-    origin = _IDEALS.get(then.measure, then.details.get("expected"))
-    if origin is None:
-        side, step = then.effect - threshold, _STEP_OF_A_LIMIT
-    else:
-        side, step = threshold - origin, abs(threshold - origin)
-        if (now.effect - origin) * side < 0 and abs(now.effect - origin) > step:  # It has turned.
-            return False
-    growth = (now.effect - then.effect) * (1 if side >= 0 else -1)
-    return bool(growth < step * (_STEPS_FOR_A_GROUP if now.kind == "subgroup" else 1))
-
-
 def _same_fault(now: Finding, then: Finding) -> bool:
     """The size of a fault is the share of rows that it affects, where it has one. Twice as many are news."""
     if then.kind == "missingness":  # A column that is nearly half empty is over half on some days.
-        return now.cause == Cause.EMPTY and (now.effect or 1) <= 2 * (then.details.get("window_share") or 0)
+        share = then.details.get("window_share") or 0
+        return now.cause == Cause.EMPTY and share < EMPTIED_RISE and (now.effect or 1) <= 2 * share
     alike = (now.kind, now.cause) == (then.kind, then.cause)
     return alike and not (now.effect and then.effect and now.effect > 2 * then.effect)
 
@@ -65,7 +45,7 @@ def is_covered(now: Finding, seen: Sequence[Finding]) -> bool:
         if (earlier.measure, earlier.outcome) == (now.measure, now.outcome)
         and (earlier in same or earlier.kind == "performance")
     ]
-    return any(_no_worse(now, earlier) for earlier in alike)
+    return any(no_worse(now, earlier) for earlier in alike)
 
 
 def _column(finding: Finding) -> tuple[object, str]:
@@ -152,7 +132,8 @@ def _followed(cover: Cover, state: ModelState) -> Cover | None:
     if interim and cover.checked and (is_open or state.latest is None or state.latest.start <= cover.checked):
         alert = OpenAlert(finding=finding, since=interim.through)
         if not is_open or not open_alerts([alert], interim.findings, interim.through).count(alert):
-            return cover.model_copy(update={"ended": interim.through})
+            # Drift may have ended on any day since it was last seen, and is given no longer than from then.
+            return cover.model_copy(update={"ended": cover.checked if finding.kind in DRIFT_KINDS else interim.through})
     return cover if is_open else None
 
 
@@ -184,7 +165,7 @@ def after(decision: Decision, state: ModelState, today: date) -> Standing | str:
     left = [cover for cover in lasting.covers if _column(cover.finding) not in [_column(c.finding) for c in grown]]
     if any(cover.finding.kind in _DEGRADATIONS for cover in grown):
         left, lasting = (
-            [c for c in left if c.finding.kind not in OF_OUTCOMES],
+            [c for c in left if c.finding.kind not in (*OF_OUTCOMES, "label")],
             lasting.model_copy(update={"advice": False}),
         )
     if left or lasting.advice or (decision.decision == "retire" and not grown):
@@ -207,6 +188,10 @@ def under(decisions: Sequence[Decision], state: ModelState) -> ModelState:
     """
     if decisions and state.masked and not any(finding.kind == "quality" for finding in undecided(decisions, state)):
         state = state.unmasked()
+    if state.masked and decisions:
+        hidden = [finding for finding in undecided(decisions, state.outcomes()) if finding.kind in OF_OUTCOMES]
+        decided = not hidden and any(d.standing and d.standing.advice for d in decisions)
+        state = state.model_copy(update={"masked": state.masked.model_copy(update={"decided": decided})})
     of_outcomes = any(alert.finding.kind in _DEGRADATIONS for alert in state.alerts) and not state.awaiting
     advice_covered = of_outcomes or not _advises(state) or any(d.standing and d.standing.advice for d in decisions)
     quiet = advice_covered and not undecided(decisions, state)

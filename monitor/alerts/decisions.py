@@ -8,8 +8,8 @@ from monitor.core.errors import InputError, Outdated
 from monitor.core.state import Choice, Decision, ModelState
 from monitor.store import Store, decisions, writing
 
-# A promise to update that names no day does not quiet a degraded model for good.
-_TO_UPDATE = timedelta(days=183)
+# A promise to update or to retire that names no day does not quiet a degraded model for good.
+_TO_ACT = timedelta(days=183)
 
 
 def _repeats(decision: Decision, last: Decision, state: ModelState, seen: str | None) -> bool:
@@ -68,7 +68,7 @@ def decide(
             by=user,
             note=note,
             at=moment,
-            until=until or (moment.date() + _TO_UPDATE if choice == "update" else None),
+            until=until or (moment.date() + _TO_ACT if choice in ("update", "retire") else None),
             version=state.version,
             action=state.action,
             window=state.window,

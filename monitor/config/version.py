@@ -1,4 +1,4 @@
-"""One version of one model: its sections, and the rules that span them. docs/reference/configuration.md has every key."""
+"""One version of one model: its sections, and the rules that span them."""
 
 import hashlib
 from typing import Any, Self

@@ -162,11 +162,15 @@ class Masked(Record):
     since_then: str | None = None
     awaiting: Awaiting | None = None
     provisional: bool = False
+    decided: bool = False
+    """An earlier decision covers it."""
 
     @classmethod
     def of(cls, state: "ModelState") -> "Masked":
         alerts = [alert for alert in state.alerts if alert.finding.kind in OF_OUTCOMES]
-        return cls(**{name: getattr(state, name) for name in cls.model_fields} | {"alerts": alerts})
+        return cls(
+            **{name: getattr(state, name) for name in cls.model_fields.keys() - {"decided"}} | {"alerts": alerts}
+        )
 
     @property
     def advises(self) -> bool:
@@ -266,7 +270,8 @@ class ModelState(Record):
         if self.masked is None:
             return self
         alerts = [*(alert for alert in self.alerts if alert.finding.kind not in OF_OUTCOMES), *self.masked.alerts]
-        return self.model_copy(update=dict(self.masked) | {"alerts": alerts, "masked": None})
+        advice = {name: value for name, value in self.masked if name != "decided"}
+        return self.model_copy(update=advice | {"alerts": alerts, "masked": None})
 
     def unmasked(self) -> "ModelState":
         """The state with the outcomes' alerts, and their advice if it is to act. A broken feed never gives `keep`."""
@@ -282,7 +287,11 @@ class ModelState(Record):
 
     @property
     def masked_note(self) -> str | None:
-        if not (self.masked and self.unjudged) or not (self.masked.advises or self.masked.alerts):
+        if (
+            not (self.masked and self.unjudged)
+            or self.masked.decided
+            or not (self.masked.advises or self.masked.alerts)
+        ):
             return None
         action = self.outcomes().action
         advice = f" The advice on them is to {ACTIONS[action][0].lower()}." if action in PAGING_ACTIONS else ""
@@ -321,7 +330,8 @@ class ModelState(Record):
 
     def shows(self, finding: Finding) -> bool:
         """Whether a decision on this state covers an alert. Advice about a feed shows nothing of the outcomes."""
-        return not (self.masked and self.unjudged and finding.kind in OF_OUTCOMES)
+        of_outcomes = finding.kind in OF_OUTCOMES or (finding.kind == "label" and self.masked and self.masked.alerts)
+        return not (self.masked and self.unjudged and of_outcomes)
 
     @property
     def validation_note(self) -> str | None:

@@ -186,13 +186,13 @@ def as_of_release_0_2(folder):
 
 
 def test_whole_days_are_learnt_once_the_source_holds_the_reference(tmp_path):
-    frame = SOUND.assign(died=SOUND["time"].dt.strftime("%F").where(SOUND["label"] == 1))
+    frame = SOUND.assign(died=SOUND["time"].dt.strftime("%F 00:00:00").where(SOUND["label"] == 1))
     keys = {"event_time": "died", "patient": "mrn", **SCORES_ONLY}
     (fresh := tmp_path / "fresh").mkdir()
     expected = audited(project(fresh, frame, **keys), "2021-07-01").audits
-    # With a time of day in the column, a date is read as midnight, as that release read every date.
-    first = frame.index[frame["label"] == 1][0]
-    timed = frame.assign(died=frame["died"].mask(frame.index == first, "2020-12-31 12:00:00"))
+    # Among times of day in the reference, a midnight is a time, as that release read every one.
+    later = (frame["time"] + pd.Timedelta(hours=1)).dt.strftime("%F %T").where(frame["label"] == 1)
+    timed = frame.assign(died=frame["died"].where(after(frame), later))
     assert audited(project(tmp_path, timed, **keys), "2021-07-01").audits[0].left_out["scored_after_event"]
     as_of_release_0_2(tmp_path)
     assert revisions(audited(project(tmp_path, frame[after(frame)], **keys), "2021-07-01")) == [1, 1]

@@ -217,3 +217,43 @@ def test_an_audit_ends_a_provisional_alert_though_no_interim_check_has_new_outco
     assert hospital.days(20, every=20).provisional
     hospital.shift = 0
     assert not hospital.months(6).pages
+
+
+def test_accepted_degradation_that_grows_is_news_before_the_window_closes(tmp_path):
+    hospital = LiveHospital(tmp_path, window="quarter")
+    hospital.shift = 0.8
+    hospital.months(6)
+    hospital.decide()
+    assert not hospital.days(20, every=10).pages
+    hospital.shift = 1.9
+    assert hospital.days(50, every=25).pages
+    assert "materially worse" in hospital.decisions[0].ending
+
+
+def test_a_fault_that_is_seen_to_be_over_only_late_is_news_when_it_returns(hospital):
+    hospital.months(1)
+    hospital.empty = {"lab": 1}
+    hospital.live(39)
+    hospital.run()
+    hospital.decide()
+    hospital.empty = {}
+    hospital.live(61)
+    assert not hospital.run().pages
+    hospital.empty = {"lab": 1}
+    hospital.live(27)
+    assert hospital.run().pages
+
+
+def test_a_closed_ward_that_is_an_input_leaves_no_alert(tmp_path):
+    hospital = LiveHospital(tmp_path, categorical=["ward"])
+    hospital.ward_shift = 1.3
+    assert "input_effects" in [alert.finding.subject for alert in hospital.months(3).alerts]
+    hospital.wards = ["A", "B"]
+    assert {alert.finding.kind for alert in hospital.months(6).alerts} <= {"feature"}
+
+
+def test_the_day_of_a_repair_is_not_given_as_the_day_of_the_fault(hospital):
+    hospital.empty = {"lab": 1}
+    hospital.live(50)
+    hospital.empty = {}
+    assert "since about" not in hospital.months(1).verdict

@@ -29,7 +29,8 @@ def _day_of_step(column: Any, days: Any, cause: Cause | None) -> date | None:
     gaps = (values - values.mean()).cumsum()[before - 1] * len(days) / (before * (len(days) - before))
     best = int(np.argmax(gaps**2 * before * (len(days) - before)))
     day: date = days[before[best]].item()
-    return day if abs(gaps[best]) > _APART * values.std() else None
+    repaired = cause == Cause.EMPTY and gaps[best] > 0
+    return day if abs(gaps[best]) > _APART * values.std() and not repaired else None
 
 
 def first_day_of_fault(

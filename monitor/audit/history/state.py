@@ -7,11 +7,15 @@ from itertools import takewhile
 
 from detectors.core.finding import Cause, Finding, Subject
 from detectors.core.segment import EVERYBODY
+from monitor.audit.evidence.growth import no_worse
 from monitor.audit.history.versions import VersionRecord
 from monitor.audit.verdict.reasons import NOTHING_YET
 from monitor.config import Version
 from monitor.core.record import DRIFT_KINDS, OF_OUTCOMES, PAGING_ACTIONS, Audit, Recommendation
 from monitor.core.state import Awaiting, Interim, Masked, ModelState, OpenAlert, Scope
+
+# An interim check gives the worst of several runs of rows, every day, so its figure must have grown twice as far.
+_STEPS_BETWEEN_AUDITS = 2
 
 
 def open_alerts(
@@ -202,14 +206,21 @@ def current_state(
     return state.model_copy(update={"masked": Masked.of(outcomes)})
 
 
+def _has_grown(interim: OpenAlert, audited: OpenAlert) -> bool:
+    now, then = interim.finding, audited.finding
+    comparable = now.kind in ("performance", "subgroup") and now.measure == then.measure
+    return comparable and not no_worse(now, then, _STEPS_BETWEEN_AUDITS)
+
+
 def _with_provisional(
     state: ModelState, interim: Interim, advice: Recommendation, alerts: Sequence[OpenAlert]
 ) -> ModelState:
-    known = {alert.finding.about for alert in state.alerts}
+    known = {alert.finding.about: alert for alert in state.alerts}
     fresh = [alert for alert in alerts if alert.finding.about not in known and not state.unwatched(alert.finding)]
-    update: dict[str, object] = {"alerts": [*state.alerts, *fresh]}
-    # A feed that breaks is news beside any advice.
-    is_news = state.action not in PAGING_ACTIONS or any(alert.finding.is_fault for alert in fresh)
+    grown = {a.finding.about: a for a in alerts if a.finding.about in known and _has_grown(a, known[a.finding.about])}
+    update: dict[str, object] = {"alerts": [*(known | grown).values(), *fresh]}
+    # A feed that breaks, or degradation that has grown, is news beside any advice.
+    is_news = state.action not in PAGING_ACTIONS or bool(grown) or any(alert.finding.is_fault for alert in fresh)
     if advice.action in PAGING_ACTIONS and is_news and not is_void([alert.finding for alert in alerts], state.scope):
         since = min((alert.since for alert in alerts), default=interim.through)
         update |= {"recommendation": advice, "window": interim.window, "since": since}

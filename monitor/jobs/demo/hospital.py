@@ -66,7 +66,7 @@ def reports(rng: np.random.Generator, size: int, changed: bool) -> pd.DataFrame:
 
 
 CONFIG_NAME = "driftrounds.toml"
-# Updates are fitted in every window after a change, and refits take most of the demo's time, so theirs comes late.
+# Updates are fitted in every window after a change, which is slow for a model file. So the ward's comes late.
 _QUARTERS, _CHANGE, _LATE_CHANGE = 20, 16, 18
 _FIRST_YEAR, _TEMPLATE_YEAR, _REPORTS_A_DAY, _DISAGREEMENT = 2022, 2024, 10, 0.02
 # The proxy stands for a language model's answer. The new template does not trouble it.
@@ -177,7 +177,7 @@ def write_hospital(folder: Path, today: date) -> None:
     model = make_pipeline(encode, LogisticRegression()).fit(past[[*_VITALS, "unit"]], past["icu_transfer"])
     skops.io.dump(model, folder / "deterioration.skops")
 
-    radiology = _log(reports, quarters, 1000, "signed_on", _LATE_CHANGE - 1)
+    radiology = _log(reports, quarters, 1000, "signed_on")
     past = radiology[radiology["signed_on"] < training_ends]
     impressions = past["report"].str.partition("IMPRESSION: ")[2]
     model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LinearSVC(random_state=0))
@@ -188,6 +188,6 @@ def write_hospital(folder: Path, today: date) -> None:
     template = Template(resources.files("monitor.jobs.demo").joinpath(CONFIG_NAME).read_text(encoding="utf-8"))
     dates = {"training_start": quarters[0].start, "training_end": quarters[3].end, "changed": quarters[_CHANGE].start}
     dates |= {"reference_start": quarters[4].start, "reference_end": quarters[7].end}
-    dates |= {"new_protocol": quarters[_LATE_CHANGE].start, "new_template": quarters[_LATE_CHANGE - 1].start}
+    dates["new_protocol"] = quarters[_LATE_CHANGE].start
     dates["next_review"] = period_of(today, "quarter").end + DAY
     (folder / CONFIG_NAME).write_text(template.substitute(dates), encoding="utf-8")

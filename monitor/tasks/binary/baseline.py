@@ -139,7 +139,7 @@ class BinaryBaseline(Baseline):
         if isinstance(auroc, Estimate) and auroc.value >= _PERFECT and outcomes.rarer_class >= _TOO_MANY_FOR_LUCK:
             return Caveats(
                 "In the reference the score separates the outcomes perfectly. Check that the label is not the model's "
-                "own prediction, and that the outcome is not among its inputs."
+                "own prediction, that the outcome is not among its inputs, and that it was not fitted on these rows."
             )
         # Risks of a rare outcome seldom reach the default threshold, and are judged without one.
         unset = self.score_type == "probability" and self.threshold == 0.5 and len(np.unique(reference.scores)) > 1

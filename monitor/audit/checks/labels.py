@@ -151,7 +151,11 @@ def _labels_tail_off(mature: Rows) -> Gap | None:
 
 
 def _events_tail_off(mature: Rows, baseline: Baseline) -> Gap | None:
-    """A score test for events that dwindle towards the last row, given the scores and the window's own level."""
+    """A score test for events that dwindle towards the last row, given the scores and the window's own level.
+
+    It is weak. In synthetic months of 240 events, each recorded within 30 days, it fired in 10 of 10 with a
+    `label_delay` of 0 days, and in 13 of 20 with one of 14.
+    """
     rows = mature.labelled()
     if not enough(rows.patients.count) or baseline.support(rows) < 2 * MIN_PATIENTS:
         return None

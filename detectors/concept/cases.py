@@ -70,6 +70,8 @@ def flag_cases(outcomes: Outcomes) -> Cases:
 
 @dataclass(frozen=True)
 class Change:
+    """A change that a detector found in a stream of cases."""
+
     onset: float
     """The position at which the change most likely began."""
     detected: float

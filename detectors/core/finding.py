@@ -76,6 +76,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, with its status."""
+
     kind: Kind
     subject: str
     """For readers. `about` is what programs compare."""

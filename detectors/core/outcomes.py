@@ -13,6 +13,8 @@ from detectors.core.patients import Patients
 
 @dataclass(frozen=True)
 class Outcomes:
+    """A binary model's labels and scores, with their patients and weights. Build one with `Outcomes.of`."""
+
     labels: Floats
     """0 or 1."""
     scores: Floats

@@ -14,7 +14,7 @@ from detectors.core.patients import Patients
 
 
 def kappa(first: Any, second: Any, *, linear: bool = False, patients: Any = None, weights: Any = None) -> Metric:
-    """Ratings are class numbers from 0; with `linear`, in the order of the classes."""
+    """Cohen's kappa. Ratings are class numbers from 0; with `linear`, in the order of the classes."""
     a, b = np.asarray(first, np.intp), np.asarray(second, np.intp)
     if not len(a):
         return Undefined("no case has both ratings")

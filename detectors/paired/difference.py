@@ -37,6 +37,7 @@ class Difference:
 
 
 def delong(baseline: Outcomes, candidate: Outcomes) -> Difference:
+    """DeLong's test of the candidate's AUROC less the baseline's on the same cases, clustered by patient."""
     (first, before), (second, after) = (auroc(o.labels, o.ranks, o.weights) for o in (baseline, candidate))
     sizes = np.where(baseline.events, baseline.events.sum(), (~baseline.events).sum())
     totals = baseline.patients.cluster_sums((after - before) * np.sqrt(sizes / np.maximum(sizes - 1, 1)))

@@ -48,7 +48,7 @@ def _sign_flip_p(totals: Floats) -> float:
 
 
 def mcnemar(baseline_right: Any, candidate_right: Any, patients: Any = None, weights: Any = None) -> McNemar:
-    """Pass the events to compare recall, and the non-events to compare specificity."""
+    """McNemar's test. Pass the events to compare recall, and the non-events to compare specificity."""
     difference = np.asarray(candidate_right, float) - np.asarray(baseline_right, float)
     mass = np.ones(len(difference)) if weights is None else np.asarray(weights, float)
     p = _sign_flip_p((people := Patients.of(patients, len(difference))).totals(difference * mass))

@@ -10,7 +10,7 @@ from detectors.performance.calibration import Curve
 
 
 def expected_metrics(curve: Curve, cases: Outcomes) -> dict[str, float]:
-    """Only the scores and weights of `cases` are used."""
+    """The metrics to expect if `curve` still holds. Only the scores and weights of `cases` are used."""
     risks: Floats = curve.risks(cases.logits)
     shares = cases.weights / cases.weights.sum()
     event_rate, flag_rate = float(shares @ risks), float(shares @ cases.flags)

@@ -114,4 +114,5 @@ def _metric(name: str, outcomes: Outcomes, score_type: ScoreType) -> Metric:
 def binary_metrics(
     outcomes: Outcomes, score_type: ScoreType = "probability", only: Sequence[str] = BINARY_METRICS
 ) -> dict[str, Metric]:
+    """Each metric by its name: an estimate with a 95% interval, or the reason why it is undefined."""
     return {name: _metric(name, outcomes, score_type) for name in only}

@@ -21,6 +21,8 @@ from monitor.report.tables import table_rows
 
 @dataclass(frozen=True)
 class FrameAudit(Result):
+    """Each window's record in `audits`, and the current `state`. A notebook displays it as the report."""
+
     model: Model
 
     def to_frame(self, table: str = "windows") -> pd.DataFrame:

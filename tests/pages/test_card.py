@@ -30,7 +30,7 @@ KEYS = {"subgroups": ["language"], "numeric": None, "categorical": None, "max_la
 def schema(data):
     """CHAI's, less the optional signature, whose schema is on the web."""
     if not (path := data.parent / "chai/schema.xsd").exists():
-        pytest.skip("put CHAI's schema in chai/schema.xsd, beside the test data (see docs/guides/card.md)")
+        pytest.skip("put CHAI's schema in chai/schema.xsd, beside the test data (see docs/development.md)")
     lines = path.read_text(encoding="utf-8").splitlines()
     return xmlschema.XMLSchema(
         "\n".join(line for line in lines if "<xs:import" not in line and "ds:Signature" not in line), allow="local"

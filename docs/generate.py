@@ -1,6 +1,7 @@
 """Write the references of the commands and of the Python API from the code: `python docs/generate.py`."""
 
 import inspect
+import textwrap
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from monitor.cli import ALERTED, BAD_INPUT, FAILED
 from monitor.cli.commands import app
 from monitor.jobs.notebook import FrameAudit
 
+WIDTH = 110
 NOTICE = "<!-- Written by docs/generate.py. Edit the code's help texts and docstrings, then run it. -->"
 
 
@@ -22,7 +24,7 @@ def _commands(group: Any, prefix: str) -> Iterator[str]:
         if hasattr(command, "commands"):
             yield from _commands(command, f"{prefix}{name} ")
         else:
-            context = typer.Context(command, info_name=f"driftrounds {prefix}{name}", terminal_width=110)
+            context = typer.Context(command, info_name=f"driftrounds {prefix}{name}", terminal_width=WIDTH)
             yield f"## {prefix}{name}"
             yield f"```text\n{command.get_help(context)}\n```"
 
@@ -55,7 +57,8 @@ def _members(owner: type) -> Iterator[str]:
 
 def _entry(export: Any) -> Iterator[str]:
     yield f"### {export.__name__}"
-    yield f"```python\n{_call(export.__name__, export)}\n```"
+    call = textwrap.fill(_call(export.__name__, export), WIDTH, subsequent_indent="    ")
+    yield f"```text\n{call}\n```"
     yield inspect.cleandoc(export.__doc__)
     if inspect.isclass(export) and (members := "\n".join(_members(export))):
         yield members

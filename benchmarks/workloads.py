@@ -146,3 +146,11 @@ def measurements(frame, folder, rng, each=100):
     pyarrow.parquet.write_table(pa.table(chart), folder / "chart.parquet")
     table = {"source": "chart.parquet", "time": "time", "variable": "item", "value": "value", "variables": VITALS}
     return {"stay": "stay", "numeric": NUMERIC[:5], "measurements": table | {"look_back": "48h"}}
+
+
+def wide(frame, folder, rng, inputs=1500):
+    """So many numeric inputs, in families of ten that move together."""
+    families = rng.normal(size=(len(frame), inputs // 10)).repeat(10, axis=1)
+    table = pd.DataFrame((families + rng.normal(size=families.shape)).round(3)).add_prefix("w")
+    pd.concat([frame.drop(columns=NUMERIC), table], axis=1).to_parquet(folder / "log.parquet")
+    return {"source": "log.parquet", "numeric": list(table), "categorical": None}

@@ -24,9 +24,9 @@ class Distribution:
         if people.codes is None:
             self.values, self._cumulative = np.sort(numbers), np.arange(len(numbers) + 1.0)
         else:
-            self._order = np.argsort(numbers, kind="stable")
-            self.values = numbers[self._order]
-            self._cumulative = np.append(0.0, np.cumsum(self.patients.weights[self._order]))
+            self._order = np.argsort(numbers)  # Ties may come in any order: no figure is read within one.
+            self.values, self._cumulative = numbers.take(self._order), np.zeros(len(numbers) + 1)
+            np.cumsum(self.patients.weights.take(self._order), out=self._cumulative[1:])
         self._total = float(self._cumulative[-1]) or 1.0
 
     @cached_property

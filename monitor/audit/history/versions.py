@@ -202,10 +202,10 @@ class VersionHistory:
             return
         if any(recount.lost() for recount in recounts) or rewritten(recounts):
             return
-        codebook = self.stored.codebook.model_copy(update={"whole_days": self.reader.whole_days()})
+        codebook = self.stored.codebook.model_copy(update=self.reader.dated_columns())
         self._store(self.stored.model_copy(update={"codebook": codebook}))
         self.reader = self.reader.but(codebook=codebook)
-        if codebook.whole_days:
+        if codebook.whole_days or codebook.utc_days:
             self.reader = Reader.open(version, task_of(version), self.run.now, codebook, self.run.supplied)
             self.recounts = self._recount(trust_fingerprints=False)
 

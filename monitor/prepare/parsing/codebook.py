@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detectors.core.arrays import Array, Floats
+from detectors.core.arrays import Array, Floats, Ints
 from detectors.core.censoring import Incidence
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.segment import level_key
@@ -22,8 +22,9 @@ from monitor.prepare.parsing.numbers import NumberStyle, is_text, marks_used, re
 from monitor.prepare.parsing.precision import Precision
 from monitor.prepare.parsing.words import count_values, negative_among, read_yes_no, with_synonyms
 from monitor.prepare.scoring.surrogate import Surrogate
+from monitor.sources.midnights import MIDNIGHT, UTC_MIDNIGHT, count_slots, dated_slots
 from monitor.sources.table import NOT_A_VALUE, RawTable
-from monitor.sources.times import clocks_shown, event_times, orders_shown
+from monitor.sources.times import event_times, orders_shown
 
 
 def common_levels(rows: Rows, name: str) -> list[str]:
@@ -41,7 +42,11 @@ class Codebook(Record):
     date_orders: dict[str, str] = {}
     """This and the decimal mark settle only what a table leaves open."""
     whole_days: list[str] | None = None
-    """The columns of events in which the reference has dates, and no time of day. Releases before 0.3 learnt none."""
+    utc_days: list[str] = []
+    """The columns in which the reference shows that midnight means a date, and those in which midnight in UTC does.
+
+    Releases before 0.3 learnt neither.
+    """
     levels: dict[str, dict[str, str]] = {}
     """Each column's level names, by key. A level of fewer than 11 patients is not listed."""
     apart: dict[str, list[str]] = {}
@@ -75,7 +80,7 @@ class Survey:
     values: dict[str, Counter[str]]
     marks: set[str]
     orders: dict[str, set[str]]
-    clocks: dict[str, set[bool]]
+    slots: dict[str, Ints]
     treatments: set[str]
     statuses: set[str]
 
@@ -106,17 +111,20 @@ def event_columns(version: Version) -> list[str]:
 
 
 def survey(version: Version, table: RawTable) -> Survey:
+    names = set(table.data.column_names)
+
     def present(columns: Sequence[str | None]) -> list[str]:
-        return [name for name in columns if name in table.data.column_names and name]
+        return [name for name in columns if name and name in names]
 
     outcome = version.outcome
     worded = [*present(outcome.columns), *(n for n in present(version.scoring.columns) if is_text(table.data[n]))]
     events = present(event_columns(version))
+    zoned = present([version.source.time]) if outcome.event_time and version.source.timezone != "UTC" else []
     return Survey(
         {name: count_values(table, name) for name in worded if outcome.positive and not outcome.negative},
         marks_used(table, present(number_columns(version))),
         {name: orders_shown(table, name) for name in [*present([version.source.time]), *events]},
-        {name: clocks_shown(table, name, version.source) for name in events},
+        {name: count_slots(table, name, version.source) for name in [*events, *zoned]},
         {key for name in present([version.inputs.treatment]) for key in count_values(table, name)},
         {key for name in present(outcome.columns) if outcome.duration for key in count_values(table, name)},
     )
@@ -133,12 +141,14 @@ def _refuse_doubtful_status(version: Version, statuses: set[str]) -> None:
         )
 
 
-def whole_days(surveys: Sequence[Survey]) -> list[str]:
-    """The columns of events that show dates, and no time of day."""
-    clocks = dict[str, set[bool]]()
+def dated_columns(surveys: Sequence[Survey]) -> dict[str, list[str]]:
+    """The codebook's `whole_days` and `utc_days`."""
+    slots = dict[str, Ints]()
     for batch in surveys:
-        clocks |= {name: clocks.get(name, set()) | shown for name, shown in batch.clocks.items()}
-    return [name for name, shown in clocks.items() if shown == {False}]
+        slots |= {name: counts + slots.get(name, 0) for name, counts in batch.slots.items()}
+    dated = {name: dated_slots(counts) for name, counts in slots.items()}
+    kinds = {"whole_days": MIDNIGHT, "utc_days": UTC_MIDNIGHT}
+    return {field: [name for name in dated if slot in dated[name]] for field, slot in kinds.items()}
 
 
 def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
@@ -159,9 +169,8 @@ def learn_codebook(version: Version, surveys: Sequence[Survey]) -> Codebook:
         },
         decimal=marks.pop() if len(marks) == 1 else None,
         date_orders={name: shown.pop() for name, shown in orders.items() if len(shown) == 1},
-        whole_days=whole_days(surveys),
         untreated_unknown=not (version.inputs.untreated or names_the_untreated(treatments)),
-    )
+    ).model_copy(update=dated_columns(surveys))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from detectors.core.arrays import Array, Bools, Floats, Ints, dense_ranks
+from detectors.core.arrays import Array, Bools, Floats, Ints
 from detectors.core.disclosure import MIN_PATIENTS, is_small
 
 
@@ -49,8 +49,7 @@ class Patients:
             return cls(size, unnamed=unnamed)
         if len(identifiers) != size:
             raise ValueError(f"{len(identifiers)} patient identifiers were given for {size} rows")
-        names = np.asarray(identifiers)
-        codes = dense_ranks(names) if names.dtype == np.uint64 else pd.factorize(names)[0]
+        codes = pd.factorize(np.asarray(identifiers))[0]
         if (codes < 0).any():
             raise ValueError("a patient identifier is missing")
         if codes.max(initial=-1) + 1 == size:

@@ -15,6 +15,7 @@ Each period is ranked on its own, so a column that only shifts or rescales is le
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ MAX_ROWS = 5000
 # Below this many patients in a pair, or on the rare side of a two-valued column, the normal tail is not to be trusted.
 _MIN_PAIRED = 30
 _MAX_LEVELS = 3
+# Pairs grow as the square of the terms. This many have 20,000, and cost about what their tests one by one do.
+_MAX_TOGETHER = 200
+# Enough to know a correlation to 0.03.
+_ROWS_TO_CLUSTER = 1000
 _MAX_PAIRS_SHOWN = 3
 
 
@@ -60,6 +65,41 @@ def _centred_ranks(values: Floats, weights: Floats) -> Floats:
     return ranks
 
 
+def _within(ranks: Floats, people: Patients, pairs: tuple[Ints, ...]) -> Floats:
+    """The correlations of some pairs of terms, and their variances."""
+    # Every sum runs over the rows that hold both columns, so new gaps do not dilute a correlation.
+    present = np.isfinite(ranks)
+    ranks, roots = np.where(present, ranks, 0.0), np.sqrt(people.weights)
+    squares = ranks**2
+    if present.all():  # The same sums, without the products.
+        mass, first, second = people.weights.sum(), *((side @ people.weights)[:, None] for side in (ranks, squares))
+    else:
+        weighted = present * people.weights
+        mass, first, second = (side @ weighted.T for side in (present.astype(float), ranks, squares))
+    ranks, squares = ranks * roots, squares * roots
+    with np.errstate(divide="ignore", invalid="ignore"):
+        means = first / mass
+        spreads = second / mass - means**2
+        scale = np.sqrt(spreads * spreads.T)
+        values = (ranks @ ranks.T / mass - means * means.T) / scale
+        fourth = squares @ squares.T / mass / scale**2
+        paired = mass * people.effective / max(people.weights.sum(), 1.0)
+        variances = np.maximum(fourth - values**2, 1.0) / paired
+    usable = at_least(paired, _MIN_PAIRED) & (scale > 1e-9)
+    return np.array([np.where(usable, matrix, np.nan)[pairs] for matrix in (values, variances)])
+
+
+def _families(ranks: Floats) -> list[list[int]]:
+    """Sets of terms of bounded size, which keep those that move together in the reference side by side."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    ranks = np.nan_to_num(ranks[:, :: max(ranks.shape[1] // _ROWS_TO_CLUSTER, 1)])
+    ranks /= np.linalg.norm(ranks, axis=1, keepdims=True) + 1e-12
+    distances = (1 - np.abs(ranks @ ranks.T)).round(4).clip(0)[np.triu_indices(len(ranks), 1)]
+    order = leaves_list(linkage(distances, "average"))
+    return [sorted(family.tolist()) for family in np.array_split(order, -(-len(order) // _MAX_TOGETHER))]
+
+
 @dataclass(init=False, eq=False)
 class CorrelationDrift:
     """The margin test on each pair's rank correlation.
@@ -70,20 +110,30 @@ class CorrelationDrift:
     subject: str
     terms: list[Term]
     reference: _Correlations
+    families: list[list[int]] | None = None
+    """Among very many terms, those whose pairs are tested. None if all are."""
 
     def __init__(self, reference: Mapping[str, Any], patients: Any = None, *, subject: str = "correlations") -> None:
         self.subject = subject
         people = Patients.of(patients, len(next(iter(reference.values()))))
         self.terms = choose_terms(reference, people, max_levels=_MAX_LEVELS, drop_last=True)
+        if len(self.terms) > _MAX_TOGETHER:
+            self.families = _families(self._ranks(reference, people)[0])
         self.reference = self._correlate(reference, people)
 
-    @property
-    def _pairs(self) -> tuple[Ints, ...]:
-        """The indices of every two terms from different columns."""
+    @cached_property
+    def _blocks(self) -> list[tuple[Ints, tuple[Ints, ...]]]:
+        """Each family's terms, and within it the places of every two from different columns."""
         owners = pd.factorize(np.array([term.column for term in self.terms], dtype=object))[0]
-        return np.nonzero(owners[:, None] < owners)
+        families = [np.array(family, np.intp) for family in self.families or [list(range(len(self.terms)))]]
+        return [(family, np.nonzero(owners[family, None] < owners[family])) for family in families]
 
-    def _correlate(self, columns: Mapping[str, Any], patients: Any, among: Ints | None = None) -> _Correlations:
+    @cached_property
+    def _pairs(self) -> Ints:
+        """The two terms of each correlation."""
+        return np.concatenate([family[np.array(pairs)] for family, pairs in self._blocks], axis=1)
+
+    def _ranks(self, columns: Mapping[str, Any], patients: Any, among: Ints | None = None) -> tuple[Floats, Patients]:
         size = len(next(iter(columns.values())))
         people, rows = Patients.of(patients, size), np.arange(size) if among is None else among
         if len(rows) > MAX_ROWS:
@@ -95,21 +145,12 @@ class CorrelationDrift:
         ranks = np.empty((len(self.terms), len(rows)))
         for index, term in enumerate(self.terms):
             ranks[index] = _centred_ranks(term.values(sample), people.weights)
-        # Every sum runs over the rows that hold both columns, so new gaps do not dilute a correlation.
-        present = np.isfinite(ranks)
-        present, ranks = present.astype(float), np.where(present, ranks, 0.0)
-        weighted, squares = present * people.weights, ranks**2
-        mass = weighted @ present.T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            means = (ranks @ weighted.T) / mass
-            spreads = (squares @ weighted.T) / mass - means**2
-            scale = np.sqrt(spreads * spreads.T)
-            values = (((ranks * people.weights) @ ranks.T) / mass - means * means.T) / scale
-            fourth = ((squares * people.weights) @ squares.T) / mass / scale**2
-            paired = mass * people.effective / max(people.weights.sum(), 1.0)
-            variances = np.maximum(fourth - values**2, 1.0) / paired
-        usable = at_least(paired, _MIN_PAIRED) & (scale > 1e-9)
-        values, variances = (np.where(usable, matrix, np.nan)[self._pairs] for matrix in (values, variances))
+        return ranks, people
+
+    def _correlate(self, columns: Mapping[str, Any], patients: Any, among: Ints | None = None) -> _Correlations:
+        ranks, people = self._ranks(columns, patients, among)
+        each = [_within(ranks[block], people, pairs) for block, pairs in self._blocks]
+        values, variances = np.concatenate(each, axis=1)
         return _Correlations(values, variances, Headcount.of(people))
 
     def seasons(self, reference: Mapping[str, Any], calendar: Calendar, patients: Patients) -> Seasons:
@@ -141,9 +182,12 @@ class CorrelationDrift:
         change = np.maximum(np.abs(after.values - before.values)[usable] - allowance, 0)
         standard_error = np.sqrt((before.variances + after.variances)[usable])
         p_values = np.minimum(1.0, 2 * len(usable) * ndtr(-(change - MARGIN) / standard_error))
-        order = np.lexsort(
-            (tied_ranks((MARGIN - change) / standard_error), (change < MATERIAL_CHANGE) | (p_values == 1))
+        z, lesser = (change - MARGIN) / standard_error, (change < MATERIAL_CHANGE) | (p_values == 1)
+        # Only the first few are shown, so only those that could be among them are ranked.
+        few = np.flatnonzero(
+            ~lesser | at_least(z, np.partition(z, -min(len(z), _MAX_PAIRS_SHOWN))[-min(len(z), _MAX_PAIRS_SHOWN)])
         )
+        order = few[np.lexsort((tied_ranks(-z[few]), lesser[few]))]
         top = [order[0], *(i for i in order[1:_MAX_PAIRS_SHOWN] if p_values[i] < 0.05)]
         pairs: list[dict[str, Any]] = [
             {

@@ -16,6 +16,8 @@ from detectors.core.outcomes import Outcomes
 from detectors.performance.calibration import Curve
 
 _MAX_LEVELS = 8
+# The fit grows as their square. Of more, those most tied to the score are kept.
+_MAX_TERMS = 200
 _PRIOR_SD = 2.0
 
 
@@ -55,6 +57,9 @@ class Attribution:
         self.curve = curve
         chosen = choose_terms(columns, reference.patients, max_levels=_MAX_LEVELS)
         self.terms = scale_terms(chosen, columns, reference.patients)
+        if len(self.terms) > _MAX_TERMS:
+            ties = np.abs(standardise(self.terms, columns, len(reference)) @ reference.logits)
+            self.terms = [self.terms[index] for index in sorted(ascending(-ties)[:_MAX_TERMS])]
         self.score_slopes = self.effects = self.variances = np.empty(0)
         if self.terms:
             design = standardise(self.terms, columns, len(reference))

@@ -111,7 +111,9 @@ def nearly_levels(rows: Rows, among: Bools, memberships: Sequence[Membership]) -
     places, columns = np.flatnonzero(among), set[str]()
     exact = {segment: members for one in memberships for segment, members in one.divide(rows).items()}
     for group in published_groups(rows[among], memberships):
-        apart = np.setxor1d(places[group.rows], exact.get(group.segment, places[:0]), assume_unique=True)
+        apart = np.zeros(len(rows), bool)
+        apart[places[group.rows]] = True
+        apart[exact.get(group.segment, places[:0])] ^= True
         if is_small(rows.patients[apart].count):
             columns.add(group.level.column)
     return columns

@@ -235,7 +235,7 @@ def canonical_order(rows: Rows) -> tuple[Array, Array]:
     form runs of one outcome, which a sequential test would take for drift.
     """
     hashes = scramble(mix(rows.content, rows.labels))
-    by_hash = np.argsort(hashes, kind="stable")
+    by_hash = np.argsort(hashes)
     ordered, keys = hashes[by_hash], hashes.copy()
     if (ordered[1:] == ordered[:-1]).any():
         keys[by_hash] = scramble(ordered + (np.arange(len(rows)) - ordered.searchsorted(ordered)).astype(np.uint64))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any, TypeVar
@@ -43,6 +44,8 @@ Made = TypeVar("Made")
 _BEFORE_UPDATE = 91 * DAY
 # A version's first or last window is not audited if a change of version cuts it to fewer days than this.
 _STUB_DAYS = 7
+# With fewer rows, most of the time is the interpreter's, and two threads only take turns.
+_WORTH_A_THREAD = 5000
 
 
 @dataclass(frozen=True)
@@ -312,6 +315,26 @@ class Reader:
             return use(window)
 
         return self.source.map(spans, self.parser, prepared)
+
+    def ahead(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> Iterator[Made]:
+        """As `apply`, but `use` works on the next large window in a thread, while the caller has the last result.
+
+        NumPy frees the interpreter for it. The source and the model are still used by the caller's thread alone.
+        """
+        if self.source.remote or len(spans) < 2:
+            yield from self.apply(spans, use)
+            return
+        with ThreadPoolExecutor(1) as worker:
+            waiting: list[Future[Made]] = []
+            for window in self.apply(spans, lambda window: window):
+                large = len(window.rows) >= _WORTH_A_THREAD
+                waiting += [worker.submit(use, window)] if large else []
+                while len(waiting) > large:
+                    yield waiting.pop(0).result()
+                if not large:
+                    yield use(window)
+                del window
+            yield from (last.result() for last in waiting)
 
     def recall(self, spans: Sequence[Span], use: Callable[[Window], Made]) -> list[Made]:
         """As `apply`, but no span is read twice for an equal `use` while the cache holds it."""

@@ -23,8 +23,8 @@ Made = TypeVar("Made")
 Parse = Callable[[RawTable, Array], Rows]
 """Types a table, given the time of each row."""
 Use = Callable[[Span, Extract], Made]
-# The most that is read for several spans at once: about 160 MB of numbers.
-_CELLS_OF_A_RUN = 20_000_000
+# The most that is read for several spans at once: about 80 MB of numbers.
+_CELLS_OF_A_RUN = 10_000_000
 # A typed row also has a time, two hashes, a weight and the like, however few columns it came from.
 _CELLS_OF_ANY_ROW = 6
 
@@ -56,6 +56,8 @@ class Source(ABC):
     """Of the newest row before the moment at which the source was opened."""
     has_later: bool
     """Some rows are dated after that moment, and so arrive with time alone."""
+    remote = False
+    """Its rows are on other machines, and only results come back."""
 
     def __init__(self, settings: SourceSettings, request: Request) -> None:
         self.settings, self.request, self.notes = settings, request, set[str]()

@@ -405,7 +405,7 @@ class VersionHistory:
     def _summaries(self, stored: StoredReference, due: Sequence[Span]) -> Iterator[tuple[Plan, Past, WindowSummary]]:
         """Each window, with the plan that it is judged by. That grows when a site gets its reference."""
         plan, reader, past = self._prepared(stored, due)
-        for index, window in enumerate(reader.apply(due, partial(summarise, plan))):
+        for index, window in enumerate(reader.ahead(due, partial(summarise, plan))):
             yield plan, past, window
             if grown := self._with_joined(stored, reader, window.span):
                 self.ledger.references[self.version.number] = grown

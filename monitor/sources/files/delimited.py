@@ -22,7 +22,7 @@ from monitor.sources.table import RawTable, Request, match_columns, without_empt
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS = 2**20
 # An empty line costs the parser a whole row of cells, so a block is bounded in both ways.
-_BLOCK_CHARACTERS, _BLOCK_CELLS = 2**22, 2**20
+_BLOCK_CHARACTERS, _BLOCK_CELLS = 2**20, 2**20
 _MAX_ROW_CHARACTERS = 2**24
 # A spreadsheet may save all of its 1,048,576 rows.
 _MAX_EMPTY_ROWS = 1_100_000

@@ -69,6 +69,8 @@ def _unpickled(batches: Iterator[pa.RecordBatch]) -> Iterator[RawTable]:
 
 
 class SparkSource(Source):
+    remote = True
+
     joined: Sequence[SparkTable] = ()
     """The tables whose matching rows come with each batch."""
 

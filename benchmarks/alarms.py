@@ -1,4 +1,4 @@
-"""False pages, power and delay, through the whole audit at default settings."""
+"""False alerts, power and delay, through the whole audit at default settings."""
 
 import numpy as np
 import pandas as pd
@@ -62,7 +62,7 @@ def crossings(audits, detector):
 
 
 def delay(seed, change, others=()):
-    """Cases from the change to the end of the day of the crossing, of the first page, and of `others`' crossings."""
+    """Cases from the change to the end of the day of the crossing, of the first alert, and of `others`' crossings."""
     frame, settings, moment = delay_set_up(seed, change)
     # The search for updates plays no part in the crossing, and would take most of the time.
     added = [name for name in others if name != "ADWIN"]
@@ -84,14 +84,14 @@ def onset_error(seed, rows, change):
     return abs(pd.Timestamp(onset) - FIRST_WINDOW - pd.Timedelta(days=730 * change.after)).days if onset else np.inf
 
 
-def false_pages(bench):
+def false_alerts(bench):
     sizes = (200, 1000, 5000)
     rows = [
         [name, repeats, *(bench.cell(rate, causes_of_pages, rows=size, repeats=repeats, **set_up) for size in sizes)]
         for name, set_up in SET_UPS.items()
         for repeats in (1, 8)
     ]
-    bench.table(["Years with a page", "Rows a patient", *(f"{size:,} rows" for size in sizes)], rows)
+    bench.table(["Years with an alert", "Rows a patient", *(f"{size:,} rows" for size in sizes)], rows)
 
 
 def other_nulls(bench):
@@ -99,7 +99,7 @@ def other_nulls(bench):
         [name, *(bench.cell(rate, causes_of_pages, rows=1000, repeats=repeats, **scenario) for repeats in (1, 8))]
         for name, scenario in {"Third year of watching": {"months": 36}, "No probabilities": {"flags": True}}.items()
     ]
-    bench.table(["Years with a page, 1,000 rows", "One row a patient", "Eight rows a patient"], rows)
+    bench.table(["Years with an alert, 1,000 rows", "One row a patient", "Eight rows a patient"], rows)
 
 
 def case_mix(bench):
@@ -128,7 +128,7 @@ def power(bench):
 
 def delays(bench):
     rows = [[name, target, bench.cell(each(median), delay, change=change)] for name, (change, target) in HARMS.items()]
-    bench.table(["Median delay in cases", "Target for the crossing", "To the crossing", "To the first page"], rows)
+    bench.table(["Median delay in cases", "Target for the crossing", "To the crossing", "To the first alert"], rows)
 
 
 def onsets(bench):
@@ -144,4 +144,4 @@ def onsets(bench):
 
 
 if __name__ == "__main__":
-    main(__doc__, 200, false_pages, other_nulls, case_mix, power, delays, onsets)
+    main(__doc__, 200, false_alerts, other_nulls, case_mix, power, delays, onsets)

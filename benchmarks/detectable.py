@@ -1,9 +1,6 @@
-"""Whether the changes that a local validation calls detectable are found in time. The logs are synthetic.
+"""Whether the changes that a local validation calls detectable are found in time. The logs are synthetic."""
 
-python -m benchmarks.detectable [RUNS]
-"""
-
-import sys
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,6 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.running import main, rate
 from monitor import audit_frame
 
 KEYS = {"time": "time", "score": "score", "label": "label", "threshold": 0.2, "window": "month", "interim": False}
@@ -22,6 +20,7 @@ def blurred(rng, log_odds, kept):
     return -2 + kept * (log_odds + 2) + np.sqrt(1 - kept**2) * rng.normal(0, 1.3, len(log_odds))
 
 
+@cache
 def kept_for(drop):
     def auroc(kept):
         rng = np.random.default_rng(0)
@@ -32,7 +31,7 @@ def kept_for(drop):
 
 
 def is_found(seed, rows, months, measure, month_sd):
-    rng, size = np.random.default_rng([seed, rows, months]), rows * (12 + months)
+    rng, size = np.random.default_rng(seed), rows * (12 + months)
     month = np.arange(size) // rows
     time = pd.to_datetime({"year": 2020 + month // 12, "month": month % 12 + 1, "day": rng.integers(1, 29, size)})
     log_odds, noise, chance = rng.normal(-2, 1.3, size), rng.normal(0, month_sd, 24)[month], rng.random(size)
@@ -45,13 +44,24 @@ def is_found(seed, rows, months, measure, month_sd):
     return stated, any(finding.kind == "performance" for audit in audits for finding in audit.alerts)
 
 
-def main(runs):
-    print("| Change | Rows a month | Month SD | Months | Stated size | Found in time |\n|---|---|---|---|---|---|")
-    for measure in ("odds_factor", "auroc_drop"):
-        for rows, month_sd, months in ((300, 0, 3), (1000, 0, 1), (1000, 0.1, 3), (1000, 0, 12), (5000, 0.1, 1)):
-            size, found = np.mean([is_found(seed, rows, months, measure, month_sd) for seed in range(runs)], axis=0)
-            print(f"| {measure} | {rows:,} | {month_sd} | {months} | {size:.2f} | {found:.0%} |", flush=True)
+def detectable(bench):
+    def figures(runs):
+        stated, found = zip(*runs, strict=True)
+        return [f"{np.mean(stated):.2f}", rate(found)]
+
+    rows = [
+        [
+            measure,
+            f"{size:,}",
+            str(sd),
+            str(months),
+            bench.cell(figures, is_found, rows=size, months=months, measure=measure, month_sd=sd),
+        ]
+        for measure in ("odds_factor", "auroc_drop")
+        for size, sd, months in ((300, 0, 3), (1000, 0, 1), (1000, 0.1, 3), (1000, 0, 12), (5000, 0.1, 1))
+    ]
+    bench.table(["Change", "Rows a month", "Month SD", "Months", "Stated size", "Found in time"], rows)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 40)
+    main(__doc__, 40, detectable)

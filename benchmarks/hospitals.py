@@ -1,4 +1,4 @@
-"""False pages and power at synthetic hospitals with seasons, uneven months, returning patients and gaps."""
+"""False alerts and power at synthetic hospitals with seasons, uneven months, returning patients and gaps."""
 
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -82,11 +82,11 @@ def _ever(happens, since=0):
     return lambda runs: rate([any(map(happens, windows[since:])) for windows in runs])
 
 
-PAGES = "Years with a page", _ever(lambda window: window.pages)
+PAGES = "Years with an alert", _ever(lambda window: window.pages)
 ADVISES = "Years with update advice", _ever(lambda window: window.action in UPDATES)
 KEEPS = "Told `keep`", _ever(lambda window: window.action == "keep")
 FEW_INCIDENTS = "At most two incidents", lambda runs: rate([incidents(windows) <= 2 for windows in runs])
-MONTHS_PAGING = "Median months that page", lambda runs: median([sum(outcome.pages for outcome in run) for run in runs])
+MONTHS_PAGING = "Median months in alert", lambda runs: median([sum(outcome.pages for outcome in run) for run in runs])
 DELAY = "Median months to find", lambda runs: median([months_to_harm(windows) for windows in runs])
 GROUP_NAMED = "Named within a year", _ever(lambda window: "group=D" in window.groups)
 
@@ -147,7 +147,7 @@ def harmed(bench):
             harm(replace(HARM, group="D"), 12),
         ),
     ]
-    _table(bench, "The model does harm", scenarios)
+    _table(bench, "The model degrades", scenarios)
 
 
 def small(bench):
@@ -174,7 +174,7 @@ def censoring(bench):
 
     quarterly, leaving = (3, 6, 9, 12), {"lost": 0.1, "competing": 0.03}
     rows = [
-        row("Censoring and competing events", "Years with a page", "at most 5%", months=quarterly, **leaving),
+        row("Censoring and competing events", "Years with an alert", "at most 5%", months=quarterly, **leaving),
         row("Hazard x1.5 in new patients", "Found within 18 months", "at least 90%", months=(18, 15, 12), hazard=1.5),
     ]
     bench.table(["A five-year model, 300 patients a month", "Measure", "Target", "Result"], rows)

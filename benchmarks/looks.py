@@ -1,4 +1,4 @@
-"""Days to the first page between yearly audits, beside river's detectors, and what a look costs."""
+"""Days to the first alert between yearly audits, beside river's detectors, and what a look costs."""
 
 import tempfile
 import time
@@ -108,7 +108,7 @@ def delays(bench):
     rows = [
         [name, target, bench.cell(figures(target), days_to_page, event=name)] for name, (target, _) in EVENTS.items()
     ]
-    bench.table(["Median days to the first page", "Target", "driftrounds", "Within the target's days", *RIVER], rows)
+    bench.table(["Median days to the first alert", "Target", "driftrounds", "Within the target's days", *RIVER], rows)
 
 
 def quiet_year(seed, every):
@@ -124,8 +124,10 @@ def quiet_year(seed, every):
 
 
 def quiet(bench):
-    row = [f"Looks {bench.every} d apart", "at most 5%", bench.cell(each(rate), quiet_year, every=bench.every)]
-    bench.table(["Quiet years with an alarm", "Target", "A look pages", "A look or the audit pages", *RIVER], [row])
+    row = [f"Interim checks {bench.every} d apart", "at most 5%", bench.cell(each(rate), quiet_year, every=bench.every)]
+    bench.table(
+        ["Quiet years with an alarm", "Target", "An interim check alerts", "It or the audit alerts", *RIVER], [row]
+    )
 
 
 def look_costs(seed, day):
@@ -142,7 +144,7 @@ def cost(bench):
     ratios = each(lambda shares: f"{np.median(shares):.2g}")
     days = {"1 February": "2021-02-01", "1 July": "2021-07-01", "1 December": "2021-12-01"}
     rows = [[name, bench.cell(ratios, look_costs, day=day)] for name, day in days.items()]
-    bench.table(["A look's time over the year's audit's", "Nothing new", "One new day"], rows)
+    bench.table(["An interim check's time over the year's audit's", "Nothing new", "One new day"], rows)
 
 
 if __name__ == "__main__":

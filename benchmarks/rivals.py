@@ -79,7 +79,7 @@ def columns(bench):
         return [name, *ours, *theirs(shift, lambda alarmed: "x0" in alarmed)]
 
     verdict = "Evidently: data set drifted"
-    heading = ["Healthy years with an alarm", "driftrounds: a page", "The same, without `patient`"]
+    heading = ["Healthy years with an alarm", "driftrounds: an alert", "The same, without `patient`"]
     heading += ["NannyML: any column", "Evidently: any column", verdict]
     bench.table(heading, [null_row(*scenario) for scenario in NULLS.items()])
     heading = ["One feature moves", "driftrounds: alert", "driftrounds: alert or watch"]
@@ -105,12 +105,12 @@ def residuals(bench):
     }
     nulls = NULLS | unnamed | {"Case mix alone": CASE_MIX}
     rows = [[name, bench.cell(each(rate), residual_alarms, **null)] for name, null in nulls.items()]
-    bench.table(["Healthy years with an alarm, on residuals", "driftrounds: a page on outcomes", *RIVER], rows)
+    bench.table(["Healthy years with an alarm, on residuals", "driftrounds: an alert on outcomes", *RIVER], rows)
     rows = [
         [name, bench.cell(each(median), delay, change=change, others=tuple(RIVER))]
         for name, (change, _) in HARMS.items()
     ]
-    bench.table(["Median delay in cases, on residuals", "Our crossing", "Our first page", *RIVER], rows)
+    bench.table(["Median delay in cases, on residuals", "Our crossing", "Our first alert", *RIVER], rows)
 
 
 def error_alarms(frame, threshold):

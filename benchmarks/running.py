@@ -99,7 +99,9 @@ def main(about, runs, *parts):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: one a core)")
     parser.add_argument("--scale", type=float, default=1.0, help="for a trial: shrinks the fixed work of a benchmark")
-    parser.add_argument("--every", type=int, default=1, help="the days between looks in a quiet year (default 1)")
+    parser.add_argument(
+        "--every", type=int, default=1, help="the days between interim checks in a quiet year (default 1)"
+    )
     parser.add_argument("--peers", type=Path, default=Bench.peers, help="the folder of the peers' environments")
     options = vars(parser.parse_args())
     only = options.pop("only")

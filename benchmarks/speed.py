@@ -72,7 +72,12 @@ def against_peers(bench, folder):
 
     rows = [
         ["NannyML, a million rows", "", nannyml],
-        ["driftrounds, against NannyML", "0.5 of the time, 0.33 of the memory", lambda: both()[1], nannyml],
+        [
+            "driftrounds, against NannyML",
+            "0.5 of the time, 0.7 of the processor, 0.33 of the memory",
+            lambda: both()[1],
+            nannyml,
+        ],
         ["Evidently, against NannyML", "", partial(peer, "evidently"), nannyml],
     ]
     costs(bench, rows)
@@ -99,10 +104,15 @@ def files(bench, folder):
         typical(bench, lambda kind=kind: project(folder, "m", log(), kind))
         for kind in (None, kinds.as_csv, kinds.with_unused_notes)
     )
+    smaller = (
+        typical(bench, lambda kind=kind: project(folder, "m", frame_of(bench.scaled(200_000)), kind))
+        for kind in (kinds.with_unused_notes, kinds.as_csv)
+    )
     read_or_refused = partial(audit, statuses=(0, 2))
     rows = [
         ["A million rows as CSV, against Parquet", "2 times the time, 1.5 the memory", csv, parquet],
         ["With 1.4 GB of unused notes, against without", "1.3 times the memory", noted, csv],
+        ["200,000 rows with unused notes, against without", "1.3 times the memory", *smaller],
         ["A 127 KiB gzip of blank lines", "0.5 GB", lambda: read_or_refused(_blank_lines(folder))],
         ["A small workbook with one far cell", "0.5 GB", lambda: read_or_refused(_far_cell(folder))],
     ]
@@ -159,11 +169,16 @@ def scaling(bench, folder):
     healthy, binary = typical(bench, lambda: project(folder, "m", million(bench))), of(200_000)
     charted = of(200_000, kinds.measurements), of(20_000, kinds.measurements)
     rows = [
-        ["Harm at a million rows, against none", "20 s more", harmed, healthy],
+        ["Degradation at a million rows, against none", "1.5 times the time", harmed, healthy],
         ["Ten million rows, against one", "11 times the time, 2 the memory", ten_million, healthy],
         ["20 million measurements, against 2 million", "11 times the time, 1.5 GB", *charted],
         ["20 classes, against a binary model", "2 times the time", of(200_000, kinds.multiclass), binary],
         ["20 labels, against a binary model", "2 times the time", of(200_000, kinds.multilabel), binary],
+        [
+            "1,500 inputs, against 150",
+            "11 times the time",
+            *(of(20_000, partial(kinds.wide, inputs=n)) for n in (1500, 150)),
+        ],
         ["`--help`", "0.3 s", partial(middle, partial(cost, [*COMMAND, "--help"]), 9)],
     ]
     costs(bench, rows)

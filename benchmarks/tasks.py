@@ -1,4 +1,4 @@
-"""False pages for the other kinds of model, through the whole audit at default settings. Nothing drifts."""
+"""False alerts for the other kinds of model, through the whole audit at default settings. Nothing drifts."""
 
 import importlib
 import tempfile
@@ -89,12 +89,12 @@ def example_year(seed, example):
         return causes_in(audit_model(parse_model("m", settings | COMMON, Path(folder)), datetime.now(UTC)).audits)
 
 
-def false_pages(bench):
+def false_alerts(bench):
     rows = [[name, *(bench.cell(rate, task_year, task=name, repeats=repeats) for repeats in (1, 8))] for name in TASKS]
     rows.append(["Hourly scores", "", bench.cell(rate, example_year, example="decompensation")])
     rows.append(["Embeddings", bench.cell(rate, example_year, example="embeddings"), ""])
-    bench.table(["Years with a page", "One row a patient", "Repeated rows"], rows)
+    bench.table(["Years with an alert", "One row a patient", "Repeated rows"], rows)
 
 
 if __name__ == "__main__":
-    main(__doc__, 100, false_pages)
+    main(__doc__, 100, false_alerts)

@@ -133,6 +133,18 @@ def ordinary_variation(months: Ints, kinds: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
+class _ReferenceFit:
+    """One coefficient in the reference's months, in steps."""
+
+    months: Ints
+    estimates: Floats
+    information: Floats
+    precision: Floats
+    weights: Floats
+    """These two are for each kind of ordinary variation."""
+
+
+@dataclass(frozen=True)
 class ChangeModel:
     """One stream in one segment: its reference, and what is known of it beforehand."""
 
@@ -241,32 +253,44 @@ class ChangeModel:
             rose=direction == 0,
         )
 
-    def _expected(self, k: int, months: Ints, shares: Floats) -> tuple[Floats, Floats]:
-        """For mixes of some months, by row: the mean and variance of their difference from the reference's mean."""
-        seen, place, score, information = self._by_month(self.reference, k)
-        known, size = np.bincount(place, information).astype(float), len(seen)
-        joint, estimates = self._variation(np.concatenate([seen, months])), np.bincount(place, score) / known
-        precision, logs = self._posterior(np.add(joint[:, :size, :size], self._sampling(seen, known)), estimates)
-        contrasts = np.hstack([np.tile(-known / known.sum(), (len(shares), 1)), shares])
-        cross, weights = contrasts @ joint[:, :, :size], softmax(logs)
-        means = cross @ precision @ estimates.reshape(-1, 1)
-        variances = ((contrasts @ joint) * contrasts).sum(axis=2) - ((cross @ precision) * cross).sum(axis=2)
-        mean = weights @ means[..., 0]
-        return mean * self.steps[k], weights @ (variances + (means[..., 0] - mean) ** 2) * self.steps[k] ** 2
+    @cached_property
+    def _fits(self) -> list[_ReferenceFit]:
+        """One for each coefficient."""
+        fits = []
+        for months, place, score, information in (self._by_month(self.reference, k) for k in (0, 1)):
+            known = np.bincount(place, information).astype(float)
+            estimates = np.bincount(place, score) / known
+            precision, logs = self._posterior(np.add(self._variation(months), self._sampling(months, known)), estimates)
+            fits.append(_ReferenceFit(months, estimates, known, precision, softmax(logs)))
+        return fits
 
-    def allowance(self, months: Ints) -> Allowance:
-        """For the mean over rows that lie in these months, going by the reference."""
+    def _expected(self, k: int, joint: Floats, shares: Floats) -> tuple[float, float]:
+        """For a mix of some months: the mean and variance of its difference from the reference's mean.
+
+        `joint` is the variation of the reference's months and these.
+        """
+        fit = self._fits[k]
+        contrast = np.concatenate([-fit.information / fit.information.sum(), shares])
+        with_months = contrast @ joint
+        cross = with_months[:, None, : len(fit.months)]
+        weighted = (cross @ fit.precision)[:, 0]
+        means, variances = weighted @ fit.estimates, with_months @ contrast - (weighted * cross[:, 0]).sum(axis=1)
+        mean = fit.weights @ means
+        return mean * self.steps[k], fit.weights @ (variances + (means - mean) ** 2) * self.steps[k] ** 2
+
+    def allowance(self, months: Ints, counts: Ints | None = None) -> Allowance:
+        """For the mean over rows that lie in these months, going by the reference. `counts` has each one's rows."""
         if not len(self.reference):
             return Allowance()
-        distinct, counts = np.unique(months, return_counts=True)
-        shifts, variances = np.array([self._expected(k, distinct, counts[None] / len(months)) for k in (0, 1)]).T[0]
-        alike = self.reference.information[np.isin(months_of(self.reference.first) % 12, distinct % 12), 0]
-        season_sd = 0.0 if self.season is None else float(alike.sum() + 1) ** -0.5
-        return Allowance(shifts, variances.clip(0), self._months, season_sd)
-
-    @cached_property
-    def _months(self) -> int:
-        return len(np.unique(months_of(self.reference.first)))
+        if counts is None:
+            months, counts = np.unique(months, return_counts=True)
+        seen, season_sd = self._fits[0].months, 0.0
+        joint = self._variation(np.concatenate([seen, months]))
+        shifts, variances = np.array([self._expected(k, joint, counts / counts.sum()) for k in (0, 1)]).T
+        if self.season is not None:
+            alike = self.reference.information[np.isin(months_of(self.reference.first) % 12, months % 12), 0]
+            season_sd = float(alike.sum() + 1) ** -0.5
+        return Allowance(shifts, variances.clip(0), len(seen), season_sd)
 
     @cached_property
     def spread(self) -> Floats:
@@ -278,14 +302,10 @@ class ChangeModel:
     @cached_property
     def season(self) -> Floats | None:
         """The first coefficient by month of the year, if a reference of a year or more had a material season."""
-        if self._months < 12:
+        if len(np.unique(months_of(self.reference.first))) < 12:
             return None
-        months, place, score, information = self._by_month(self.reference, 0)
-        known = np.bincount(place, information).astype(float)
-        estimates, variation = np.bincount(place, score) / known, self._variation(months)
-        precision, logs = self._posterior(np.add(variation, self._sampling(months, known)), estimates)
-        weights = softmax(logs)
-        smoothed = weights @ (variation @ precision @ estimates[:, None])[..., 0]
+        months, weights = (fit := self._fits[0]).months, fit.weights
+        smoothed = weights @ (self._variation(months) @ fit.precision @ fit.estimates[:, None])[..., 0]
         sums, counts = np.bincount(months % 12, smoothed - smoothed.mean(), 12), np.bincount(months % 12, minlength=12)
         season, is_smooth = sums / counts.clip(1), weights @ self._kinds[:, 1:3].any(axis=1) > _LIKELY
         return season * self.steps[0] if is_smooth and np.abs(season).max() > _LIMIT else None

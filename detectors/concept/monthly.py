@@ -14,6 +14,7 @@ Both add up, so months are kept as weeks, which date a change, and a month may b
 ([0, 7, 15, 23], 0.2)
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -34,10 +35,21 @@ def months_of(days: Ints) -> Ints:
     return month_numbers(days.astype("datetime64[D]"))
 
 
+def _first_days(months: Ints) -> Ints:
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+
+
+def by_month(times: Array) -> tuple[Ints, Ints]:
+    """The months from the first to the last of some times, which are in order; and the row on which each begins."""
+    first, last = month_numbers(times[[0, -1]])
+    months = np.arange(first, last + 1)
+    return months, times.searchsorted(months.astype("datetime64[M]").astype(times.dtype))
+
+
 def weeks_of(days: Ints) -> Ints:
     """Four to a month."""
     months = months_of(days)
-    into_month = days - months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    into_month = days - _first_days(months)
     return np.asarray(4 * months + np.searchsorted(_WEEKS, into_month, "right"))
 
 
@@ -45,11 +57,11 @@ def _starts(periods: Ints) -> Ints:
     return np.flatnonzero(np.diff(periods, prepend=periods[:1] - 1))
 
 
-def _starts_of_enough(periods: Ints, patients: Patients) -> Ints:
-    """The first row of each period. One with too few patients to be stored joins the next, or the last its previous."""
-    starts, kept, first = _starts(periods), [], 0
-    for stop in [*starts[1:], len(periods)]:
-        if stop - first >= patients.ample_rows or enough(patients[np.arange(first, stop)].count):
+def _starts_of_enough(starts: Ints, rows: Ints, patients: Patients) -> Ints:
+    """Where periods start among `rows`. One with too few patients to store joins the next, or the last its previous."""
+    kept, first = [], 0
+    for stop in [*starts[1:].tolist(), len(rows)]:
+        if stop - first >= patients.ample_rows or enough(patients[rows[first:stop]].count):
             kept.append(first)
             first = stop
     return np.array(kept, np.intp)
@@ -70,9 +82,6 @@ class Scores:
 
     def sums(self, cells: Ints, size: int) -> Floats:
         return np.array([np.bincount(cells, row, size) for row in self.terms])
-
-    def __getitem__(self, rows: Array) -> "Scores":
-        return Scores(self.terms[:, rows])
 
 
 def _apart(sums: Floats) -> tuple[Floats, Floats]:
@@ -98,7 +107,7 @@ class Statistics:
     @classmethod
     def of(cls, scores: Scores, days: Ints, patients: Patients, design_effect: float = 1.0) -> Self:
         """Week by week, of cases in order of time. Repeated rows count as `design_effect` says, or as they show."""
-        if not len(starts := _starts_of_enough(weeks_of(days), patients)):
+        if not len(starts := _starts_of_enough(_starts(weeks_of(days)), np.arange(len(days)), patients)):
             return cls.none()
         cells = starts.searchsorted(np.arange(len(days)), "right") - 1
         score, information = _apart(scores.sums(cells, len(starts)))
@@ -108,21 +117,6 @@ class Statistics:
             design_effect = max(design_effect, Patients(len(days), visits).design_effect(residuals))
         last = days[np.append(starts[1:], len(days)) - 1]
         return cls(days[starts], last, (score / design_effect).round(3), (information / design_effect).round(3))
-
-    @classmethod
-    def of_contrast(cls, scores: Scores, days: Ints, patients: Patients, group: Ints, design_effect: float) -> Self:
-        """Month by month, a group's difference from the other cases. What a month does to everybody cancels."""
-        if not len(starts := group[_starts_of_enough(months_of(days[group]), patients[group])]):
-            return cls.none()
-        first = months_of(days[starts]).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-        first = np.maximum(first, days[0])
-        cells = (first.searchsorted(days, "right") - 1).clip(0)
-        inside = scores[group].sums(cells[group], len(first))
-        (u, i), (rest_u, rest_i) = _apart(inside), _apart(scores.sums(cells, len(first)) - inside)
-        total = np.maximum(i + rest_i, 1e-12) * design_effect
-        # One decimal hides a few patients from whoever subtracts the groups from the whole.
-        score, information = ((u * rest_i - rest_u * i) / total).round(1), (i * rest_i / total).clip(0).round(1)
-        return cls(first, np.append(first[1:] - 1, days[-1]), score * (information > 0), information)
 
     def __len__(self) -> int:
         return len(self.first)
@@ -143,3 +137,24 @@ class Statistics:
     def latest(self, months: int) -> "Statistics":
         """The latest months that have any cases."""
         return self[_starts(months_of(self.first))[-months:][0] :] if len(self) else self
+
+
+def contrasts(
+    scores: Scores, days: Ints, patients: Patients, groups: Iterable[Ints], design_effect: float
+) -> Iterator[Statistics]:
+    """Month by month, each group's difference from the other cases. What a month does to everybody cancels."""
+    months, begins = by_month(days.astype("datetime64[D]"))
+    first_days = np.maximum(_first_days(months), days[0])
+    of_all = scores.sums(np.repeat(np.arange(len(months)), np.diff(begins, append=len(days))), len(months))
+    for group in groups:
+        if not len(starts := _starts_of_enough(group.searchsorted(begins), group, patients)):
+            yield Statistics.none()
+            continue
+        places = begins.searchsorted(group[starts], "right") - 1
+        inside = np.add.reduceat(scores.terms.take(group, axis=1), starts, axis=1)
+        together = np.add.reduceat(of_all, np.append(0, places[1:]), axis=1)
+        (u, i), (rest_u, rest_i) = _apart(inside), _apart(together - inside)
+        total, first = np.maximum(i + rest_i, 1e-12) * design_effect, first_days[places]
+        # One decimal hides a few patients from whoever subtracts the groups from the whole.
+        score, information = ((u * rest_i - rest_u * i) / total).round(1), (i * rest_i / total).clip(0).round(1)
+        yield Statistics(first, np.append(first[1:] - 1, days[-1]), score * (information > 0), information)

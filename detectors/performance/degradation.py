@@ -165,14 +165,17 @@ class Degradation:
 
     def allowing(self, allowance: Allowance = NO_ALLOWANCE) -> "Degradation":
         """The test with its p-values, allowing for the season and ordinary variation in its stream."""
-        test = replace(self, serious=self.serious and not allowance.season_sd)
+        p_moved, p_margin, p_outside, variance = self.p_moved, self.p_margin, self.p_outside, self.variance
         if self.moved:
             p, variance = p_of_excess(*self.moved, self.loadings, allowance)
             p_margin, _ = p_of_excess(self.moved[0] - self.margin, self.moved[1], self.loadings, allowance)
-            test = replace(test, p_moved=min(1.0, self.sides * p), p_margin=p_margin, variance=variance)
+            p_moved = min(1.0, self.sides * p)
         if self.outside:
-            test = replace(test, p_outside=min(0.999, p_of_excess(*self.outside, self.loadings, allowance)[0]))
-        return test
+            p_outside = min(0.999, p_of_excess(*self.outside, self.loadings, allowance)[0])
+        serious = self.serious and not allowance.season_sd
+        return replace(
+            self, serious=serious, p_moved=p_moved, p_margin=p_margin, p_outside=p_outside, variance=variance
+        )
 
     def bounded(self, worst: float, margin: float, could_hide: str) -> "Degradation":
         """The test, as one that `keep` depends on. `worst` is the largest excess that its interval allows."""
@@ -203,11 +206,12 @@ def p_of_excess(
     size: float, standard_error: float, loadings: Loadings = (0.0, 0.0), allowance: Allowance = NO_ALLOWANCE
 ) -> tuple[float, float]:
     """The one-sided p-value that sampling and ordinary variation explain an excess, and their variance together."""
-    between = float(allowance.variances @ np.square(loadings))
+    (level, slope), shifts, variances = loadings, allowance.shifts.tolist(), allowance.variances.tolist()
+    usual, between = shifts[0] * level + shifts[1] * slope, variances[0] * level * level + variances[1] * slope * slope
     variance = standard_error**2 + between + 1e-300
     # Satterthwaite's degrees of freedom. The prior of the variation counts as two months.
     freedom = (allowance.months + 1) / max(between / variance, 1e-4) ** 2
-    return float(stdtr(freedom, (allowance.shifts @ np.array(loadings) - size) / variance**0.5)), variance
+    return float(stdtr(freedom, (usual - size) / variance**0.5)), variance
 
 
 def has_eased(excess: float, standard_error: float, distance: float) -> bool:

@@ -1,12 +1,13 @@
 """Test each site, subgroup and pair of subgroups for degradation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
 
 from detectors.concept.change_point import GROUPS_WEIGHT, PAIRS_WEIGHT, THRESHOLD, WEIGHTS, Evidence, in_doubt
+from detectors.concept.monthly import Scores
 from detectors.core.arrays import Ints
 from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.finding import Finding, Subject
@@ -37,29 +38,38 @@ class GroupRulings:
 
 
 def _group_tests(
-    tester: Tester, group: Segment, pool: Pool, at: Ints, windows: Sequence[Pooled], changes: Sequence[KnownChange]
+    tester: Tester,
+    group: Segment,
+    pool: Pool,
+    at: Ints,
+    windows: Sequence[Pooled],
+    total: int,
+    changes: Sequence[KnownChange],
 ) -> list[Degradation]:
-    """The tests of a group's latest rows that hold enough events, and of those that hold ample or follow a change."""
+    """The tests of a group's latest rows that hold enough events, and of those that hold ample or follow a change.
+
+    `total` is everybody's events in the pool.
+    """
     plan, rows = tester.plan, pool.rows[at]
-    if not enough(plan.baseline.support(rows)):
+    if not enough(support := plan.baseline.support(rows)):
         return []
-    total = max(sum(window.support for window in windows if window.span.end >= pool.span.start), 1)
-    share, since = max(plan.support(rows), 1) / total, max([pool.span.start, *(change.onset for change in changes)])
+    share = max(round(support / rows.unnamed), 1) / total
+    since = max([pool.span.start, *(change.onset for change in changes)])
     short, long = (max(since, latest(windows, support=n / share)[0].span.start) for n in (ENOUGH_EVENTS, AMPLE_EVENTS))
     expectation, tests = plan.reference.subgroups.get(group, plan.reference.any_group), list[Degradation]()
     for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys([short, since if changes else long])):
-        if enough(plan.baseline.support(part := rows.since(span.opens))):
+        if (part := rows.since(span.opens)) is rows or enough(plan.baseline.support(part)):
             tests += tester.tests(expectation, Pool(span, part), changes if span.start == since else (), group)
             tests += [] if group.is_pair else tester.limits(Pool(span, part), plan.version.checks.group_limits)
     return tests
 
 
 def _group_changes(
-    plan: Plan, pool: Pool, groups: Mapping[Segment, Ints], weight: float
+    plan: Plan, pool: Pool, scores: Mapping[str, Scores], groups: Mapping[Segment, Ints], weight: float
 ) -> tuple[dict[Segment, list[KnownChange]], set[Segment]]:
     """Each group's changes, and the groups in doubt. `weight` is the prior weight of a change in one of them."""
     found, doubts = dict[Segment, list[KnownChange]](), dict[Segment, list[tuple[float, Evidence]]]()
-    evidence = list(plan.detectors.of_groups(plan.reference.any_group, pool.rows, groups))
+    evidence = list(plan.detectors.of_groups(scores, pool.rows, groups))
     streams = len({stream for _, stream, _, _ in evidence})
     for group, stream, k, each in evidence:
         doubts.setdefault(group, []).append((WEIGHTS[k] / streams, each))
@@ -88,20 +98,22 @@ def judge_groups(
     # A change to the whole model cancels from a group's contrast, but cuts off what came before from its estimates.
     since = max(pool.span.start, min(onset(checkpoint) or date.min, pooled[-1].span.end))
     cut, first = (int(pool.rows.time.searchsorted(np.datetime64(day, "us"))) for day in (since, window.span.start))
-    recent = Pool(Span(start=since, end=pool.span.end), pool.rows)
+    recent = Pool(Span(start=since, end=pool.span.end), replace(pool.rows, groups={}))
+    total = max(sum(window.support for window in windows if window.span.end >= since), 1)
     of_reference = sum(not group.is_pair for group in plan.reference.subgroups)
     sampled = is_sampled(plan, window.evidence)
+    scores = {} if sampled else plan.detectors.scores_for_groups(plan.reference.any_group, pool.rows)
     tested, onsets = dict[Segment, Sequence[Degradation]](), dict[Segment, date]()
 
     def rulings(members: Mapping[Segment, Ints], family: budget.Family, weight: float) -> list[Degradation]:
         members = {group: at for group, at in members.items() if len(at) and at[-1] >= first}
         # A contrast with the other patients means little while some of those are known to be off.
-        contrasted = {group: at for group, at in members.items() if apart in (None, group) and not sampled}
-        changes, doubted = _group_changes(plan, pool, contrasted, weight)
+        contrasted = {group: at for group, at in members.items() if apart in (None, group)}
+        changes, doubted = _group_changes(plan, pool, scores, contrasted, weight)
         onsets.update({group: min(change.onset for change in each) for group, each in changes.items()})
         tests = {
             Subject("subgroup", segment=group): _group_tests(
-                tester, group, recent, at[at >= cut], windows, changes.get(group, ())
+                tester, group, recent, at[at >= cut], windows, total, changes.get(group, ())
             )
             for group, at in members.items()
         }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from detectors.concept.cases import Cases
 from detectors.concept.change_point import MEMORY, THRESHOLD, WEIGHTS, ChangeModel, Evidence, in_doubt
 from detectors.concept.dependence import named_repeats
-from detectors.concept.monthly import Scores, Statistics, months_of
+from detectors.concept.monthly import Scores, Statistics, contrasts, months_of
 from detectors.concept.stream import StreamDetector
 from detectors.core.arrays import Floats, Ints
 from detectors.core.finding import Finding, Status
@@ -78,15 +79,20 @@ class Start:
             grain=_grain(days, years),
             returning=returning,
         )
-        contrasts = {
-            group: Statistics.of_contrast(scores, days, patients, at, effect).latest(MEMORY)
-            for group, at in (groups or {}).items()
-        }
+        each = contrasts(scores, days, patients, (groups or {}).values(), effect)
+        of_groups = {group: runs.latest(MEMORY) for group, runs in zip(groups or (), each, strict=True)}
         blocks = StreamDetector(_one_a_patient(cases, reference), years=years).state()
-        return cls(coefficients, model, effect, None if groups is None else contrasts, blocks)
+        return cls(coefficients, model, effect, None if groups is None else of_groups, blocks)
+
+    @cached_property
+    def _models(self) -> dict[Segment | None, ChangeModel]:
+        """Each is kept, with what it has worked out from its reference. None is any group that the reference lacks."""
+        references: dict[Segment | None, Statistics] = {None: Statistics.none()}
+        references.update((self.groups or {}).items())
+        return {group: replace(self.model, reference=runs, contrast=True) for group, runs in references.items()}
 
     def of_group(self, group: Segment) -> ChangeModel:
-        return replace(self.model, reference=(self.groups or {}).get(group) or Statistics.none(), contrast=True)
+        return self._models.get(group) or self._models[None]
 
 
 Starts = dict[str, Start]
@@ -167,17 +173,22 @@ class ConceptDetectors:
                 states[key] = detector.state()
         return checkpoint.model_copy(update={"detectors": states, "changes": checkpoint.changes | _latest(found)})
 
+    def scores_for_groups(self, expectation: Expectation, rows: Rows) -> dict[str, Scores]:
+        """Of the streams by which groups are judged."""
+        streams = ((stream, self.starts[stream], cases) for stream, cases in expectation.streams(rows).items())
+        return {
+            name: Scores.of(cases, start.coefficients) for name, start, cases in streams if start.groups is not None
+        }
+
     def of_groups(
-        self, expectation: Expectation, rows: Rows, groups: Mapping[Segment, Ints]
+        self, scores: Mapping[str, Scores], rows: Rows, groups: Mapping[Segment, Ints]
     ) -> Iterator[tuple[Segment, str, int, Evidence]]:
         """For each group, stream and coefficient, the evidence that its contrast with the others has changed."""
-        days = days_of(rows)
-        for stream, cases in expectation.streams(rows).items() if groups else ():
-            if (start := self.starts[stream]).groups is not None:
-                scores = Scores.of(cases, start.coefficients)
-                for group, at in groups.items():
-                    later = Statistics.of_contrast(scores, days, rows.patients, at, start.design_effect)
-                    yield from ((group, stream, k, start.of_group(group).evidence(later, k)) for k in (0, 1))
+        for stream, terms in scores.items() if groups else ():
+            start = self.starts[stream]
+            each = contrasts(terms, days_of(rows), rows.patients, groups.values(), start.design_effect)
+            for group, later in zip(groups, each, strict=True):
+                yield from ((group, stream, k, start.of_group(group).evidence(later, k)) for k in (0, 1))
 
     def findings(
         self, checkpoint: Checkpoint, span: Span, rulings: Sequence[Degradation], moved: Sequence[Degradation]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from detectors.concept.change_point import Allowance
-from detectors.core.arrays import month_numbers
+from detectors.concept.monthly import by_month
+from detectors.core.arrays import Ints
 from detectors.core.finding import Status, Subject, holm
 from detectors.core.segment import EVERYBODY, Segment
 from detectors.performance.degradation import Degradation, Measure, beyond_limit
@@ -24,6 +25,13 @@ _IN_DOUBT = 0.1
 _CHANCE = "That is within chance."
 
 
+def _months(pool: Pool) -> tuple[Ints, Ints]:
+    """The months that have any of its rows, and how many."""
+    months, begins = by_month(pool.rows.time)
+    counts = np.diff(begins, append=len(pool.rows))
+    return months[counts > 0], counts[counts > 0]
+
+
 @dataclass(frozen=True)
 class Tester:
     """Runs the tests of degradation, allowing for the season and for ordinary variation."""
@@ -34,13 +42,13 @@ class Tester:
     _allowances: dict[tuple[str, Span], Allowance] = field(default_factory=dict)
 
     def _allowance(self, stream: str, pool: Pool, segment: Segment) -> Allowance:
-        starts, months = self.plan.reference.detectors, month_numbers(pool.rows.time)
+        starts = self.plan.reference.detectors
         if stream not in starts:  # All labels together have no stream, and vary no more than one of them.
             return replace(self._allowance(next(iter(starts)), pool, EVERYBODY), shifts=np.zeros(2))
         if (stream, pool.span) not in self._allowances:
-            self._allowances[stream, pool.span] = starts[stream].model.allowance(months)
+            self._allowances[stream, pool.span] = starts[stream].model.allowance(*_months(pool))
         of_all = self._allowances[stream, pool.span]
-        return of_all if segment == EVERYBODY else of_all + starts[stream].of_group(segment).allowance(months)
+        return of_all if segment == EVERYBODY else of_all + starts[stream].of_group(segment).allowance(*_months(pool))
 
     def limits(self, pool: Pool, limits: Mapping[str, Limit]) -> list[Degradation]:
         """The tests of the user's own limits."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import partial
 from itertools import groupby
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,34 @@ def _stacked(parts: Sequence[Rows]) -> Rows:
     return Rows.concat(parts).named(names) if names else Rows.concat(parts)
 
 
+@dataclass
+class _Stack:
+    """The latest windows' rows together. A pool is mostly the end of the one before, and perhaps one window more."""
+
+    parts: Sequence[Rows] = ()
+    rows: Rows | None = None
+    reach: int = 0
+
+    def of(self, parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        self.reach = max(self.reach, len(parts))
+        first = next((index for index, part in enumerate(self.parts) if part is parts[0]), len(self.parts))
+        shared = self.parts[first:]
+        if self.rows is None or not 0 < len(shared) <= len(parts) or any(map(is_not, shared, parts)):
+            self.parts, self.rows = parts, _stacked(parts)
+        elif later := parts[len(shared) :]:
+            self.parts, self.rows = [*self.parts, *later], _stacked([self.rows, *later])
+        return self.rows[len(self.rows) - sum(map(len, parts)) :]
+
+    def trim(self) -> None:
+        """Let go of the windows that no pool has reached since this was last done."""
+        dropped, self.reach = self.parts[: max(len(self.parts) - self.reach, 0)], 0
+        if self.rows is not None and dropped:
+            self.parts = self.parts[len(dropped) :]
+            self.rows = self.rows[sum(map(len, dropped)) :] if self.parts else None
+
+
 @dataclass(frozen=True)
 class _Use:
     """What is made of a window. Equal ones share an entry of the reader's cache."""
@@ -97,6 +126,7 @@ class Past:
     """A later export has shown that outcomes do not go on arriving after `label_delay`."""
     despite_faults: bool = False
     """It keeps the rows of sites whose inputs are broken, and so has entries of its own in the cache."""
+    _stack: _Stack = field(default_factory=_Stack, init=False)
 
     def _use(self, make: Callable[..., Any], *arguments: Hashable) -> _Use:
         return _Use(make, arguments, self.despite_faults)
@@ -119,16 +149,17 @@ class Past:
 
     def held(self, pooled: Sequence[Pooled]) -> list[Pooled]:
         """The windows whose audited rows the source still has."""
-        return [window for window in pooled if window.span not in self.lost]
+        return [window for window in pooled if window.span not in self.lost] if self.lost else list(pooled)
 
     def remember(self, span: Span, labelled: Rows) -> None:
         self.reader.cache[span, self._evidence] = labelled
 
     def forget(self, pooled: Sequence[Pooled]) -> None:
         """Let go of the evidence of the windows that are no longer pooled."""
-        needed = {window.span for window in pooled}
+        needed, evidence = {window.span for window in pooled}, self._evidence
+        self._stack.trim()
         for span, use in list(self.reader.cache):
-            if use == self._evidence and span not in needed:
+            if span not in needed and use == evidence:
                 del self.reader.cache[span, use]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
@@ -137,7 +168,7 @@ class Past:
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
         parts = self._recall([window.span for window in windows if window.span.end >= span.start], self._evidence)
-        return Pool(span, _stacked([parts[0].since(span.opens), *parts[1:]]))
+        return Pool(span, self._stack.of(parts).since(span.opens))
 
     def before(self, windows: Sequence[Pooled], since: date, later: Rows) -> Rows:
         """Every labelled row of some windows since a day, however busy its day was, and then some later ones."""

@@ -60,6 +60,7 @@ _OF_A_GROUP = np.array(
 _BASELINE_SD, _CONTRAST_SD, FOUND_SD = 25.0, 0.5, 2.5
 # The sizes of a change, with their weights, and the size that is too slight to matter. Midway lies odds x1.22.
 _SIZES, _SIZE_WEIGHTS, _SLIGHT = np.array([0.75, 1.1, 1.6, 2.5, 5.0]), np.array([0.3, 0.4, 0.2, 0.09, 0.01]), 0.25
+_EITHER_WAY = np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2
 # The limit of calibration, in steps: odds x1.25.
 _LIMIT = 0.55
 # The share of changes that are ramps. One may begin in every third month.
@@ -126,10 +127,10 @@ def _season(apart: Ints) -> Floats:
 
 def ordinary_variation(months: Ints, kinds: Floats) -> Floats:
     """The covariance that the season and the months' own effects give some months, in steps, for each kind."""
-    apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None, None]
-    return np.asarray(
-        sd**2 * (season * _season(apart) + waves * _WAVE_MEMORY**apart + (1 - season - waves) * (apart == 0))
-    )
+    apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None]
+    lags = np.arange(apart.max(initial=0) + 1)
+    by_lag = sd**2 * (season * _season(lags) + waves * _WAVE_MEMORY**lags + (1 - season - waves) * (lags == 0))
+    return np.asarray(by_lag.take(apart, axis=1))
 
 
 @dataclass(frozen=True)
@@ -195,10 +196,9 @@ class ChangeModel:
         years = (np.diff(runs.first, prepend=runs.first[0] - 30)[onsets] / 365.25).clip(max=1)
         years *= np.where(onsets < len(self.reference), _WITHIN_REFERENCE, 1)
         steps = np.arange(len(runs))[:, None] >= onsets
-        begins = np.unique((place[-1] - place[onsets]) // 3, return_index=True)[1]
+        _, begins, quarters = np.unique((place[-1] - place[onsets]) // 3, return_index=True, return_inverse=True)
         since = ((runs.first + runs.last)[:, None] / 2 + 1 - runs.first[onsets[begins]]).clip(0)
-        of_ramps = np.bincount(np.unique((place[-1] - place[onsets]) // 3, return_inverse=True)[1], years)
-        weights = np.concatenate([(1 - _RAMPS) * years, _RAMPS * of_ramps])
+        weights = np.concatenate([(1 - _RAMPS) * years, _RAMPS * np.bincount(quarters, years)])
         return np.hstack([steps, since / since[-1]]), weights, np.concatenate([onsets, onsets[begins]])
 
     def evidence(self, later: Statistics, k: int, found: Sequence[tuple[int, int]] = ()) -> Evidence:
@@ -228,7 +228,7 @@ class ChangeModel:
         top = max(logs.max(), null.max())
         factors = np.exp(logs - top).sum(axis=1) * weights
         slight, none = factors[-2:].sum() / 4, np.exp(null - top).sum() + 1e-300
-        material, sizes = factors[:-2] * np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2, sizes[:-2, 0]
+        material, sizes = factors[:-2] * _EITHER_WAY, sizes[:-2, 0]
         if self.worse[k]:
             is_worse = np.broadcast_to(sizes * self.worse[k] > 0, material.shape)
         else:
@@ -238,9 +238,7 @@ class ChangeModel:
         is_worse = is_worse & (np.abs(sizes) > 1)  # `keep` rules out a whole step, and allows for less.
         worse, rest = material * is_worse, none + slight + material[~is_worse].sum()
         lately = onsets >= len(self.reference)
-        unmoved = (
-            softmax(null) @ np.exp(-(sizes[:, None] ** 2) * i / 2) * weights * np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2
-        )
+        unmoved = softmax(null) @ np.exp(-(sizes[:, None] ** 2) * i / 2) * weights * _EITHER_WAY
         # The median of a step's onset, in the likelier direction. A ramp is dated by the step that is most like it.
         by_direction = material.reshape(2, len(_SIZES), -1).sum(axis=1)
         direction, steps = first_largest(by_direction.sum(axis=1)), len(np.unique(onsets))
@@ -275,8 +273,8 @@ class ChangeModel:
         cross = with_months[:, None, : len(fit.months)]
         weighted = (cross @ fit.precision)[:, 0]
         means, variances = weighted @ fit.estimates, with_months @ contrast - (weighted * cross[:, 0]).sum(axis=1)
-        mean = fit.weights @ means
-        return mean * self.steps[k], fit.weights @ (variances + (means - mean) ** 2) * self.steps[k] ** 2
+        mean = float(fit.weights @ means)
+        return mean * self.steps[k], float(fit.weights @ (variances + (means - mean) ** 2)) * self.steps[k] ** 2
 
     def allowance(self, months: Ints, counts: Ints | None = None) -> Allowance:
         """For the mean over rows that lie in these months, going by the reference. `counts` has each one's rows."""

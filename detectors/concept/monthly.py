@@ -83,6 +83,9 @@ class Scores:
     def sums(self, cells: Ints, size: int) -> Floats:
         return np.array([np.bincount(cells, row, size) for row in self.terms])
 
+    def __getitem__(self, rows: Array) -> "Scores":
+        return Scores(self.terms[:, rows])
+
 
 def _apart(sums: Floats) -> tuple[Floats, Floats]:
     """U and I by cell and coefficient. The second is freed of the first, or a new level would pass for a new slope."""

@@ -36,8 +36,10 @@ def _added_effects(terms: Floats, outcomes: Outcomes, curve: Curve) -> tuple[Flo
     prior = Gaussian(np.zeros(design.shape[1]), np.eye(design.shape[1]) * _PRIOR_SD**2)
     fit = fit_logistic(design, outcomes.labels, logit(curve.risks(outcomes.logits)), prior=prior)
     # A sandwich, since levels of one column depend on each other, and patients may have several rows.
-    influence = fit.covariance[:, 1:].T @ (design.T * (outcomes.labels - fit.fitted))
-    return fit.mean[1:], np.array([max(outcomes.patients.variance_of_sum(own), 1e-8) for own in influence])
+    patients, residuals = outcomes.patients, outcomes.labels - fit.fitted
+    sums = np.array([patients.cluster_sums(column * residuals) for column in design.T])
+    variances = np.diag(fit.covariance @ (sums @ sums.T) @ fit.covariance) * patients.count / max(patients.count - 1, 1)
+    return fit.mean[1:], variances[1:].clip(1e-8)
 
 
 @dataclass(init=False, eq=False)

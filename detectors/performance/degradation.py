@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
-import numpy as np
 from scipy.special import ndtri, stdtr
 
 from detectors.concept.change_point import Allowance

@@ -41,8 +41,6 @@ from monitor.updates.strategy import (
     fully_labelled,
 )
 
-# The user's own training function, as a way to fit the deployed model again.
-
 
 def _with_weights(path: Path) -> bytes:
     """An ONNX file as one piece. Exporters may write the weights beside the graph."""
@@ -54,6 +52,8 @@ def _with_weights(path: Path) -> bytes:
 
 
 class Trainer:
+    """The user's own training function, as a way to fit the deployed model again."""
+
     def __init__(self, space: SearchSpace, strategy: Learning) -> None:
         self.space, self.strategy, self.name = space, strategy, str(space.settings.train)
         self._train = load_object(self.name, space.scoring.folder)

@@ -146,9 +146,11 @@ def _standing_out(matrix: Floats, targets: Array, risks: Floats) -> list[tuple[i
     """By the score test of each product of two columns, squares included."""
     information = risks * (1 - risks)
     centred = matrix - information @ matrix / information.sum()
-    means = (centred.T * information) @ centred / information.sum()
+    weighted = centred * np.sqrt(information)[:, None]
+    squares = weighted * centred
+    means = weighted.T @ weighted / information.sum()  # A matrix times its own transpose takes half the work.
     scores = (centred.T * (targets - risks)) @ centred - means * np.sum(targets - risks)
-    variances = ((centred**2).T * information) @ centred**2 - means**2 * information.sum()
+    variances = squares.T @ squares - means**2 * information.sum()
     first, second = np.triu_indices(matrix.shape[1])
     z = np.abs(scores / np.sqrt(variances + 1))[first, second]
     chosen = [i for i in np.argsort(-z, kind="stable")[:_MAX_PAIRS] if z[i] > np.sqrt(2 * np.log(len(z))) + _CLEARANCE]

@@ -147,17 +147,24 @@ class ModelSelection:
         self.declined: list[Trial] = []
         self.fitted: dict[str, Fitted] = {}
         self._for_use: dict[str, Fitted] = {}
+        self._latest_with_history: tuple[Fold, Rows] | None = None
         self._scores: dict[tuple[object, ...], Floats | Declined] = {}
 
     @cached_property
     def _augmented(self) -> dict[int, Rows]:
         return {id(fold): augmented(self.training, fold) for fold in [*self.folds, self.final] if self.training}
 
+    def _with_history(self, fold: Fold) -> Rows:
+        """Only the latest fold's rows are kept, since they can be many."""
+        if self._latest_with_history is None or self._latest_with_history[0] is not fold:
+            self._latest_with_history = fold, augmented(self.history, fold) if self.history else fold.earlier
+        return self._latest_with_history[1]
+
     def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
         if not len(fold.earlier) or not self.support_of(fold.earlier):
             raise Declined("too few events")
         if candidate.half_life:
-            rows = augmented(self.history, fold) if self.history else fold.earlier
+            rows = self._with_history(fold)
             return candidate.fit(fully_labelled(fading(rows, candidate.half_life, weighted=candidate.weighted)))
         return candidate.fit(fully_labelled(self._augmented[id(fold)] if candidate.augmented else fold.earlier))
 
@@ -218,7 +225,10 @@ class ModelSelection:
         """Enter it as fitted on the recent rows and, if there are older ones, on all with each rate of forgetting."""
         self._enter(candidate)
         if self.history and candidate.name in self.entries and not candidate.for_limits:
-            self._enter(*(_remembering(candidate, days) for days in HALF_LIVES))
+            ways = [_remembering(candidate, days) for days in HALF_LIVES]
+            # Fold by fold, so that they share its rows.
+            self._scores |= {_key(way, fold): self._try(way, fold) for fold in self.folds for way in ways}
+            self._enter(*ways)
 
     def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""

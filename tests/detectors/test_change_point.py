@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 import detectors as d
 from detectors.concept import change_point
 from detectors.concept.dependence import named_repeats, unnamed_repeats
+from detectors.concept.monthly import contrasts, months_of
 from detectors.core.patients import Patients
 
 FIRSTS = np.arange("2020-01", "2023-01", dtype="M8[M]").astype("M8[D]").astype(int)
@@ -64,6 +65,24 @@ def test_the_statistics_are_one_step_of_statsmodels_fit_and_add_up():
         d.Statistics.of(scores[half], days[half], Patients(10_000)) for half in np.split(np.arange(20_000), 2)
     )
     assert first.then(second).scores[:, 0] == pytest.approx(week.scores[:, 0], abs=0.002)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.01, 0.03, 0.5])
+def test_a_groups_contrast_is_the_difference_of_two_estimates_over_runs_of_enough_patients(share):
+    rng = np.random.default_rng(0)
+    days = np.sort(rng.integers(FIRSTS[0] + 9, FIRSTS[12], 6000))
+    days = days[months_of(days) % 12 != 4]
+    log_odds, inside = rng.normal(-1, 1, len(days)), (rng.random(len(days)) < share) & (days >= FIRSTS[1])
+    scores = d.Scores.of(cases(log_odds, rng.random(len(days)) < expit(log_odds + inside)), np.zeros(4))
+    (runs,) = contrasts(scores, days, Patients(len(days)), [np.flatnonzero(inside)], 1.0)
+    assert bool(len(runs)) == bool(share)
+    for index, last in enumerate(runs.last):
+        during = (days <= last) & (days >= (runs.first[index] if index else 0))
+        (u, i), (rest_u, rest_i) = (scores.terms[[0, 2]][:, during & side].sum(axis=1) for side in (inside, ~inside))
+        information = 1 / (1 / i + 1 / rest_i)
+        assert (during & inside).sum() >= 11
+        assert runs.information[index, 0] == pytest.approx(information, abs=0.051)
+        assert runs.scores[index, 0] == pytest.approx((u / i - rest_u / rest_i) * information, abs=0.051)
 
 
 def test_no_stored_run_is_of_fewer_than_eleven_patients():

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from detectors.core.disclosure import MIN_PATIENTS
 from detectors.core.finding import Finding
-from detectors.performance.input_effects import INPUT_EFFECTS
 from monitor.audit.decide.evaluation import Evaluation
+from monitor.audit.decide.locating import yields_to_a_group
 from monitor.audit.decide.reviewed import is_stale
 from monitor.audit.decide.summary import WindowSummary
 from monitor.audit.evidence.pools import Past
@@ -48,8 +48,7 @@ def _to_act(plan: Plan, window: WindowSummary, found: Evaluation) -> Grounds | N
     # Where treatment follows the flags, an update could stop flagging the patients whom it saves.
     may_update = not any(rows and rows.follows_flags for rows in (window.treatment, plan.reference.treatment))
     groups = [test for test in found.groups if test.status == "alert"]
-    # One degraded pair of groups shows in the inputs' effects too, and is then the better account.
-    of_a_pair = not found.site and len(groups) == 1 and [test.metric for test in found.degraded] == [INPUT_EFFECTS]
+    of_a_pair = not found.site and len(groups) == 1 and bool(found.degraded) and yields_to_a_group(found.whole)
     if (degraded := found.to_answer) and not of_a_pair:
         advice = reasons.for_degradation(window, degraded, found.study, may_update=may_update)
         return Grounds(advice, degraded, found.began if found.site else found.checkpoint.onset)

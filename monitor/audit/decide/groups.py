@@ -23,6 +23,7 @@ from monitor.audit.evidence.degradation import Tester, in_doubt_of, rule
 from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, Pool, latest
 from monitor.audit.reference.plan import Plan
 from monitor.core.periods import DAY, Span
+from monitor.core.rows import Rows
 from monitor.core.segments import rows_of_pair
 
 # The groups' pool is made long enough for one with this share of the events.
@@ -35,6 +36,10 @@ class GroupRulings:
     unjudged: Sequence[Finding] = ()
     tests: Mapping[Segment, Sequence[Degradation]] = field(default_factory=dict)
     onsets: Mapping[Segment, date] = field(default_factory=dict)
+
+
+def _first_row(rows: Rows, day: date) -> int:
+    return int(rows.time.searchsorted(np.datetime64(day, "us")))
 
 
 def _group_tests(
@@ -58,7 +63,8 @@ def _group_tests(
     short, long = (max(since, latest(windows, support=n / share)[0].span.start) for n in (ENOUGH_EVENTS, AMPLE_EVENTS))
     expectation, tests = plan.reference.subgroups.get(group, plan.reference.any_group), list[Degradation]()
     for span in (Span(start=start, end=pool.span.end) for start in dict.fromkeys([short, since if changes else long])):
-        if (part := rows.since(span.opens)) is rows or enough(plan.baseline.support(part)):
+        part = rows[first:] if (first := _first_row(rows, span.start)) else rows
+        if part is rows or enough(plan.baseline.support(part)):
             tests += tester.tests(expectation, Pool(span, part), changes if span.start == since else (), group)
             tests += [] if group.is_pair else tester.limits(Pool(span, part), plan.version.checks.group_limits)
     return tests
@@ -97,7 +103,7 @@ def judge_groups(
     pool = past.pool(windows := latest(year, support=AMPLE_EVENTS / _SMALLEST_SHARE))
     # A change to the whole model cancels from a group's contrast, but cuts off what came before from its estimates.
     since = max(pool.span.start, min(onset(checkpoint) or date.min, pooled[-1].span.end))
-    cut, first = (int(pool.rows.time.searchsorted(np.datetime64(day, "us"))) for day in (since, window.span.start))
+    cut, first = (_first_row(pool.rows, day) for day in (since, window.span.start))
     recent = Pool(Span(start=since, end=pool.span.end), replace(pool.rows, groups={}))
     total = max(sum(window.support for window in windows if window.span.end >= since), 1)
     of_reference = sum(not group.is_pair for group in plan.reference.subgroups)

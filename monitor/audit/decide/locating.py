@@ -33,10 +33,10 @@ def _expected_without(tester: Tester, past: Past, group: Segment) -> Expectation
         if plan.version.periods.reference in past.lost
         else past.training(plan.version.periods.reference, FEATURE_SAMPLE)
     )
-    if rows and not plan.version.outcome.followed_for and (rest := rows[~plan.among(rows, group)]):
+    if rows and not plan.version.outcome.followed_for and (rest := rows.without_features()[~plan.among(rows, group)]):
         try:
             task = task_of(plan.version).at_threshold(plan.scorer.threshold)
-            return task.fit(rest.without_features(), getattr(plan.baseline, "score_type", None))
+            return task.fit(rest, getattr(plan.baseline, "score_type", None))
         except InputError:  # Too few of them had the outcome.
             pass
     return plan.baseline
@@ -98,6 +98,11 @@ def locate(
     return None
 
 
+def yields_to_a_group(whole: Sequence[Degradation]) -> bool:
+    """Whether nothing alerts but the inputs' effects. One degraded group or pair shows in those, and explains them."""
+    return all(test.metric == INPUT_EFFECTS for test in whole if test.status == "alert")
+
+
 def blame(
     located: Segment | None, whole: Sequence[Degradation], judged: GroupRulings
 ) -> tuple[list[Degradation], list[Degradation]]:
@@ -115,9 +120,7 @@ def blame(
     alerts = [test for test in groups if test.status == "alert"]
     if located:
         alerts = [test for test in alerts if test.subject.segment == located]
-    # One degraded group shows in the inputs' effects too, and is then the better account.
-    of_whole = [test for test in whole if test.status == "alert" and test.metric != INPUT_EFFECTS]
-    if len(alerts) != 1 or alerts[0].subject.segment.is_pair or (of_whole and not located):
+    if len(alerts) != 1 or alerts[0].subject.segment.is_pair or not (located or yields_to_a_group(whole)):
         return groups, []
     ruling = alerts[0]
     others = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterable,
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import is_not
 from typing import Any
 
@@ -26,6 +26,8 @@ AMPLE_EVENTS = 500
 LONGEST_POOL = timedelta(days=365)
 # Each year further back gives a sample of this share of the rows, for this many years.
 _A_YEAR_BACK, _YEARS_BACK = 0.7, 12
+# The study, the drivers and the verdict all need the latest rows' features, so up to 32 MB of them are kept.
+_CELLS_KEPT, _CELLS_OF_ANY_ROW = 4_000_000, 10
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,18 @@ def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
     return window.rows.without_features().labelled().capped(daily_cap)
 
 
+def _labelled(window: Window) -> tuple[Rows, float]:
+    return window.rows.labelled(), window.share
+
+
+def _drawn(span: Span, limit: int, labelled: Rows, share: float) -> tuple[Rows, int]:
+    rows = labelled.since(span.opens)
+    return rows.sample(limit), round(len(rows) / share)
+
+
 def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
     """A bounded sample of the labelled rows within a span, and how many there were."""
-    rows = window.rows.labelled().since(span.opens)
-    return rows.sample(limit), round(len(rows) / window.share)
+    return _drawn(span, limit, *_labelled(window))
 
 
 def sample_labelled(reader: Reader, span: Span | None, limit: int) -> Rows | None:
@@ -147,6 +157,12 @@ class Past:
     def _recall(self, spans: Sequence[Span], use: _Use) -> list[Any]:
         return self._read(self.reader.recall, spans, use)
 
+    def _kept_with_features(self, windows: Sequence[Pooled]) -> list[Span]:
+        inputs = self.reader.preparation.version.inputs
+        most = _CELLS_KEPT // (len({*inputs.features, *inputs.embedding_columns}) + _CELLS_OF_ANY_ROW)
+        totals = accumulate(window.labelled for window in reversed(windows))
+        return [window.span for window in windows[sum(total > most for total in totals) :]]
+
     def held(self, pooled: Sequence[Pooled]) -> list[Pooled]:
         """The windows whose audited rows the source still has."""
         return [window for window in pooled if window.span not in self.lost] if self.lost else list(pooled)
@@ -155,11 +171,14 @@ class Past:
         self.reader.cache[span, self._evidence] = labelled
 
     def forget(self, pooled: Sequence[Pooled]) -> None:
-        """Let go of the evidence of the windows that are no longer pooled."""
-        needed, evidence = {window.span for window in pooled}, self._evidence
+        """Let go of the evidence of the windows that are no longer pooled, and of all but the latest features."""
+        needed: dict[Hashable, Container[Span]] = {
+            self._evidence: {window.span for window in pooled},
+            self._use(_labelled): set(self._kept_with_features(pooled)),
+        }
         self._stack.trim()
         for span, use in list(self.reader.cache):
-            if span not in needed and use == evidence:
+            if (spans := needed.get(use)) is not None and span not in spans:
                 del self.reader.cache[span, use]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
@@ -179,7 +198,11 @@ class Past:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        parts = self._read(self.reader.apply, (window.span for window in windows), self._use(_sample, span, limit))
+        spans, kept = [window.span for window in windows], self._kept_with_features(windows)
+        whole = dict(zip(kept, self._recall(kept, self._use(_labelled)), strict=True))
+        unread = [each for each in spans if each not in whole]
+        read = dict(zip(unread, self._read(self.reader.apply, unread, self._use(_sample, span, limit)), strict=True))
+        parts = [_drawn(span, limit, *whole[each]) if each in whole else read[each] for each in spans]
         return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
 
     def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:

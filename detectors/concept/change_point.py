@@ -60,6 +60,7 @@ _OF_A_GROUP = np.array(
 _BASELINE_SD, _CONTRAST_SD, FOUND_SD = 25.0, 0.5, 2.5
 # The sizes of a change, with their weights, and the size that is too slight to matter. Midway lies odds x1.22.
 _SIZES, _SIZE_WEIGHTS, _SLIGHT = np.array([0.75, 1.1, 1.6, 2.5, 5.0]), np.array([0.3, 0.4, 0.2, 0.09, 0.01]), 0.25
+_EITHER_WAY = np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2
 # The limit of calibration, in steps: odds x1.25.
 _LIMIT = 0.55
 # The share of changes that are ramps. One may begin in every third month.
@@ -126,10 +127,22 @@ def _season(apart: Ints) -> Floats:
 
 def ordinary_variation(months: Ints, kinds: Floats) -> Floats:
     """The covariance that the season and the months' own effects give some months, in steps, for each kind."""
-    apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None, None]
-    return np.asarray(
-        sd**2 * (season * _season(apart) + waves * _WAVE_MEMORY**apart + (1 - season - waves) * (apart == 0))
-    )
+    apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None]
+    lags = np.arange(apart.max(initial=0) + 1)
+    by_lag = sd**2 * (season * _season(lags) + waves * _WAVE_MEMORY**lags + (1 - season - waves) * (lags == 0))
+    return np.asarray(by_lag.take(apart, axis=1))
+
+
+@dataclass(frozen=True)
+class _ReferenceFit:
+    """One coefficient in the reference's months, in steps."""
+
+    months: Ints
+    estimates: Floats
+    information: Floats
+    precision: Floats
+    weights: Floats
+    """These two are for each kind of ordinary variation."""
 
 
 @dataclass(frozen=True)
@@ -183,10 +196,9 @@ class ChangeModel:
         years = (np.diff(runs.first, prepend=runs.first[0] - 30)[onsets] / 365.25).clip(max=1)
         years *= np.where(onsets < len(self.reference), _WITHIN_REFERENCE, 1)
         steps = np.arange(len(runs))[:, None] >= onsets
-        begins = np.unique((place[-1] - place[onsets]) // 3, return_index=True)[1]
+        _, begins, quarters = np.unique((place[-1] - place[onsets]) // 3, return_index=True, return_inverse=True)
         since = ((runs.first + runs.last)[:, None] / 2 + 1 - runs.first[onsets[begins]]).clip(0)
-        of_ramps = np.bincount(np.unique((place[-1] - place[onsets]) // 3, return_inverse=True)[1], years)
-        weights = np.concatenate([(1 - _RAMPS) * years, _RAMPS * of_ramps])
+        weights = np.concatenate([(1 - _RAMPS) * years, _RAMPS * np.bincount(quarters, years)])
         return np.hstack([steps, since / since[-1]]), weights, np.concatenate([onsets, onsets[begins]])
 
     def evidence(self, later: Statistics, k: int, found: Sequence[tuple[int, int]] = ()) -> Evidence:
@@ -216,7 +228,7 @@ class ChangeModel:
         top = max(logs.max(), null.max())
         factors = np.exp(logs - top).sum(axis=1) * weights
         slight, none = factors[-2:].sum() / 4, np.exp(null - top).sum() + 1e-300
-        material, sizes = factors[:-2] * np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2, sizes[:-2, 0]
+        material, sizes = factors[:-2] * _EITHER_WAY, sizes[:-2, 0]
         if self.worse[k]:
             is_worse = np.broadcast_to(sizes * self.worse[k] > 0, material.shape)
         else:
@@ -226,9 +238,7 @@ class ChangeModel:
         is_worse = is_worse & (np.abs(sizes) > 1)  # `keep` rules out a whole step, and allows for less.
         worse, rest = material * is_worse, none + slight + material[~is_worse].sum()
         lately = onsets >= len(self.reference)
-        unmoved = (
-            softmax(null) @ np.exp(-(sizes[:, None] ** 2) * i / 2) * weights * np.tile(_SIZE_WEIGHTS, 2)[:, None] / 2
-        )
+        unmoved = softmax(null) @ np.exp(-(sizes[:, None] ** 2) * i / 2) * weights * _EITHER_WAY
         # The median of a step's onset, in the likelier direction. A ramp is dated by the step that is most like it.
         by_direction = material.reshape(2, len(_SIZES), -1).sum(axis=1)
         direction, steps = first_largest(by_direction.sum(axis=1)), len(np.unique(onsets))
@@ -241,32 +251,44 @@ class ChangeModel:
             rose=direction == 0,
         )
 
-    def _expected(self, k: int, months: Ints, shares: Floats) -> tuple[Floats, Floats]:
-        """For mixes of some months, by row: the mean and variance of their difference from the reference's mean."""
-        seen, place, score, information = self._by_month(self.reference, k)
-        known, size = np.bincount(place, information).astype(float), len(seen)
-        joint, estimates = self._variation(np.concatenate([seen, months])), np.bincount(place, score) / known
-        precision, logs = self._posterior(np.add(joint[:, :size, :size], self._sampling(seen, known)), estimates)
-        contrasts = np.hstack([np.tile(-known / known.sum(), (len(shares), 1)), shares])
-        cross, weights = contrasts @ joint[:, :, :size], softmax(logs)
-        means = cross @ precision @ estimates.reshape(-1, 1)
-        variances = ((contrasts @ joint) * contrasts).sum(axis=2) - ((cross @ precision) * cross).sum(axis=2)
-        mean = weights @ means[..., 0]
-        return mean * self.steps[k], weights @ (variances + (means[..., 0] - mean) ** 2) * self.steps[k] ** 2
+    @cached_property
+    def _fits(self) -> list[_ReferenceFit]:
+        """One for each coefficient."""
+        fits = []
+        for months, place, score, information in (self._by_month(self.reference, k) for k in (0, 1)):
+            known = np.bincount(place, information).astype(float)
+            estimates = np.bincount(place, score) / known
+            precision, logs = self._posterior(np.add(self._variation(months), self._sampling(months, known)), estimates)
+            fits.append(_ReferenceFit(months, estimates, known, precision, softmax(logs)))
+        return fits
 
-    def allowance(self, months: Ints) -> Allowance:
-        """For the mean over rows that lie in these months, going by the reference."""
+    def _expected(self, k: int, joint: Floats, shares: Floats) -> tuple[float, float]:
+        """For a mix of some months: the mean and variance of its difference from the reference's mean.
+
+        `joint` is the variation of the reference's months and these.
+        """
+        fit = self._fits[k]
+        contrast = np.concatenate([-fit.information / fit.information.sum(), shares])
+        with_months = contrast @ joint
+        cross = with_months[:, None, : len(fit.months)]
+        weighted = (cross @ fit.precision)[:, 0]
+        means, variances = weighted @ fit.estimates, with_months @ contrast - (weighted * cross[:, 0]).sum(axis=1)
+        mean = float(fit.weights @ means)
+        return mean * self.steps[k], float(fit.weights @ (variances + (means - mean) ** 2)) * self.steps[k] ** 2
+
+    def allowance(self, months: Ints, counts: Ints | None = None) -> Allowance:
+        """For the mean over rows that lie in these months, going by the reference. `counts` has each one's rows."""
         if not len(self.reference):
             return Allowance()
-        distinct, counts = np.unique(months, return_counts=True)
-        shifts, variances = np.array([self._expected(k, distinct, counts[None] / len(months)) for k in (0, 1)]).T[0]
-        alike = self.reference.information[np.isin(months_of(self.reference.first) % 12, distinct % 12), 0]
-        season_sd = 0.0 if self.season is None else float(alike.sum() + 1) ** -0.5
-        return Allowance(shifts, variances.clip(0), self._months, season_sd)
-
-    @cached_property
-    def _months(self) -> int:
-        return len(np.unique(months_of(self.reference.first)))
+        if counts is None:
+            months, counts = np.unique(months, return_counts=True)
+        seen, season_sd = self._fits[0].months, 0.0
+        joint = self._variation(np.concatenate([seen, months]))
+        shifts, variances = np.array([self._expected(k, joint, counts / counts.sum()) for k in (0, 1)]).T
+        if self.season is not None:
+            alike = self.reference.information[np.isin(months_of(self.reference.first) % 12, months % 12), 0]
+            season_sd = float(alike.sum() + 1) ** -0.5
+        return Allowance(shifts, variances.clip(0), len(seen), season_sd)
 
     @cached_property
     def spread(self) -> Floats:
@@ -278,14 +300,10 @@ class ChangeModel:
     @cached_property
     def season(self) -> Floats | None:
         """The first coefficient by month of the year, if a reference of a year or more had a material season."""
-        if self._months < 12:
+        if len(np.unique(months_of(self.reference.first))) < 12:
             return None
-        months, place, score, information = self._by_month(self.reference, 0)
-        known = np.bincount(place, information).astype(float)
-        estimates, variation = np.bincount(place, score) / known, self._variation(months)
-        precision, logs = self._posterior(np.add(variation, self._sampling(months, known)), estimates)
-        weights = softmax(logs)
-        smoothed = weights @ (variation @ precision @ estimates[:, None])[..., 0]
+        months, weights = (fit := self._fits[0]).months, fit.weights
+        smoothed = weights @ (self._variation(months) @ fit.precision @ fit.estimates[:, None])[..., 0]
         sums, counts = np.bincount(months % 12, smoothed - smoothed.mean(), 12), np.bincount(months % 12, minlength=12)
         season, is_smooth = sums / counts.clip(1), weights @ self._kinds[:, 1:3].any(axis=1) > _LIKELY
         return season * self.steps[0] if is_smooth and np.abs(season).max() > _LIMIT else None

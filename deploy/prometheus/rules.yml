@@ -1,6 +1,6 @@
 # Each rule takes the maximum over replicas, which all read one store.
 # Advice that awaits evidence keeps its alert's labels, so that a new version alone does not resolve it.
-# A committee's decision quiets the rules on the model itself while it stands.
+# A committee's decision quiets the rules on the model itself while it is in force.
 groups:
   - name: driftrounds
     rules:
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} needs a person to look"
-          description: A feed broke, it fails its limits, or there is harm that no update mends.
+          description: A feed broke, it fails its limits, or there is degradation that no update fixes.
           runbook: docs/guides/runbook.md#investigate
       - alert: DriftroundsDrift
         expr: |
@@ -39,7 +39,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "The data of {{ $labels.model }} have changed"
-          description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
+          description: Its inputs, scores or outcomes differ from the reference. That is not degradation by itself.
           runbook: docs/guides/runbook.md#drift
       - alert: DriftroundsAuditOverdue
         # The command audits when it is run, whatever the schedule, so a metrics file is left to DriftroundsJobStopped.
@@ -74,7 +74,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The audit of {{ $labels.model }} is failing"
-          description: Its advice stands as it was, and is growing stale.
+          description: Its advice remains as it was, and is growing stale.
           runbook: docs/guides/runbook.md#audit-failing
       - alert: DriftroundsSourceStopped
         expr: max by (model) (driftrounds_source_stopped) == 1 unless on (model) driftrounds_decision{decision="retire"} == 1
@@ -88,7 +88,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Audited rows of {{ $labels.model }} have vanished"
-          description: Its source has lost rows that were audited. The audits and their advice stand.
+          description: Its source has lost rows that were audited. The audits and their advice remain.
           runbook: docs/guides/runbook.md#rows-vanished
       - alert: DriftroundsDown
         # Where no service is scraped, a metrics file stands in for it.

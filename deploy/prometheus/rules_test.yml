@@ -28,7 +28,7 @@ tests:
           - exp_labels: {model: a, severity: critical}
             exp_annotations:
               summary: "a needs a person to look"
-              description: A feed broke, it fails its limits, or there is harm that no update mends.
+              description: A feed broke, it fails its limits, or there is degradation that no update fixes.
               runbook: docs/guides/runbook.md#investigate
   - interval: 1m
     input_series:
@@ -41,7 +41,7 @@ tests:
           - exp_labels: {model: a, severity: critical}
             exp_annotations:
               summary: "a needs a person to look"
-              description: A feed broke, it fails its limits, or there is harm that no update mends.
+              description: A feed broke, it fails its limits, or there is degradation that no update fixes.
               runbook: docs/guides/runbook.md#investigate
   - interval: 1m
     input_series:
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {model: a, severity: info}
             exp_annotations:
               summary: "The data of a have changed"
-              description: Its inputs, scores or outcomes differ from the reference. That is not harm by itself.
+              description: Its inputs, scores or outcomes differ from the reference. That is not degradation by itself.
               runbook: docs/guides/runbook.md#drift
   - interval: 1m
     input_series:
@@ -82,7 +82,7 @@ tests:
           - exp_labels: {model: a, severity: warning}
             exp_annotations:
               summary: "The audit of a is failing"
-              description: Its advice stands as it was, and is growing stale.
+              description: Its advice remains as it was, and is growing stale.
               runbook: docs/guides/runbook.md#audit-failing
   - interval: 1m
     input_series:
@@ -148,7 +148,7 @@ tests:
           - exp_labels: {model: a, severity: warning}
             exp_annotations:
               summary: "Audited rows of a have vanished"
-              description: Its source has lost rows that were audited. The audits and their advice stand.
+              description: Its source has lost rows that were audited. The audits and their advice remain.
               runbook: docs/guides/runbook.md#rows-vanished
   # New versions begin at 2m, and earn keep at 21m. Until then the same alerts fire, without a gap.
   - interval: 1m

@@ -24,7 +24,7 @@ def _below(groups: Ints, ranks: Ints, weights: Floats, among: Bools) -> tuple[Fl
     order = np.argsort(keys[among], kind="stable")
     ordered, sums = keys[among][order], np.append(0, np.cumsum(weights[among][order]))
     start, lower, tied, end = (
-        sums[ordered.searchsorted(own)] for own in (groups * size, keys, keys + 1, (groups + 1) * size)
+        sums[ordered.searchsorted(edges)] for edges in (groups * size, keys, keys + 1, (groups + 1) * size)
     )
     return (lower + tied) / 2 - start, end - start
 
@@ -41,7 +41,7 @@ def c_index(outcomes: Outcomes, days: Floats) -> Metric:
     for bit in range(int(order.max()).bit_length()):  # Each pair is met once, at the highest bit in which it differs.
         groups, later = order >> (bit + 1), (order >> bit & 1).astype(bool)
         (below_later, all_later), (below_earlier, all_earlier) = (
-            _below(groups, outcomes.ranks, weights, own) for own in (later, ~later)
+            _below(groups, outcomes.ranks, weights, among) for among in (later, ~later)
         )
         right += weights * np.where(later, all_earlier - below_earlier, below_later)
         pairs += weights * np.where(later, all_earlier, all_later)

@@ -131,8 +131,8 @@ class ErrorCurve:
         terms = shares * (values - design @ fit.coefficients - (value - expected))
         # With skewed errors, a window that looks extreme also looks steady; the reference's noise is a floor.
         usual = self.noise[name] * float(shares**2 @ self._sizes(cases.predicted) ** 2)
-        own = max(cases.patients.variance_of_sum(terms), usual * cases.patients.design_effect(terms))
-        standard_error = np.sqrt(max(own + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
+        of_window = max(cases.patients.variance_of_sum(terms), usual * cases.patients.design_effect(terms))
+        standard_error = np.sqrt(max(of_window + float(shares @ design @ fit.covariance @ design.T @ shares), 1e-300))
         return value, expected, float(standard_error)
 
     def degradations(self, cases: Quantities, limits: HarmLimits) -> list[Degradation]:

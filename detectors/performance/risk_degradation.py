@@ -68,17 +68,17 @@ class ResidualTest:
         gradient = gradient * self.temper
         projection = self.joint.covariance @ (self.design.T @ (gradient * self.variances))
         explained = self.temper * (self.design @ projection)
-        own = gradient - explained
-        inflation = self.patients.design_effect(own * self.residuals)
+        unexplained = gradient - explained
+        inflation = self.patients.design_effect(unexplained * self.residuals)
         from_reference = float(projection @ self.precision @ projection)
-        variance = inflation * float(own**2 @ self.variances) + from_reference
+        variance = inflation * float(unexplained**2 @ self.variances) + from_reference
         if variance <= 0:
             return 0.0
         z = float(gradient @ self.residuals) / np.sqrt(variance)
         # Few events skew the sum; Wilson and Hilferty's cube root removes that from the far tail.
         third = self.variances * (1 - 2 * self.joint.fitted)
         reference_rows = from_reference / max(float(explained**2 @ self.variances), 1e-300)
-        cumulant = inflation**2 * (own * own * own) @ third
+        cumulant = inflation**2 * (unexplained * unexplained * unexplained) @ third
         cumulant -= reference_rows / self.temper * (explained * explained * explained) @ third
         skew = float(np.clip(cumulant / variance**1.5, -1, 1))
         if abs(skew) > 1e-6:
@@ -184,7 +184,7 @@ def _at_threshold(test: ResidualTest, outcomes: Outcomes, limits: HarmLimits) ->
     """
     weights, flags = outcomes.weights, outcomes.flags
     risks = fit_intercept(logit(test.expected), outcomes.labels, weights).fitted
-    hits, events, flagged = (float(weights @ own) for own in (flags * risks, risks, flags))
+    hits, events, flagged = (float(weights @ terms) for terms in (flags * risks, risks, flags))
     fewest = min(hits, events - hits, flagged - hits) / weights.mean()
     if not enough(fewest) or not enough(outcomes.patients[flags].count):
         return

@@ -29,9 +29,9 @@ def macro_auroc(labels: Floats, scores: Floats, weights: Floats) -> tuple[float,
     for label, score in zip(labels.T, scores.T, strict=True):
         known = np.isfinite(label)
         if 0 < label[known].sum() < known.sum():
-            area, own = auroc(label[known], dense_ranks(score[known]), weights[known])
+            area, of_label = auroc(label[known], dense_ranks(score[known]), weights[known])
             areas.append(area)
-            influence[known] += own
+            influence[known] += of_label
     return (float(np.mean(areas)), influence / len(areas)) if areas else None
 
 

@@ -40,7 +40,7 @@ _ENDINGS = {
     STOPPED: "Rows are arriving again.",
     VANISHED: "The source and the audits agree again: the rows are back, or the audits were restated without them.",
     FAILING: "Audits run again.",
-    AWAITING: "The version in use has been shown to work, and no alert stands.",
+    AWAITING: "The version in use has been shown to work, and no alert is open.",
 }
 _WITHDRAWN = "The provisional alert is withdrawn: newer rows no longer show its cause."
 _RECONFIGURED = "The model's settings have changed. Under the new ones, no alert is open."
@@ -105,15 +105,15 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
         to_do = "Check the export or the query. If the model is retired, remove it from the configuration."
         return News("its source has stopped", stopped, to_do)
     if level == INVALID:
-        to_do = "Investigate before relying on it. This incident stays open until it meets its limits, or earns keep."
+        to_do = "Investigate before relying on it. This incident stays open until it meets its limits, or an audit says keep."
         return News("it fails its limits", [state.validation_note, *_alerts(state)], to_do)
     if level == AWAITING:
-        to_do = "Treat the model as unproven. This incident stays open until the version in use earns keep."
+        to_do = "Treat the model as unproven. This incident stays open until an audit of the version in use says keep."
         return News(AWAITING, [state.awaiting_note, *_alerts(state)], to_do)
     if level == DRIFT:
         to_do = (
             "No update is advised. Check that the change is real, and not a fault in the data. "
-            "The alert ends once outcomes under the change have earned keep."
+            "The alert ends once outcomes under the change rule out degradation."
         )
         if any(alert.interim for alert in state.alerts):
             to_do += " A provisional alert is from an interim check, and is withdrawn if its cause ends."
@@ -130,7 +130,7 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
 
 
 def about_failure(error: str) -> News:
-    to_do = "Fix the cause. The service retries by itself, and the earlier advice stands until then."
+    to_do = "Fix the cause. The service retries by itself, and the earlier advice remains in effect until then."
     return News("its audit is failing", error, to_do)
 
 

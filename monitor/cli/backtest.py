@@ -37,4 +37,4 @@ def show_backtest(model: Model, *, as_json: bool) -> None:
     if not version.inputs.features:
         say("\nOnly the scores are known, so refitting means recalibrating.")
     elif version.scoring.score and not version.checks.updates.train:
-        say("\nThe model itself is not available, so a stand-in is refitted in its place.")
+        say("\nThe model itself is not available, so a surrogate is refitted in its place.")

@@ -145,7 +145,7 @@ def audit(
         Path | None, typer.Option(metavar="PATH", help="Write every model's Prometheus series to this file.")
     ] = None,
 ) -> None:
-    """Audit every closed window, and look at the open one."""
+    """Audit every closed window, and check the open one."""
     if metrics_file and as_of:
         raise typer.BadParameter("--metrics-file holds today's state, so it cannot go with --as-of.")
     if restate and as_of:

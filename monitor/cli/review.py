@@ -105,9 +105,11 @@ def run_plan(
         if plan.reference.reviewed:
             say(f"A stratified sample needs far fewer. Review batches of {BATCH} until review status decides.")
         elif total := labels_to_keep(plan):
-            say(f"For an audit to rule out harm and say keep: {total:,} random rows, which may span several windows.")
+            say(
+                f"For an audit to rule out degradation and say keep: {total:,} random rows, which may span several windows."
+            )
         else:
-            say("For an audit to rule out harm and say keep, the reference needs more labels.")
+            say("For an audit to rule out degradation and say keep, the reference needs more labels.")
 
 
 def _day_to_review(config: Config, model: Model) -> date:

@@ -119,7 +119,7 @@ class OpenAlert(Record):
 
 
 class Interim(Record):
-    """What a look between audits found. It is provisional, and the next look replaces it."""
+    """What an interim check found. It is provisional, and the next interim check replaces it."""
 
     window: Span
     """The window that is still open, or has yet to be audited."""
@@ -145,7 +145,7 @@ class Interim(Record):
 
 
 class Awaiting(Record):
-    """What stood against an earlier version. It stands until the version in use earns keep, or advice of its own."""
+    """What stood against an earlier version. It stands until an audit of the version in use says keep, or advice of its own."""
 
     version: int
     action: Action | None
@@ -225,7 +225,7 @@ class ModelState(Record):
     last_row: date | None
     notes: list[str]
     vanished: list[Span] = []
-    """Audited periods whose rows the source has lost. Their audits stand."""
+    """Audited periods whose rows the source has lost. Their audits remain."""
     rewritten: list[Span] = []
     """Those of them whose rows are there, but with other scores. Until that is settled, no advice to act ends."""
     aged_out_before: date | None = None
@@ -367,8 +367,8 @@ class ModelState(Record):
             return None
         more = f" and {len(names) - _MAX_COPED_NAMED} more" if len(names) > _MAX_COPED_NAMED else ""
         return (
-            f"The model has coped with the drift in {', '.join(names[:_MAX_COPED_NAMED])}{more}: outcomes under it "
-            "have earned keep. It alerts again if it grows materially."
+            f"The drift in {', '.join(names[:_MAX_COPED_NAMED])}{more} is benign: outcomes under it "
+            "rule out degradation. It alerts again if it grows materially."
         )
 
     @property
@@ -376,7 +376,7 @@ class ModelState(Record):
         if not self.awaiting:
             return None
         action, earlier = self.awaiting.action, self.awaiting.version
-        stood = f"The advice was to {ACTIONS[action][0].lower()}" if action else "Alerts stood"
+        stood = f"The advice was to {ACTIONS[action][0].lower()}" if action else "Alerts were open"
         if earlier == self.version:
             return f"{stood}, and no later audit has shown that the cause is gone."
         return f"{stood} under version {earlier}, and version {self.version} has not yet been shown to work."
@@ -395,13 +395,13 @@ class ModelState(Record):
                 "effect. Restore the scores that patients got. If there is a new model, add it as version "
                 f"{self.version + 1}, with since (its first day in use) and a reference."
             )
-        return f"The source has lost audited rows of {names}. The audits stand, and so does their advice."
+        return f"The source has lost audited rows of {names}. The audits remain, and so does their advice."
 
     @property
     def aged_out_note(self) -> str | None:
         if not self.aged_out_before:
             return None
-        return f"The source no longer keeps rows from before {self.aged_out_before}. Their audits stand."
+        return f"The source no longer keeps rows from before {self.aged_out_before}. Their audits remain."
 
     @property
     def retiring(self) -> bool:

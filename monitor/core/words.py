@@ -54,12 +54,12 @@ METRICS = {
     "net_benefit": ("net benefit", "True alerts per case, less false ones weighted by the threshold."),
 }
 ACTIONS: dict[Action, tuple[str, str]] = {
-    "keep": ("Keep", "The outcomes rule out serious harm."),
+    "keep": ("Keep", "The outcomes rule out serious degradation."),
     "recalibrate": ("Recalibrate", "Keep the model, and correct its risks or move its threshold."),
     "refit": ("Refit", "Fit the model's effects again, or revise them on top of its score."),
     "retrain": ("Retrain", "Build a new model."),
-    "investigate": ("Investigate", "A person must look first: a feed broke, or no update mends the harm."),
-    "insufficient_evidence": ("Insufficient evidence", "Harm is neither shown nor ruled out."),
+    "investigate": ("Investigate", "A person must look first: a feed broke, or no update fixes the degradation."),
+    "insufficient_evidence": ("Insufficient evidence", "Degradation is neither shown nor ruled out."),
 }
 
 # Symbol, name and meaning.

@@ -119,7 +119,7 @@ def export_update(config: Config, name: str, out: Path, progress: Progress, cand
             "The update cannot be fitted again: the source has changed or lost the rows that it came from"
             f"{', or updates.train is not seeded' if spec.checks.updates.train else ''}."
             if audit.study and audit.study.winner
-            else "No update has been tried in full: that happens once harm has lasted."
+            else "No update has been tried in full: that happens once degradation has lasted."
         )
     if candidate and update.instead:
         update = update.instead(candidate)

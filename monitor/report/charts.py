@@ -80,7 +80,7 @@ def _over_time(
     runs = groupby(measured, lambda audit: any(f.kind == "concept" for f in audit.alerts))
     began = filter(None, (next(run).onset for degraded, run in runs if degraded))
     for onset in began if onsets is None else onsets:
-        plot.moment(onset.toordinal(), "change began" if onsets is None else "harm shown from", "onset")
+        plot.moment(onset.toordinal(), "change began" if onsets is None else "degraded from", "onset")
     return plot
 
 

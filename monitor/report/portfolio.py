@@ -89,7 +89,7 @@ def headline(models: Sequence[tuple[ModelState | None, bool]]) -> str:
         return f"{blind} {of} cannot be watched"
     if alerted:
         new = any(alert.interim for state, _ in models if state for alert in state.alerts)
-        return f"{'New alerts' if new else 'Alerts'} stand for {alerted} {of}"
+        return f"{'New alerts' if new else 'Alerts'} are open for {alerted} {of}"
     return "No update is advised" if kept == len(models) else f"Evidence is awaited for {len(models) - kept} {of}"
 
 

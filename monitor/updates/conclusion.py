@@ -30,7 +30,7 @@ def _what_stays_lost(degradations: Sequence[Degradation], winner: Trial, compari
         if (expected - test.limit) * (test.value - test.limit) > 0:
             goal = f"the limit of {test.limit:g}" if test.expected is None else f"the {test.expected:.2f} expected"
             sentences.append(f"{metric_name(test.metric)} stays near {expected:.2f}, against {goal}")
-    return [f"It mends only part: {'; '.join(sentences)}."] if sentences else []
+    return [f"It fixes only part: {'; '.join(sentences)}."] if sentences else []
 
 
 def _share_by_recalibrating(tried: Sequence[Trial], winner: Trial) -> str:
@@ -81,7 +81,7 @@ def conclude(
     surrogate: bool,
 ) -> str:
     if not degradations and not study.winner:
-        return "No harm was found, so these comparisons are for information."
+        return "No degradation was found, so these comparisons are for information."
     described = {trial.candidate: trial.description for trial in study.trials if trial.loss is not None}
     failures = [
         f"{described[name]} looked promising, but {gate.why_not}." for name, gate in gates.items() if not gate.passed

@@ -163,7 +163,7 @@ class Selecting(Protocol):
             and candidate.complexity < Complexity.REFIT
             and (only_ranking or any(test.too_weak for test in degradations))
         ):
-            return Gate(False, "it cannot change how patients are ranked, which is the harm")
+            return Gate(False, "it cannot change how patients are ranked, which is what has degraded")
         off = {test.outcome for test in degradations}
         if len(off) == 1 and off <= set(self.outcomes) and candidate.complexity >= Complexity.REFIT:
             return Gate(False, f"it would change the other labels too, and only {off.pop()} is off")

@@ -27,7 +27,7 @@ def test_drift_under_which_keep_was_earned_keeps_its_finding_and_pages_nobody():
     assert finding(last, "feature", "age").status == "alert"
     assert not last.pages
     assert not result.state.pages
-    assert "has coped with the drift in age" in result.to_html()
+    assert "The drift in age" in result.to_html()
 
 
 @pytest.mark.parametrize(("then", "pages"), [(0.55, False), (1.1, True), (-0.5, True)])

@@ -80,7 +80,7 @@ def test_a_recovery_is_not_called_harmful():
     shift = np.select([after(frame, "2021-07-01"), after(frame)], [0.35, 1.0], 0.0)
     last = audits(relabelled(frame, logit(frame["score"]) + shift), **SCORES)[-1]
     change = finding(last, "concept", "sequential")
-    assert (last.pages, "recovery" in change.message, "harmful" in change.message) == (True, True, False)
+    assert (last.pages, "recovery" in change.message, "for the worse" in change.message) == (True, True, False)
 
 
 @pytest.mark.parametrize("seed", range(4))

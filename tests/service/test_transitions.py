@@ -156,7 +156,7 @@ def test_vanished_rows_are_news_on_a_stopped_source(store):
         "escalated)",
         "resolved)",
     ]
-    assert all(part in messages[1].body for part in ("2024-05, 2024-06", "audits stand", "audit --restate"))
+    assert all(part in messages[1].body for part in ("2024-05, 2024-06", "audits remain", "audit --restate"))
     assert "No row has arrived" in messages[2].body
     assert "rows are back, or the audits were restated" in messages[-1].body
 

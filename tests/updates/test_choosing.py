@@ -103,7 +103,7 @@ def test_after_an_update_a_better_one_is_advised_without_new_harm():
     later = [{"since": "2021-01-01", "reference": keys["reference"], "recalibration": {"intercept": 0.01}}]
     assert actions(audit_frame(frame, **keys).audits)[-1] == "keep"
     advice = audit_frame(frame, versions=later, **keys).audits[-1].recommendation
-    assert advice.candidate == "refit_revision" and "No new harm" in advice.reason
+    assert advice.candidate == "refit_revision" and "No new degradation" in advice.reason
 
 
 def test_a_backtest_uses_no_label_before_it_has_matured(tmp_path):

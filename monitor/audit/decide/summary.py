@@ -142,7 +142,7 @@ def _with_gap(plan: Plan, check: Check, gap: Gap) -> Check:
     if check.cause != Cause.LABELS or check.p is None:
         return check
     is_news = gap.p is not None and not (plan.reference.gap and gap.kind == "verification")
-    p = min(own for own in (check.p, gap.p if is_news else None, 1.0) if own is not None)
+    p = min(value for value in (check.p, gap.p if is_news else None, 1.0) if value is not None)
     message = f"{check.message} {gap.message}" if check.material and plan.reference.gap else gap.message
     details = check.details | {"gap": gap.kind}
     return replace(check, message=message, p=p, material=check.material or is_news, notable=True, details=details)
@@ -246,7 +246,7 @@ def _summary(plan: Plan, checks: SegmentChecks, of_sites: list[Check], broken: s
     shown = enough(labelled.patients.count)
     reason = f"{FEW} patients have a mature label" if len(rows) else "the window has no data"
     treatment = treatment_of(scored, version.inputs.treatment, baseline.traits)
-    few_untreated = any(own and own.few_flagged_untreated for own in (treatment, plan.reference.treatment))
+    few_untreated = any(side and side.few_flagged_untreated for side in (treatment, plan.reference.treatment))
     gap = still_arriving(window, version.outcome, baseline, plan.reference.written)
     gap = one_sided(window, version.outcome, baseline) or gap
     metrics = recorded(baseline.metrics(labelled, scored)) if shown else _withheld(plan, reason)

@@ -21,7 +21,7 @@ _MATURE = 0.9
 def _change_of_share(before: float | None, after: float | None) -> float:
     """A withheld share is of a few patients, or of all but a few."""
     known = before if after is None else after
-    angles = [np.arcsin(np.sqrt(min(round(known or 0) if own is None else own, 1))) for own in (before, after)]
+    angles = [np.arcsin(np.sqrt(min(round(known or 0) if share is None else share, 1))) for share in (before, after)]
     return float(2 * (angles[1] - angles[0]) / MATERIAL_H)
 
 
@@ -58,12 +58,12 @@ def is_benign(checkpoint: Checkpoint, finding: Finding) -> bool:
 
 def _with_earned(benign: Mapping[Subject, Moves], windows: Sequence[Mapping[Subject, Moves]]) -> dict[Subject, Moves]:
     """Add the drift that every one of the windows was under."""
-    earned = {key: dict(own) for key, own in benign.items()}
+    earned = {key: dict(sizes) for key, sizes in benign.items()}
     for key, latest in windows[-1].items():
         for name in latest:
             if least := min(window.get(key, {}).get(name, 0.0) for window in windows):
-                own = earned.setdefault(key, {})
-                own[name] = max(own.get(name, 0.0), least)
+                sizes = earned.setdefault(key, {})
+                sizes[name] = max(sizes.get(name, 0.0), least)
     return earned
 
 
@@ -76,10 +76,10 @@ def follow_drift(
     drifted = [f for f in window.findings if f.kind in DRIFT_KINDS and f.status in ("watch", "alert")]
     now = {finding.about: moves(finding) for finding in drifted}
     seen = checkpoint.drifts | {window.span.start: now if window.mature >= _MATURE * window.audited else {}}
-    seen = {own.span.start: seen[own.span.start] for own in checkpoint.pooled if seen.get(own.span.start)}
+    seen = {pooled.span.start: seen[pooled.span.start] for pooled in checkpoint.pooled if seen.get(pooled.span.start)}
     benign = {} if action in PAGING_ACTIONS else checkpoint.benign
     if action == "keep":
-        behind = [seen.get(own.span.start, {}) for own in checkpoint.pooled if own.span.end >= judged_from]
+        behind = [seen.get(pooled.span.start, {}) for pooled in checkpoint.pooled if pooled.span.end >= judged_from]
         benign = _with_earned(benign, behind)
     return checkpoint.model_copy(update={"drifts": seen, "benign": benign}), [
         Coped(kind=finding.kind, subject=finding.subject, segment=finding.segment, measure=finding.measure)

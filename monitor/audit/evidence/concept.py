@@ -198,7 +198,7 @@ class ConceptDetectors:
         if risk_adjusted := [test for test in moved if test.metric != DISCRIMINATION and not test.eased]:
             message = f"Worse than the reference and the case mix explain. {risk_adjusted[0].message}"
             return [*findings, Finding("concept", POOLED, "alert", message)]
-        message = "The latest rows show no harmful change from the reference."
+        message = "The latest rows show no change for the worse from the reference."
         return [*findings, Finding("concept", POOLED, "ok", message)]
 
     def unevaluable(self, reason: str) -> list[Finding]:
@@ -234,7 +234,7 @@ def _finding(
     elif recovery:
         verdict = "That is a recovery, though not yet a full one."
     elif degraded:
-        status, verdict = "alert", "The change is harmful."
+        status, verdict = "alert", "The change is for the worse."
     else:
         verdict = "It has not been shown to make the model materially worse."
     message = f"Since about {change.onset}: {change.meaning} (detected on {change.detected}). {verdict}"

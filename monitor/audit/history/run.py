@@ -73,7 +73,7 @@ def _replaced(run: Run, version: Version, until: date, filled: date) -> VersionR
     try:
         return VersionHistory(run, version, until).update(filled)
     except InputError as error:
-        note = f"Version {version.number} cannot be read any more, and its audits stand as they are: {error}"
+        note = f"Version {version.number} cannot be read any more, and its audits remain as they are: {error}"
         return VersionRecord([entry.audit for entry in run.recorded(version, until)], notes={note})
 
 

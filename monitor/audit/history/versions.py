@@ -238,7 +238,7 @@ class VersionHistory:
         if audited and is_other and (self.until or not self.run.restate):
             raise InputError(
                 f"{scoring.artifact or scoring.function} is not the file that version {self.version.number} was "
-                "audited with, and those audits stand. If it is a new model, add "
+                "audited with, and those audits remain. If it is a new model, add "
                 f"[[models.{toml_key(self.run.model)}.versions]] "
                 f"as version {self.version.number + 1}, with since (its first day in use) and its own reference. If "
                 "the past should be scored again with this file, run driftrounds audit --restate."
@@ -495,7 +495,7 @@ class VersionHistory:
             recount.span for recount in recounts if recount.only_fewer and not recount.lost() and not self.run.restate
         ]:
             notes.add(
-                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record stands."
+                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record remains as it is."
             )
         elif waiting := [span for span in spans if self.ledger.entries[span.start].basis.waiting]:
             notes.add(

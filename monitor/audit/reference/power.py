@@ -23,10 +23,15 @@ def labels_to_keep(plan: Plan) -> int | None:
         "calibration_slope": stated.slope,
     }
     for name, (low, high) in limits.items():
-        if (own := metrics.get(name)) and own.value is not None and own.low is not None and own.high is not None:
+        if (
+            (metric := metrics.get(name))
+            and metric.value is not None
+            and metric.low is not None
+            and metric.high is not None
+        ):
             # A reference that is off itself leaves less room, but its estimate is not taken too far.
-            room = max(min(own.value - low, high - own.value), (high - low) / 4)
-            standard_error = (own.high - own.low) / (2 * 1.96)
+            room = max(min(metric.value - low, high - metric.value), (high - low) / 4)
+            standard_error = (metric.high - metric.low) / (2 * 1.96)
             sizes.append(reference.record.labelled * (standard_errors_needed(2 * TAIL) * standard_error / room) ** 2)
     if ("specificity", None) in watched and (rate := metrics["event_rate"].value):
         for name, drop, share in (

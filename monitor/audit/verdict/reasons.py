@@ -21,7 +21,7 @@ from monitor.updates.conclusion import TOO_EARLY
 
 PASSED = "It is not seen in the latest rows, so it may have been a wave, and no update is advised."
 NOTHING_YET = Recommendation(
-    action="insufficient_evidence", reason="No harm is shown so far. Only a window's audit can give keep."
+    action="insufficient_evidence", reason="No degradation is shown so far. Only a window's audit can give keep."
 )
 _ONLY_THERE = "Find the cause there: no change is advised for the other patients."
 _UNDER_A_FAULT = (
@@ -106,7 +106,7 @@ def of_rows(ruling: Degradation, window: WindowSummary) -> str:
     rows, bounds = (Span(start=since, end=window.last_outcome) for since in (ruling.since, ruling.bounds_since))
     sentences = [] if rows.start == window.span.start else [f"Based on rows from {rows}."]
     if ruling.status == "ok" and ruling.bounds:
-        sentences.insert(0, f"The outcomes from {bounds} rule out serious harm.")
+        sentences.insert(0, f"The outcomes from {bounds} rule out serious degradation.")
     return " ".join(sentences)
 
 
@@ -166,7 +166,7 @@ def for_degradation(
 
 def for_groups(groups: Sequence[Degradation]) -> Recommendation:
     each = (f"For {g.subject}, since {day_name(g.since)}: {g.message}" for g in groups[:_MAX_NAMED])
-    reason = f"No harm is shown overall, but it is for {listed([str(group.subject) for group in groups])}."
+    reason = f"No degradation is shown overall, but it is for {listed([str(group.subject) for group in groups])}."
     return Recommendation(action="investigate", reason=" ".join([reason, *each]))
 
 
@@ -180,7 +180,7 @@ def for_unknowable(window: WindowSummary) -> Recommendation:
     where = "" if window.treatment and window.treatment.few_flagged_untreated else " in the reference"
     reason = (
         f"Nearly all flagged patients were treated{where}, so what would have become of them cannot be known, and "
-        "keep cannot be earned for them. No harm is shown among the untreated. To judge the flags, leave some "
+        "keep cannot be earned for them. No degradation is shown among the untreated. To judge the flags, leave some "
         "unshown, as in a silent period or a randomised hold-out."
     )
     return Recommendation(action="insufficient_evidence", reason=reason)
@@ -189,16 +189,16 @@ def for_unknowable(window: WindowSummary) -> Recommendation:
 def for_better_update(study: Study, groups: Sequence[Degradation]) -> Recommendation:
     assert study.winning_trial
     seen = (
-        f"Harm is shown for {listed([str(group.subject) for group in groups])}, and"
+        f"Degradation is shown for {listed([str(group.subject) for group in groups])}, and"
         if groups
-        else "No new harm is shown, but"
+        else "No new degradation is shown, but"
     )
     reason = f"{seen} more has been learnt since the last update. {study.conclusion}"
     return Recommendation(action=study.winning_trial.action, reason=reason, candidate=study.winner)
 
 
 def for_new_site(site: Finding) -> Recommendation:
-    reason = f"Harm is ruled out at the other sites, but {site.subject} is new, and has yet to be validated."
+    reason = f"Degradation is ruled out at the other sites, but {site.subject} is new, and has yet to be validated."
     return Recommendation(action="insufficient_evidence", reason=f"{reason} {site.message}")
 
 
@@ -210,13 +210,13 @@ def why_not_keep(
     estimates = " ".join(test.message for test in undecided[:2])
     if untested:
         names = listed([metric_name(*measure) for measure in untested])
-        return f"The harm that was found, in {names}, cannot be tested on these rows."
+        return f"The degradation that was found, in {names}, cannot be tested on these rows."
     if support is not None and support < ENOUGH_EVENTS:
         so_far = estimates or " ".join(test.message for test in rulings[:1])
         return f"There are under {ENOUGH_EVENTS} {plan.baseline.traits.support_noun} to judge by. {so_far}".strip()
     if not any(test.bounds for test in rulings):
-        return "No test of harm can be run on these rows."
-    return f"Harm is neither shown nor ruled out. {estimates}" if undecided else None
+        return "No test of degradation can be run on these rows."
+    return f"Degradation is neither shown nor ruled out. {estimates}" if undecided else None
 
 
 def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation], since: date) -> Recommendation:
@@ -224,7 +224,9 @@ def for_keep(plan: Plan, window: WindowSummary, rulings: Sequence[Degradation], 
     days = Span(start=since, end=window.last_outcome)
     early = LIMIT in window.judged.extras and window.judged.extras[LIMIT].min() < plan.version.outcome.horizon_days
     so_far = " over the follow-up so far" if early else ""
-    reason = f"The outcomes from {days} rule out serious harm{so_far}. The worst that could still hide: {hidden}."
+    reason = (
+        f"The outcomes from {days} rule out serious degradation{so_far}. The worst that could still hide: {hidden}."
+    )
     if window.treatment and window.treatment.untreated_only:
         reason += " This is from the untreated patients."
     if warning := plan.reference.caveats.warning:

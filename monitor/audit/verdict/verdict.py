@@ -54,7 +54,7 @@ def _of_degradation(figures: Figures, grounds: Grounds) -> tuple[list[Evidence],
     if more := [str(test.subject.segment) or str(test.outcome) for test in tests[1:]]:
         change.append(f"Also affected: {listed(more, 10)}.")
     if figures.found.site:
-        notes.append("No harm is shown for the other patients.")
+        notes.append("No degradation is shown for the other patients.")
     elif each[0].segment is None and (cause := figures.cause(each[0])):
         notes.append(headline.cause_of(plan, cause))
     return each, change, [*notes, *headline.new_words(figures.window.findings)]

@@ -202,7 +202,7 @@ class RiskStrategy(BinaryStrategy):
             old, new = before.get(name), (after if name in self.limits else matched).get(name)
             if not (isinstance(old, Estimate) and isinstance(new, Estimate)) or new.value > old.value:
                 return gate
-        return Gate(False, f"it does not raise the {metric_name(name)}, which is the harm")
+        return Gate(False, f"it does not raise the {metric_name(name)}, which is what has degraded")
 
     def operate(self, rows: Rows, candidate: Candidate, scores: Floats) -> Prediction:
         if candidate.name == THRESHOLD:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterable,
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ AMPLE_EVENTS = 500
 LONGEST_POOL = timedelta(days=365)
 # Each year further back gives a sample of this share of the rows, for this many years.
 _A_YEAR_BACK, _YEARS_BACK = 0.7, 12
+# The study, the drivers and the verdict all need the latest rows' features, so up to 32 MB of them are kept.
+_CELLS_KEPT, _CELLS_OF_ANY_ROW = 4_000_000, 10
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,18 @@ def _labels_and_scores(daily_cap: int | None, window: Window) -> Rows:
     return window.rows.without_features().labelled().capped(daily_cap)
 
 
+def _labelled(window: Window) -> tuple[Rows, float]:
+    return window.rows.labelled(), window.share
+
+
+def _drawn(span: Span, limit: int, labelled: Rows, share: float) -> tuple[Rows, int]:
+    rows = labelled.since(span.opens)
+    return rows.sample(limit), round(len(rows) / share)
+
+
 def _sample(span: Span, limit: int, window: Window) -> tuple[Rows, int]:
     """A bounded sample of the labelled rows within a span, and how many there were."""
-    rows = window.rows.labelled().since(span.opens)
-    return rows.sample(limit), round(len(rows) / window.share)
+    return _drawn(span, limit, *_labelled(window))
 
 
 def sample_labelled(reader: Reader, span: Span | None, limit: int) -> Rows | None:
@@ -64,6 +75,34 @@ def _stacked(parts: Sequence[Rows]) -> Rows:
             if isinstance(column, pd.Categorical):
                 names.setdefault(name, {}).update(names_of(column))
     return Rows.concat(parts).named(names) if names else Rows.concat(parts)
+
+
+@dataclass
+class _Stack:
+    """The latest windows' rows together. A pool is mostly the end of the one before, and perhaps one window more."""
+
+    parts: Sequence[Rows] = ()
+    rows: Rows | None = None
+    reach: int = 0
+
+    def of(self, parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        self.reach = max(self.reach, len(parts))
+        first = next((index for index, part in enumerate(self.parts) if part is parts[0]), len(self.parts))
+        shared = self.parts[first:]
+        if self.rows is None or not 0 < len(shared) <= len(parts) or any(map(is_not, shared, parts)):
+            self.parts, self.rows = parts, _stacked(parts)
+        elif later := parts[len(shared) :]:
+            self.parts, self.rows = [*self.parts, *later], _stacked([self.rows, *later])
+        return self.rows[len(self.rows) - sum(map(len, parts)) :]
+
+    def trim(self) -> None:
+        """Let go of the windows that no pool has reached since this was last done."""
+        dropped, self.reach = self.parts[: max(len(self.parts) - self.reach, 0)], 0
+        if self.rows is not None and dropped:
+            self.parts = self.parts[len(dropped) :]
+            self.rows = self.rows[sum(map(len, dropped)) :] if self.parts else None
 
 
 @dataclass(frozen=True)
@@ -97,6 +136,7 @@ class Past:
     """A later export has shown that outcomes do not go on arriving after `label_delay`."""
     despite_faults: bool = False
     """It keeps the rows of sites whose inputs are broken, and so has entries of its own in the cache."""
+    _stack: _Stack = field(default_factory=_Stack, init=False)
 
     def _use(self, make: Callable[..., Any], *arguments: Hashable) -> _Use:
         return _Use(make, arguments, self.despite_faults)
@@ -117,18 +157,28 @@ class Past:
     def _recall(self, spans: Sequence[Span], use: _Use) -> list[Any]:
         return self._read(self.reader.recall, spans, use)
 
+    def _kept_with_features(self, windows: Sequence[Pooled]) -> list[Span]:
+        inputs = self.reader.preparation.version.inputs
+        most = _CELLS_KEPT // (len({*inputs.features, *inputs.embedding_columns}) + _CELLS_OF_ANY_ROW)
+        totals = accumulate(window.labelled for window in reversed(windows))
+        return [window.span for window in windows[sum(total > most for total in totals) :]]
+
     def held(self, pooled: Sequence[Pooled]) -> list[Pooled]:
         """The windows whose audited rows the source still has."""
-        return [window for window in pooled if window.span not in self.lost]
+        return [window for window in pooled if window.span not in self.lost] if self.lost else list(pooled)
 
     def remember(self, span: Span, labelled: Rows) -> None:
         self.reader.cache[span, self._evidence] = labelled
 
     def forget(self, pooled: Sequence[Pooled]) -> None:
-        """Let go of the evidence of the windows that are no longer pooled."""
-        needed = {window.span for window in pooled}
+        """Let go of the evidence of the windows that are no longer pooled, and of all but the latest features."""
+        needed: dict[Hashable, Container[Span]] = {
+            self._evidence: {window.span for window in pooled},
+            self._use(_labelled): set(self._kept_with_features(pooled)),
+        }
+        self._stack.trim()
         for span, use in list(self.reader.cache):
-            if use == self._evidence and span not in needed:
+            if (spans := needed.get(use)) is not None and span not in spans:
                 del self.reader.cache[span, use]
 
     def training(self, span: Span | None, limit: int) -> Rows | None:
@@ -137,7 +187,7 @@ class Past:
     def pool(self, windows: Sequence[Pooled], since: date | None = None) -> Pool:
         span = Span(start=max(since or date.min, windows[0].span.start), end=windows[-1].span.end)
         parts = self._recall([window.span for window in windows if window.span.end >= span.start], self._evidence)
-        return Pool(span, _stacked([parts[0].since(span.opens), *parts[1:]]))
+        return Pool(span, self._stack.of(parts).since(span.opens))
 
     def before(self, windows: Sequence[Pooled], since: date, later: Rows) -> Rows:
         """Every labelled row of some windows since a day, however busy its day was, and then some later ones."""
@@ -148,7 +198,11 @@ class Past:
         """About `limit` of the latest labelled rows since a day, and how many there were to choose from."""
         windows = latest([window for window in pooled if window.span.end >= since], labelled=limit)
         span = Span(start=max(since, windows[0].span.start), end=windows[-1].span.end)
-        parts = self._read(self.reader.apply, (window.span for window in windows), self._use(_sample, span, limit))
+        spans, kept = [window.span for window in windows], self._kept_with_features(windows)
+        whole = dict(zip(kept, self._recall(kept, self._use(_labelled)), strict=True))
+        unread = [each for each in spans if each not in whole]
+        read = dict(zip(unread, self._read(self.reader.apply, unread, self._use(_sample, span, limit)), strict=True))
+        parts = [_drawn(span, limit, *whole[each]) if each in whole else read[each] for each in spans]
         return Pool(span, _stacked([rows for rows, _ in parts]).sample(limit)), sum(size for _, size in parts)
 
     def history(self, first: date, pool: Pool, share: float, limit: int, without: Sequence[Span]) -> Rows | None:

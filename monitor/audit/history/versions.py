@@ -246,7 +246,7 @@ class VersionHistory:
                 else f"is not the file that version {self.version.number} was audited with"
             )
             raise InputError(
-                f"{scoring.artifact or scoring.function} {change}, and those audits stand. If it is a new model, add "
+                f"{scoring.artifact or scoring.function} {change}, and those audits remain. If it is a new model, add "
                 f"[[models.{toml_key(self.run.model)}.versions]] "
                 f"as version {self.version.number + 1}, with since (its first day in use) and its own reference. If "
                 "the past should be scored again with this file, run driftrounds audit --restate."
@@ -413,7 +413,7 @@ class VersionHistory:
     def _summaries(self, stored: StoredReference, due: Sequence[Span]) -> Iterator[tuple[Plan, Past, WindowSummary]]:
         """Each window, with the plan that it is judged by. That grows when a site gets its reference."""
         plan, reader, past = self._prepared(stored, due)
-        for index, window in enumerate(reader.apply(due, partial(summarise, plan))):
+        for index, window in enumerate(reader.ahead(due, partial(summarise, plan))):
             yield plan, past, window
             if grown := self._with_joined(stored, reader, window.span):
                 self.ledger.references[self.version.number] = grown
@@ -505,7 +505,7 @@ class VersionHistory:
             recount.span for recount in recounts if recount.only_fewer and not recount.lost() and not self.run.restate
         ]:
             notes.add(
-                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record stands."
+                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record remains as it is."
             )
         elif waiting := [span for span in spans if self.ledger.entries[span.start].basis.waiting]:
             notes.add(

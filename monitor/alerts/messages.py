@@ -105,7 +105,7 @@ def about_state(level: str, state: ModelState, undecided: Sequence[Finding] = ()
         to_do = "Check the export or the query. If the model is retired, remove it from the configuration."
         return News("its source has stopped", stopped, to_do)
     if level == INVALID:
-        to_do = "Investigate before relying on it. This incident stays open until it meets its limits, or an audit says keep."
+        to_do = "Investigate before relying on it. This incident stays open until it meets its limits or gets keep."
         return News("it fails its limits", [state.validation_note, *_alerts(state)], to_do)
     if level == AWAITING:
         to_do = "Treat the model as unproven. This incident stays open until an audit of the version in use says keep."

@@ -106,7 +106,8 @@ def run_plan(
             say(f"A stratified sample needs far fewer. Review batches of {BATCH} until review status decides.")
         elif total := labels_to_keep(plan):
             say(
-                f"For an audit to rule out degradation and say keep: {total:,} random rows, which may span several windows."
+                f"For an audit to rule out degradation and say keep: {total:,} random rows, "
+                "which may span several windows."
             )
         else:
             say("For an audit to rule out degradation and say keep, the reference needs more labels.")

@@ -145,7 +145,7 @@ class Interim(Record):
 
 
 class Awaiting(Record):
-    """What stood against an earlier version. It stands until an audit of the version in use says keep, or advice of its own."""
+    """What was open against an earlier version. It remains until the version in use has a verdict of its own."""
 
     version: int
     action: Action | None

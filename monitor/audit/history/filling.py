@@ -29,6 +29,8 @@ _YOUNG = _FOLLOWED // 2
 _PATIENTS_A_BLOCK = 3 * MIN_PATIENTS
 # The smallest share of rows that any check of a feed calls a fault.
 _MATERIAL = UNSCORED_RISE
+# In standard deviations of a count. Chance gives this 1 time in 700.
+_BEYOND_CHANCE = 3
 
 
 class Block(Record):
@@ -88,8 +90,14 @@ def _apparent_delay(blocks: Sequence[Block], today: date) -> int:
     older = [block for block in blocks if (today - block.span.end).days > _YOUNG and block.rows]
 
     def is_short(block: Block) -> bool:
-        return block.rows < (1 - 2 * _MATERIAL) * min(other.rows for other in older) or any(
-            count / block.rows > 2 * _MATERIAL + max(other.empty[name] / other.rows for other in older)
+        usual = float(np.median([other.rows for other in older]))
+        if block.rows < min(
+            (1 - 2 * _MATERIAL) * min(other.rows for other in older), usual - _BEYOND_CHANCE * usual**0.5
+        ):
+            return True
+        worst = {name: block.rows * max(other.empty[name] / other.rows for other in older) for name in block.empty}
+        return any(
+            count - worst[name] > max(2 * _MATERIAL * block.rows, _BEYOND_CHANCE * (worst[name] + 1) ** 0.5)
             for name, count in block.empty.items()
         )
 

@@ -505,7 +505,7 @@ class VersionHistory:
             recount.span for recount in recounts if recount.only_fewer and not recount.lost() and not self.run.restate
         ]:
             notes.add(
-                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record remains as it is."
+                f"A few audited rows or labels of {window_name(fewer[-1])} have left the source. The record remains."
             )
         elif waiting := [span for span in spans if self.ledger.entries[span.start].basis.waiting]:
             notes.add(

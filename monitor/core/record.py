@@ -410,7 +410,8 @@ class LocalValidation(Record):
         metrics = self.reference.metrics
         hidden = STAY_METRICS if (rate := metrics.get("alerts_per_100_days")) and rate.value is None else ()
         known = (name for name, metric in metrics.items() if metric.value is not None and name not in hidden)
-        return list(dict.fromkeys([*self.key_metrics, *known]))
+        ranking = ["auroc"] if "auroc" in metrics and metrics["auroc"].value is not None else []
+        return list(dict.fromkeys([*ranking, *self.key_metrics, *known]))
 
 
 class Coped(Record):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from detectors.core.finding import SEVERITY, Cause, Finding
+from detectors.core.finding import Cause, Finding
 from detectors.core.segment import Segment
 from monitor.core.periods import Span, window_name
 from monitor.core.record import (
@@ -338,8 +338,9 @@ class ModelState(Record):
         if not self.validation:
             return None
         result = "fails" if self.failed_limits else "meets" if self.meets_limits else "is not yet shown to meet"
-        worst_first = sorted(self.validation, key=lambda check: -SEVERITY[check.status])[:_MAX_LIMITS_NAMED]
-        return f"In its reference the model {result} its limits. {' '.join(check.message for check in worst_first)}"
+        named = self.failed_limits or [check for check in self.validation if check.status != "ok"] or self.validation
+        messages = " ".join(check.message for check in named[:_MAX_LIMITS_NAMED])
+        return f"In its reference the model {result} its limits. {messages}"
 
     @property
     def token(self) -> str:

@@ -14,8 +14,10 @@ from monitor.audit.evidence import budget
 from monitor.audit.history.run import refuse_far_references
 from monitor.audit.history.versions import Run, VersionHistory
 from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.validation import detectable
 from monitor.config import Config, Model, Version
 from monitor.core.errors import InputError
+from monitor.core.periods import WINDOWS_A_YEAR
 from monitor.core.usercode import load_object
 from monitor.jobs.recording import dry_run
 from monitor.prepare.joins.account import Account
@@ -48,6 +50,10 @@ class Readiness:
         metric, length = reference.record.metrics[name], self.plan.version.periods.window
         if metric.low is None or metric.high is None or not self.labelled:
             return None
+        months = max(round(12 * windows / WINDOWS_A_YEAR[length]), 1)
+        stated = detectable(self.plan, self.labelled * windows, months)
+        if (change := {"auroc": stated.auroc_drop, "recall": stated.recall_drop}.get(name)) is not None:
+            return change if change < _LARGEST_FALL.get(name, math.inf) else None  # As the local validation says.
         needed = standard_errors_needed(budget.alpha("performance", length) / len(reference.tested))
         standard_error = (metric.high - metric.low) / (2 * 1.96)
         change = needed * standard_error * math.sqrt(1 + reference.record.labelled / (self.labelled * windows))

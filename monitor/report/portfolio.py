@@ -35,6 +35,8 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
         return Standing("alert", "Audit failing", error)
     if state is None:
         return Standing("insufficient_evidence", "No advice yet", "No window has been audited.")
+    if state.failed_limits:
+        return Standing("alert", "Fails its limits", state.validation_note or "")
     if state.source_stopped:
         return Standing("alert", "Source stopped", f"The last row is from {state.last_row}.")
     if state.vanished:
@@ -49,10 +51,8 @@ def standing_of(state: ModelState | None, error: str | None = None) -> Standing:
         label = ("New alert" if new else "Open alert") + "s" * (len(state.alerts) > 1)
         return Standing("alert" if new else "watch", label, f"A change in {subject_name(first.finding)}.")
     if state.action is None:
-        failed = state.failed_limits
-        line = state.validation_note or "No window has been audited."
         return Standing(
-            "alert" if failed else "insufficient_evidence", "Fails its limits" if failed else "No advice yet", line
+            "insufficient_evidence", "No advice yet", state.validation_note or "No window has been audited."
         )
     if state.action == "keep" and state.since_then:
         return Standing("insufficient_evidence", "Keep, earlier", "The latest window could not be judged.")

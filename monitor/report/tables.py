@@ -115,6 +115,7 @@ def _disparities(groups: Sequence[Subgroup], findings: Sequence[Finding]) -> Ite
             "column": group.column,
             "level": group.level,
             "labelled": group.labelled,
+            "note": group.note,
             "against": each.largest and each.largest.level,
             **_flat({name: group.metrics[name] for name in ratios}),
             **_flat({f"{name}_ratio": ratio for name, ratio in ratios.items()}),

@@ -31,7 +31,7 @@ def _at_the_threshold(validation: LocalValidation) -> list[str]:
 
 def summary(validation: LocalValidation) -> list[str]:
     """The sentences under its headline."""
-    reference, main = validation.reference, validation.key_metrics[0]
+    reference, main = validation.reference, validation.shown_metrics[0]
     period, ratio = reference.period, reference.metrics.get("oe_ratio")
     days = (
         f"of {day_name(period.end)}" if period.days == 1 else f"from {day_name(period.start)} to {day_name(period.end)}"

@@ -81,7 +81,7 @@ def conclude(
     surrogate: bool,
 ) -> str:
     if not degradations and not study.winner:
-        return "No degradation was found, so these comparisons are for information."
+        return "No degradation was found for the model as a whole, so these comparisons are for information."
     described = {trial.candidate: trial.description for trial in study.trials if trial.loss is not None}
     failures = [
         f"{described[name]} looked promising, but {gate.why_not}." for name, gate in gates.items() if not gate.passed

@@ -192,3 +192,24 @@ def test_later_reports_keep_the_validation_and_follow_new_thresholds(cli, tmp_pa
         ):
             assert [point["threshold"] for point in points] == sorted([0.2, *asked])
     assert "Local validation of version 1" in client_for(config).get("/models/m/report.html").text
+
+
+@pytest.mark.parametrize("every", [6, 60])
+def test_a_limit_that_the_reference_broke_is_not_forgotten_in_a_small_window(every):
+    frame = with_language(log(1, rows=6000), hidden=1.5)
+    thinned = frame[~after(frame) | (frame["language"] == "English") | (frame.index % every == 0)]
+    keys = settings(subgroups=["language"], group_limits={"recall": {"min": 0.35}})
+    assert audit_frame(thinned, **keys).state.action == {6: "investigate", 60: "insufficient_evidence"}[every]
+
+
+def test_init_drafts_rows_of_one_day(cli, tmp_path, monkeypatch):
+    log(0).assign(time="2020-12-31").to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    assert cli("init", "log.csv", "--time=time").status == 0
+    assert cli("report", "driftrounds.toml", "--model=log", "--out=r.html").status == 0
+    assert "Local validation: log" in (tmp_path / "r.html").read_text()
+
+
+def test_true_risks_that_flag_everybody_are_no_mistake():
+    frame = log(1, rows=2000).query("score > 0.1")
+    assert audit_frame(frame, **settings(threshold=0.05)).state.action == "keep"

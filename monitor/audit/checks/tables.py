@@ -27,7 +27,7 @@ _AROUND = np.array([2, 1.5, 0.75, 0.5])
 # A model that flags next to nobody, or most, is still shown thresholds that a hospital could use.
 _USUAL_FLAG_RATES = 0.02, 0.4
 _OF_STAYS = ("stay_recall", "lead_time_hours", "alerts_per_100_days")
-_TOO_CLOSE = f"it would differ from another threshold, or from flagging all or none, by {FEW} patients"
+_TOO_CLOSE = f"{FEW} patients, here or at the other sites, lie between it and another threshold, or beyond it"
 
 
 def thresholds_to_compare(version: Version, baseline: Baseline, reference: Rows) -> list[float]:
@@ -117,7 +117,9 @@ class Tables:
         baseline, columns = self.baseline, published_columns(self.version, rows)
         groups = list(published_groups(rows, [self.memberships[column] for column in columns]))
         shown = measurable(rows, groups, lambda part: baseline.support(part.labelled()))
-        withheld = Metric(value=None, reason=f"it would show an outcome of {FEW} patients")
+        withheld = Metric(
+            value=None, reason=f"it would show an outcome of {FEW} patients, in this group or in the others"
+        )
 
         def metrics(group: Group) -> Metrics:
             if not any(group is each for each in shown):

@@ -16,6 +16,9 @@ from monitor.audit.verdict.figures import Figures
 from monitor.audit.verdict.verdict import Grounds, verdict
 from monitor.core.record import PAGING_ACTIONS, Recommendation
 
+# Of a 95% interval.
+_ONE_TAIL = 0.025
+
 
 def _unvalidated_sites(plan: Plan, window: WindowSummary, found: Evaluation) -> list[Finding]:
     if (sites := plan.sites) is None:
@@ -60,6 +63,18 @@ def _to_act(plan: Plan, window: WindowSummary, found: Evaluation) -> Grounds | N
     return Grounds(reasons.for_faults(window.site_faults)) if window.site_faults else None
 
 
+def _doubt_of_group_limits(plan: Plan, found: Evaluation) -> str | None:
+    """A group's limit that its whole interval breaks, or that was broken and cannot be tested, is no sign of health."""
+    limits, ruled = plan.version.checks.group_limits, {test.subject for test in found.groups}
+    for test in found.groups:
+        if test.metric in limits and test.expected is None and test.material and test.p <= _ONE_TAIL:
+            return f"For {test.subject}, {test.message}"
+    for subject, measures in found.checkpoint.degraded_of("subgroup").items():
+        if subject not in ruled and any(metric in limits for metric, _ in measures):
+            return f"{subject} broke its limit, and has too few outcomes since to show that it meets it."
+    return None
+
+
 def _to_keep(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommendation:
     if window.unknowable:
         return reasons.for_unknowable(window)
@@ -71,8 +86,8 @@ def _to_keep(plan: Plan, window: WindowSummary, found: Evaluation) -> Recommenda
         # With all that usually suffice, the next window's may settle it.
         more = window.labelled if found.labelled >= (labels_to_keep(plan) or 0) else MIN_PATIENTS
         return reasons.wanting(plan, found.labelled, cause, more, found.checkpoint.labels_needed)
-    if found.doubt:
-        return Recommendation(action="insufficient_evidence", reason=found.doubt)
+    if doubt := found.doubt or _doubt_of_group_limits(plan, found):
+        return Recommendation(action="insufficient_evidence", reason=doubt)
     if new := _unvalidated_sites(plan, window, found):
         return reasons.for_new_site(new[0])
     return reasons.for_keep(plan, window, found.whole, found.since)

@@ -22,6 +22,7 @@ from monitor.audit.evidence.concept import BUDGETED, SEQUENTIAL, onset
 from monitor.audit.evidence.degradation import Tester, in_doubt_of, rule
 from monitor.audit.evidence.pools import AMPLE_EVENTS, ENOUGH_EVENTS, LONGEST_POOL, Past, Pool, latest
 from monitor.audit.reference.plan import Plan
+from monitor.audit.reference.validation import against_group_limits
 from monitor.audit.verdict import reasons
 from monitor.core.periods import DAY, Span, periods
 from monitor.core.record import DRIFT_KINDS
@@ -56,7 +57,11 @@ def advance(plan: Plan, checkpoint: Checkpoint, window: WindowSummary, past: Pas
             rows = plan.established(past.pool(held).rows)
             checkpoint = detectors.follow_months(checkpoint, rows, plan.baseline.streams(rows))
         checkpoint = detectors.advance(checkpoint, plan.established(evidence), span.years * window.mature_share)
-    pooled = list(checkpoint.pooled)
+    if not (pooled := list(checkpoint.pooled)):  # A limit that the reference broke is an open alert from the start.
+        degraded = dict(checkpoint.degraded)
+        for broken in (finding for finding in against_group_limits(plan) if finding.status == "alert"):
+            degraded[broken.about] = [*degraded.get(broken.about, ()), (broken.measure, None)]
+        checkpoint = checkpoint.model_copy(update={"degraded": degraded})
     # Between audits, by the month, so that the latest rows are not lost among a year's.
     for part in periods(span.start, window.last_outcome, "month") if policy.interim else [span]:
         past.remember(part, rows := evidence[part.holds(evidence.time)])

@@ -35,9 +35,9 @@ def _against_limit(name: str, metrics: Metrics, limit: Limit, segment: Segment) 
     demands = [
         f"{side} {bound:g}" for side, bound in (("at least", limit.min), ("at most", limit.max)) if bound is not None
     ]
-    return Finding.of(
-        about, status, f"{words} is {interval(metric)}, and must be {' and '.join(demands)}.", effect=metric.value
-    )
+    result = {"ok": "meets", "alert": "breaks"}.get(status, "is not yet shown to meet")
+    message = f"{words} is {interval(metric)}, which {result} its limit of {' and '.join(demands)}."
+    return Finding.of(about, status, message, effect=metric.value)
 
 
 def against_limits(metrics: Metrics, limits: Mapping[str, Limit], segment: Segment = EVERYBODY) -> list[Finding]:
@@ -45,7 +45,15 @@ def against_limits(metrics: Metrics, limits: Mapping[str, Limit], segment: Segme
     return [_against_limit(name, metrics, limit, segment) for name, limit in limits.items()]
 
 
-def _detectable(plan: Plan, rows: float, months: int | None) -> Detectable:
+def against_group_limits(plan: Plan) -> list[Finding]:
+    results, limits = plan.reference.results, plan.version.checks.group_limits
+    groups = [
+        group for group in (results.subgroups if results else ()) if group.column in plan.version.inputs.subgroups
+    ]
+    return [finding for group in groups for finding in against_limits(group.metrics, limits, group.segment)]
+
+
+def detectable(plan: Plan, rows: float, months: int | None) -> Detectable:
     """The change that stands far enough out of the sampling error of both periods, and of the months' own variation."""
     reference, limits = plan.reference, plan.version.checks.harm
     start = reference.detectors.get("")
@@ -81,11 +89,8 @@ def local_validation(plan: Plan) -> LocalValidation:
     """The reference's stored results, with what follows from today's settings."""
     reference, checks = plan.reference, plan.version.checks
     results, traits = reference.results, plan.baseline.traits
-    limits = against_limits(reference.record.metrics, checks.limits)
-    for group in results.subgroups if results else ():
-        if group.column in plan.version.inputs.subgroups:
-            limits += against_limits(group.metrics, checks.group_limits, group.segment)
-    detectable = [_detectable(plan, rows, months) for rows, months in _sizes(plan)]
+    limits = [*against_limits(reference.record.metrics, checks.limits), *against_group_limits(plan)]
+    changes = [detectable(plan, rows, months) for rows, months in _sizes(plan)]
     caveats = reference.caveats
     return LocalValidation(
         version=plan.version.number,
@@ -100,6 +105,6 @@ def local_validation(plan: Plan) -> LocalValidation:
         limits=limits,
         season=caveats.season,
         warnings=list(filter(None, [caveats.invalid, caveats.warning, reference.gap and reference.gap.message])),
-        detectable=[each for each in detectable if each.odds_factor or each.auroc_drop or each.recall_drop],
+        detectable=[each for each in changes if each.odds_factor or each.auroc_drop or each.recall_drop],
         labels_to_keep=labels_to_keep(plan),
     )

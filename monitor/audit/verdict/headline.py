@@ -9,7 +9,7 @@ from detectors.performance.degradation import Degradation
 from monitor.audit.reference.plan import Plan
 from monitor.audit.verdict.figures import LikelyCause
 from monitor.core.record import Evidence
-from monitor.core.words import day_name, listed
+from monitor.core.words import day_name, listed, metric_name
 
 # Outcomes within this share of the reference's are "as before": half of the limit of calibration.
 _AS_BEFORE = 0.12
@@ -59,6 +59,8 @@ def _what(plan: Plan, test: Degradation, evidence: Evidence) -> str:
         return _of_a_quantity(plan, test, evidence)
     if test.too_weak:
         return f"the model has hardly told patients apart{of}"
+    if evidence.segment and test.expected is None and test.metric in plan.version.checks.group_limits:
+        return f"the model has broken its limit on {metric_name(test.metric)}"
     if test.aspect == "level":
         side = "low" if test.value > 0 else "high"
         return (

@@ -44,7 +44,7 @@ def choose_periods(times: Array, events: Floats) -> tuple[Length, Span]:
     ample = [length for length in filled if rarer.sum() / len(spans[length]) >= ENOUGH_EVENTS]
     brief = [length for length in _SHORT if len(spans[length]) >= (4 if length == "week" else 2)]
     if not (choices := [*ample, *possible[::-1], *brief]):
-        raise InputError("All rows are from one day. An audit needs a reference period, and later rows.")
+        return "quarter", Span(start=first, end=last)  # One day's rows can only be validated.
     length = choices[0]
     running = np.cumsum(np.bincount(index[length], rarer, len(spans[length])))
     wanted = max(WINDOWS_A_YEAR[length], int(running.searchsorted(AMPLE_EVENTS)) + 1)

@@ -141,9 +141,12 @@ class BinaryBaseline(Baseline):
                 "In the reference the score separates the outcomes perfectly. Check that the label is not the model's "
                 "own prediction, that the outcome is not among its inputs, and that it was not fitted on these rows."
             )
-        # Risks of a rare outcome seldom reach the default threshold, and are judged without one.
-        unset = self.score_type == "probability" and self.threshold == 0.5 and len(np.unique(reference.scores)) > 1
-        if len(set(outcomes.flags)) == 1 and enough(outcomes.rarer_class) and (outcomes.flags[0] or not unset):
+        # Risks that are about right may all lie on one side of a threshold. A rare outcome's seldom reach the default.
+        rate, risk = (np.average(side, weights=outcomes.weights) for side in (outcomes.labels, outcomes.scores))
+        about_right = risk / 2 < rate < 2 * risk and (rate >= self.threshold) == outcomes.flags[0]
+        unset = self.threshold == 0.5 and not outcomes.flags[0]
+        plausible = self.score_type == "probability" and np.ptp(outcomes.scores) > 0 and (about_right or unset)
+        if len(set(outcomes.flags)) == 1 and enough(outcomes.rarer_class) and not plausible:
             return Caveats(
                 f"In the reference the model flagged {'everybody' if outcomes.flags[0] else 'nobody'}. Check its "
                 "threshold and, for a model file, the units and the order of its inputs."

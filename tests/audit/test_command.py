@@ -148,8 +148,13 @@ def test_a_restored_backup_is_whole(cli, tmp_path, store_url, monkeypatch, reque
 
 def test_two_processes_never_audit_a_window_twice(tmp_path, store_url):
     config = project(tmp_path, log(2))
+    # Every step is printed, so that it shows which process fitted the reference.
+    code = "import monitor.cli, monitor.cli.terminal as t; t._SECONDS_BETWEEN_LINES = 0; monitor.cli.main()"
     both = [
-        subprocess.Popen([*COMMAND, "audit", config], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) for _ in "ab"
+        subprocess.Popen(
+            [sys.executable, "-c", code, "audit", config], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        for _ in "ab"
     ]
     assert sorted(b"reference" in process.communicate()[1] for process in both) == [False, True]
     assert [process.returncode for process in both] == [0, 0]

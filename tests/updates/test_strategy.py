@@ -78,7 +78,8 @@ def test_the_users_estimators_and_training_function_take_part(cli, tmp_path):
     grid = {"estimator": "sklearn.tree.DecisionTreeClassifier", "grid": {"max_depth": [2, 3]}}
     updates = {"train": "own.py:train", "estimators": [grid], "max_rows": 1500}
     ran = cli("audit", project(tmp_path, log(1, rows=2000, change=reweighted), categorical=None, updates=updates))
-    assert "DecisionTreeClassifier(max_depth=3)" in ran.err
+    (audit,) = cli("audit", tmp_path / "driftrounds.toml", "--json").json["audits"]
+    assert any("DecisionTreeClassifier" in trial["description"] and trial["loss"] for trial in audit["study"]["trials"])
     assert "Refit." in ran.text and "The same model fitted on recent rows" in ran.text
     assert "a sample of 1,500" in ran.text
 

@@ -22,9 +22,9 @@ def doubt_of_reference(plan: Plan, rows: Rows, began: date) -> str | None:
     slope, then = metrics.get("calibration_slope"), metrics.get("auroc")
     if periods.training or not (slope and slope.low and then and then.low):
         return None
-    # Training may have gone on after the reference, but a later fall needs the stronger sign.
+    # A slope within its limit is no sign. Training may have gone on after the reference, but a later fall needs more.
     at_once = began <= period_of(periods.first_audited_day, periods.window).end
-    if slope.low <= (1 if at_once else _MEMORISED):
+    if slope.low <= (plan.version.checks.harm.slope[1] if at_once else _MEMORISED):
         return None
     now = recorded(plan.baseline.metrics(rows, rows)).get("auroc")
     if not (now and now.high and now.high < then.low):

@@ -34,6 +34,7 @@ def without_figures(text):
 
 
 # The example's data ends with the last quarter, so its dates and figures move with the calendar.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "compared"), [("start/tutorial.md", without_figures), ("guides/chart-review.md", words)]
 )

@@ -86,6 +86,7 @@ def test_late_labels_make_a_revision_and_the_old_one_stays(cli, tmp_path, store_
     assert len(stored(store_url, tmp_path)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["log.csv", "log.parquet"])
 def test_window_by_window_equals_all_at_once(cli, tmp_path, source):
     frame = log(5, rows=400, change=sicker, since="2021-05-01").assign(
@@ -146,6 +147,7 @@ def test_a_restored_backup_is_whole(cli, tmp_path, store_url, monkeypatch, reque
     assert "on call" in cli("incidents", config).out
 
 
+@pytest.mark.slow
 def test_two_processes_never_audit_a_window_twice(tmp_path, store_url):
     config = project(tmp_path, log(2))
     # Every step is printed, so that it shows which process fitted the reference.

@@ -94,6 +94,7 @@ def test_the_labels_needed_never_rise_while_there_is_no_verdict(seed):
     assert all(needed[i + 1] <= needed[i] for i in range(13) if waiting[i] and waiting[i + 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "model"),
     [

@@ -32,6 +32,7 @@ def test_only_a_planted_fault_is_called_a_broken_feed(seed):
     assert hospital.fault or not any(feed_alerts(audit.findings) for audit in audits)
 
 
+@pytest.mark.slow
 def test_renaming_levels_changes_no_advice(seed):
     hospital, audits = audited(seed)
     names = {name: f"Clinic {999 - number}" for number, name in enumerate(hospital.site_names)}
@@ -60,6 +61,7 @@ def test_every_row_is_used_or_counted_under_a_cause(seed):
             assert used + left_out == audit.labelled == rows["score"].notna().sum()
 
 
+@pytest.mark.slow
 def test_an_interim_check_on_a_windows_last_day_agrees_with_its_audit_about_feeds(seed, tmp_path):
     hospital, audits = audited(seed)
     first = audits[0].window

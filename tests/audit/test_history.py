@@ -64,6 +64,7 @@ CUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", CUTS)
 def test_an_export_that_is_cut_short_clears_nothing(tmp_path, receiver, gone):
     before = audited(project(tmp_path, HARMED, **SCORES_ONLY))
@@ -90,6 +91,7 @@ def test_a_missing_file_fails_the_command_until_it_is_restated(cli, tmp_path):
         assert connection.scalar(sa.select(sa.func.count()).select_from(tables.audits)) == 4
 
 
+@pytest.mark.slow
 def test_the_running_service_keeps_its_advice_when_a_file_goes(tmp_path, receiver):
     by_quarter(HARMED, tmp_path)
     with serving(project(tmp_path, source="*.parquet", **SCORES_ONLY)) as service:
@@ -124,6 +126,7 @@ def test_a_few_cancelled_rows_page_nobody_and_do_not_hold_up_late_labels(tmp_pat
     assert (later.revision, later.labelled) == (2, first.audits[0].rows - 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("months", [3, 12, 24])
 def test_an_export_of_the_last_months_is_audited_on(tmp_path, months):
     frame = log(10, change=sicker, since="2023-01-01").assign(note=lambda df: "seen on " + df["ward"])
@@ -228,6 +231,7 @@ def test_a_released_store_is_carried_on(tmp_path, receiver, whole):
     assert open_incidents(tmp_path)["model"].acknowledged_by
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", ["2019-06-01", "2021-08-01", "2021-12-20", "2023-01-10"])
 def test_a_wrong_clock_resolves_nothing(tmp_path, receiver, wrong):
     frame = log(5, rows=2000)

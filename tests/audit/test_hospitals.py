@@ -29,6 +29,7 @@ def varying(seed, sd=0.0, winter=1.0, odds=1.0, rows=12_000):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [{"sd": 0.15}, {"winter": 1.4}], ids=str)
 def test_months_that_differ_as_they_always_have_page_nobody(kind):
     years = [audits(varying(seed, **kind), window="month", **SCORES) for seed in range(5)]
@@ -52,6 +53,7 @@ def test_rows_dated_by_the_year_alone_are_not_taken_for_one_month():
     assert actions(audits(frame, window="year", **SCORES)) == ["recalibrate"]
 
 
+@pytest.mark.slow
 def test_a_hundred_events_earn_keep_only_for_a_healthy_model():
     def kept(change):
         runs = [audits(log(1, rows=680, seed=seed, change=change), **SCORES)[0] for seed in range(20)]

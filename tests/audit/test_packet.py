@@ -65,6 +65,7 @@ def test_a_ratios_interval_is_a_little_wider_than_the_score_interval(counts):
     assert 0.9 * narrow[0] < low < narrow[0] and narrow[1] < high < 1.1 * narrow[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_the_tables_of_any_hospital_are_true_and_give_no_few_patients_away(seed):
     hospital = Hospital.drawn(seed, fault=None, window="quarter", windows=1, label_delay=0)

@@ -59,6 +59,7 @@ def test_a_window_of_three_publishes_no_count(cli, tmp_path):
         assert cli("report", config, "--model=m", "--out", tmp_path / name).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows_a_patient", [1, 3])
 def test_labels_mature_in_steps_of_eleven_patients(rows_a_patient):
     frame = log(1, rows=150).assign(mrn=lambda df: df.index // rows_a_patient)

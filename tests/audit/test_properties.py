@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
@@ -53,6 +54,7 @@ def test_step_by_step_equals_all_at_once(seed, visits, delay):
     assert [audit.model_copy(update={"revision": 1}) for audit in stepwise] == at_once
 
 
+@pytest.mark.slow
 @QUICK
 @given(seeds, st.integers(40, 2000))
 def test_every_file_format_gives_the_same_audit(seed, batch):
@@ -70,6 +72,7 @@ def test_every_file_format_gives_the_same_audit(seed, batch):
     assert [result.audits for result in results[1:]] == [results[0].audits] * 3
 
 
+@pytest.mark.slow
 @examples(QUICK, max_examples=15)
 @given(seeds, days, st.integers(1, 700), st.floats(0.001, 1), st.booleans())
 def test_taking_rows_away_never_clears_a_page(seed, start, length, share, only_events):

@@ -78,6 +78,7 @@ def test_two_hundred_reviews_decide_and_the_audit_agrees(cli, tmp_path, fall, re
         assert abs(figure["value"] - truth) < figure["high"] - figure["low"] < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("proxy", ["useless", "partly missing", "reversed later"])
 def test_a_poor_proxy_biases_nothing(tmp_path, proxy):
     errors = []

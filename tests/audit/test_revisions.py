@@ -31,6 +31,7 @@ def flipped(frame, rows):
     return frame.assign(label=frame["label"].mask(frame.index.isin(rows), 1 - frame["label"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"patient": "mrn"}], ids=["rows", "patients"])
 def test_rewritten_scores_leave_the_record_until_it_is_restated(cli, tmp_path, receiver, keys):
     before = audited(project(tmp_path, HARMED, **keys, **SCORES_ONLY))
@@ -95,6 +96,7 @@ EXPORTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("export", EXPORTS)
 def test_an_export_with_the_same_models_scores_revises(tmp_path, export):
     first, second = EXPORTS[export]
@@ -103,6 +105,7 @@ def test_an_export_with_the_same_models_scores_revises(tmp_path, export):
     assert (now.audits[-1].revision, now.state.vanished) == (2, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("day", ["2020-06-01", "2021-02-01"], ids=["reference", "window"])
 @pytest.mark.parametrize("column", ["label", "sex"])
 def test_corrections_add_up_until_they_are_of_eleven_patients(tmp_path, day, column):

@@ -40,6 +40,7 @@ def test_an_example_finds_its_drift_and_its_twin_stays_quiet(cli, tmp_path, name
         assert last["stable"][0]["comparisons"][-1]["candidate"] == "linear_baseline"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["Ordinal, 10 classes", "Multiclass, 50", "Multilabel, 25", "Regression"])
 def test_a_task_keeps_a_healthy_model_and_replaces_a_useless_one(task):
     frame, keys = log(0, task, 1, rows=250)

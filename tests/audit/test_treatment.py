@@ -84,6 +84,7 @@ def test_a_quantity_is_judged_on_the_untreated():
     assert audit.metrics["bias"].low < 0 < audit.metrics["bias"].high and audit.treatment.follows_flags
 
 
+@pytest.mark.slow
 def test_the_share_of_flags_acted_on_is_shown(cli, tmp_path):
     config = project(tmp_path, treated(), treatment="treated")
     share = json.loads(cli("audit", config, "--json").out)["audits"][0]["treatment"]["flags_acted_on"]

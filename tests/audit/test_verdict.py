@@ -79,6 +79,7 @@ def hospital_of(seed, **fixed):
     return hospital
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "regression", "multiclass", "multilabel"])
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 5))])
 def test_every_figure_is_true_of_the_rows_that_it_names(seed, task):

@@ -77,6 +77,7 @@ def tab_to(page, words):
     raise AssertionError(f"the keyboard cannot reach {words}")
 
 
+@pytest.mark.slow
 def test_from_the_overview_to_an_acknowledged_incident(page, service):
     page.goto(service.url)
     assert "Action is advised for 1 of 1" in page.inner_text("h1")
@@ -155,6 +156,7 @@ def test_a_report_of_many_windows_and_columns_stays_under_a_megabyte():
     assert len(audit_frame(frame, **settings(numeric=list(wide), window="week")).to_html().encode()) < 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1200, 390])
 def test_a_decision_and_a_failing_model_at_any_width(cli, tmp_path, width):
     config = project(

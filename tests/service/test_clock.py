@@ -88,6 +88,7 @@ def test_the_running_scheduler_goes_on_and_retries_its_messages(overview, receiv
         scheduler.stop()
 
 
+@pytest.mark.slow
 def test_no_audit_starts_and_the_service_is_unhealthy_unless_apscheduler_fires(overview, monkeypatch):
     overview.clock.now = NOW
     monkeypatch.setattr(scheduling, "_STALLED_SECONDS", 2)

@@ -21,6 +21,7 @@ def degraded(hospital):
     assert hospital.months(6).action == "recalibrate"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "wards"), [({}, None), ({"window": "year"}, None), ({"site": "ward", "subgroups": None}, ["C"])]
 )
@@ -39,6 +40,7 @@ def test_the_scores_are_judged_under_an_accepted_fault(tmp_path, keys, wards):
     assert not hospital.months(1).pages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("days", [5, 31])
 def test_accepting_a_feed_brings_back_the_advice_that_it_hid(hospital, days):
     degraded(hospital)
@@ -79,6 +81,7 @@ def test_a_fault_that_comes_back_within_one_window_is_news(tmp_path):
     assert len(hospital.incidents) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "share", "ends"), [("lab", 1, False), ("lab", 1, True), ("lab", 0.4, False), ("score", 0.4, False)]
 )
@@ -193,6 +196,7 @@ def test_the_alert_of_a_column_that_is_dropped_ends_and_says_so(hospital, days):
     assert "resolved" not in hospital.messages[-1].title + hospital.messages[-1].body
 
 
+@pytest.mark.slow
 def test_a_new_window_is_no_news_and_a_second_fault_is(hospital):
     degraded(hospital)
     for window in ("quarter", "year", "month"):

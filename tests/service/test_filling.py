@@ -69,6 +69,7 @@ def test_without_a_delay_late_labs_are_a_broken_feed(tmp_path):
     assert started(tmp_path, labs=1, row_delay="0d").state.action == "investigate"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"row_delay": "1d"}, {"joined": True}], ids=["learnt", "given", "joined"])
 def test_labs_that_join_a_day_late_are_no_fault_and_delay_a_real_one_by_a_day(tmp_path, keys):
     hospital = started(tmp_path, 29, labs=1, **keys)

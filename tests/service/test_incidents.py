@@ -17,6 +17,7 @@ def about_the_model(receiver):
     return [title for title in receiver.titles if "source" not in title]
 
 
+@pytest.mark.slow
 def test_a_lasting_change_is_one_incident_that_escalates_and_resolves(cli, tmp_path, receiver, store_url):
     frame = log(10, change=sicker)
     for change, since in ((reweighted, "2022-07-01"), (None, "2023-01-01")):

@@ -49,6 +49,7 @@ def test_a_renamed_model_is_retired_with_its_history(cli, tmp_path, receiver):
     assert "no longer in the configuration" not in cli("audit", path).err
 
 
+@pytest.mark.slow
 def test_the_service_retires_at_its_start(tmp_path):
     with serving(write(released_project(tmp_path), "new")) as service:
         assert service.status()["retired"]

@@ -38,6 +38,7 @@ def opened(receiver, advice="investigate"):
     return [title for title in receiver.titles if advice in title]
 
 
+@pytest.mark.slow
 def test_a_yearly_audit_missed_while_down_runs_once_on_return(tmp_path, store_url):
     config = load_config(project(tmp_path, log(4), schedule="0 6 1 2 *", window="year"))
     run_and_store(Store(store_url, tmp_path), config.model("m"), clock=lambda: datetime(2021, 2, 1, 6, tzinfo=UTC))

@@ -136,6 +136,7 @@ def test_far_cells_in_workbooks_from_other_writers(suffix, reach):
         read_workbook(folder / f"far.{suffix}", Request(["a"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "code", "message"), [("", 2, 'Set positive = "2"'), ('positive = "2"', 0, 'set horizon = "365d"')]
 )

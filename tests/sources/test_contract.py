@@ -66,6 +66,7 @@ def test_batches_hold_the_spans_rows_and_the_columns_asked_for(reader):
     assert sum(map(len, batches)) == after(FRAME, "2021-04-01").sum()
 
 
+@pytest.mark.slow
 def test_identical_rows_are_sampled_as_in_a_data_frame(reader):
     frame = FRAME.iloc[np.arange(len(FRAME)).repeat(np.where(after(FRAME, "2021-04-01"), 12, 1))]
     (version,) = parse_model("m", settings(source="log.csv", positive="died", max_window_rows=1000), Path()).versions

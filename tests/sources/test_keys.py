@@ -298,6 +298,7 @@ def readmissions(others):
     return pd.concat([table, more[others]]), keys | {"events": keys["events"] | {"value": "y"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", ["none", "no events", "visits", "index admissions"])
 def test_rows_that_are_no_outcomes_do_not_change_the_end_of_an_extract(run, others):
     table, keys = readmissions(others)

@@ -57,6 +57,7 @@ def test_an_error_names_the_schema_and_never_a_value(run, postgres, tmp_path):
         assert "MRN" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_query_ends_when_its_process_is_killed(postgres, tmp_path, monkeypatch):
     monkeypatch.setenv("WAREHOUSE", url := postgres.new_database())
     engine = open_engine(url, tmp_path, "")

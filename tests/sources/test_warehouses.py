@@ -40,6 +40,7 @@ def values(source, span):
     return sorted(value for table in batches for value in table.data["value"].to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kolkata", "Pacific/Kiritimati"])
 @pytest.mark.parametrize("kind", ["date", "naive", "zoned"])
 def test_a_span_and_its_fingerprint_follow_the_models_days(opened, kind, zone):

@@ -115,6 +115,7 @@ def test_a_version_that_starts_mid_window_leaves_no_one_day_window(cli, tmp_path
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["recalibrate", "revision", "new fit"])
 def test_any_candidate_is_exported_for_raw_columns_and_must_go_live(cli, tmp_path, action):
     frame = log(3, 1500, change=lambda odds, a, b: reweighted(odds, a, b) + 0.8)
@@ -165,6 +166,7 @@ def test_a_correction_of_several_outcomes_can_be_undone(task, slope):
     assert uncorrected(outputs, correction, outputs.recalibrated(scores, correction), None) == pytest.approx(scores)
 
 
+@pytest.mark.slow
 def test_the_whole_cycle_twice(cli, tmp_path):
     raw = log(7, 2000, change=sicker)
     again = expit(logit(raw["score"]) + 1.7) > np.random.default_rng(1).random(len(raw))

@@ -96,6 +96,7 @@ def of_task(task, frame):
     return frame, "score", {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
 @seeds
 def test_one_sites_noise_is_pinned_on_that_site_and_changes_nothing_for_the_rest(seed, task):

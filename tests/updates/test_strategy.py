@@ -70,7 +70,8 @@ def test_training_rows_allow_augmented_refits():
     assert losses["refit_recent"] < losses["refit_augmented"] < losses["deployed"]
 
 
-def test_the_users_estimators_and_training_function_take_part(cli, tmp_path):
+def test_the_users_estimators_and_training_function_take_part(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.cli.terminal._SECONDS_BETWEEN_LINES", 0)
     (tmp_path / "own.py").write_text(
         "from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Model\n"
         "def train(features, labels):\n    return Model().fit(features, labels)\n"
@@ -78,8 +79,7 @@ def test_the_users_estimators_and_training_function_take_part(cli, tmp_path):
     grid = {"estimator": "sklearn.tree.DecisionTreeClassifier", "grid": {"max_depth": [2, 3]}}
     updates = {"train": "own.py:train", "estimators": [grid], "max_rows": 1500}
     ran = cli("audit", project(tmp_path, log(1, rows=2000, change=reweighted), categorical=None, updates=updates))
-    (audit,) = cli("audit", tmp_path / "driftrounds.toml", "--json").json["audits"]
-    assert any("DecisionTreeClassifier" in trial["description"] and trial["loss"] for trial in audit["study"]["trials"])
+    assert "DecisionTreeClassifier(max_depth=3)" in ran.err
     assert "Refit." in ran.text and "The same model fitted on recent rows" in ran.text
     assert "a sample of 1,500" in ran.text
 
@@ -96,6 +96,7 @@ def test_folds_run_forward_with_no_patient_on_both_sides(tmp_path):
         assert not set(fold.earlier.patient) & set(fold.later.patient)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [sicker, reweighted, interacting])
 def test_an_exported_update_becomes_a_healthy_version(cli, tmp_path, change):
     skops.io.dump(MODEL, tmp_path / "m.skops")

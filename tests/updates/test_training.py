@@ -81,6 +81,7 @@ def network_project(folder, train, until="2022", **updates):
     return project(folder, frame[~after(frame, until)], measurements=CHART, updates=updates, **keys), frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("train", "file"), [("as_function", "model.pickle"), ("as_onnx", "model.onnx")])
 def test_a_sequence_model_is_refitted_exported_and_healthy_again(cli, tmp_path, train, file):
     config, frame = network_project(tmp_path, train, until="2021-07-01")

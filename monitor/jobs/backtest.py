@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 
 import numpy as np
 
@@ -150,6 +151,13 @@ def run_backtest(name: str, version: Version, now: datetime, progress: Progress)
                 deployed=[d.action for d in policies["advice"] if span.opens <= d.since < span.closes],
             )
         )
+        # A fit holds its rows. One that has been replaced is only counted from here on.
+        refits = policies["always"]
+        refits[:-1] = [
+            replace(old, predict=original.predict) if new.since <= span.closes else old for old, new in pairwise(refits)
+        ]
+        if _matures(version, span) >= spans[-1].closes:  # A refit would come too late to be used.
+            continue
         mature.append(rows)
         share = min(1.0, _MOST_ROWS / sum(map(len, mature)))
         if support(pool := Rows.concat([part.sample(math.ceil(share * len(part))) for part in mature])) >= MIN_TO_LEARN:

@@ -38,7 +38,7 @@ def test_decisions_on_a_feed_and_on_what_it_hid(tmp_path, receiver):
         assert service.audited()["recommendation"]["action"] == "recalibrate"
         hospital.empty = {"lab": 1}
         shown = later(5)
-        assert "A decision on the feed does not cover that" in shown and "A decision now covers: lab" in shown
+        assert "A decision on the feed does not cover that" in shown and "A decision made now would cover: lab" in shown
         colleague.goto(page.url)
         assert "Recalibrate." in decide(page, "accept", "Chair", "The laboratory is moving")
         assert "That was not recorded" in decide(colleague, "retire", "Deputy", "Typed at length")

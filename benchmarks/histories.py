@@ -75,7 +75,7 @@ def _configs():
 def replay(name):
     """Each policy's log loss saved against never updating, in thousandths, and its updates. The advice is last."""
     version = _configs()[name].model(name).versions[0]
-    result = run_backtest(name, version, datetime.now(UTC).replace(tzinfo=None), lambda _: None)
+    result = run_backtest(name, version, datetime.now(UTC).replace(tzinfo=None), lambda *_: None)
     frame = pd.read_csv(_configs()[name].folder / version.source.source, parse_dates=[version.source.time])
     frame = frame.assign(
         time=frame[version.source.time], score=frame[version.scoring.score], label=frame[version.outcome.label]

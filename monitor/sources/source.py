@@ -38,7 +38,9 @@ class _ByTime:
 
     def cut(self, span: Span) -> Rows:
         first, last = self._times.searchsorted(np.array([span.opens, span.closes], self._times.dtype))
-        return self._rows[self._order[first:last]]
+        rows = self._order[first:last]
+        in_order = len(rows) and (np.diff(rows) == 1).all()
+        return self._rows[slice(rows[0], rows[-1] + 1) if in_order else rows]
 
 
 def _cut(batches: Sequence[_ByTime], span: Span) -> Iterator[Rows]:

@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 
@@ -140,3 +141,20 @@ def test_sequences_are_padded_and_hold_nothing_later(measurements):
     sequences = table.sequences(*cases)
     assert sequences.values[:, :, 0].tolist() == [[0, 1, 1, 3], [0] * 4]
     assert (sequences.mask[0, :, 0].tolist(), sequences.lengths[0]) == ([0, 1, 0, 1], 3)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_spans_in_any_order_give_their_rows_and_in_order_a_row_group_is_read_once(tmp_path, monkeypatch, shuffled):
+    frame = log(2, rows=2500)
+    (frame.sample(frac=1, random_state=0) if shuffled else frame).to_parquet(tmp_path / "log.parquet")
+    monkeypatch.setattr("monitor.sources.files.parquet._BATCH_CELLS", 1000)
+    (version,) = parse_model("m", settings(source="log.parquet"), tmp_path).versions
+    reader = Reader.open(version, task_of(version), datetime(2022, 1, 1))
+    months = list(periods(date(2020, 1, 1), date(2021, 6, 30), "month"))
+    for index in np.random.default_rng(0).integers(len(months), size=25):
+        expected = frame["score"][months[index].holds(frame["time"].to_numpy())]
+        assert np.sort(reader.read(months[index]).rows.scores) == pytest.approx(np.sort(expected))
+    opened, batches = [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", lambda *given: opened.append(1) or batches(*given))
+    assert sum(reader.apply(months, lambda window: len(window.rows))) == len(frame)
+    assert len(opened) <= 1

@@ -21,8 +21,8 @@ from monitor.sources.source import Source
 from monitor.sources.table import RawTable, Request, join_tables, match_columns
 from monitor.sources.times import LAST_ZERO, future_from, row_times, stray_notes
 
-# About 25 MB of numbers: large enough that the work for each column is small beside the work for each cell.
-_BATCH_CELLS = 3_000_000
+# About 12 MB of numbers: large enough that the work for each column is small beside the work for each cell.
+_BATCH_CELLS = 1_500_000
 _DATED = pa.types.is_timestamp, pa.types.is_date
 
 
@@ -102,19 +102,31 @@ class _Group:
     earliest: datetime = datetime.min
     latest: datetime = datetime.max
     """No row lies outside these two."""
-    _days: tuple[Array, Array] | None = None
+    _days: tuple[Array, Array, Array] | None = None
 
     def times(self, settings: SourceSettings) -> Array:
         return np.concatenate([row_times(table, settings) for table in self.batches([settings.time])])
 
-    def days(self, settings: SourceSettings) -> tuple[Array, Array]:
-        """Each day that has rows, and how many. They are counted when first needed, so old groups are not read."""
-        self._days = self._days or np.unique(self.times(settings).astype("datetime64[D]"), return_counts=True)
+    def days(self, settings: SourceSettings) -> tuple[Array, Array, Array]:
+        """Each day that has rows, its first row and how many. Counted when first needed, so old groups are not read."""
+        self._days = self._days or np.unique(
+            self.times(settings).astype("datetime64[D]"), return_index=True, return_counts=True
+        )
         return self._days
 
     def size(self, settings: SourceSettings, span: Span) -> int:
-        days, counts = self.days(settings)
+        days, _, counts = self.days(settings)
         return int(counts[span.holds(days)].sum())
+
+    def is_in_order(self, settings: SourceSettings) -> bool:
+        """Whether each day's rows follow the last day's."""
+        _, firsts, counts = self.days(settings)
+        return np.array_equal(firsts, np.cumsum(counts) - counts)
+
+    def opening_row(self, settings: SourceSettings, span: Span) -> int:
+        """The number of the first row in a span, which must have one."""
+        days, firsts, _ = self.days(settings)
+        return self.first_row + int(firsts[span.holds(days)].min())
 
     def batches(self, names: Sequence[str]) -> Iterator[RawTable]:
         request, columns = Request(names), {name: self.columns[name] for name in names if name in self.columns}
@@ -130,16 +142,27 @@ class _Group:
         with open_parquet(
             self.path, metadata=metadata, buffer_size=2**16, pre_buffer=remote, read_dictionary=words
         ) as file:
-            for batch in file.iter_batches(max(_BATCH_CELLS // len(stored), 1000), [self.index], stored):
+            for batch in file.iter_batches(max(_BATCH_CELLS // len(stored), 2000), [self.index], stored):
                 table = as_raw(pa.Table.from_batches([batch]), file, self.path.name, columns, row)
                 yield with_partitions(table, self.path, request)
                 row += len(batch)
+
+
+@dataclass(frozen=True)
+class _Bookmark:
+    """Where the reading of a row group stopped. A group can only be read forwards, and the next span mostly follows."""
+
+    group: _Group
+    columns: Sequence[str]
+    table: RawTable
+    rest: Iterator[RawTable]
 
 
 class ParquetSource(Source):
     def __init__(self, settings: SourceSettings, request: Request, now: datetime, files: Sequence[File]) -> None:
         super().__init__(settings, request)
         self._groups: list[_Group] = []
+        self._bookmark: _Bookmark | None = None
         # Stacking the empty tables finds a column that no file has, and notes one that some lack.
         self._no_rows = join_tables(list(self._headers(files)), request)
         last = None
@@ -153,7 +176,7 @@ class ParquetSource(Source):
         self.has_later = any(group.latest >= now for group in self._groups)
         future = future_from(now)
         if odd := [group for group in self._groups if group.earliest < LAST_ZERO or group.latest >= future]:
-            days = (group.days(settings) for group in odd)
+            days = (group.days(settings)[::2] for group in odd)
             self.notes |= stray_notes(settings.time, now, *map(np.concatenate, zip(*days, strict=True)))
 
     def _headers(self, files: Sequence[File]) -> Iterator[RawTable]:
@@ -199,8 +222,12 @@ class ParquetSource(Source):
         opens, closes = span.opens, span.closes
         return [group for group in self._groups if group.earliest < closes and group.latest >= opens]
 
-    def size(self, span: Span) -> int:
-        return sum(group.size(self.settings, span) for group in self._touching(span))
+    def size(self, span: Span) -> int | None:
+        """A span that fills a batch is read alone, unless its rows are scattered among those of others."""
+        groups = self._touching(span)
+        rows = sum(group.size(self.settings, span) for group in groups)
+        is_large = rows * len(self.request.columns) >= _BATCH_CELLS
+        return None if is_large and all(group.is_in_order(self.settings) for group in groups) else rows
 
     def fingerprint(self, span: Span) -> str:
         return repr(sorted({group.version for group in self._touching(span)}))
@@ -208,12 +235,21 @@ class ParquetSource(Source):
     def batches(self, span: Span, columns: Sequence[str]) -> Iterator[RawTable]:
         yield self._no_rows.select(columns)
         for group in self._touching(span):
-            # A row group can only be read from its start, but need not be read past the span's last row.
-            left, tables = group.size(self.settings, span), group.batches(columns)
-            while left > 0 and (table := next(tables, None)) is not None:
-                if len(rows := np.flatnonzero(span.holds(row_times(table, self.settings)))):
-                    yield join_tables([table.take(rows)], Request(columns, columns))
+            if left := group.size(self.settings, span):
+                yield from self._of_group(group, span, columns, left)
+
+    def _of_group(self, group: _Group, span: Span, columns: Sequence[str], left: int) -> Iterator[RawTable]:
+        """The span's rows in one group, of which there are `left`. It is not read past the last of them."""
+        first, mark, self._bookmark = group.opening_row(self.settings, span), self._bookmark, None
+        goes_on = mark and mark.group is group and mark.columns == columns and mark.table.row[0] <= first
+        table, rest = (mark.table, mark.rest) if mark and goes_on else (None, group.batches(columns))
+        del mark
+        while left > 0 and (table := table or next(rest, None)):
+            if table.row[-1] >= first and len(rows := np.flatnonzero(span.holds(row_times(table, self.settings)))):
+                yield join_tables([replace(table.take(rows), notes=set(table.notes))], Request(columns, columns))
                 left -= len(rows)
+            table = None if left else table
+        self._bookmark = _Bookmark(group, columns, table, rest) if table else None
 
 
 def open_by_period(

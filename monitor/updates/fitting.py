@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -169,6 +170,7 @@ class Learners:
         # Encoding, of text above all, costs more than most fits, so the searched models that encode alike share it.
         self._encoders: dict[tuple[int, str], tuple[Rows, Any, Any]] = {}
         self._encoded: dict[tuple[int, int], tuple[Rows, Any]] = {}
+        self._encoding = Lock()
 
     def _candidate(self, complexity: Complexity, description: str, fit: Callable[[Rows], Fitted]) -> Candidate:
         def guarded_fit(rows: Rows) -> Fitted:
@@ -196,7 +198,8 @@ class Learners:
 
     def _searched(self, complexity: Complexity, learner: Learner) -> Candidate:
         def fit(rows: Rows) -> Fitted:
-            encoder, matrix = self._encoder(rows, **learner.text)
+            with self._encoding:
+                encoder, matrix = self._encoder(rows, **learner.text)
             if learner.interactions:
                 period = self.space.training_period
                 old = period.holds(rows.time) if period else np.zeros(len(rows), bool)
@@ -208,7 +211,10 @@ class Learners:
             return Fitted(lambda new: self.strategy.scores_of(fitted, self._encode(encoder, new)), parameters, whole)
 
         description = f"A {'stand-in' if self.uses_surrogate else 'new'} {learner.description}"
-        return replace(self._candidate(complexity, description, fit), surrogate=self.uses_surrogate)
+        # On text, the SVMs all draw from one random generator.
+        threadsafe = not self.inputs.text and not self.space.settings.estimators
+        candidate = self._candidate(complexity, description, fit)
+        return replace(candidate, surrogate=self.uses_surrogate, threadsafe=threadsafe)
 
     def _learners(self, rows: Rows) -> list[Learner]:
         """The plain linear model, then the user's own, then the rest."""

@@ -68,7 +68,7 @@ def classifiers(
     """The classifiers to search, most promising first, since a small budget cuts from the end."""
 
     def svm(strength: float) -> Any:
-        machine = LinearSVC(C=strength, random_state=0, tol=1e-3)
+        machine = LinearSVC(C=strength, dual="auto" if sparse else False, random_state=0, tol=1e-3)
         return CalibratedClassifierCV(machine, cv=3) if probabilities else machine
 
     def boosting(depth: int, rounds: int) -> Any:
@@ -114,7 +114,7 @@ def classifiers(
 def regressors(*, sparse: bool) -> list[Learner]:
     boosting = HistGradientBoostingRegressor(max_depth=3, min_samples_leaf=30, early_stopping=False, random_state=0)
     forest = RandomForestRegressor(50, min_samples_leaf=15, max_features=0.3, max_samples=0.5, random_state=0)
-    svm = LinearSVR(C=0.1, loss="squared_epsilon_insensitive", random_state=0)
+    svm = LinearSVR(C=0.1, loss="squared_epsilon_insensitive", dual="auto" if sparse else False, random_state=0)
     of_text = [*(_on_phrases("linear regression", Ridge(), longest) for longest in (6, 3)), *_text_kernels(svm)]
     return [
         Learner("linear regression", Ridge(), linear=True),

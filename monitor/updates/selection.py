@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from detectors.core.disclosure import enough
 from detectors.performance.degradation import Degradation
 from monitor.core.record import Action, Trial
 from monitor.core.rows import Rows, scramble
+from monitor.core.threads import side_by_side
 from monitor.updates.comparing import Challenger
 from monitor.updates.forecast import Forecast
 from monitor.updates.space import SearchSpace
@@ -75,6 +76,9 @@ _FINALISTS = 2
 # Half-lives in days, each with its words.
 HALF_LIVES = {91: "three months", 365: "a year", 1461: "four years"}
 _NEGLIGIBLE = 0.02
+# With fewer rows, most of a fit's time is the interpreter's, and threads only take turns.
+_WORTH_THREADS = 5000
+Made = TypeVar("Made")
 
 
 @dataclass
@@ -156,9 +160,9 @@ class ModelSelection:
 
     def _with_history(self, fold: Fold) -> Rows:
         """Only the latest fold's rows are kept, since they can be many."""
-        if self._latest_with_history is None or self._latest_with_history[0] is not fold:
-            self._latest_with_history = fold, augmented(self.history, fold) if self.history else fold.earlier
-        return self._latest_with_history[1]
+        if (kept := self._latest_with_history) is None or kept[0] is not fold:
+            self._latest_with_history = kept = fold, augmented(self.history, fold) if self.history else fold.earlier
+        return kept[1]
 
     def fit(self, candidate: Candidate, fold: Fold) -> Fitted:
         if not len(fold.earlier) or not self.support_of(fold.earlier):
@@ -177,17 +181,33 @@ class ModelSelection:
         except Declined as reason:
             return reason
 
+    def _each(self, work: Callable[[Candidate, Fold], Made], fits: Sequence[tuple[Candidate, Fold]]) -> list[Made]:
+        """What `work` makes of each fit. The libraries free the interpreter, so large ones run side by side."""
+
+        def announced(fit: tuple[Candidate, Fold]) -> Made:
+            if fit[0].complexity >= Complexity.REFIT:
+                self.progress(f"trying {fit[0].description[0].lower()}{fit[0].description[1:]}")
+            return work(*fit)
+
+        apart = [index for index, (each, _) in enumerate(fits) if each.threadsafe and self.size >= _WORTH_THREADS]
+        made = dict(zip(apart, side_by_side([partial(announced, fits[index]) for index in apart]), strict=True))
+        return [made[index] if index in made else announced(fit) for index, fit in enumerate(fits)]
+
+    def _score(self, candidates: Sequence[Candidate], folds: Sequence[Fold]) -> None:
+        """Fold by fold, so that the candidates share its rows."""
+        fits = {_key(each, fold): (each, fold) for fold in folds for each in candidates}
+        fits = {key: fit for key, fit in fits.items() if key not in self._scores}
+        self._scores |= zip(fits, self._each(self._try, list(fits.values())), strict=True)
+
     def _predictions(
         self, candidates: Sequence[Candidate], folds: Sequence[Fold], rows: Rows
     ) -> Iterator[tuple[Candidate, Prediction]]:
         """For `rows`, the later rows of these folds, by each candidate that is not declined."""
+        self._score(candidates, folds)
         for candidate in candidates:
-            keys = {_key(candidate, fold): fold for fold in folds}
-            if candidate.complexity >= Complexity.REFIT:
-                self.progress(f"trying {candidate.description[0].lower()}{candidate.description[1:]}")
-            self._scores |= {key: self._try(candidate, fold) for key, fold in keys.items() if key not in self._scores}
             try:
-                yield candidate, self.strategy.operate(rows, candidate, _joined([self._scores[key] for key in keys]))
+                scores = _joined([self._scores[_key(candidate, fold)] for fold in folds])
+                yield candidate, self.strategy.operate(rows, candidate, scores)
             except Declined as reason:
                 self._decline(candidate, reason)
 
@@ -225,10 +245,7 @@ class ModelSelection:
         """Enter it as fitted on the recent rows and, if there are older ones, on all with each rate of forgetting."""
         self._enter(candidate)
         if self.history and candidate.name in self.entries and not candidate.for_limits:
-            ways = [_remembering(candidate, days) for days in HALF_LIVES]
-            # Fold by fold, so that they share its rows.
-            self._scores |= {_key(way, fold): self._try(way, fold) for fold in self.folds for way in ways}
-            self._enter(*ways)
+            self._enter(*(_remembering(candidate, days) for days in HALF_LIVES))
 
     def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
@@ -325,15 +342,25 @@ class ModelSelection:
         """Fit each entry on all of the choosing rows, and score the latest rows with it."""
         latest, challengers = self.final.later, {}
         can_confirm = enough(latest.patients.count) and self.support_of(latest) >= _MIN_TO_CONFIRM
-        for name, entry in list(self.entries.items()):
+
+        def confirmed(candidate: Candidate, fold: Fold) -> tuple[Fitted, Floats] | Declined:
+            if not can_confirm:
+                return Declined("too few events")
             try:
-                if not can_confirm:
-                    raise Declined("too few events")
-                self.fitted[name] = self.fit(entry.candidate, self.final)
-                prediction = replace(entry.held_out, scores=self.fitted[name].score(latest))
-                challengers[name] = Challenger(latest, prediction, entry.candidate.description)
+                return (fitted := self.fit(candidate, fold)), fitted.score(latest)
             except Declined as reason:
-                self._decline(self.entries.pop(name).candidate, reason)
+                return reason
+
+        entries = list(self.entries.values())
+        for entry, made in zip(
+            entries, self._each(confirmed, [(e.candidate, self.final) for e in entries]), strict=True
+        ):
+            name = entry.candidate.name
+            if isinstance(made, Declined):
+                self._decline(self.entries.pop(name).candidate, made)
+            else:
+                self.fitted[name], prediction = made[0], replace(entry.held_out, scores=made[1])
+                challengers[name] = Challenger(latest, prediction, entry.candidate.description)
         return challengers
 
     @cached_property

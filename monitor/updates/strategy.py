@@ -84,6 +84,8 @@ class Candidate:
     """Its fit takes weights."""
     surrogate: bool = False
     """It takes the place of a model that is not available."""
+    threadsafe: bool = False
+    """It may be fitted beside others. That is not known of a user's code or model."""
     for_limits: bool = False
     """It is there to meet the user's limits. The loss does not see those, so it goes first whatever its loss."""
 

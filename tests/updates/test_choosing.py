@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from monitor import audit_frame
 from monitor.jobs.backtest import run_backtest
 from monitor.jobs.loading import load_config
-from tests.logs import actions, after, audits, log, project, reweighted, settings, sicker
+from tests.logs import actions, after, audits, interacting, log, project, reweighted, settings, sicker
 
 SCORES = {"numeric": None, "categorical": None, "subgroups": None}
 UPDATES = {"recalibrate", "refit", "retrain"}
@@ -125,3 +125,12 @@ def test_a_candidate_that_did_not_win_can_be_exported_by_name(cli, tmp_path):
     config = project(tmp_path, log(1, rows=4000, change=lambda log_odds, a, b: 0.2 * log_odds - 1.3), **SCORES)
     options = "--model=m", "--out", tmp_path / "update"
     assert [cli("export", config, *options, *more).status for more in ([], ["--candidate=recalibrate_slope"])] == [2, 0]
+
+
+@pytest.mark.slow
+def test_a_search_on_threads_gives_the_study_of_one_without(monkeypatch):
+    frame, studies = log(2, rows=1500, change=interacting), []
+    for rows in (0, 10**9):
+        monkeypatch.setattr("monitor.updates.selection._WORTH_THREADS", rows)
+        studies.append([audit.study for audit in audits(frame)])
+    assert studies[0] == studies[1] and studies[0][-1].winner.startswith("retrain")

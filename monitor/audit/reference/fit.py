@@ -2,6 +2,7 @@
 
 from calendar import month_name
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -200,6 +201,13 @@ def _refuse_unusable(version: Version, reference: Window) -> None:
             raise InputError(f"The reference ({reference.span}) {problem}.")
 
 
+def _segments(
+    version: Version, baseline: Baseline, memberships: dict[str, Membership], window: Window
+) -> dict[Segment, SegmentReference]:
+    of_all = {EVERYBODY: SegmentReference.fit(version, baseline, window, EVERYBODY)}
+    return of_all | (fit_sites(version, baseline, memberships[site], window) if (site := version.inputs.site) else {})
+
+
 def fit_reference(version: Version, task: Task, window: Window) -> FittedReference:
     _refuse_unusable(version, window)
     inputs, rows, labelled = version.inputs, window.rows, window.rows.labelled()
@@ -215,16 +223,18 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
     if cap and enough(baseline.support(evidence)):
         baseline = task.fit(evidence, window.score_type)
 
+    memberships = {column: Membership.fit(light, column) for column in inputs.groupings}
+    if inputs.site:
+        memberships[inputs.site] = Membership.fit(light, inputs.site, FEWEST_AT_A_SITE, pool_missing=True)
+    # The inputs are half of the work, and the rest does not wait for them.
+    beside = ThreadPoolExecutor(1)
+    segments = beside.submit(_segments, version, baseline, memberships, window)
+    beside.shutdown(wait=False)
+
     attribution = None
     sample = labelled.sample(FEATURE_SAMPLE)
     if inputs.tabular and (calibration := baseline.calibration(sample)):
         attribution = Attribution(*calibration, tabular_columns(inputs, sample))
-
-    memberships = {column: Membership.fit(light, column) for column in inputs.groupings}
-    segments = {EVERYBODY: SegmentReference.fit(version, baseline, window, EVERYBODY)}
-    if inputs.site:
-        memberships[inputs.site] = Membership.fit(light, inputs.site, FEWEST_AT_A_SITE, pool_missing=True)
-        segments |= fit_sites(version, baseline, memberships[inputs.site], window)
     groups = {group: at for column in inputs.subgroups for group, at in memberships[column].divide(evidence).items()}
     pairs = largest_pairs(groups, len(evidence))
     groups |= {pair: rows_of_pair(pair, groups) for pair in pairs}
@@ -250,7 +260,6 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         baseline=baseline,
         caveats=_caveats(baseline, outcomes, starts),
         memberships=memberships,
-        segments=segments,
         subgroups={group: baseline.within(part) for group, part in parts if enough(baseline.support(part))},
         pairs=pairs,
         any_group=any_group,
@@ -271,4 +280,5 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         else None,
         gap=gap,
         written=written_share(window),
+        segments=segments.result(),
     )

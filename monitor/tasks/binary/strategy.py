@@ -181,7 +181,8 @@ class RiskStrategy(BinaryStrategy):
         def fit(rows: Rows) -> Fitted:
             return Fitted.correcting(self.outputs, fit_revision(rows, inputs))
 
-        return [Candidate("refit_revision", Complexity.REFIT, "A revision on top of the score", fit)] if inputs else []
+        description = "A revision on top of the score"
+        return [Candidate("refit_revision", Complexity.REFIT, description, fit, threadsafe=True)] if inputs else []
 
     def fixes(
         self, degradations: Sequence[Degradation], rows: Rows, candidate: Candidate, prediction: Prediction

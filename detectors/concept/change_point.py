@@ -119,17 +119,16 @@ class Allowance:
         return replace(self, shifts=self.shifts + other.shifts, variances=self.variances + other.variances)
 
 
-def _season(apart: Ints) -> Floats:
-    """The correlation of a smooth yearly cycle: 0.7 for neighbouring months, and 0.25 for those two apart."""
-    cycle = np.exp(-2 * (np.sin(np.pi * np.arange(12) / 12) / 0.6) ** 2)
-    return np.asarray(((cycle - cycle.mean()) / (1 - cycle.mean()))[apart % 12])
+# The correlation of a smooth yearly cycle: 0.7 for neighbouring months, and 0.25 for those two apart.
+_CYCLE = np.exp(-2 * (np.sin(np.pi * np.arange(12) / 12) / 0.6) ** 2)
+_SEASON = (_CYCLE - _CYCLE.mean()) / (1 - _CYCLE.mean())
 
 
 def ordinary_variation(months: Ints, kinds: Floats) -> Floats:
     """The covariance that the season and the months' own effects give some months, in steps, for each kind."""
     apart, (sd, season, waves) = np.abs(np.subtract.outer(months, months)), kinds.T[:3, :, None]
     lags = np.arange(apart.max(initial=0) + 1)
-    by_lag = sd**2 * (season * _season(lags) + waves * _WAVE_MEMORY**lags + (1 - season - waves) * (lags == 0))
+    by_lag = sd**2 * (season * _SEASON[lags % 12] + waves * _WAVE_MEMORY**lags + (1 - season - waves) * (lags == 0))
     return np.asarray(by_lag.take(apart, axis=1))
 
 

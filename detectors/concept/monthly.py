@@ -80,8 +80,9 @@ class Scores:
         shared = watched[0] * watched[1] * variance
         return cls(np.vstack([watched * (cases.response - fitted), watched**2 * variance, shared]))
 
-    def sums(self, cells: Ints, size: int) -> Floats:
-        return np.array([np.bincount(cells, row, size) for row in self.terms])
+    def sums(self, starts: Ints) -> Floats:
+        """Of the runs of cases that start at these places. A run may be empty."""
+        return np.add.reduceat(self.terms, starts, axis=1) * (np.diff(starts, append=self.terms.shape[1]) > 0)
 
     def __getitem__(self, rows: Array) -> "Scores":
         return Scores(self.terms[:, rows])
@@ -110,11 +111,12 @@ class Statistics:
     @classmethod
     def of(cls, scores: Scores, days: Ints, patients: Patients, design_effect: float = 1.0) -> Self:
         """Week by week, of cases in order of time. Repeated rows count as `design_effect` says, or as they show."""
-        if not len(starts := _starts_of_enough(_starts(weeks_of(days)), np.arange(len(days)), patients)):
+        dawns = _starts(days)
+        if not len(starts := _starts_of_enough(dawns[_starts(weeks_of(days[dawns]))], np.arange(len(days)), patients)):
             return cls.none()
-        cells = starts.searchsorted(np.arange(len(days)), "right") - 1
-        score, information = _apart(scores.sums(cells, len(starts)))
+        score, information = _apart(scores.sums(starts))
         if patients.codes is not None:  # Patients may have come to have more rows than they had in the reference.
+            cells = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(days)))
             residuals = scores.terms[0] - scores.terms[2] * (score / np.maximum(information, 1e-12))[cells, 0]
             visits = np.unique(patients.codes.astype(np.int64) * len(starts) + cells, return_inverse=True)[1]
             design_effect = max(design_effect, Patients(len(days), visits).design_effect(residuals))
@@ -148,7 +150,7 @@ def contrasts(
     """Month by month, each group's difference from the other cases. What a month does to everybody cancels."""
     months, begins = by_month(days.astype("datetime64[D]"))
     first_days = np.maximum(_first_days(months), days[0])
-    of_all = scores.sums(np.repeat(np.arange(len(months)), np.diff(begins, append=len(days))), len(months))
+    of_all = scores.sums(begins)
     for group in groups:
         if not len(starts := _starts_of_enough(group.searchsorted(begins), group, patients)):
             yield Statistics.none()

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from detectors.core.arrays import Floats
 
@@ -14,6 +13,8 @@ _MAX_STEPS = 40
 _CONVERGED = 1e-4
 # A full step of more than this can overshoot.
 _FAR = 0.3
+# The odds of larger log-odds would overflow.
+_CERTAIN = 700.0
 _WIDE = 30
 _CELLS_AT_ONCE = 2**19
 
@@ -60,18 +61,18 @@ def fit_coefficients(
     """
     centre, precision = prior.mean if prior else np.zeros(design.shape[1]), _precision(design, prior)
 
-    def linear(coefficients: Floats) -> Floats:
-        return np.asarray(offset + np.dot(design, coefficients.astype(design.dtype, copy=False)), float)
+    def at(coefficients: Floats) -> tuple[Floats, Floats]:
+        """The log-odds and the odds, which give both the risks and the likelihood."""
+        logits = np.asarray(offset + np.dot(design, coefficients.astype(design.dtype, copy=False)), float)
+        return logits.clip(-_CERTAIN, _CERTAIN, out=logits), np.exp(logits)
 
-    def objective(coefficients: Floats) -> float:
-        logits, distance = linear(coefficients), coefficients - centre
-        return float(
-            np.sum(weights * (response * logits - np.logaddexp(0, logits))) - distance @ precision @ distance / 2
-        )
+    def objective(coefficients: Floats, logits: Floats, odds: Floats) -> float:
+        distance = coefficients - centre
+        return float(np.sum(weights * (response * logits - np.log1p(odds))) - distance @ precision @ distance / 2)
 
-    coefficients, largest, settling = centre, np.inf, False
+    coefficients, largest, settling, (logits, odds) = centre, np.inf, False, at(centre)
     for _ in range(_MAX_STEPS):
-        fitted = expit(linear(coefficients))
+        fitted = odds / (1 + odds)
         if largest < _CONVERGED:
             break
         if not settling:
@@ -84,10 +85,10 @@ def fit_coefficients(
         before, largest = largest, np.abs(step).max()
         # A wide design's information costs many steps, so it is kept for as long as they shrink fast.
         settling = design.shape[1] > _WIDE and largest < min(_FAR, before / 3)
-        if largest > _FAR:
-            current = objective(coefficients)
-            while objective(coefficients + step) < current:
-                step = step / 2
+        current = objective(coefficients, logits, odds) if largest > _FAR else None
+        logits, odds = at(coefficients + step)
+        while current is not None and objective(coefficients + step, logits, odds) < current:
+            logits, odds = at(coefficients + (step := step / 2))
         coefficients = coefficients + step
     separated = prior is None and np.abs(response - fitted).max() < 1e-6
     return coefficients, fitted, bool(largest < _CONVERGED and not separated)

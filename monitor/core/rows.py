@@ -89,7 +89,7 @@ class Rows:
 
     @cached_property
     def patients(self) -> Patients:
-        return Patients.of(self.patient, len(self), unnamed=self.unnamed)
+        return self._bare.patients if self.features else Patients.of(self.patient, len(self), unnamed=self.unnamed)
 
     @property
     def has_label(self) -> Bools:
@@ -148,10 +148,20 @@ class Rows:
         return replace(self, features=features, groups={name: columns[name] for name in self.groups})
 
     def without_features(self) -> "Rows":
+        return self._bare if self.features else self
+
+    @cached_property
+    def _bare(self) -> "Rows":
         return replace(self, features={})
 
+    def with_outputs(self, labels: Floats, scores: Floats) -> "Rows":
+        """The same rows, without features, for another question. Their patients are not counted again."""
+        rows = replace(self, labels=labels, scores=scores, features={})
+        object.__setattr__(rows, "patients", self.patients)
+        return rows
+
     def unweighted(self) -> "Rows":
-        return replace(self, weights=np.ones(len(self)))
+        return self if (self.weights == 1).all() else replace(self, weights=np.ones(len(self)))
 
     def since(self, moment: datetime) -> "Rows":
         return self[self.time >= np.datetime64(moment)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc
 
 from detectors.core.arrays import Bools, Ints
@@ -24,11 +25,10 @@ def _levels_of(rows: Rows, column: str) -> tuple[list[Level], Ints]:
     """The distinct levels, in the order in which they first come, and each row's place among them."""
     values, places = rows.groups[column], dict[Level, int]()
     spelt = [*(Level(column, name) for name in values.categories), Level.missing(column)]
-    present, first = np.unique(values.codes, return_index=True)
     table = np.zeros(len(spelt), np.intp)
-    for code in present[np.argsort(first)]:
+    for code in pd.unique(values.codes):
         table[code] = places.setdefault(spelt[code], len(places))
-    return list(places), table[values.codes]
+    return list(places), table.take(values.codes)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Membership:
     def divide(self, rows: Rows) -> dict[Segment, Ints]:
         """The rows of each segment that has any."""
         levels, codes = self.assign(rows)
-        return {Segment.of(levels[code]): np.flatnonzero(codes == code) for code in np.unique(codes)}
+        return {Segment.of(levels[code]): np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes))}
 
     def present(self, rows: Rows) -> set[Segment]:
         """Every level that has a row, however few; and the remainder, if one of them is not named."""
@@ -99,7 +99,7 @@ class Membership:
 
 def rows_of_pair(pair: Segment, groups: Mapping[Segment, Ints]) -> Ints:
     first, second = (groups.get(Segment.of(level), np.arange(0)) for level in pair.levels)
-    return np.asarray(np.intersect1d(first, second, assume_unique=True))
+    return np.asarray(first.compress(np.isin(first, second, kind="table")))
 
 
 def largest_pairs(groups: Mapping[Segment, Ints], size: int) -> list[Segment]:

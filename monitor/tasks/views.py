@@ -13,11 +13,10 @@ from detectors.core.arrays import Floats
 from detectors.core.disclosure import MIN_PATIENTS, enough
 from detectors.core.estimate import Metric
 from detectors.paired.difference import Difference, paired_mean
+from detectors.performance.curves import calibration_points
 from detectors.performance.degradation import Degradation, HarmLimits, Measure
 from detectors.performance.metrics import ScoreType, binary_metrics
-from detectors.performance.several import (
-    macro_auroc,
-)
+from detectors.performance.several import macro_auroc
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
 from monitor.core.errors import InputError
@@ -79,7 +78,7 @@ class Part:
 
 
 def binary_rows(rows: Rows, labels: Floats, scores: Floats) -> Rows:
-    return replace(rows.without_features(), labels=labels, scores=np.clip(scores, 0, 1))
+    return rows.with_outputs(labels, np.clip(scores, 0, 1))
 
 
 @dataclass(frozen=True)
@@ -176,12 +175,13 @@ class ViewsBaseline(Baseline):
                 if self.probabilities and not view.overall:
                     residuals, logits = outcomes.labels - outcomes.scores, outcomes.logits - outcomes.logits.mean()
                     z = max(abs(each.sum()) / (np.linalg.norm(each) or 1) for each in (residuals, residuals * logits))
-                    off.append((z, view.name, part, viewed))
+                    off.append((z, view.name, outcomes))
         for whole in [part for part in self.parts if part.view.overall][:1]:
-            points = whole.baseline.breakdown(self.seen(whole.view, rows).labelled()).curves.calibration
+            outcomes = whole.baseline.outcomes(self.seen(whole.view, rows).labelled())
+            points = calibration_points(outcomes) if self.probabilities else []
             curves = Curves(calibration=points, of=whole.view.name)
         worst = sorted(off, key=lambda each: -each[0])[:_CHARTED]
-        charted = {name: part.breakdown(viewed.labelled()).curves.calibration for _, name, part, viewed in worst}
+        charted = {name: calibration_points(outcomes) for _, name, outcomes in worst}
         return Breakdown(table, curves.model_copy(update={"by_outcome": charted, "confusion": self.confusion(rows)}))
 
 

@@ -119,6 +119,17 @@ def test_harms_that_cancel_in_each_group_show_in_their_pairs():
     assert "sex=F & old=yes" in alerts and "sex=F" not in alerts
 
 
+@pytest.mark.slow
+def test_daily_windows_find_a_pair_though_the_clinic_closes_on_mondays_and_then_keep_its_alert():
+    frame = log(1, rows=16_000)
+    frame = frame[(frame["time"].dt.dayofweek > 0) & ~after(frame, "2021-01-21")].reset_index(drop=True)
+    frame["old"] = np.where(frame.index % 2, "yes", "no")
+    sign = np.where((frame["sex"] == "F") == (frame["old"] == "yes"), 1, -1)
+    frame = relabelled(frame, logit(frame["score"]) + 1.5 * sign * after(frame))
+    records = audits(frame, window="day", **SCORES | {"subgroups": ["sex", "old"]})
+    assert all("sex=F & old=yes" in {alert.subject for alert in record.alerts} for record in records[-2:])
+
+
 def test_a_chronic_panel_is_compared_with_its_own_past():
     rng, patients = np.random.default_rng(0), np.tile(np.arange(400), 24)
     time = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.repeat(np.arange(24), 400) * 30.4 + patients % 28, "D")

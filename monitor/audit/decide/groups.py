@@ -42,6 +42,11 @@ def _first_row(rows: Rows, day: date) -> int:
     return int(rows.time.searchsorted(np.datetime64(day, "us")))
 
 
+def _opens_a_week(pooled: Sequence[Pooled]) -> bool:
+    """Whether the latest window is the first with outcomes in its week. One day adds next to nothing to a pair's."""
+    return len(pooled) < 2 or pooled[-1].span.end.isocalendar()[:2] != pooled[-2].span.end.isocalendar()[:2]
+
+
 def _group_tests(
     tester: Tester,
     group: Segment,
@@ -145,7 +150,12 @@ def judge_groups(
     alerted = {test.subject.segment.levels[0] for test in ruled if test.status == "alert"}
     is_open = {subject.segment for subject in open_alerts}
     pairs = dict.fromkeys([*plan.reference.pairs, *sorted((pair for pair in is_open if pair.is_pair), key=str)])
-    paired = {pair: rows_of_pair(pair, groups) for pair in pairs if pair in is_open or alerted.isdisjoint(pair.levels)}
+    due = _opens_a_week(pooled)
+    paired = {
+        pair: rows_of_pair(pair, groups)
+        for pair in pairs
+        if pair in is_open or (due and alerted.isdisjoint(pair.levels))
+    }
     of_pairs = rulings(paired, "pairs", PAIRS_WEIGHT / max(len(pairs), 1))
     ruled += [test for test in of_pairs if test.status == "alert" or test.subject in open_alerts]
 

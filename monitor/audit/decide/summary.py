@@ -195,7 +195,7 @@ def _thresholds(plan: Plan, scored: Rows) -> list[float]:
 def _beside_subgroups(plan: Plan, rows: Rows, checks: list[Check]) -> list[Check]:
     """The checks, with coarse shares for each input whose subgroups would otherwise give a few patients away."""
     columns = published_columns(plan.version, rows)
-    if not (both := set(columns).intersection(plan.version.inputs.categorical)):
+    if not checks or not (both := set(columns).intersection(plan.version.inputs.categorical)):
         return checks
     both &= nearly_levels(rows, rows.has_label & rows.has_score, plan.memberships(columns))
     return [

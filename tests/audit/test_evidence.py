@@ -15,6 +15,7 @@ from tests.logs import actions, after, audits, finding, log, project
 SEEDS = [(0, seed) for seed in range(8)]
 
 
+@pytest.mark.slow
 def test_a_change_is_found_within_months_and_ends_keep_sooner():
     runs = [evidence.delay(seed, 1000) for seed in SEEDS]
     assert np.mean([months for months, _ in runs]) < 2.6
@@ -29,10 +30,12 @@ def test_one_new_interaction_is_found_among_many_terms():
     assert sum(evidence.interaction(seed, 2000) for seed in SEEDS) >= 6
 
 
+@pytest.mark.slow
 def test_a_slow_decay_does_not_hold_keep():
     assert sum(evidence.slow_decay(seed, 300, years=2) for seed in SEEDS[:4]) <= 1
 
 
+@pytest.mark.slow
 def test_hourly_rows_without_a_patient_raise_no_alert():
     assert not any(month.alerts for seed in SEEDS[:2] for month in evidence.hourly_year(seed, 100))
 

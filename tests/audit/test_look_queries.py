@@ -31,6 +31,7 @@ def asked():
 
 # The pooled tests need the quarter before.
 @pytest.mark.parametrize("patient", [None, "mrn"])
+@pytest.mark.slow
 def test_a_look_asks_only_for_what_it_needs(postgres, tmp_path, monkeypatch, asked, patient):
     monkeypatch.setenv("WAREHOUSE", url := postgres.new_database())
     source = {"url_env": "WAREHOUSE", "query": "select * from scored"}

@@ -84,6 +84,7 @@ def test_a_pool_has_the_same_rows_whichever_pools_came_before(tmp_path):
             assert list(rows.groups["ward"]) == list(afresh.groups["ward"])
 
 
+@pytest.mark.slow
 def test_a_degraded_windows_inputs_are_read_once_more_and_not_for_each_use(tmp_path, read, monkeypatch):
     model = model_of(tmp_path, log(1, 3000, change=reweighted), window="month")
     kept = audit_model(model, datetime(2021, 4, 1, tzinfo=UTC)).audits

@@ -98,6 +98,7 @@ def test_a_trivial_shift_in_many_rows_does_not_alert():
     assert d.judge([d.NumericDrift(rng.normal(size=500_000)).check(rng.normal(0.02, 1, 500_000))])[0].status == "watch"
 
 
+@pytest.mark.slow
 def test_results_repeat_whatever_the_order_of_rows():
     frame = log(1, change=reweighted)
     frame = frame.assign(time=frame["time"].dt.floor("D"), mrn=frame.index // 3)

@@ -17,6 +17,7 @@ def test_a_log_gets_one_line_for_a_short_audit(cli, tmp_path, monkeypatch):
     assert ran.err.splitlines() == ["m: reading"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_one_bar_and_json_stays_clean(tmp_path):
     screen, terminal = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "monitor", "audit", project(tmp_path, log(2)), "--json"]

@@ -156,6 +156,7 @@ def test_a_window_too_small_for_a_sketch_is_not_revised_by_one_correction(tmp_pa
     ]
 
 
+@pytest.mark.slow
 def test_revisions_of_a_survival_window_differ_by_eleven_events_unless_they_have_news(tmp_path):
     frame, keys = registry(0, rows=120, end="2013-01-01", window="year", interim=False)
     unset = dict.fromkeys(["threshold", "numeric", "categorical", "subgroups"])

@@ -123,6 +123,7 @@ def advice(cli, folder, hospital, frame=None, **keys):
     ]
 
 
+@pytest.mark.slow
 def test_more_sites_than_can_be_named_are_healthy(cli, tmp_path):
     hospital = Hospital(site_shares=(1 / 36,) * 36, rows=3000, windows=2)
     assert advice(cli, tmp_path, hospital) == [("keep", set())] * 2

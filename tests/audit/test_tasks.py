@@ -69,6 +69,7 @@ def test_a_censored_stay_is_unknown_and_not_negative():
     assert audit.metrics["event_rate"].value == pytest.approx((later == 0).sum() / (later != 2).sum(), abs=0.002)
 
 
+@pytest.mark.slow
 def test_all_labels_together_show_a_small_shared_harm_in_a_large_window():
     frame, keys = log(0, "Multilabel, 25", 1, rows=400)
     scores = list(keys["score"].values())

@@ -204,6 +204,7 @@ def test_the_inventory_is_on_the_dashboard_in_the_report_and_in_the_api(cli, tmp
     assert "/models/m/card" in client.get("/models/m").text
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_card_and_a_gap(tmp_path, cli):
     write_hospital(tmp_path, datetime.now(UTC).date())
     assert cli("card", tmp_path / CONFIG_NAME, "--model=sepsis", "--out", tmp_path / "c.html").status == 0

@@ -72,6 +72,7 @@ def test_a_success_in_the_future_is_not_shown_as_one(overview):
     assert client.get("/api/v1/models/m").json()["runs"]["last_success"] is None
 
 
+@pytest.mark.slow
 def test_the_running_scheduler_goes_on_and_retries_its_messages(overview, receiver):
     succeed(overview, "refit")
     receiver.dead = True

@@ -70,6 +70,7 @@ def test_a_cause_that_comes_back_is_a_new_incident(hospital, cause):
     assert [incident.ending for incident in hospital.incidents] == ["closed by a decision", None]
 
 
+@pytest.mark.slow
 def test_a_fault_that_comes_back_within_one_window_is_news(tmp_path):
     hospital = LiveHospital(tmp_path, window="year")
     for outage in (1, 2):
@@ -107,6 +108,7 @@ def test_an_outage_that_spreads_is_news(hospital):
     assert "materially worse" in hospital.decisions[0].ending
 
 
+@pytest.mark.slow
 def test_a_passing_fault_leaves_a_decision_on_the_outcomes_in_force(hospital):
     degraded(hospital)
     hospital.decide()

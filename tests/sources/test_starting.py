@@ -35,6 +35,7 @@ def export():
     )
 
 
+@pytest.mark.slow
 def test_init_writes_a_configuration_that_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "Quality export\n\n" + export().to_csv(index=False, sep=";", decimal=",")

@@ -56,6 +56,7 @@ def test_a_lock_outlasts_idle_session_timeout_and_ends_with_its_holder(tmp_path,
         assert connection.exec_driver_sql("SELECT 1").scalar() == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_store_is_scraped_from_the_last_known_state(tmp_path, store_url, request):
     follow(store := Store(store_url, tmp_path), state("retrain"))
     client = client_for(project(tmp_path))

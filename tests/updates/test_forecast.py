@@ -112,6 +112,7 @@ def test_one_sites_noise_is_pinned_on_that_site_and_changes_nothing_for_the_rest
 
 
 @seeds
+@pytest.mark.slow
 def test_a_change_at_every_site_is_pinned_on_none(seed):
     hospital = Hospital(seed, (0.5, 0.3, 0.2), rows=2000, windows=6)
     audits = hospital.audit(shifted(hospital, lambda rows: 0.5 * after(rows)), categorical=None).audits

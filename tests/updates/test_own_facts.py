@@ -193,6 +193,7 @@ def test_a_configured_threshold_wins_and_labels_share_their_own(tmp_path):
     assert read(tmp_path, frame, **keys, **pickled(tmp_path, model))[0].baseline.threshold == 0.15
 
 
+@pytest.mark.slow
 def test_an_export_keeps_the_models_threshold(cli, tmp_path):
     frame = log(2, 1500, change=reweighted)
     past = frame[~after(frame)]

@@ -46,6 +46,7 @@ def auroc_on_new_reports(model):
     return roc_auc_score(frame["label"], model.predict_proba(frame[["note"]])[:, 1])
 
 
+@pytest.mark.slow
 def test_longer_phrases_win_where_only_they_separate_the_classes(tmp_path):
     model, progress = exported(tmp_path)
     assert model["encode"].named_transformers_["text0"].ngram_range == (1, 6)
@@ -53,6 +54,7 @@ def test_longer_phrases_win_where_only_they_separate_the_classes(tmp_path):
     assert "polynomial kernel" in progress and "radial kernel" in progress
 
 
+@pytest.mark.slow
 def test_a_users_grid_tunes_the_encoding_within_the_budget(tmp_path):
     grid = {"C": [10], "text__ngram_range": [[1, 4], [5, 5]], "text__use_idf": [False]}
     estimators = [{"estimator": "sklearn.linear_model.LogisticRegression", "grid": grid}]

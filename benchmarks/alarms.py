@@ -12,13 +12,12 @@ SET_UPS = {
     "Slightly miscalibrated": {"miscalibrated": True},
     "Reference of one window": {"reference_months": 1},
 }
-# With the target for the crossing, in cases. The sequential test is tuned to the sizes that have one.
 HARMS = {
-    "Odds x1.5": (Change(odds=1.5, after=0.25), "1,000"),
-    "Odds x0.67": (Change(odds=0.67, after=0.25), "1,400"),
-    "Slope 0.6": (Change(slope=0.6, after=0.25), "1,100"),
-    "Odds x1.3, not tuned to": (Change(odds=1.3, after=0.25), ""),
-    "Odds x2.5, not tuned to": (Change(odds=2.5, after=0.25), ""),
+    "Odds x1.5": Change(odds=1.5, after=0.25),
+    "Odds x0.67": Change(odds=0.67, after=0.25),
+    "Slope 0.6": Change(slope=0.6, after=0.25),
+    "Odds x1.3": Change(odds=1.3, after=0.25),
+    "Odds x2.5": Change(odds=2.5, after=0.25),
 }
 UPDATES = {"recalibrate", "refit", "retrain"}
 CASE_MIX = {"rows": 1667, "reference_months": 2, "change": Change(case_mix=0.7, after=0.25)}
@@ -127,8 +126,8 @@ def power(bench):
 
 
 def delays(bench):
-    rows = [[name, target, bench.cell(each(median), delay, change=change)] for name, (change, target) in HARMS.items()]
-    bench.table(["Median delay in cases", "Target for the crossing", "To the crossing", "To the first alert"], rows)
+    rows = [[name, bench.cell(each(median), delay, change=change)] for name, change in HARMS.items()]
+    bench.table(["Median delay in cases", "To the crossing", "To the first alert"], rows)
 
 
 def onsets(bench):

@@ -107,8 +107,7 @@ def residuals(bench):
     rows = [[name, bench.cell(each(rate), residual_alarms, **null)] for name, null in nulls.items()]
     bench.table(["Healthy years with an alarm, on residuals", "driftrounds: an alert on outcomes", *RIVER], rows)
     rows = [
-        [name, bench.cell(each(median), delay, change=change, others=tuple(RIVER))]
-        for name, (change, _) in HARMS.items()
+        [name, bench.cell(each(median), delay, change=change, others=tuple(RIVER))] for name, change in HARMS.items()
     ]
     bench.table(["Median delay in cases, on residuals", "Our crossing", "Our first alert", *RIVER], rows)
 
@@ -145,7 +144,7 @@ def errors(bench):
         ]
         rows += [
             [f"Delay in cases: {name}", bench.cell(each(median), error_delays, threshold=threshold, change=change)]
-            for name, (change, _) in HARMS.items()
+            for name, change in HARMS.items()
         ]
         bench.table([f"river on errors at {threshold}", *RIVER], rows)
 

@@ -22,7 +22,7 @@ from scipy.special import ndtri, stdtr
 from detectors.concept.cases import RISK_STEPS, Cases
 from detectors.core.arrays import Floats
 from detectors.core.disclosure import MIN_PATIENTS, enough
-from detectors.core.estimate import Estimate, Metric, mean
+from detectors.core.estimate import Estimate, Metric, from_influence, mean
 from detectors.core.patients import Patients, inner_range
 from detectors.core.spline import Spline
 from detectors.performance.degradation import Z_TAIL, Degradation, HarmLimits, matching, worsening
@@ -69,6 +69,15 @@ def quantity_metrics(cases: Quantities) -> dict[str, Metric]:
         "rmse": Estimate(square.value**0.5, root_bounds),
         "bias": mean(errors, weights, patients),
     }
+
+
+def quantity_slope(cases: Quantities) -> Estimate | None:
+    """The least-squares slope of the outcome on the prediction. None if that is constant."""
+    if not np.ptp(cases.predicted):
+        return None
+    x, y = (side - np.average(side, weights=cases.weights) for side in (cases.predicted, cases.observed))
+    gradient = cases.weights * x / (cases.weights @ x**2)
+    return from_influence(slope := float(gradient @ y), gradient * (y - slope * x), cases.patients)
 
 
 @dataclass(frozen=True, eq=False)

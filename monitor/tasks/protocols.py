@@ -98,6 +98,10 @@ class Expectation(Protocol):
         """The reference's calibration curve and these rows' outcomes, if each row has one risk of one event."""
         return None
 
+    def slope(self, rows: Rows) -> Metric | None:
+        """How steeply the outcomes rise with the scores, where 1 is right. None if the scores have no scale."""
+        return None
+
     def caveats(self, reference: Rows) -> Caveats:
         return Caveats()
 

@@ -16,7 +16,7 @@ from detectors.paired.mcnemar import McNemar, mcnemar
 from detectors.performance.curves import quantity_points
 from detectors.performance.degradation import Degradation, HarmLimits
 from detectors.performance.metrics import ScoreType
-from detectors.performance.quantity import QUANTITY_METRICS, ErrorCurve, Quantities, quantity_metrics
+from detectors.performance.quantity import QUANTITY_METRICS, ErrorCurve, Quantities, quantity_metrics, quantity_slope
 from monitor.config.checks import Limit
 from monitor.config.outcome import OutcomeSettings
 from monitor.config.scoring import Recalibration, ScoringSettings
@@ -79,6 +79,9 @@ class QuantityBaseline(Baseline):
 
     def degradations(self, rows: Rows, limits: HarmLimits) -> list[Degradation]:
         return self.curve.degradations(quantities_of(rows), limits) if self.curve else []
+
+    def slope(self, rows: Rows) -> Metric | None:
+        return quantity_slope(quantities_of(rows))
 
 
 # Updates for a model that predicts a quantity, chosen by squared error.

@@ -11,7 +11,7 @@ import numpy as np
 from detectors.concept.cases import Cases
 from detectors.core.arrays import Floats
 from detectors.core.disclosure import MIN_PATIENTS, enough
-from detectors.core.estimate import Metric
+from detectors.core.estimate import Estimate, Metric
 from detectors.paired.difference import Difference, paired_mean
 from detectors.performance.curves import calibration_points
 from detectors.performance.degradation import Degradation, HarmLimits, Measure
@@ -163,6 +163,12 @@ class ViewsBaseline(Baseline):
             )
         ]
         return sorted(degradations, key=lambda test: test.p)
+
+    def slope(self, rows: Rows) -> Metric | None:
+        """That of the median class or label."""
+        slopes = (part.slope(viewed.labelled()) for view, part, viewed in self._each(rows) if not view.overall)
+        known = sorted((slope for slope in slopes if isinstance(slope, Estimate)), key=lambda slope: slope.value)
+        return known[len(known) // 2] if known else None
 
     def confusion(self, rows: Rows) -> dict[str, dict[str, float | None]]:
         return {}

@@ -16,7 +16,7 @@ from detectors.data.numeric import visible_shift
 from detectors.paired.difference import net_benefits, paired_mean
 from detectors.performance.input_effects import InputEffects
 from detectors.performance.power import cases_to_see_drop
-from detectors.performance.quantity import Quantities, quantity_metrics
+from detectors.performance.quantity import Quantities, quantity_metrics, quantity_slope
 from detectors.performance.risk_degradation import risk_harms
 from detectors.performance.several import class_metrics, label_metrics
 from detectors.performance.stays import alert_rate, stay_metrics
@@ -168,6 +168,14 @@ def test_quantity_metrics_equal_scikit_learns(rng):
     y, p = rng.gamma(3, size=(2, 300))
     expected = {"mae": sk.mean_absolute_error(y, p), "rmse": sk.root_mean_squared_error(y, p), "bias": np.mean(p - y)}
     assert values(quantity_metrics(Quantities.of(y, p)), expected) == pytest.approx(expected)
+
+
+def test_a_quantitys_slope_equals_statsmodels(rng):
+    patients, p = np.arange(3000) // 3, rng.gamma(4, 1, 3000)
+    y = 1.2 * p + rng.normal(size=1000)[patients] * p
+    fit = sm.OLS(y, sm.add_constant(p)).fit(cov_type="cluster", cov_kwds={"groups": patients})
+    slope = quantity_slope(Quantities.of(y, p, patients))
+    assert (slope.value, *slope.interval) == pytest.approx((fit.params[1], *fit.conf_int()[1]), abs=0.005)
 
 
 def test_stay_metrics_on_stays_with_known_answers():

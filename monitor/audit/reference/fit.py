@@ -30,7 +30,7 @@ from monitor.audit.evidence.concept import Start, Starts, days_of
 from monitor.config import Version
 from monitor.config.inputs import InputSettings
 from monitor.core.errors import InputError
-from monitor.core.record import Cases, Metrics, Record, Reference, ReferenceResults, Table, Treatment, recorded
+from monitor.core.record import Cases, Metric, Metrics, Record, Reference, ReferenceResults, Table, Treatment, recorded
 from monitor.core.rows import STRATUM, Rows
 from monitor.core.segments import Membership, largest_pairs, rows_of_pair
 from monitor.prepare.reader import Window
@@ -86,6 +86,8 @@ class FittedReference(Record):
     """The `compare_thresholds` that those are from."""
     written: Share | None = None
     """Where a blank means no event, the non-events that are written out all the same."""
+    slope: Metric | None = None
+    """Its calibration slope, for any task that has one."""
 
     def joining(self, sites: Mapping[Segment, SegmentReference]) -> "FittedReference":
         """The reference with some new sites' own."""
@@ -280,5 +282,6 @@ def fit_reference(version: Version, task: Task, window: Window) -> FittedReferen
         else None,
         gap=gap,
         written=written_share(window),
+        slope=None if gap or not (slope := baseline.slope(outcomes)) else recorded({"": slope})[""],
         segments=segments.result(),
     )

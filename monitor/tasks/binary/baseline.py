@@ -185,6 +185,9 @@ class RiskBaseline(BinaryBaseline):
     def calibration(self, rows: Rows) -> tuple[Curve, Outcomes] | None:
         return self.curve, self.outcomes(rows)
 
+    def slope(self, rows: Rows) -> Metric:
+        return binary_metrics(self.outcomes(rows), only=["calibration_slope"])["calibration_slope"]
+
 
 @dataclass(frozen=True)
 class FlagBaseline(BinaryBaseline):

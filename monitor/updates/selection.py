@@ -7,62 +7,19 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from detectors.core.arrays import Array, Bools, Floats
+from detectors.core.arrays import Floats
 from detectors.core.disclosure import enough
 from detectors.performance.degradation import Degradation
 from monitor.core.record import Action, Trial
-from monitor.core.rows import Rows, scramble
+from monitor.core.rows import Rows
 from monitor.core.threads import side_by_side
 from monitor.updates.comparing import Challenger
+from monitor.updates.folds import CHOOSING_SHARE, Fold, augmented, fading, forward_folds, forward_split
 from monitor.updates.forecast import Forecast
 from monitor.updates.space import SearchSpace
 from monitor.updates.strategy import Candidate, Complexity, Declined, Fitted, Prediction, UpdateStrategy, fully_labelled
-
-# Divide rows forward in time, with no patient on both sides.
-
-
-# The latest quarter chooses nothing, and confirms the winner.
-CHOOSING_SHARE = 0.75
-# Within the rest, each fold is fitted on all rows before one cut and scored on those up to the next.
-_CUTS = (0.34, 0.56, 0.78, 1.0)
-
-
-@dataclass(frozen=True)
-class Fold:
-    earlier: Rows
-    later: Rows
-
-
-def _among(patients: Array, others: Array) -> Bools:
-    return np.asarray(pd.Index(patients).isin(others))
-
-
-def forward_split(rows: Rows, cut: float, end: float = 1.0, salt: int = 0) -> Fold:
-    earlier, later = rows[: round(cut * len(rows))], rows[round(cut * len(rows)) : round(end * len(rows))]
-    if earlier.patient is None or later.patient is None:
-        return Fold(earlier, later)
-    # A patient who spans the cut goes to one side by lot; always dropping the same side would empty it of regulars.
-    shared = later.patient[_among(later.patient, earlier.patient)]
-    stays_earlier = scramble(shared + np.uint64(salt + 1)) < np.uint64(int(2**64 * min(cut / end, 0.7)))
-    return Fold(
-        earlier[~_among(earlier.patient, shared[~stays_earlier])],
-        later[~_among(later.patient, shared[stays_earlier])],
-    )
-
-
-def forward_folds(rows: Rows) -> list[Fold]:
-    return [forward_split(rows, _CUTS[index], _CUTS[index + 1], salt=index + 1) for index in range(len(_CUTS) - 1)]
-
-
-def augmented(training: Rows, fold: Fold) -> Rows:
-    """Old plus recent rows, without the patients who will judge the fit."""
-    if training.patient is not None and fold.later.patient is not None:
-        training = training[~_among(training.patient, fold.later.patient)]
-    return Rows.concat([training, fold.earlier])
-
 
 if TYPE_CHECKING:
     from monitor.updates.fitting import Learners
@@ -75,7 +32,6 @@ _MIN_TO_CONFIRM = 5
 _FINALISTS = 2
 # Half-lives in days, each with its words.
 HALF_LIVES = {91: "three months", 365: "a year", 1461: "four years"}
-_NEGLIGIBLE = 0.02
 # With fewer rows, most of a fit's time is the interpreter's, and threads only take turns.
 _WORTH_THREADS = 5000
 Made = TypeVar("Made")
@@ -103,17 +59,6 @@ def _joined(parts: Sequence[Floats | Declined]) -> Floats:
             raise part
         scores.append(part)
     return np.concatenate(scores)
-
-
-def fading(rows: Rows, half_life: int, *, weighted: bool = True) -> Rows:
-    """The rows, in order of time, with weights that halve back from the newest.
-
-    For a learner that takes no weights, each row is kept by lot in proportion to its weight instead.
-    """
-    fade = 0.5 ** ((rows.time[-1] - rows.time) / np.timedelta64(half_life, "D"))
-    if weighted:
-        return replace(rows, weights=rows.weights * fade)[fade >= _NEGLIGIBLE]
-    return rows[scramble(rows.content + np.arange(len(rows), dtype="u8")) / 2.0**64 <= fade]
 
 
 def _remembering(candidate: Candidate, days: int) -> Candidate:

@@ -9,7 +9,8 @@ from monitor.core.record import Comparison, Impact, Study, Trial
 from monitor.updates.choosing import Chooser
 from monitor.updates.comparing import Challenger, Grouping, compare, impact_of
 from monitor.updates.conclusion import conclude
-from monitor.updates.selection import CHOOSING_SHARE, MIN_TO_LEARN, MIN_TO_RECALIBRATE, ModelSelection
+from monitor.updates.folds import CHOOSING_SHARE
+from monitor.updates.selection import MIN_TO_LEARN, MIN_TO_RECALIBRATE, ModelSelection
 from monitor.updates.strategy import Gate
 
 

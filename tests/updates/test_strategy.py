@@ -14,7 +14,7 @@ from monitor.core.periods import Span
 from monitor.jobs.loading import load_config
 from monitor.prepare.reader import Reader
 from monitor.tasks import task_of
-from monitor.updates.selection import forward_folds, forward_split
+from monitor.updates.folds import forward_folds, forward_split
 from tests.logs import after, audits, interacting, log, project, reweighted, sicker
 
 INPUTS = ["age", "lab"]

@@ -107,11 +107,11 @@ def _refitted(plan: Plan, rows: Rows, since: datetime) -> Deployment:
     candidates = [Learners(space, strategy).refit(rows)] if version.inputs.features else strategy.recalibrations(())
     if not candidates:
         raise Declined("nothing can be updated")
-    selection = ModelSelection(strategy, plan.baseline.support, rows)
-    fitted = candidates[-1].fit(fully_labelled(rows))
-    # A threshold chosen on the rows that were fitted would be too bold.
-    held_out = selection.fit(candidates[-1], selection.final).score(selection.final.later)
-    use = strategy.operate(selection.final.later, candidates[-1], held_out)
+    fitted, use = candidates[-1].fit(fully_labelled(rows)), strategy.deployed(rows)
+    if strategy.own_thresholds:  # A threshold chosen on the rows that were fitted would be too bold.
+        selection = ModelSelection(strategy, plan.baseline.support, rows)
+        held_out = selection.fit(candidates[-1], selection.final).score(selection.final.later)
+        use = strategy.operate(selection.final.later, candidates[-1], held_out)
     return Deployment(since, lambda new: replace(use, scores=fitted.score(new)), "refit")
 
 

@@ -91,7 +91,9 @@ class ModelIncidents:
         undecided = cover.undecided(self.decisions, state)
         was_of_a_feed = earlier is not None and earlier.of_a_feed
         news, returns = rules.has_news(undecided, told, level), was_of_a_feed and not state.unjudged
-        event = self._event("model", level, news=news, of_a_feed=returns)
+        segment, last_segment = rules.advised_segment(state), earlier.segment if earlier else None
+        moved = segment != last_segment and bool(state.recommendation and state.recommendation.evidence)
+        event = self._event("model", level, news=news, of_a_feed=returns, moved=moved)
         grounds = rules.model_grounds(state, earlier)
         assert grounds, "there is a level"
         if event:  # A fault that was fixed is news when it comes back. Degradation that comes and goes is not.
@@ -101,6 +103,7 @@ class ModelIncidents:
                 *(f for f in told if f.about not in subjects and f.kind != "quality" and level != rules.DRIFT),
             ]
         remembered = {"alerts": alerts, "told": told, "of_a_feed": state.unjudged if event else was_of_a_feed}
+        remembered["segment"] = segment if event else last_segment
         grounds = grounds.model_copy(update=remembered | {"settings": state.scope.settings if state.scope else None})
         self._raise("model", level, event, messages.about_state(level, state, undecided if incident else []), grounds)
 
@@ -113,10 +116,10 @@ class ModelIncidents:
         elif incident:
             self._close(incident, "resolved", messages.about_ending(incident.level))
 
-    def _event(self, kind: Kind, level: str, *, news: bool = False, of_a_feed: bool = False) -> EventName | None:
+    def _event(self, kind: Kind, level: str, **changes: bool) -> EventName | None:
         events = self.open[kind].events if kind in self.open else []
         sent = [past.level for past in events if past.event not in ("changed", "acknowledged", "noted")]
-        return rules.transition(sent, level, news=news, of_a_feed=of_a_feed)
+        return rules.transition(sent, level, **changes)
 
     def _raise(self, kind: Kind, level: str, event: EventName | None, news: News, grounds: Grounds | None) -> None:
         incident = self.open.get(kind)

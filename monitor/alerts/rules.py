@@ -36,6 +36,8 @@ class Grounds(Record):
     """Those that its messages have told of. None if an earlier release sent them."""
     of_a_feed: bool = False
     """Its last message was of a broken feed."""
+    segment: str | None = None
+    """The site or group that its last message's advice was for. None for everybody."""
     settings: str | None = None
 
 
@@ -71,6 +73,11 @@ def model_level(state: ModelState) -> str | None:
     if state.awaiting:
         return AWAITING
     return DRIFT if state.alerts else None
+
+
+def advised_segment(state: ModelState) -> str | None:
+    evidence = state.recommendation and state.recommendation.evidence
+    return evidence.segment if evidence else None
 
 
 def _only_interim_alerts(state: ModelState) -> bool:
@@ -127,18 +134,21 @@ def has_news(alerts: Sequence[Finding], told: Sequence[Finding], level: str) -> 
 
 
 def transition(
-    sent: Sequence[str], level: str | None, *, news: bool = False, of_a_feed: bool = False
+    sent: Sequence[str], level: str | None, *, news: bool = False, of_a_feed: bool = False, moved: bool = False
 ) -> EventName | None:
     """The message that takes an incident to `level`, which is None if nothing is wrong. None if there is no news.
 
     `sent` holds the levels of the open incident's messages, oldest first, and is empty if none is open. `news` says
     that there is a new or grown alert, and `of_a_feed` that the broken feed of the last message no longer leads.
+    `moved` says that the advice is now for other patients, so that an update which was told of would do harm.
     """
     if not sent:
         return "opened" if level else None
     last = sent[-1]
     if level is None:
         return "resolved"
+    if moved and not news and last in _UPDATES and level in ("investigate", *_UPDATES):
+        return "revised"
     if level == last:
         return "escalated" if news else "returned" if of_a_feed else None
     if level == AWAITING:
@@ -148,8 +158,8 @@ def transition(
     if news or last in (DRIFT, STOPPED, AWAITING):
         return "escalated"
     last_lull = max((index for index, past in enumerate(sent) if past in (DRIFT, AWAITING)), default=0)
-    # The same degradation is no news without its update, or with one that has been told of.
+    # The same degradation is no news without its update, or with one that has been told of and not withdrawn.
     if level == "investigate" or level in sent[last_lull:]:
-        return "returned" if of_a_feed else None
+        return "returned" if of_a_feed else "revised" if last == "investigate" and level in _UPDATES else None
     smaller = last in _UPDATES and level in _UPDATES and _UPDATES.index(level) < _UPDATES.index(last)
     return "eased" if smaller else "escalated"

@@ -18,6 +18,7 @@ EventName = Literal[
     "changed",
     "eased",
     "returned",
+    "revised",
     "awaiting",
     "acknowledged",
     "noted",

@@ -46,7 +46,7 @@ def sent(store):
         (["investigate"], "recalibrate", "escalated"),
         (["retrain"], "refit", "eased"),
         (["retrain", "refit"], "retrain", None),
-        (["refit", "investigate"], "refit", None),
+        (["refit", "investigate"], "refit", "revised"),
         (["refit"], DRIFT, "eased"),
         (["refit", DRIFT], "refit", "escalated"),
         (["refit", DRIFT, "recalibrate"], "refit", "escalated"),
@@ -64,6 +64,13 @@ def sent(store):
 )
 def test_transition(history, level, event):
     assert transition(history, level) == event
+
+
+@pytest.mark.parametrize("update", ["recalibrate", "refit", "retrain"])
+def test_an_update_that_is_no_longer_for_the_same_patients_is_told_and_so_is_its_return(update):
+    assert transition([update], "investigate", moved=True) == transition([update], update, moved=True) == "revised"
+    assert transition([update, "investigate"], update) == "revised"
+    assert transition(["investigate"], "investigate", moved=True) is None
 
 
 FEED = state("investigate", alerts=["quality"])

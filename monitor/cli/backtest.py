@@ -36,5 +36,7 @@ def show_backtest(model: Model, *, as_json: bool) -> None:
     )
     if not version.inputs.features:
         say("\nOnly the scores are known, so refitting means recalibrating.")
-    elif version.scoring.score and not version.checks.updates.train:
-        say("\nThe model itself is not available, so a surrogate is refitted in its place.")
+    elif version.has_stand_ins:
+        say("\nThe model itself is not available, so a stand-in is refitted in its place.")
+        if result.losses["always"] > result.losses["never"]:
+            say("It does worse than the model left alone, so its column does not show what a true refit would gain.")

@@ -235,7 +235,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder.")],
     candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Another candidate that was tried.")] = None,
 ) -> None:
-    """Write the advised update, with its evidence."""
+    """Bring the audits up to date, and write the advised update with its evidence."""
     from monitor.cli.export import run_export
 
     run_export(_config(config), model, out, candidate)
@@ -311,7 +311,7 @@ app.add_typer(review, name="review", help="Plan, draw and check a sample for cha
 @review.command()
 def plan(
     config: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="Its reference gives the figures.")] = None,
-    model: AnyModel = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model, if CONFIG is given.")] = None,
     drop: Annotated[float, typer.Option(help="The fall to be seen.")] = 0.1,
     metric: Annotated[Share, typer.Option()] = Share.recall,
     baseline: Annotated[float | None, typer.Option(help="The metric's value now.")] = None,

@@ -90,6 +90,11 @@ class Version(Section):
         return hashlib.sha256(f"{settings}{self.outcome.reviews is not None}".encode()).hexdigest()
 
     @property
+    def has_stand_ins(self) -> bool:
+        """Whether new fits are of other models, since only the deployed one's scores are known."""
+        return bool(self.scoring.score) and not self.checks.updates.train
+
+    @property
     def digest(self) -> str:
         """A hash of the settings that an audit depends on."""
         return self._digest(_PLACES)

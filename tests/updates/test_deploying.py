@@ -20,7 +20,7 @@ from monitor.prepare.scoring.correction import uncorrected
 from monitor.store import Store, incidents
 from monitor.tasks import task_of
 from monitor.updates.portable import revision_model
-from tests.logs import after, log, project, reweighted, settings, sicker
+from tests.logs import after, interacting, log, project, reweighted, settings, sicker
 
 INPUTS = ["age", "lab"]
 SINCE = "2021-07-01"
@@ -196,3 +196,11 @@ def test_the_whole_cycle_twice(cli, tmp_path):
     assert alerts(audited(cli, config)[-1])["deployment"] == "not_live"
     frame = deployed(frame, run_export(tmp_path / "second", raw), "2022-07-01")
     assert until("2022-10-01", frame, first + second) == ("keep", False)
+
+
+@pytest.mark.slow
+def test_a_stand_in_is_called_one_wherever_it_could_pass_for_the_model(cli, tmp_path):
+    exported = cli("export", project(tmp_path, log(3, change=interacting)), "--model=m", "--out", tmp_path / "new")
+    assert "This stand-in is a new model" in exported.text
+    blind = project(tmp_path, log(2), numeric=None)
+    assert "does not show what a true refit would gain" in cli("backtest", blind, "--model=m").text

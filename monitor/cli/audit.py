@@ -21,12 +21,14 @@ from monitor.core.record import Audit
 from monitor.core.state import CHOICES, Interim, ModelState, cost_of, lead_of
 from monitor.core.words import (
     ACTIONS,
+    KINDS,
     CaseTable,
     case_tables,
     count,
     interval,
     metric_name,
     sentence_case,
+    subject_name,
     treatment_note,
 )
 from monitor.jobs.loading import load_config
@@ -38,6 +40,7 @@ from monitor.store.outbox import pending
 
 _COLOURS = {"keep": "green", "insufficient_evidence": "dim"}
 _MAX_DESCRIBED = 5
+_MAX_WINDOWS = 60  # Five years of months. A first audit of daily windows has thousands.
 
 
 def _unusable_destinations(config: Config, models: Sequence[Model]) -> dict[str, str]:
@@ -125,16 +128,39 @@ def _show_cases(table: CaseTable) -> None:
     say(f"{table.title}\n", "dim")
 
 
+def _show_windows(audits: Sequence[Audit]) -> None:
+    latest, earlier = audits[-1], audits[:-_MAX_WINDOWS]
+    if earlier:
+        alerted = sum(bool(audit.alerts) for audit in earlier)
+        say(f"Earlier windows, which --json prints: {len(earlier):,}, with alerts in {alerted:,}.")
+    metrics = latest.key_metrics
+    names = ["O/E" if key == "oe_ratio" else sentence_case(metric_name(key)) for key in metrics[:2]]
+    headings = ["Window", "Rows", "Labelled", f"{names[0]} (95% CI)", names[1], "Alerts", "Advice"]
+    rows = (_row(audit, metrics) for audit in audits[-_MAX_WINDOWS:])
+    print_table(headings, rows, right=["Rows", "Labelled", "Alerts"])
+    if latest.treatment:
+        say(f"{window_name(latest.window)}: {treatment_note(latest.treatment)}")
+
+
+def _show_alerts(state: ModelState) -> None:
+    for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
+        same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
+        mark = " (provisional)" if interim else ""
+        # The reason has already described the degradation.
+        if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
+            more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
+            say(f"  ! {KINDS[kind]}: {', '.join(map(subject_name, same[:_MAX_DESCRIBED]))}{more}{mark}")
+        else:
+            for finding in same:
+                name = KINDS[kind] if finding.subject == kind else f"{KINDS[kind]} ({finding.subject})"
+                say(f"  ! {name}: {finding.message}{mark}")
+
+
 def show(result: Result) -> None:
     state = result.state
     say(f"\n{state.model}", "bold underline")
     if result.audits:
-        metrics = result.audits[-1].key_metrics
-        names = ["O/E" if key == "oe_ratio" else sentence_case(metric_name(key)) for key in metrics[:2]]
-        headings = ["Window", "Rows", "Labelled", f"{names[0]} (95% CI)", names[1], "Alerts", "Advice"]
-        print_table(headings, (_row(audit, metrics) for audit in result.audits), right=["Rows", "Labelled", "Alerts"])
-        if (latest := result.audits[-1]).treatment:
-            say(f"{window_name(latest.window)}: {treatment_note(latest.treatment)}")
+        _show_windows(result.audits)
     if state.interim:
         say(_so_far(state.interim))
     say()
@@ -156,17 +182,7 @@ def show(result: Result) -> None:
         say(state.masked_note, "bold red")
     if state.decision:
         say(f"A decision is in force. {state.decision.summary}", "bold")
-    for kind, interim in dict.fromkeys((alert.finding.kind, alert.interim) for alert in state.alerts):
-        same = [alert.finding for alert in state.alerts if (alert.finding.kind, alert.interim) == (kind, interim)]
-        mark = " (provisional)" if interim else ""
-        # The reason has already described the degradation.
-        if kind in ("concept", "performance", "subgroup") or len(same) > _MAX_DESCRIBED:
-            more = f" and {len(same) - _MAX_DESCRIBED} more" if len(same) > _MAX_DESCRIBED else ""
-            say(f"  ! {kind}: {', '.join(finding.subject for finding in same[:_MAX_DESCRIBED])}{more}{mark}")
-        else:
-            for finding in same:
-                name = kind if finding.subject == kind else f"{kind} {finding.subject}"
-                say(f"  ! {name}: {finding.message}{mark}")
+    _show_alerts(state)
     if state.coped_note:
         say(f"  {state.coped_note}")
     if state.source_stopped:

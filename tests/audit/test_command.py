@@ -55,6 +55,14 @@ def test_the_table_goes_to_stdout_and_progress_to_stderr(cli, tmp_path):
     assert ran.status == 0
     assert all(words in ran.text for words in ("2021 Q1", "AUROC (95% CI)", "Recalibrate."))
     assert "m: reading" in ran.err
+    assert all(words in ran.text for words in ("! Link between score and outcome: Change-point test", "! Performance"))
+
+
+def test_a_long_table_counts_the_windows_and_alerts_that_it_leaves_out(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.cli.audit._MAX_WINDOWS", 1)
+    text = cli("audit", project(tmp_path, log(3, change=sicker, since="2021-04-01"))).text
+    assert "Earlier windows, which --json prints: 2, with alerts in 1." in text
+    assert [f"2021 Q{quarter}" in text for quarter in (1, 2, 3)] == [False, False, True]
 
 
 def test_fail_on_uses_the_current_state(cli, tmp_path):

@@ -29,7 +29,7 @@ artifact_sha256 = "{artifact_sha256}"
 threshold = {threshold:.2f}
 shadows = {shadows}
 # With room for every row of training, so that the baseline learns from the same ones.
-updates = {{ train = "swem.py:{pooling}", max_trainings = 4, max_rows = {rows} }}
+updates = {{ train = "swem.py:{pooling}", max_rows = {rows} }}
 
 """
 
@@ -66,9 +66,11 @@ def run(frame, folder, reference, drift):
     settings |= {"first": year.min(), "last": reference - 1, "reference": reference}
     config.write_text(CONFIG.format(pooling=pooling, shadows=list(models), **settings))
     icu.save(frame[year <= drift], folder, "notes")
+    trials = json.loads(driftrounds("audit", config, "--json"))["audits"][-1]["study"]["trials"]
     print(driftrounds("audit", config))
-    # The refit, even where another kind of model is advised. Without --candidate, the advice is exported.
-    driftrounds("export", config, "--model", "notes", "--candidate", "refit_recent", "--out", folder / "update")
+    # The best refit, even where another kind of model is advised. Without --candidate, the advice is exported.
+    refit = next(trial["candidate"] for trial in trials if trial["action"] == "refit")
+    driftrounds("export", config, "--model", "notes", "--candidate", refit, "--out", folder / "update")
 
     version = (folder / "update/version.toml").read_text()
     config.write_text(config.read_text() + re.sub(r"(?m)^since = .*", f"since = {drift + 1}-01-01", version))

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import warnings
+import weakref
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -168,8 +169,8 @@ class Learners:
     def __init__(self, space: SearchSpace, strategy: Learning) -> None:
         self.space, self.inputs, self.scorer, self.strategy = space, space.inputs, space.scorer, strategy
         # Encoding, of text above all, costs more than most fits, so the searched models that encode alike share it.
-        self._encoders: dict[tuple[int, str], tuple[Rows, Any, Any]] = {}
-        self._encoded: dict[tuple[int, int], tuple[Rows, Any]] = {}
+        self._encoders: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._encoded: dict[tuple[int, int], tuple[Any, Rows, Any]] = {}
         self._encoding = Lock()
 
     def _candidate(self, complexity: Complexity, description: str, fit: Callable[[Rows], Fitted]) -> Candidate:
@@ -183,18 +184,15 @@ class Learners:
         key = id(rows), repr(sorted(text.items()))
         if key not in self._encoders:
             encoder = preprocessor(self.inputs, **text)
-            self._encoders[key] = (
-                rows,
-                encoder,
-                _guarded(lambda: encoder.fit_transform(feature_frame(self.inputs, rows))),
-            )
-        return self._encoders[key][1:]
+            self._encoders[key] = encoder, _guarded(lambda: encoder.fit_transform(feature_frame(self.inputs, rows)))
+            weakref.finalize(rows, self._encoders.pop, key)  # Faded rows are many, and serve only one fit.
+        return self._encoders[key]
 
     def _encode(self, encoder: Any, rows: Rows) -> Any:
         key = id(encoder), id(rows)
         if key not in self._encoded:
-            self._encoded[key] = rows, encoder.transform(feature_frame(self.inputs, rows))
-        return self._encoded[key][1]
+            self._encoded[key] = encoder, rows, encoder.transform(feature_frame(self.inputs, rows))
+        return self._encoded[key][-1]
 
     def _searched(self, complexity: Complexity, learner: Learner) -> Candidate:
         def fit(rows: Rows) -> Fitted:
@@ -214,7 +212,8 @@ class Learners:
         # On text, the SVMs all draw from one random generator.
         threadsafe = not self.inputs.text and not self.space.settings.estimators
         candidate = self._candidate(complexity, description, fit)
-        return replace(candidate, surrogate=self.uses_surrogate, threadsafe=threadsafe)
+        weighted = learner.interactions or bool(_weights_parameter(learner.estimator))
+        return replace(candidate, surrogate=self.uses_surrogate, threadsafe=threadsafe, weighted=weighted)
 
     def _learners(self, rows: Rows) -> list[Learner]:
         """The plain linear model, then the user's own, then the rest."""

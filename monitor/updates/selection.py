@@ -195,7 +195,9 @@ class ModelSelection:
     def _refits(self, refit: Candidate, space: SearchSpace) -> list[Candidate]:
         """The ways to fit the model again that the budget allows. Each takes a fit a fold, and one to confirm."""
         ways = [self._on(refit, old_rows=False), *([self._on(refit, old_rows=True)] if self.training else [])]
-        if self.history and not refit.surrogate:  # At the rate of forgetting that has done best.
+        # A revision has already learnt from all rows of the tabular inputs, so a stand-in need not.
+        revised = refit.surrogate and space.inputs.features == space.inputs.tabular
+        if self.history and not revised:  # At the rate of forgetting that has done best.
             rates = [
                 entry.candidate.half_life for entry in sorted(self.entries.values(), key=lambda entry: entry.shape_loss)
             ]

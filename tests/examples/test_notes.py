@@ -29,10 +29,14 @@ def test_pooling_matches_numpy_and_ignores_padding(torch, pooling):
     np.testing.assert_allclose(swem.pool(torch.tensor(vectors), torch.tensor(lengths), pooling), expected)
 
 
-def test_a_refit_answers_the_drift_in_synthetic_notes(torch, cli, monkeypatch, tmp_path):
+def test_a_refit_answers_the_drift_in_synthetic_notes(torch, cli, capsys, monkeypatch, tmp_path):
     from examples import notes
 
-    monkeypatch.setattr(notes, "driftrounds", lambda *arguments: cli(*arguments).out)
+    def driftrounds(*arguments):
+        capsys.readouterr()  # What the example itself has printed.
+        return cli(*arguments).out
+
+    monkeypatch.setattr(notes, "driftrounds", driftrounds)
     frame = notes.synthetic(np.random.default_rng(0))
     audits = drifted, refitted = notes.run(frame, tmp_path, reference=2022, drift=2023)
     assert [(record["version"], record["recommendation"]["action"]) for record in audits] == [(1, "refit"), (2, "keep")]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import skops.io
+from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -11,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from monitor.jobs.export import export_update
 from monitor.jobs.loading import load_config
 from monitor.updates.learners import classifiers, regressors
-from tests.logs import after, log, project
+from tests.logs import after, audits, log, project
 
 KEYS = {"score": None, "artifact": "m.skops", "text": ["note"], "numeric": None, "categorical": None}
 FILLER = ["heart", "normal", "lungs", "clear", "bones", "intact", "stable", "mild"]
@@ -93,3 +94,23 @@ def test_the_kernels_learn_a_combination_of_words_that_linear_models_cannot():
         }
         assert min(scores["SVM with a polynomial kernel"], scores["SVM with a radial kernel"]) > 0.6
         assert scores[learners[0].description] < min(0.9, scores["SVM with a polynomial kernel"])
+
+
+def rare_words(seed):
+    """From 2021 the outcome follows other words, of which there are too many for a few months to teach."""
+    frame, rng = log(8, rows=1500, seed=seed), np.random.default_rng(seed)
+    words, effects = rng.integers(0, 1500, (len(frame), 8)), rng.normal(0, 0.7, (2, 1500))
+    before, now = (each[words].sum(axis=1) - 1.5 for each in effects)
+    truth = np.where(after(frame), 0.8 * now + 0.6 * (before + 1.5), before) + 1.5 * after(frame, "2022-07-01")
+    notes = [" ".join(f"w{word}" for word in note) for note in words]
+    return frame.assign(note=notes, score=expit(before), label=rng.random(len(frame)) < expit(truth))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_stand_in_learns_from_the_rows_between_two_changes(seed):
+    keys = {"text": ["note"], "numeric": None, "categorical": None, "subgroups": None, "window": "year"}
+    study = audits(rare_words(seed), **keys, updates={"max_fits": 6})[-1].study
+    losses = {trial.candidate: trial.loss for trial in study.trials if not trial.declined}
+    assert study.period.start.year == 2022
+    assert losses["refit_all"] < losses["refit_recent"]

@@ -122,7 +122,7 @@ def test_harms_that_cancel_in_each_group_show_in_their_pairs():
 @pytest.mark.slow
 def test_daily_windows_find_a_pair_though_the_clinic_closes_on_mondays_and_then_keep_its_alert():
     frame = log(1, rows=16_000)
-    frame = frame[(frame["time"].dt.dayofweek > 0) & ~after(frame, "2021-01-21")].reset_index(drop=True)
+    frame = frame[(frame["time"].dt.day_of_week > 0) & ~after(frame, "2021-01-21")].reset_index(drop=True)
     frame["old"] = np.where(frame.index % 2, "yes", "no")
     sign = np.where((frame["sex"] == "F") == (frame["old"] == "yes"), 1, -1)
     frame = relabelled(frame, logit(frame["score"]) + 1.5 * sign * after(frame))
